@@ -1,0 +1,126 @@
+// The message layer: post operations, then collect their completions with test() or wait().
+#pragma once
+
+#include <bmi/address.hpp>
+#include <bmi/counters.hpp>
+#include <bmi/options.hpp>
+#include <bmi/result.hpp>
+#include <bmi/types.hpp>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bmi {
+
+namespace core {
+class Engine;
+}
+
+struct PostOptions {
+  std::uint64_t user = 0;  ///< Comes back in the Completion.
+  /// The operation is cancelled then, and ends with Errc::timed_out.
+  Clock::time_point deadline = Clock::time_point::max();
+};
+
+struct Completion {
+  OpId op{};
+  std::uint64_t user = 0;
+  std::size_t size = 0;  ///< Bytes sent or received; 0 after an error.
+  std::optional<Error> error;
+};
+
+/// An unexpected message or, after the last one from a peer, word that the peer has gone.
+struct Arrival {
+  PeerId peer{};
+  Tag tag{};
+  std::vector<std::byte> data;
+  std::optional<Error> departure;  ///< Why it has gone. If set, this is no message.
+};
+
+struct PendingOperation {
+  OpId op{};
+  PeerId peer{};
+  Tag tag{};
+  std::string waiting_for;  ///< In words, for a person.
+};
+
+/// One thread's door to the network. One thread at a time may use it; only wake() is safe from
+/// others. Nothing moves between calls. In a forked child every call fails, and the parent's
+/// traffic is not disturbed.
+class BMI_EXPORT Context {
+ public:
+  static Result<Context> open(Options options = {});
+
+  Context(Context&& other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  /// Calls close(), and drops its report.
+  ~Context();
+
+  /// Where this context listens, with "*" and port 0 filled in.
+  [[nodiscard]] std::vector<Address> addresses() const;
+
+  /// Names a peer. This may wait for DNS, but does not connect: the first post does, and keeps
+  /// trying for `timeout`. The same text gives the same id. After the peer is lost, the next post
+  /// connects again.
+  Result<PeerId> lookup(std::string_view addresses);
+  /// The text that was looked up or, for a peer that dialled us, the address it came from.
+  [[nodiscard]] Result<std::string> peer_name(PeerId peer) const;
+  /// Cancels the peer's operations, delivers what was sent, disconnects, and ends the id. A peer
+  /// that dialled us needs no release: its id ends once its departure is taken, or `timeout` later
+  /// if messages from it are still unreceived.
+  void release(PeerId peer);
+
+  // A post never blocks. It borrows the data, but not the list, until its completion is collected,
+  // even after cancel(). Sends meet receives by peer and tag, in posting order.
+
+  /// A small send completes once it has left, and libbmi delivers it for as long as the peer lives;
+  /// close() reports any that it could not. A large send completes when the receiver has it all.
+  Result<OpId> post_send(PeerId peer, Tag tag, ConstBytes data, PostOptions options = {});
+  Result<OpId> post_send_list(PeerId peer, Tag tag, std::span<const ConstBytes> list, PostOptions options = {});
+
+  /// A message longer than `room` is dropped, and fails the receive with Errc::truncated.
+  Result<OpId> post_receive(PeerId peer, Tag tag, Bytes room, PostOptions options = {});
+  Result<OpId> post_receive_list(PeerId peer, Tag tag, std::span<const Bytes> list, PostOptions options = {});
+
+  /// Needs no receive: the peer gets it from take_arrival(). At most `max_unexpected_bytes`.
+  Result<OpId> post_unexpected(PeerId peer, Tag tag, ConstBytes data, PostOptions options = {});
+  Result<OpId> post_unexpected_list(PeerId peer, Tag tag, std::span<const ConstBytes> list, PostOptions options = {});
+
+  /// Makes the operation end within about a second, with Errc::cancelled or its real result. If it
+  /// had met its other half, that fails too. A stale id is ignored.
+  void cancel(OpId op);
+
+  /// Makes progress without sleeping, fills `completions` from the front, and returns how many.
+  [[nodiscard]] std::size_t test(std::span<Completion> completions);
+  /// As test(), but sleeps until there is a completion or a new arrival, wake() is called, or
+  /// `limit` passes. Arrivals left untaken by earlier calls do not end it.
+  [[nodiscard]] std::size_t wait(std::span<Completion> completions, std::chrono::nanoseconds limit);
+  /// The oldest arrival that test() or wait() has brought in. Leaving them holds their senders back.
+  [[nodiscard]] std::optional<Arrival> take_arrival();
+
+  /// Sends now what earlier posts left to share a frame. test() and wait() do this too.
+  void flush();
+  /// Ends the current wait(), or else the next. Safe from any thread and from a signal handler.
+  void wake() const;
+
+  /// For a caller's own event loop: when arm() returns true, sleep until descriptor() is readable.
+  /// Either way, call test() next.
+  [[nodiscard]] bool arm();
+  [[nodiscard]] int descriptor() const;
+
+  [[nodiscard]] Counters counters() const;
+  [[nodiscard]] std::vector<PendingOperation> pending() const;
+
+  /// Cancels what is pending, then makes progress until peers have acknowledged every completed
+  /// send, for at most `timeout`. The error names those that did not. Afterwards posts fail, and
+  /// test() still hands out the last completions.
+  Result<void> close();
+
+ private:
+  explicit Context(std::unique_ptr<core::Engine> engine);
+  std::unique_ptr<core::Engine> engine_;
+};
+
+}  // namespace bmi

@@ -1,0 +1,229 @@
+// The seam between the core and a method. A method only moves bytes: it knows no tags, no retries
+// and no other link.
+//
+// A Method and its Links are used by one thread at a time. No call waits for the network. Events
+// are raised only inside Method::poll(), and the core calls nothing of the method's from inside
+// an event, except Link::info(). So a failure that another call runs into is kept for the next poll.
+#pragma once
+
+#include <algorithm>
+#include <bmi/address.hpp>
+#include <bmi/counters.hpp>
+#include <bmi/diagnose.hpp>
+#include <bmi/options.hpp>
+#include <bmi/result.hpp>
+#include <bmi/types.hpp>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace bmi::method {
+
+inline constexpr std::uint32_t interface_version = 1;
+
+/// Every link carries frames of at least this size.
+inline constexpr std::size_t min_frame_bytes = 2000;
+/// The most segments on either side of one read or write, and the most bytes.
+inline constexpr std::size_t max_segments = 32;
+inline constexpr std::size_t max_request_bytes = std::size_t{1} << 20;
+
+/// How long a link's transport may leave us unanswered before the link counts as dead.
+[[nodiscard]] inline std::chrono::milliseconds silence_limit(const Options& options) {
+  return std::clamp(options.timeout / 2, std::chrono::milliseconds{1000}, std::chrono::milliseconds{2500});
+}
+
+enum class RegionId : std::uint64_t {};   ///< Chosen by the link.
+enum class RequestId : std::uint64_t {};  ///< Chosen by the core.
+
+/// What a region is pinned for.
+enum class Access {
+  write_source,  ///< We write from it.
+  read_target,   ///< We read into it.
+  peer_reads,
+  peer_writes,
+};
+
+struct Region {
+  RegionId id{};
+  std::uint64_t address = 0;  ///< Of its first byte, as the peer must name it. For peer_* access.
+  std::uint64_t key = 0;
+};
+
+struct LocalSegment {
+  Bytes bytes;  ///< Inside `region`. Never written to if that is a write_source.
+  RegionId region{};
+};
+
+/// Comes from the peer: a wrong one may fail the link, and must do no other harm.
+struct RemoteSegment {
+  std::uint64_t address = 0;
+  std::uint64_t key = 0;
+  std::uint32_t size = 0;
+};
+
+/// How bulk data crosses a link in one direction. Both ends must agree.
+enum class Bulk {
+  frames,          ///< It does not: the core copies it through frames.
+  sender_writes,   ///< The receiver pins for peer_writes, and the sender calls write().
+  receiver_reads,  ///< The sender pins for peer_reads, and the receiver calls read().
+};
+
+struct LinkInfo {
+  std::string device;  ///< The rail, as Route and RailCounters name it.
+  Address local;       ///< On an accepted link, exactly what the dialler's Route::remote said.
+  Address remote;
+  std::size_t frame_bytes = min_frame_bytes;  ///< The most that send() takes.
+  std::size_t eager_bytes = 0;                ///< Up to here, frames beat a read or a write.
+  Bulk inbound = Bulk::frames;                ///< For messages that this end receives.
+  Bulk outbound = Bulk::frames;               ///< For messages that it sends.
+  /// The settings leave this rail out, so the link serves only to learn the listener's addresses.
+  bool introduction_only = false;
+};
+
+class LinkEvents {
+ public:
+  /// The link can send, and its info() is final. On a new link the dialler sends first.
+  virtual void on_open() = 0;
+  /// Frames arrive whole, in order, and after any earlier write on this link has landed. The bytes
+  /// are lent for the call. The core reads each byte once, so they may lie in shared memory.
+  virtual void on_frame(ConstBytes frame) = 0;
+  /// A send() that was refused may now succeed.
+  virtual void on_room() = 0;
+  /// A read has landed, or a write no longer needs its source. `whole` is false only if a region
+  /// of the request was revoked; any other failure fails the link.
+  virtual void on_done(RequestId request, bool whole) = 0;
+  /// The last event, raised after the frames that had arrived. The core then destroys the link.
+  /// Errc::refused asserts that the listener is gone for good; Errc::timed_out, that the transport
+  /// was silent for silence_limit().
+  virtual void on_failed(Error cause) = 0;
+
+ protected:
+  ~LinkEvents() = default;
+};
+
+/// One connection on one rail. Destroying it closes it, without waiting for the peer: its requests
+/// end, its regions are unpinned, and nothing touches our memory through it again.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  [[nodiscard]] virtual const LinkInfo& info() const = 0;
+
+  /// Takes a copy of the frame `head` + `body`, which is never empty, or refuses it for lack of room.
+  [[nodiscard]] virtual bool send(ConstBytes head, ConstBytes body) = 0;
+  /// Starts all that send(), read() and write() have taken. Until then they may hold it back.
+  virtual void flush() = 0;
+  /// Whether the frames taken so far would still reach the peer if the link were destroyed now.
+  [[nodiscard]] virtual bool drained() = 0;
+
+  /// Makes `bytes` usable until unpin(). They lie in `buffer`, the rest of which is likely to be
+  /// asked for next. After a failure the core copies through frames instead.
+  virtual Result<Region> pin(ConstBytes bytes, ConstBytes buffer, Access access) = 0;
+  /// Called once no request uses the region and the peer has finished with it, or after revoke().
+  virtual void unpin(RegionId region) = 0;
+  /// Ends all use of the region's memory now, by either end, if that can be done without harm to
+  /// the link. Requests that use it still end with on_done(), and a write still sends the bytes
+  /// that the region held. After `false` the core waits, or destroys the link.
+  [[nodiscard]] virtual bool revoke(RegionId region) = 0;
+
+  /// The two sides hold the same number of bytes, and no empty segment. The lists are lent for the
+  /// call. The link queues what it cannot start; the core bounds how much that is.
+  virtual void read(RequestId request, std::span<const LocalSegment> into, std::span<const RemoteSegment> from) = 0;
+  virtual void write(RequestId request, std::span<const LocalSegment> from, std::span<const RemoteSegment> into) = 0;
+
+  /// Probes an open link, and fails it if the transport has been silent for silence_limit(). A peer
+  /// that merely does not poll is alive. Called just after a poll: up to four times a second while
+  /// work is pending, and a few times in each `timeout` otherwise.
+  virtual void check(Clock::time_point now) = 0;
+};
+
+/// One way to reach a peer.
+struct Route {
+  std::string device;
+  Address remote;
+  bool introduction_only = false;  ///< As in LinkInfo. Dialled only when no other route serves.
+};
+
+struct RuledOut {
+  std::string device;  ///< Empty if the reason holds for every rail.
+  Address remote;
+  std::string reason;  ///< With its remedy.
+};
+
+struct RoutePlan {
+  std::vector<Route> routes;  ///< Best first. The core keeps one link on each device.
+  std::vector<RuledOut> ruled_out;
+};
+
+class Acceptor {
+ public:
+  /// Takes a link that a peer dialled, and returns where its events go, starting with on_open().
+  virtual LinkEvents& accept(std::unique_ptr<Link> link) = 0;
+
+ protected:
+  ~Acceptor() = default;
+};
+
+enum class Scan {
+  busy,  ///< Look where traffic lately was, as cheaply as possible: the context is spinning.
+  all,   ///< descriptor() may be readable: look at all that can make it so.
+};
+
+/// A method's state in one context. It outlives its links. Addresses that cross this interface
+/// have a port, and an IP address for a host; listen() also takes "*".
+class Method {
+ public:
+  virtual ~Method() = default;
+
+  virtual Result<void> listen(const Address& address) = 0;
+  /// Where peers can reach us now. Asked again every few seconds.
+  [[nodiscard]] virtual std::vector<Address> addresses() = 0;
+
+  /// Asked again every few seconds while the core wants more links, so it should be cheap.
+  [[nodiscard]] virtual RoutePlan plan(std::span<const Address> remote) = 0;
+  /// Starts to dial. The core bounds how long that may take.
+  virtual Result<std::unique_ptr<Link>> connect(const Route& route, LinkEvents& events) = 0;
+
+  /// Raises a bounded batch of events. Returns whether anything happened.
+  virtual bool poll(Scan scan, Acceptor& acceptor) = 0;
+  /// Makes descriptor() readable when there is next something to poll. Returns false if there
+  /// already is. The core polls and arms again after any call that may have made work.
+  [[nodiscard]] virtual bool arm() = 0;
+  [[nodiscard]] virtual int descriptor() const = 0;
+  /// For housekeeping, such as following ports that come and go. Called up to four times a second.
+  virtual void tick(Clock::time_point now) = 0;
+};
+
+/// A method's state in the process. It is safe from any thread, and is never unloaded.
+class Plugin {
+ public:
+  struct Traits {
+    std::uint16_t default_port = 0;
+    /// Reaches only this host. A context that listens anywhere also listens here, on a free port.
+    bool host_local = false;
+  };
+  [[nodiscard]] virtual Traits traits() const = 0;
+
+  /// Errc::unavailable lets the context go on without the method; any other error fails it.
+  /// `options` outlives the Method.
+  virtual Result<std::unique_ptr<Method>> open(const Options& options) = 0;
+  [[nodiscard]] virtual MethodSurvey survey(const Options& options) = 0;
+
+  /// `memory` keeps its pages until forget(): it is an arena of the pool, or a Registration.
+  virtual void keep(ConstBytes /*memory*/) {}
+  virtual void forget(ConstBytes /*memory*/) {}
+  [[nodiscard]] virtual CacheCounters cache_counters() { return {}; }
+
+ protected:
+  ~Plugin() = default;
+};
+
+}  // namespace bmi::method
+
+/// Makes a library the method NAME, if it is called libbmi-NAME.so. `Type` is its Plugin.
+#define BMI_METHOD_PLUGIN(Type)                                                                       \
+  extern "C" BMI_EXPORT std::uint32_t bmi_method_version() { return bmi::method::interface_version; } \
+  extern "C" BMI_EXPORT bmi::method::Plugin* bmi_method_plugin() {                                    \
+    static auto* const plugin = new Type;                                                             \
+    return plugin;                                                                                    \
+  }

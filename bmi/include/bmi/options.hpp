@@ -1,0 +1,61 @@
+// What a context is opened with.
+#pragma once
+
+#include <bmi/result.hpp>
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bmi {
+
+enum class LogLevel {
+  debug,
+  info,     ///< Choices made, and why: what a program shows under -v.
+  warning,  ///< What an administrator must hear of: a fall back, a lost rail.
+};
+
+/// Called on the thread that is using the context, which it must not call back into.
+using LogSink = std::function<void(LogLevel, std::string_view line)>;
+
+struct Options {
+  /// Addresses to accept peers on. One whose method this host lacks, or `methods` leaves out, is
+  /// passed over, provided that another remains.
+  std::string listen;
+  /// Peers must prove that they hold the same file's contents. Empty: no check.
+  std::string secret_file;
+  /// Empty: libbmi says nothing.
+  LogSink log;
+
+  // Each of the rest is also a `[network]` key of pfs.toml, and BMI_<NAME> in the environment.
+
+  /// The methods allowed, best first.
+  std::vector<std::string> methods{"shm", "ib", "tcp"};
+  /// The ib ports to use. Empty: every active port that reaches the peer.
+  std::string devices;
+  /// How long a peer may stay out of reach.
+  std::chrono::milliseconds timeout{30'000};
+  /// How long a wait polls before it sleeps.
+  std::chrono::microseconds spin{100};
+  /// Whether callers' ordinary memory stays registered between transfers.
+  bool registration_cache = true;
+  /// The most bytes that the process pins. 0: derived from RLIMIT_MEMLOCK.
+  std::size_t pin_limit = 0;
+  /// tcp's congestion control. Empty: the system's.
+  std::string tcp_congestion;
+};
+
+/// The names that `set_option` takes.
+[[nodiscard]] BMI_EXPORT std::span<const std::string_view> option_names();
+
+/// Sets an option from text: ("timeout", "5s"), ("methods", "ib,tcp").
+BMI_EXPORT Result<void> set_option(Options& options, std::string_view name, std::string_view value);
+
+/// Overrides `options` with BMI_SECRET_FILE, BMI_METHODS, BMI_DEVICES and the like. Context::open
+/// does this itself; call it to learn the values that will be in force.
+BMI_EXPORT Result<Options> with_environment(Options options);
+
+}  // namespace bmi

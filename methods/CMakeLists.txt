@@ -1,0 +1,12 @@
+# Builds libbmi-NAME.so beside libbmi, from the static library bmi_NAME (which tests link too) and
+# the folder's plugin.cpp.
+function(bmi_add_method name)
+  add_library(bmi_${name} STATIC ${ARGN})
+  target_include_directories(bmi_${name} PUBLIC ${PROJECT_SOURCE_DIR}/methods)
+  target_link_libraries(bmi_${name} PUBLIC bmi base)
+  add_library(bmi-${name} MODULE plugin.cpp)
+  target_link_libraries(bmi-${name} PRIVATE bmi_${name})
+  add_dependencies(bmi_methods bmi-${name})
+endfunction()
+
+add_custom_target(bmi_methods)

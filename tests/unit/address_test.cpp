@@ -1,0 +1,34 @@
+#include <base/ip.hpp>
+#include <bmi/address.hpp>
+#include <catch2/catch.hpp>
+
+#include "support/must.hpp"
+
+TEST_CASE("addresses read the same however they are typed") {
+  const auto text = GENERATE("ib://node1:3335,tcp://[fd00::1]", " IB://node1:3335 ,\tTCP://[fd00::1]/\r\n",
+                             "ib://node1:3335 tcp-ib://[fd00::1],");
+  CHECK(bmi::to_string(test::must(bmi::parse_addresses(text))) == "ib://node1:3335,tcp://[fd00::1]");
+}
+
+TEST_CASE("a wrong address is refused with its cause") {
+  const auto [text, cause] = GENERATE(table<std::string, std::string>({{"", "no address"},
+                                                                       {"node1:3334", "write it like"},
+                                                                       {"tcp://", "the host must"},
+                                                                       {"tcp://a\x1b", "a\\x1b"},
+                                                                       {"tcp://::1", "brackets"},
+                                                                       {"tcp://[::1", "not closed"},
+                                                                       {"tcp://[::1]3", "port"},
+                                                                       {"tcp://a:", "port"},
+                                                                       {"tcp://a:65536", "port"}}));
+  const auto error = test::error_of(bmi::parse_addresses(text));
+  CHECK(error.code == bmi::Errc::invalid_argument);
+  CHECK_THAT(error.message, Catch::Contains(cause));
+}
+
+TEST_CASE("subnets are compared bit by bit, within one family") {
+  const auto ip = [](const char* text) { return base::SocketAddress::parse(text).value(); };
+  CHECK(ip("10.1.2.3").same_subnet(ip("10.1.3.3"), 23));
+  CHECK_FALSE(ip("10.1.2.3").same_subnet(ip("10.1.3.3"), 24));
+  CHECK_FALSE(ip("10.1.2.3").same_subnet(ip("fd00::1"), 0));
+  CHECK(ip("::ffff:10.1.2.3").same_host(ip("10.1.2.3")));
+}
