@@ -26,7 +26,7 @@ template <class... Args>
 }  // namespace base
 
 /// Returns the error of a Result from the enclosing function.
-#define TRY(result)                            \
-  if (const auto& tried_ = (result); tried_) { \
-  } else                                       \
-    return tried_.error()
+#define TRY(result)                                                 \
+  do {                                                              \
+    if (const auto& tried = (result); !tried) return tried.error(); \
+  } while (false)

@@ -70,7 +70,7 @@ enum class Bulk {
 
 struct LinkInfo {
   std::string device;  ///< The rail, as Route and RailCounters name it.
-  Address local;       ///< On an accepted link, exactly what the dialler's Route::remote said.
+  Address local;       ///< On an accepted link, exactly the dialler's `remote`: the handshake compares them.
   Address remote;
   std::size_t frame_bytes = min_frame_bytes;  ///< The most that send() takes.
   std::size_t eager_bytes = 0;                ///< Up to here, frames beat a read or a write.
@@ -89,8 +89,8 @@ class LinkEvents {
   virtual void on_frame(ConstBytes frame) = 0;
   /// A send() that was refused may now succeed.
   virtual void on_room() = 0;
-  /// A read has landed, or a write no longer needs its source. `whole` is false only if a region
-  /// of the request was revoked; any other failure fails the link.
+  /// A read has landed, or a write no longer needs its source. `whole` is false only if the peer
+  /// took back a region that was being read; any other failure fails the link.
   virtual void on_done(RequestId request, bool whole) = 0;
   /// The last event, raised after the frames that had arrived. The core then destroys the link.
   /// Errc::refused asserts that the listener is gone for good; Errc::timed_out, that the transport

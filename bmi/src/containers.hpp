@@ -1,0 +1,48 @@
+// Containers that never allocate. An object leaves each of them when it is destroyed.
+#pragma once
+
+#include <bmi/types.hpp>
+#include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
+
+namespace bmi::core {
+
+using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
+using Hook = boost::intrusive::list_member_hook<AutoUnlink>;
+
+template <class T, Hook T::* hook>
+using List = boost::intrusive::list<T, boost::intrusive::member_hook<T, Hook, hook>,
+                                    boost::intrusive::constant_time_size<false>>;
+
+inline constexpr Clock::time_point never = Clock::time_point::max();
+
+struct Timer : boost::intrusive::set_base_hook<AutoUnlink> {
+  Clock::time_point due;
+
+  friend bool operator<(const Timer& a, const Timer& b) { return a.due < b.due; }
+};
+
+/// Objects of a class derived from Timer, earliest first.
+template <class T>
+class Timers {
+ public:
+  void set(T& timer, Clock::time_point due) {
+    timer.unlink();
+    timer.due = due;
+    if (due != never) timers_.insert(timer);
+  }
+
+  [[nodiscard]] Clock::time_point next() const { return timers_.empty() ? never : timers_.begin()->due; }
+
+  [[nodiscard]] T* take_due(Clock::time_point now) {
+    if (next() > now) return nullptr;
+    Timer& timer = *timers_.begin();
+    timer.unlink();
+    return static_cast<T*>(&timer);
+  }
+
+ private:
+  boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
+};
+
+}  // namespace bmi::core

@@ -1,0 +1,61 @@
+// The frames and the cryptography of one link's handshake. It decides nothing about channels.
+//
+//   dialler -> hello      listener -> challenge      dialler -> proof      listener -> welcome
+#pragma once
+
+#include <bmi/result.hpp>
+#include <string>
+#include <vector>
+
+#include "wire.hpp"
+
+namespace bmi::core {
+
+enum class Role : std::uint8_t { dialler, listener };
+
+/// Who a context is, and what it can prove.
+struct Credentials {
+  /// Reads `secret_file`, unless that is empty, and draws a new identity.
+  static Result<Credentials> create(const std::string& secret_file);
+
+  wire::Token identity{};
+  wire::Token host{};  ///< The same for all processes that share a kernel and a loopback interface.
+  std::optional<wire::Mac> key;
+};
+
+struct Voucher {
+  wire::Verdict verdict = wire::Verdict::accepted;
+  bool introduction_only = false;
+  bool same_host = false;  ///< Filled in on reading.
+  std::uint64_t epoch = 0;
+  std::uint64_t peer_epoch = 0;
+  std::string text;
+};
+
+class Handshake {
+ public:
+  Handshake(const Credentials& credentials, Role role);
+
+  [[nodiscard]] ConstBytes greeting() const { return wire::bytes_of(ours_); }
+  [[nodiscard]] bool greeted() const { return greeted_; }
+  Result<void> read_greeting(ConstBytes frame);
+
+  [[nodiscard]] std::vector<std::byte> vouch(const Voucher& voucher) const;
+  /// Fails unless the peer's voucher proves the secret, for this very handshake.
+  Result<Voucher> read_voucher(ConstBytes frame) const;
+
+  [[nodiscard]] const wire::Token& peer_identity() const { return theirs_.identity; }
+  /// Names the link, the same at both ends.
+  [[nodiscard]] std::uint64_t link_token() const;
+
+ private:
+  [[nodiscard]] wire::Mac sign(wire::Voucher head, ConstBytes text) const;
+
+  const Credentials& credentials_;
+  Role role_;
+  bool greeted_ = false;
+  wire::Greeting ours_{};
+  wire::Greeting theirs_{};
+};
+
+}  // namespace bmi::core

@@ -1,0 +1,122 @@
+// Every operation of a context, from its post until its completion is collected.
+#pragma once
+
+#include <bmi/context.hpp>
+#include <memory>
+#include <vector>
+
+#include "containers.hpp"
+#include "scatter.hpp"
+
+namespace bmi::core {
+
+class Channel;
+
+struct Range {
+  std::uint64_t offset;
+  std::uint64_t size;
+};
+
+/// The Timer is its deadline and then, once it is being cancelled, the end of its grace.
+struct Op : Timer {
+  enum class Kind : std::uint8_t { send, unexpected, receive };
+  enum class State : std::uint8_t {
+    free,
+    parked,     ///< Waits for a connection.
+    queued,     ///< A send that waits for credit or room.
+    leaving,    ///< A send that is in the stream, and will be delivered.
+    offered,    ///< A send whose bytes the receiver asks for.
+    posted,     ///< A receive that waits for its message.
+    receiving,  ///< A receive that has met an offer.
+    done,
+  };
+
+  /// A rendezvous, at either end.
+  struct Transfer {
+    std::uint64_t id = 0;      ///< The sender's OpId.
+    std::uint64_t asked = 0;   ///< The receiver has asked for all below this, but for `again`.
+    std::uint64_t moved = 0;   ///< Bytes that have landed, or that the sender has served.
+    std::uint32_t pieces = 0;  ///< Pieces that may touch the memory. The op cannot end before they do.
+    bool finished = false;     ///< The sender has the receiver's last word.
+    bool ending = false;       ///< Its grace has begun.
+    std::vector<Range> again;  ///< Pieces lost with a link.
+    Clock::time_point stalled_since = never;
+  };
+
+  Hook queue;   ///< Its place in line, in whichever line its state implies.
+  Hook member;  ///< Among its channel's operations.
+  OpId id{};
+  Kind kind = Kind::send;
+  State state = State::free;
+  bool internal = false;  ///< The core's own: its completion is not handed out.
+  PeerId peer{};
+  Tag tag{};
+  std::uint64_t user = 0;
+  Channel* channel = nullptr;
+  Scatter memory;
+  std::size_t size = 0;          ///< Of the message, once known.
+  std::uint64_t stream_end = 0;  ///< A leaving send has left once the stream is sent to here.
+  std::optional<Error> error;    ///< Set early in a transfer that is being ended.
+  Transfer transfer;
+};
+
+using OpQueue = List<Op, &Op::queue>;
+
+class Operations {
+ public:
+  /// Null at the limit.
+  [[nodiscard]] Op* acquire() {
+    if (free_.empty() && !grow()) return nullptr;
+    Op* const op = free_.back();
+    free_.pop_back();
+    return op;
+  }
+
+  /// Null if `id` is stale.
+  [[nodiscard]] Op* find(OpId id) const;
+
+  /// Ends `op` with whatever its `error` holds.
+  void complete(Op& op) {
+    op.queue.unlink();
+    op.member.unlink();
+    op.unlink();
+    op.state = Op::State::done;
+    op.channel = nullptr;
+    if (!op.internal) done_.push_back(op);
+  }
+
+  void fail(Op& op, Error error) {
+    op.error = std::move(error);
+    complete(op);
+  }
+
+  /// Frees a done operation's slot, which makes its id stale.
+  void recycle(Op& op);
+
+  [[nodiscard]] bool has_completions() const { return !done_.empty(); }
+  [[nodiscard]] std::size_t collect(std::span<Completion> completions);
+  [[nodiscard]] std::size_t count() const { return chunks_.size() * chunk_slots - free_.size(); }
+
+  /// Calls `visit(Op&)` for each of the caller's operations that has not ended.
+  template <class Visit>
+  void for_each_pending(Visit visit) const {
+    for (const auto& chunk : chunks_) {
+      for (Op& op : *chunk) {
+        if (op.state != Op::State::free && op.state != Op::State::done && !op.internal) visit(op);
+      }
+    }
+  }
+
+  Timers<Op> deadlines;
+
+ private:
+  static constexpr std::size_t chunk_slots = 128;
+
+  bool grow();
+
+  OpQueue done_;
+  std::vector<std::unique_ptr<std::array<Op, chunk_slots>>> chunks_;
+  std::vector<Op*> free_;
+};
+
+}  // namespace bmi::core

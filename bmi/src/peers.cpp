@@ -1,0 +1,181 @@
+#include "peers.hpp"
+
+#include <base/text.hpp>
+
+#include "engine.hpp"
+
+namespace bmi::core {
+
+Result<Peer*> Peers::add(std::string name) {
+  if (full()) return base::fail(Errc::limit, "a context has at most {} peers; release some", max_peers);
+  if (free_slots_.empty()) {
+    slots_.emplace_back();
+    free_slots_.push_back(slots_.size() - 1);
+  }
+  auto& peer = slots_[free_slots_.back()] = std::make_unique<Peer>();
+  peer->id = PeerId{++generation_ * max_peers + free_slots_.back()};
+  peer->name = std::move(name);
+  free_slots_.pop_back();
+  return peer.get();
+}
+
+Result<PeerId> Peers::lookup(std::string_view addresses) {
+  if (const auto known = looked_up_.find(addresses); known != looked_up_.end()) return known->second;
+  const auto resolved = engine_.methods.resolve(addresses);
+  TRY(resolved);
+  const auto added = add(base::printable(base::trim(addresses)));
+  TRY(added);
+  Peer& peer = **added;
+  peer.lookup_text = addresses;
+  peer.dialler = std::make_unique<Dialler>(engine_, peer, *resolved);
+  looked_up_.emplace(addresses, peer.id);
+  for (const Address& address : *resolved) by_address_.emplace(to_string(address), peer.id);
+  return peer.id;
+}
+
+void Peers::release(Peer& peer) {
+  peer.released = true;
+  looked_up_.erase(peer.lookup_text);
+  const Error why = base::fail(Errc::cancelled, "the peer {} was released", peer.name);
+  while (!peer.parked.empty()) engine_.operations.fail(peer.parked.front(), why);
+  if (peer.unreported_loss) engine_.note_loss(*std::exchange(peer.unreported_loss, std::nullopt));
+  if (Channel* const channel = peer.live_channel()) {
+    channel->cancel_all(peer.id, why);
+    // The last id stays with the channel while that closes, as its dialler may be needed.
+    const auto in_use = [](const Peer* other) { return !other->released && (other->dialler || other->has_arrivals); };
+    if (std::ranges::none_of(channel->peers, in_use)) return channel->close();
+  }
+  detach(peer);
+  end_at(peer, {});
+}
+
+std::vector<Error> Peers::close() {
+  std::vector<Error> losses;
+  for (const auto& peer : slots_) {
+    if (!peer) continue;
+    while (!peer->parked.empty())
+      engine_.operations.fail(peer->parked.front(), {Errc::cancelled, "the context was closed"});
+    if (peer->unreported_loss) losses.push_back(*std::exchange(peer->unreported_loss, std::nullopt));
+    if (peer->dialler) peer->dialler->rouse();
+  }
+  return losses;
+}
+
+void Peers::clear() {
+  slots_.clear();
+  free_slots_.clear();
+  endings_.clear();
+}
+
+void Peers::sweep() {
+  while (!endings_.empty() && endings_.begin()->first <= engine_.attentive_now()) {
+    const PeerId id = endings_.extract(endings_.begin()).mapped();
+    const std::size_t slot = static_cast<std::uint64_t>(id) % max_peers;
+    if (!slots_[slot] || slots_[slot]->id != id) continue;
+    if (const auto& dialler = slots_[slot]->dialler) {
+      for (const Address& address : dialler->given()) {
+        auto [entry, end] = by_address_.equal_range(to_string(address));
+        while (entry != end) entry = entry->second == id ? by_address_.erase(entry) : std::next(entry);
+      }
+    }
+    slots_[slot].reset();
+    free_slots_.push_back(slot);
+  }
+}
+
+// ---- Channels ----
+
+void Peers::attach(Peer& peer, Channel& channel) {
+  if (peer.channel.get() == &channel) return;
+  detach(peer);
+  peer.channel = channel.shared_from_this();
+  // A looked-up id takes the place of one that the caller has never seen.
+  if (!channel.peers.empty() && !channel.peers.front()->dialler && !channel.peers.front()->has_arrivals) {
+    Peer& unseen = *channel.peers.front();
+    detach(unseen);
+    end_at(unseen, {});
+  }
+  channel.peers.push_back(&peer);
+}
+
+void Peers::detach(Peer& peer) {
+  if (peer.channel) std::erase(peer.channel->peers, &peer);
+  peer.channel.reset();
+}
+
+bool Peers::on_channel_failed(Channel& channel, const std::optional<Error>& loss) {
+  bool loss_taken = false;
+  for (Peer* peer : std::exchange(channel.peers, {})) {
+    const bool announce = std::exchange(peer->has_arrivals, false) && !peer->released;
+    if (announce) {
+      arrivals_.push_back({{.peer = peer->id, .departure = channel.cause()}, {}});
+      news_ = true;
+    }
+    if (peer->released || (!peer->dialler && !announce)) {
+      end_at(*peer, {});
+    } else if (peer->dialler) {
+      peer->dialler->on_channel_failed();
+      if (loss && !std::exchange(loss_taken, true)) peer->unreported_loss = loss;
+    }
+  }
+  return loss_taken;
+}
+
+void Peers::on_advertised(Channel& channel, const std::vector<Address>& addresses) {
+  if (channel.cause() || channel.is_closing()) return;
+  for (const Address& address : addresses) {
+    for (auto [entry, end] = by_address_.equal_range(to_string(address)); entry != end; ++entry) {
+      Peer* const peer = find(entry->second);
+      if (peer != nullptr && peer->live_channel() == nullptr) attach(*peer, channel);
+    }
+  }
+  for (Peer* peer : channel.peers) {
+    if (peer->dialler) peer->dialler->learn(channel.identity, addresses);
+  }
+}
+
+void Peers::rouse_diallers(const Channel& channel) {
+  for (Peer* peer : channel.peers) {
+    if (peer->dialler) peer->dialler->rouse();
+  }
+}
+
+std::string Peers::explain_dials(const Channel& channel) {
+  const auto dialled = std::ranges::find_if(channel.peers, [](const Peer* peer) { return peer->dialler != nullptr; });
+  return dialled == channel.peers.end() ? "" : (*dialled)->dialler->explain();
+}
+
+// ---- Arrivals ----
+
+void Peers::add_arrival(Channel& channel, Tag tag, ConstBytes data) {
+  if (channel.cause() || channel.is_closing()) return;
+  Peer& peer = *channel.peers.front();
+  arrivals_.push_back({{peer.id, tag, {data.begin(), data.end()}}, channel.weak_from_this()});
+  peer.has_arrivals = news_ = true;
+}
+
+std::optional<Arrival> Peers::take_arrival() {
+  if (arrivals_.empty()) return std::nullopt;
+  Queued next = std::move(arrivals_.front());
+  arrivals_.pop_front();
+  if (const auto channel = next.channel.lock()) {
+    channel->free_credit(channel->unexpected_budget, cost_of(next.arrival.data.size()));
+  }
+  if (const Peer* const peer = find(next.arrival.peer); next.arrival.departure && peer != nullptr && !peer->dialler) {
+    const bool has_messages = peer->channel->inbound.matcher.has_early();
+    end_at(*peer, has_messages ? engine_.attentive_now() + engine_.options.timeout : Clock::time_point{});
+    sweep();
+  }
+  return std::move(next.arrival);
+}
+
+std::size_t Peers::held_bytes() const {
+  std::size_t bytes = 0;
+  for (const Queued& queued : arrivals_) bytes += queued.arrival.data.size();
+  for (const auto& peer : slots_) {
+    if (peer && peer->channel && peer->channel->cause()) bytes += peer->channel->inbound.matcher.held_bytes();
+  }
+  return bytes;
+}
+
+}  // namespace bmi::core

@@ -1,0 +1,20 @@
+// Where the core gets its clock and its methods, so that a simulation can supply its own.
+#pragma once
+
+#include <bmi/method.hpp>
+
+namespace bmi::core {
+
+class Platform {
+ public:
+  [[nodiscard]] virtual Clock::time_point now() = 0;
+  virtual Result<method::Plugin*> load(const std::string& name) = 0;
+
+ protected:
+  ~Platform() = default;
+};
+
+/// The steady clock, and the libraries libbmi-NAME.so.
+[[nodiscard]] Platform& real_platform();
+
+}  // namespace bmi::core
