@@ -10,3 +10,6 @@ function(bmi_add_method name)
 endfunction()
 
 add_custom_target(bmi_methods)
+
+add_subdirectory(shm)
+add_subdirectory(tcp)

@@ -1,0 +1,264 @@
+#include "shm/link.hpp"
+
+#include <unistd.h>
+
+namespace bmi::shm {
+namespace {
+
+constexpr std::uint64_t layout_version = 1;
+constexpr unsigned polls_before_sleep = 1U << 15U;
+constexpr std::size_t frames_per_poll = 16;
+
+/// A socket message with room for one descriptor.
+class Envelope {
+ public:
+  explicit Envelope(Bytes bytes) : data_{bytes.data(), bytes.size()} {
+    header.msg_iov = &data_;
+    header.msg_iovlen = 1;
+    header.msg_control = control_.data();
+    header.msg_controllen = CMSG_LEN(sizeof(int));
+  }
+  Envelope(const Envelope&) = delete;
+  Envelope& operator=(const Envelope&) = delete;
+
+  void enclose(int file) {
+    cmsghdr* const control = CMSG_FIRSTHDR(&header);
+    *control = {CMSG_LEN(sizeof file), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(control), &file, sizeof file);
+    if (file < 0) header.msg_controllen = 0;
+  }
+
+  [[nodiscard]] base::Descriptor enclosed() {
+    int file = -1;
+    const cmsghdr* const control = CMSG_FIRSTHDR(&header);
+    if (control != nullptr && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof file)) {
+      std::memcpy(&file, CMSG_DATA(control), sizeof file);
+    }
+    return base::private_descriptor(file);
+  }
+
+  msghdr header{};
+
+ private:
+  iovec data_;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control_{};
+};
+
+std::optional<ucred> same_user_peer(int socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  const bool known = getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0;
+  return known && peer.uid == geteuid() ? std::optional(peer) : std::nullopt;
+}
+
+Error other_end_closed() { return {Errc::unreachable, "the other end closed the connection"}; }
+
+}  // namespace
+
+/// Each side's first message on the socket. The dialler's carries the segment.
+struct Link::Greeting {
+  std::uint64_t version;
+  std::uint64_t offers;  ///< The address of the sender's table, or 0 if the peer is another user.
+  std::uint64_t standing_key;
+};
+
+Link::Link(Hub& hub, base::Descriptor socket, Side side, method::LinkInfo info)
+    : hub_(hub), socket_(std::move(socket)), side_(side), info_(std::move(info)) {
+  info_.frame_bytes = max_frame_bytes;
+  info_.eager_bytes = std::size_t{16} << 10U;
+}
+
+Link::~Link() { hub_.sockets.remove(socket_.get()); }
+
+// ---- Setting up ----
+
+void Link::start(method::LinkEvents& events) {
+  events_ = &events;
+  if (!hub_.sockets.add(socket_.get(), EPOLLIN, this)) return fail(base::fail_errno(errno, "cannot watch a socket"));
+  if (side_ == Side::listener) return;
+  const auto file = create_segment_file();
+  auto outcome = file ? use_segment(file->get()) : file.error();
+  if (outcome) outcome = greet(file->get());
+  if (!outcome) fail(outcome.error());
+}
+
+Result<void> Link::use_segment(int file) {
+  auto segment = map_segment(file);
+  TRY(segment);
+  segment_ = std::move(*segment);
+  in_ = side_ == Side::dialler ? &segment_->from_listener : &segment_->from_dialler;
+  out_ = side_ == Side::dialler ? &segment_->from_dialler : &segment_->from_listener;
+  reader_ = RingReader(*in_);
+  writer_ = RingWriter(*out_);
+  return {};
+}
+
+Result<void> Link::greet(int segment_file) {
+  Greeting ours{layout_version, 0, 0};
+  if (same_user_peer(socket_.get())) {
+    offers_ = std::make_unique<Offers>();
+    ours = {layout_version, offers_->address(), offers_->standing_key()};
+    info_.outbound = method::Bulk::receiver_reads;
+  }
+  Envelope envelope(std::as_writable_bytes(std::span(&ours, 1)));
+  envelope.enclose(segment_file);
+  if (sendmsg(socket_.get(), &envelope.header, MSG_NOSIGNAL) < 0) return base::fail_errno(errno, "cannot send");
+  return {};
+}
+
+Result<void> Link::read_greeting() {
+  Greeting theirs{};
+  Envelope envelope(std::as_writable_bytes(std::span(&theirs, 1)));
+  const ssize_t got = recvmsg(socket_.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+  if (got < 0 && (errno == EAGAIN || errno == EINTR)) return {};
+  if (got <= 0) return other_end_closed();
+  const base::Descriptor file = envelope.enclosed();
+  if (side_ == Side::listener) TRY(greet(-1));
+  if (got != sizeof theirs || theirs.version != layout_version) {
+    return base::fail(Errc::version, "the other end has shm layout {} and this one {}", theirs.version, layout_version);
+  }
+  if (side_ == Side::listener) TRY(use_segment(file.get()));
+  choose_bulk(theirs);
+  state_ = State::open;
+  events_->on_open();
+  return {};
+}
+
+void Link::choose_bulk(const Greeting& theirs) {
+  const auto peer = same_user_peer(socket_.get());
+  if (!peer || theirs.offers == 0) return;
+  peer_memory_ = PeerMemory(peer->pid, theirs.offers);
+  const auto readable = peer_memory_.stands(theirs.standing_key);
+  if (readable && *readable) {
+    info_.inbound = method::Bulk::receiver_reads;
+  } else if (!readable && hub_.options.log) {
+    hub_.options.log(LogLevel::debug, "shm copies bulk data through its ring: " + readable.error().message);
+  }
+}
+
+// ---- Events ----
+
+void Link::fail(Error cause) {
+  if (!cause_) cause_ = std::move(cause);
+  wake_up();
+}
+
+void Link::on_ready() {
+  if (cause_) return;
+  if (state_ == State::greeting) {
+    if (const auto greeted = read_greeting(); !greeted) fail(greeted.error());
+  } else {
+    std::array<char, 256> bells;
+    const ssize_t got = recv(socket_.get(), bells.data(), bells.size(), 0);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) fail(other_end_closed());
+  }
+  wake_up();
+}
+
+void Link::wake_up() {
+  idle_polls_ = 0;
+  if (is_linked() || state_ == State::failed || (state_ == State::greeting && !cause_)) return;
+  hub_.awake.push_back(*this);
+  if (state_ == State::open) in_->reader_sleeps.store(0, std::memory_order_relaxed);
+}
+
+bool Link::fall_asleep() {
+  if (cause_ || !finished_reads_.empty()) return false;
+  in_->reader_sleeps = 1;
+  if (refused_a_frame_) out_->writer_sleeps = 1;
+  if (reader_.has_frame() || (refused_a_frame_ && writer_.has_room())) {
+    in_->reader_sleeps.store(0, std::memory_order_relaxed);
+    return false;
+  }
+  unlink();
+  return true;
+}
+
+bool Link::read_frames(std::size_t most) {
+  std::size_t count = 0;
+  for (; count < most; ++count) {
+    const auto found = reader_.read([this](ConstBytes frame) { events_->on_frame(frame); });
+    if (found == RingReader::Found::garbage) fail({Errc::protocol, "the other end damaged the ring"});
+    if (found != RingReader::Found::frames) break;
+  }
+  if (count > 0 && reader_.release()) ring_bell();
+  return count > 0;
+}
+
+bool Link::raise_news() {
+  bool happened = !finished_reads_.empty();
+  for (const auto& [request, whole] : finished_reads_) events_->on_done(request, whole);
+  finished_reads_.clear();
+  if (refused_a_frame_ && writer_.has_room()) {
+    refused_a_frame_ = false;
+    events_->on_room();
+    happened = true;
+  }
+  if (!cause_) return happened;
+  if (state_ == State::open) read_frames(ring_bytes / line_bytes);
+  state_ = State::failed;
+  unlink();
+  hub_.sockets.remove(socket_.get());
+  events_->on_failed(*cause_);
+  return true;
+}
+
+bool Link::poll() {
+  bool happened = state_ == State::open && read_frames(frames_per_poll);
+  if (cause_ || refused_a_frame_ || !finished_reads_.empty()) happened = raise_news() || happened;
+  idle_polls_ = happened ? 0 : idle_polls_ + 1;
+  if (idle_polls_ >= polls_before_sleep) fall_asleep();
+  return happened;
+}
+
+// ---- Sending ----
+
+// A full socket already holds a bell, and a closed one is found by on_ready().
+void Link::ring_bell() const { ::send(socket_.get(), "", 1, MSG_NOSIGNAL); }
+
+bool Link::send(ConstBytes head, ConstBytes body) {
+  const bool written = writer_.write(head, body);
+  (written ? wrote_ : refused_a_frame_) = true;
+  wake_up();
+  return written;
+}
+
+void Link::flush() {
+  if (!std::exchange(wrote_, false)) return;
+  // Either we see the sleeper's flag, or it sees our frame.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (out_->reader_sleeps != 0 && out_->reader_sleeps.exchange(0) != 0) ring_bell();
+}
+
+// ---- Bulk data ----
+
+Result<method::Region> Link::pin(ConstBytes bytes, ConstBytes /*buffer*/, method::Access access) {
+  if (access != method::Access::peer_reads) return method::Region{};
+  const auto key = offers_->add();
+  if (!key) return base::fail(Errc::no_resources, "{} regions are on offer already", Offers::slots);
+  return method::Region{method::RegionId{*key}, reinterpret_cast<std::uintptr_t>(bytes.data()), *key};
+}
+
+void Link::unpin(method::RegionId region) {
+  if (region != method::RegionId{}) offers_->remove(static_cast<std::uint64_t>(region));
+}
+
+bool Link::revoke(method::RegionId region) {
+  unpin(region);
+  return true;
+}
+
+void Link::read(method::RequestId request, std::span<const method::LocalSegment> into,
+                std::span<const method::RemoteSegment> from) {
+  const auto whole = peer_memory_.read(into, from);
+  if (!whole) return fail(whole.error());
+  finished_reads_.emplace_back(request, *whole);
+  wake_up();
+}
+
+void Link::write(method::RequestId /*request*/, std::span<const method::LocalSegment> /*from*/,
+                 std::span<const method::RemoteSegment> /*into*/) {
+  fail({Errc::protocol, "shm reads, and does not write"});
+}
+
+}  // namespace bmi::shm

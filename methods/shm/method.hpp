@@ -1,0 +1,30 @@
+// shm in one context. An address's port names an abstract Unix socket, so nothing is left on disk,
+// and only processes of one network namespace can meet.
+#pragma once
+
+#include "shm/link.hpp"
+
+namespace bmi::shm {
+
+class Method final : public method::Method {
+ public:
+  explicit Method(const Options& options) : hub_{options} {}
+  Result<void> open() { return hub_.sockets.open(); }
+
+  Result<void> listen(const Address& address) override;
+  [[nodiscard]] std::vector<Address> addresses() override;
+  [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override;
+  Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override;
+  bool poll(method::Scan scan, method::Acceptor& acceptor) override;
+  [[nodiscard]] bool arm() override;
+  [[nodiscard]] int descriptor() const override { return hub_.sockets.descriptor(); }
+  void tick(Clock::time_point /*now*/) override { hub_.sockets.resume(); }
+
+ private:
+  Result<void> listen_on(std::uint16_t port);
+
+  Hub hub_;
+  std::optional<std::uint16_t> port_;
+};
+
+}  // namespace bmi::shm

@@ -1,0 +1,1 @@
+bmi_add_method(tcp link.cpp method.cpp receiver.cpp sender.cpp)

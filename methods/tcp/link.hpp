@@ -1,0 +1,76 @@
+// One TCP connection.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+
+#include "common/socket_set.hpp"
+#include "tcp/receiver.hpp"
+#include "tcp/sender.hpp"
+
+namespace bmi::tcp {
+
+class Link;
+using NewsHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+/// What a method's links share.
+struct Hub {
+  const Options& options;
+  method::SocketSet<Link> sockets;
+  std::vector<std::byte> buffer;
+  Link* hot = nullptr;  ///< The last with traffic.
+  /// Links with an event to raise that no socket will announce.
+  boost::intrusive::list<NewsHook, boost::intrusive::constant_time_size<false>> with_news;
+};
+
+class Link final : public method::Link, public NewsHook {
+ public:
+  /// `socket` is connected, or connecting.
+  Link(Hub& hub, base::Descriptor socket, method::LinkInfo info);
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() override;
+
+  void start(method::LinkEvents& events);
+  void on_ready(std::uint32_t ready);
+  /// Reads without being told that there is something. Returns whether there was.
+  bool receive();
+  void raise_news();
+  /// Whether receive() is all that it is waiting for.
+  [[nodiscard]] bool only_reads() const { return state_ == State::open && !watching_output_; }
+
+  [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
+  [[nodiscard]] bool send(ConstBytes head, ConstBytes body) override;
+  void flush() override;
+  [[nodiscard]] bool drained() override;
+  Result<method::Region> pin(ConstBytes bytes, ConstBytes buffer, method::Access access) override;
+  void unpin(method::RegionId region) override;
+  [[nodiscard]] bool revoke(method::RegionId region) override;
+  void read(method::RequestId request, std::span<const method::LocalSegment> into,
+            std::span<const method::RemoteSegment> from) override;
+  void write(method::RequestId request, std::span<const method::LocalSegment> from,
+             std::span<const method::RemoteSegment> into) override;
+  void check(Clock::time_point now) override;
+
+ private:
+  enum class State { connecting, open, failed };
+
+  void finish_connecting();
+  void fail(Error cause);
+  void have_news();
+
+  Hub& hub_;
+  base::Descriptor socket_;
+  method::LinkInfo info_;
+  method::LinkEvents* events_ = nullptr;
+  State state_ = State::connecting;
+  bool watching_output_ = true;
+  bool refused_a_frame_ = false;
+  bool input_ended_ = false;
+  std::optional<Error> cause_;
+  Sender sender_;
+  Receiver receiver_;
+  std::uint64_t last_region_ = 0;
+  std::optional<Clock::time_point> unanswered_since_;
+};
+
+}  // namespace bmi::tcp

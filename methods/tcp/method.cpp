@@ -1,0 +1,194 @@
+#include "tcp/method.hpp"
+
+#include <netinet/tcp.h>
+
+#include <base/text.hpp>
+
+namespace bmi::tcp {
+namespace {
+
+using base::SocketAddress;
+
+Address to_address(const SocketAddress& address) { return {"tcp", address.host(), address.port()}; }
+
+/// `query` is getsockname or getpeername.
+std::optional<SocketAddress> end_of(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  auto* const any = reinterpret_cast<sockaddr*>(&storage);
+  return query(socket, any, &length) == 0 ? SocketAddress::from(any) : std::nullopt;
+}
+
+}  // namespace
+
+Result<void> Method::open() {
+  hub_.buffer.resize(Receiver::buffer_bytes);
+  if (!hub_.options.tcp_congestion.empty()) TRY(make_socket(AF_INET));
+  return hub_.sockets.open();
+}
+
+Result<base::Descriptor> Method::make_socket(int family) const {
+  auto made = base::private_descriptor(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!made) return base::fail_errno(errno, "cannot make a socket");
+  const std::string& name = hub_.options.tcp_congestion;
+  if (!name.empty() &&
+      setsockopt(made.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), static_cast<socklen_t>(name.size())) != 0) {
+    return base::fail(Errc::invalid_argument, "tcp_congestion \"{}\" is not in net.ipv4.tcp_allowed_congestion_control",
+                      base::printable(name));
+  }
+  return made;
+}
+
+// ---- Interfaces ----
+
+void Method::tick(Clock::time_point /*now*/) {
+  interfaces_.reset();
+  hub_.sockets.resume();
+}
+
+const std::vector<base::InterfaceAddress>& Method::interfaces() {
+  if (!interfaces_) interfaces_ = base::interface_addresses();
+  return *interfaces_;
+}
+
+const base::InterfaceAddress* Method::find_own(const SocketAddress& address) {
+  const auto& all = interfaces();
+  const auto found = std::ranges::find_if(all, [&](const auto& own) { return own.address.same_host(address); });
+  return found == all.end() ? nullptr : &*found;
+}
+
+std::string Method::device_for(const SocketAddress& local, const SocketAddress& remote) {
+  if (remote.is_loopback() || find_own(remote) != nullptr) return "lo";
+  const auto* const own = find_own(local);
+  return own != nullptr ? own->interface : local.host();
+}
+
+method::RoutePlan Method::plan(std::span<const Address> remote) {
+  method::RoutePlan plan;
+  bool has_loopback = false;
+  for (const Address& address : remote) {
+    const auto target = SocketAddress::parse(address.host, *address.port);
+    const auto source = target ? base::source_for(*target) : std::nullopt;
+    if (!source) {
+      plan.ruled_out.push_back({"", address, "this host has no route to it"});
+      continue;
+    }
+    std::string device = device_for(*source, *target);
+    const auto* const own = find_own(*source);
+    if (device != "lo" && own != nullptr && !own->running) {
+      plan.ruled_out.push_back({std::move(device), address, "the interface is down, or has no carrier"});
+    } else if (device != "lo" || target->is_loopback() || !has_loopback) {  // This host's other addresses add nothing.
+      plan.routes.push_back({std::move(device), address});
+    }
+    has_loopback = has_loopback || target->is_loopback();
+  }
+  return plan;
+}
+
+// ---- Listening ----
+
+Result<void> Method::listen_on(const SocketAddress& address, bool both_families) {
+  auto made = make_socket(address.family());
+  TRY(made);
+  const int socket = made->get();
+  const int on = 1;
+  const int only_ipv6 = both_families ? 0 : 1;
+  setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (address.family() == AF_INET6) setsockopt(socket, IPPROTO_IPV6, IPV6_V6ONLY, &only_ipv6, sizeof only_ipv6);
+  if (bind(socket, address.get(), address.length()) != 0 || !hub_.sockets.listen(std::move(*made))) {
+    const int error = errno;
+    if (error != EADDRNOTAVAIL) return base::fail_errno(error, "cannot listen on {}", to_string(to_address(address)));
+    return base::fail(Errc::invalid_argument, "cannot listen on {}: no interface of this host has that address",
+                      to_string(to_address(address)));
+  }
+  bound_.push_back({end_of(socket, getsockname).value_or(address), both_families});
+  return {};
+}
+
+Result<void> Method::listen(const Address& address) {
+  const auto port = *address.port;
+  if (address.host == "*") {
+    const bool has_ipv6 = static_cast<bool>(make_socket(AF_INET6));
+    return listen_on(*SocketAddress::parse(has_ipv6 ? "::" : "0.0.0.0", port), has_ipv6);
+  }
+  const auto exact = SocketAddress::parse(address.host, port);
+  if (!exact) return base::fail(Errc::invalid_argument, "{} has no IP address", to_string(address));
+  const auto is_same = [&](const Bound& bound) {
+    return bound.address.same_host(*exact) && bound.address.port() == port;
+  };
+  return std::ranges::any_of(bound_, is_same) ? Result<void>{} : listen_on(*exact, false);
+}
+
+std::vector<Address> Method::addresses() {
+  std::vector<Address> all;
+  for (const auto& [address, both_families] : bound_) {
+    const std::size_t before = all.size();
+    if (!address.is_wildcard()) {
+      all.push_back(to_address(address));
+      continue;
+    }
+    // Loopback is left out if there is anything else, as on another host it leads to another program.
+    for (const auto& own : interfaces()) {
+      const bool covered = both_families || own.address.family() == address.family();
+      if (!covered || own.address.is_loopback() || own.address.is_link_local()) continue;
+      all.push_back(to_address(own.address.with_port(address.port())));
+    }
+    const bool only_ipv6 = address.family() == AF_INET6 && !both_families;
+    if (all.size() == before) all.push_back({"tcp", only_ipv6 ? "::1" : "127.0.0.1", address.port()});
+  }
+  return all;
+}
+
+// ---- Links ----
+
+Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route, method::LinkEvents& events) {
+  const auto target = SocketAddress::parse(route.remote.host, *route.remote.port);
+  if (!target) return base::fail(Errc::invalid_argument, "{} has no IP address", to_string(route.remote));
+  auto socket = make_socket(target->family());
+  TRY(socket);
+  if (::connect(socket->get(), target->get(), target->length()) != 0 && errno != EINPROGRESS) {
+    return base::fail_errno(errno, "cannot connect");
+  }
+  const Address local = to_address(end_of(socket->get(), getsockname).value_or(*target));
+  // Dialling a free port of this host again and again, a socket is at last given that very port.
+  if (local == to_address(*target)) return Error{Errc::refused, "Connection refused"};
+  auto link =
+      std::make_unique<Link>(hub_, std::move(*socket), method::LinkInfo{route.device, local, to_address(*target)});
+  link->start(events);
+  return std::unique_ptr<method::Link>(std::move(link));
+}
+
+void Method::accept(base::Descriptor socket, method::Acceptor& acceptor) {
+  const auto local = end_of(socket.get(), getsockname);
+  const auto remote = end_of(socket.get(), getpeername);
+  if (!local || !remote) return;
+  auto link = std::make_unique<Link>(
+      hub_, std::move(socket), method::LinkInfo{device_for(*local, *remote), to_address(*local), to_address(*remote)});
+  Link& accepted = *link;
+  accepted.start(acceptor.accept(std::move(link)));
+}
+
+bool Method::poll(method::Scan scan, method::Acceptor& acceptor) {
+  constexpr unsigned crowd_memory_polls = 2048;
+  bool happened = false;
+  // With one busy link, reading it outright saves a system call on each message.
+  if (scan == method::Scan::busy && crowded_polls_ == 0 && hub_.hot != nullptr && hub_.hot->only_reads()) {
+    happened = hub_.hot->receive();
+  } else {
+    if (crowded_polls_ > 0) --crowded_polls_;
+    const auto on_ready = [&](Link& link, std::uint32_t ready) {
+      const Link* const before = std::exchange(hub_.hot, &link);
+      if (before != nullptr && before != &link) crowded_polls_ = crowd_memory_polls;
+      link.on_ready(ready);
+    };
+    happened = hub_.sockets.poll(on_ready, [&](base::Descriptor socket) { accept(std::move(socket), acceptor); });
+  }
+  for (; !hub_.with_news.empty(); happened = true) {
+    auto& link = static_cast<Link&>(hub_.with_news.front());
+    hub_.with_news.pop_front();
+    link.raise_news();
+  }
+  return happened;
+}
+
+}  // namespace bmi::tcp

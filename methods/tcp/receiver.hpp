@@ -1,0 +1,42 @@
+// One link's incoming bytes: frames go to the core, and writes straight into exposed memory.
+#pragma once
+
+#include <bmi/method.hpp>
+#include <boost/container/flat_map.hpp>
+
+#include "tcp/wire.hpp"
+
+namespace bmi::tcp {
+
+class Receiver {
+ public:
+  /// The size of the buffer that a method's links take turns with.
+  static constexpr std::size_t buffer_bytes = 4 * max_frame_bytes;
+
+  /// Keys are of this link alone, and rise.
+  void expose(std::uint64_t key, Bytes memory) { exposed_.emplace(key, memory); }
+  void hide(std::uint64_t key) { exposed_.erase(key); }
+  /// As hide(), but the peer does not know yet: what it still writes there is dropped.
+  void revoke(std::uint64_t key);
+
+  /// Reads a bounded amount, and returns whether there was any.
+  Result<bool> read(int socket, Bytes buffer, method::LinkEvents& events);
+  void trim();
+
+ private:
+  Result<void> parse(ConstBytes bytes, method::LinkEvents& events);
+  Result<void> start_write(std::size_t size, const WriteTarget& target);
+  void advance_write(std::size_t size);
+
+  boost::container::flat_map<std::uint64_t, Bytes> exposed_;
+  std::uint64_t highest_revoked_ = 0;
+  std::vector<std::byte> partial_;  ///< The start of a unit.
+  std::size_t missing_ = 0;         ///< What that lacks, if known.
+
+  // The write that is arriving.
+  std::uint64_t write_key_ = 0;
+  std::byte* write_to_ = nullptr;  ///< Null if it is being dropped.
+  std::size_t write_left_ = 0;
+};
+
+}  // namespace bmi::tcp

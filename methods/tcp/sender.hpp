@@ -1,0 +1,48 @@
+// One link's outgoing bytes: copies of frames, and borrowed bulk data, in one order.
+#pragma once
+
+#include <bmi/method.hpp>
+
+#include "tcp/wire.hpp"
+
+namespace bmi::tcp {
+
+class Sender {
+ public:
+  [[nodiscard]] bool has_room() const { return staged_.size() - staged_sent_ < max_staged_bytes; }
+  [[nodiscard]] bool empty() const { return chunks_.empty(); }
+
+  void add_frame(int socket, ConstBytes head, ConstBytes body);
+  void add_probe();
+  void add_write(method::RequestId request, std::span<const method::LocalSegment> from,
+                 std::span<const method::RemoteSegment> into);
+  /// Copies what is still to be sent from `region`.
+  void detach(method::RegionId region);
+
+  /// Sends what the socket takes. Returns 0 or an errno value.
+  [[nodiscard]] int flush(int socket);
+  void trim();
+
+  std::vector<method::RequestId> finished;  ///< Writes that have left, for the link to report.
+
+ private:
+  static constexpr std::size_t max_staged_bytes = std::size_t{128} << 10U;
+
+  struct Chunk {
+    const std::byte* data = nullptr;  ///< Null for the next `size` bytes of `staged_`.
+    std::size_t size = 0;
+    method::RegionId region{};
+    std::optional<method::RequestId> ends;
+    std::vector<std::byte> copy;
+  };
+
+  void stage(ConstBytes bytes);
+  void consume(std::size_t sent);
+
+  std::vector<Chunk> chunks_;
+  std::vector<std::byte> staged_;
+  std::size_t staged_sent_ = 0;
+  int error_ = 0;
+};
+
+}  // namespace bmi::tcp
