@@ -65,6 +65,7 @@ void Channel::remove_link(Link& link) {
   if (cause_) return;
 
   choose_carrier();
+  Peers::rouse_diallers(*this);  // Even if the peer had dialled the link.
   must_acknowledge_ = stream.received() > 0;
   if (was_carrier && !is_up()) {
     // The silence, and the wait for the probe that met it, count towards the timeout; but some

@@ -96,12 +96,7 @@ Result<std::string> Context::peer_name(PeerId peer) const {
 }
 
 void Context::release(PeerId peer) {
-  core::Peer* const found = usable(engine_) != nullptr ? engine_->peers.find(peer) : nullptr;
-  if (found == nullptr) return;
-  engine_->read_clock();
-  engine_->peers.release(*found);
-  engine_->pump();
-  engine_->peers.sweep();
+  if (usable(engine_) != nullptr) engine_->release(peer);
 }
 
 Result<OpId> Context::post_send(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
@@ -130,11 +125,7 @@ Result<OpId> Context::post_unexpected_list(PeerId peer, Tag tag, std::span<const
 }
 
 void Context::cancel(OpId op) {
-  core::Op* const found = usable(engine_) != nullptr ? engine_->operations.find(op) : nullptr;
-  if (found == nullptr || found->internal) return;
-  engine_->read_clock();
-  engine_->cancel(*found, {Errc::cancelled, "cancelled"});
-  engine_->pump();
+  if (usable(engine_) != nullptr) engine_->cancel(op);
 }
 
 std::size_t Context::test(std::span<Completion> completions) {

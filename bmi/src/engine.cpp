@@ -82,6 +82,23 @@ void Engine::cancel(Op& op, Error why) {
   }
 }
 
+void Engine::cancel(OpId id) {
+  Op* const op = operations.find(id);
+  if (op == nullptr || op->internal) return;
+  read_clock();
+  cancel(*op, {Errc::cancelled, "cancelled"});
+  pump();
+}
+
+void Engine::release(PeerId id) {
+  Peer* const peer = peers.find(id);
+  if (peer == nullptr) return;
+  read_clock();
+  peers.release(*peer);
+  pump();
+  peers.sweep();
+}
+
 std::string Engine::describe_wait(const Op& op) const {
   if (op.channel != nullptr) return op.channel->describe_wait(op);
   const Peer& peer = *peers.find(op.peer);
@@ -155,6 +172,7 @@ Channel& Engine::add_channel(std::shared_ptr<Channel> channel) {
   Channel& added = *channel;
   channel_owners_.emplace(&added, std::move(channel));
   channels_.push_back(added);
+  if (closing_) added.close();  // A dial that was meant for an older peer has met a new one.
   return added;
 }
 
@@ -187,12 +205,9 @@ void Engine::note_loss(const Error& loss) {
 void Engine::begin_close() {
   read_clock();
   closing_ = true;
-  std::size_t unsent = 0;
   operations.for_each_pending([&](const Op& op) {
-    if (op.kind != Op::Kind::receive && op.state != Op::State::leaving && !op.error) ++unsent;
+    if (op.kind != Op::Kind::receive && op.state != Op::State::leaving && !op.error) ++unsent_at_close_;
   });
-  if (unsent > 0)
-    note_loss(base::fail(Errc::cancelled, "the context closed with {} of its sends still pending", unsent));
   for (const Error& loss : peers.close()) note_loss(loss);
   for (Channel& channel : channels_) channel.close();
   pump();
@@ -200,6 +215,10 @@ void Engine::begin_close() {
 
 Result<void> Engine::end_close() {
   destroy_all();
+  // Noted last, as the caller can also learn of these from their completions.
+  if (const std::size_t unsent = std::exchange(unsent_at_close_, 0); unsent > 0) {
+    note_loss(base::fail(Errc::cancelled, "the context closed with {} of its sends still pending", unsent));
+  }
   const std::size_t losses = std::exchange(losses_, 0);
   if (losses == 0) return {};
   if (losses > 1) first_loss_->message += fmt::format(" (and {} more such losses)", losses - 1);

@@ -27,7 +27,9 @@ class Engine final : private method::Acceptor {
   /// `Memory` is one span of bytes, or a list of them.
   template <class Memory>
   Result<OpId> post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how);
+  void cancel(OpId id);
   void cancel(Op& op, Error why);
+  void release(PeerId id);
   [[nodiscard]] std::size_t test(std::span<Completion> completions);
   [[nodiscard]] std::size_t wait(std::span<Completion> completions, Clock::duration limit);
   [[nodiscard]] bool arm();
@@ -131,6 +133,7 @@ class Engine final : private method::Acceptor {
   bool closing_ = false;
   std::optional<Error> first_loss_;
   std::size_t losses_ = 0;
+  std::size_t unsent_at_close_ = 0;
 };
 
 template <class Memory>
