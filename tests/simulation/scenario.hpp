@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+
+namespace sim {
+
+/// Draws hosts, fabrics, traffic and faults from `seed`, and plays them out. Returns only if every
+/// promise held.
+void run_scenario(std::uint64_t seed, bool verbose);
+
+}  // namespace sim
