@@ -49,4 +49,8 @@ Descriptor::~Descriptor() {
   ::close(number_);
 }
 
+ClosedOnFork::ClosedOnFork(int number) : number_(number) { mark(number, true); }
+
+ClosedOnFork::~ClosedOnFork() { mark(number_, false); }
+
 }  // namespace base

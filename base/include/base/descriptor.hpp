@@ -29,6 +29,18 @@ class Descriptor {
   int number_ = -1;
 };
 
+/// While it lives, a forked child closes a descriptor that another library owns.
+class ClosedOnFork {
+ public:
+  explicit ClosedOnFork(int number);
+  ClosedOnFork(const ClosedOnFork&) = delete;
+  ClosedOnFork& operator=(const ClosedOnFork&) = delete;
+  ~ClosedOnFork();
+
+ private:
+  int number_;
+};
+
 /// A descriptor of libbmi or a method, which a forked child does not keep.
 [[nodiscard]] inline Descriptor private_descriptor(int number) { return Descriptor(number, Descriptor::OnFork::close); }
 
