@@ -11,5 +11,6 @@ endfunction()
 
 add_custom_target(bmi_methods)
 
+add_subdirectory(ib)
 add_subdirectory(shm)
 add_subdirectory(tcp)

@@ -1,0 +1,79 @@
+// Setting up one reliable connection through rdma_cm.
+//
+// The queue pair is not rdma_cm's but ours. So it lives in the process's own protection domain, and
+// its MTU can be the smaller of the two ends', where rdma_cm would impose the dialler's.
+#pragma once
+
+#include <pthread.h>
+
+#include "ib/device.hpp"
+#include "ib/wire.hpp"
+
+namespace bmi::ib {
+
+/// A copy of an rdma_cm event. An id cannot be destroyed until its events are acknowledged.
+struct ConnectionEvent {
+  rdma_cm_id* id = nullptr;
+  rdma_cm_event_type type{};
+  int status = 0;
+  std::vector<std::byte> private_data;
+
+  /// The next one, if any is waiting.
+  static std::optional<ConnectionEvent> read(rdma_event_channel* channel);
+  /// What it means, if it is not one that the connection was waiting for.
+  [[nodiscard]] Error as_failure() const;
+};
+
+/// Turns away a connection's request.
+void reject(rdma_cm_id* id, Refusal why);
+/// Whether `id` is bound to that port of that HCA.
+[[nodiscard]] bool is_bound_to(const rdma_cm_id& id, const DeviceId& device, std::uint8_t port);
+
+class Connection {
+ public:
+  Connection(Owned<rdma_cm_id> id, bool iwarp) : id_(std::move(id)), iwarp_(iwarp) {}
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() { stop_request(); }
+
+  [[nodiscard]] rdma_cm_id* id() const { return id_.get(); }
+
+  // ---- The dialler's steps, each after the event that answers the one before ----
+
+  Result<void> resolve_address(base::SocketAddress source, base::SocketAddress target);
+  Result<void> resolve_route();
+  /// If the request fails later, and with no event, this writes to the eventfd `bell`.
+  Result<void> request(ibv_qp& pair, const Hello& offer, int bell);
+  /// Not on iWARP, whose kernel driver does it.
+  Result<void> establish(ibv_qp& pair, const Hello& agreed);
+
+  /// What `bell` was rung for, if it was for this connection.
+  [[nodiscard]] std::optional<Error> request_failure() const;
+  /// After this the request no longer uses the queue pair.
+  void stop_request();
+
+  // ---- The listener's step ----
+
+  Result<void> accept(ibv_qp& pair, const Hello& agreed);
+
+  /// Lets receives be posted. It comes before request() and accept().
+  Result<void> prepare(ibv_qp& pair, bool peer_writes);
+
+ private:
+  Result<void> move(ibv_qp& pair, ibv_qp_state state);
+  Result<void> make_ready(ibv_qp& pair);
+  void set_terms(const ibv_qp& pair, const Hello& hello);
+  static void* connect_in_thread(void* connection);
+
+  Owned<rdma_cm_id> id_;
+  bool iwarp_;
+  bool peer_writes_ = false;
+  Hello hello_;
+  rdma_conn_param terms_{};
+
+  std::optional<pthread_t> requester_;
+  int bell_ = -1;
+  std::atomic<int> request_error_ = 0;
+};
+
+}  // namespace bmi::ib

@@ -1,0 +1,29 @@
+#include <base/fail.hpp>
+
+#include "ib/method.hpp"
+#include "ib/survey.hpp"
+
+namespace bmi::ib {
+namespace {
+
+class Plugin final : public method::Plugin {
+ public:
+  [[nodiscard]] Traits traits() const override { return {.default_port = 3335}; }
+
+  Result<std::unique_ptr<method::Method>> open(const Options& options) override {
+    auto method = Method::open(options);
+    TRY(method);
+    return std::unique_ptr<method::Method>(std::move(*method));
+  }
+
+  [[nodiscard]] MethodSurvey survey(const Options& options) override { return ib::survey(options); }
+
+  void keep(ConstBytes memory) override { Host::instance().cache().keep(memory); }
+  void forget(ConstBytes memory) override { Host::instance().cache().forget(memory); }
+  [[nodiscard]] CacheCounters cache_counters() override { return Host::instance().cache().counters(); }
+};
+
+}  // namespace
+}  // namespace bmi::ib
+
+BMI_METHOD_PLUGIN(bmi::ib::Plugin)

@@ -1,0 +1,71 @@
+// Ranges of this process's addresses, and sets of them.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bmi/types.hpp>
+#include <map>
+
+namespace bmi::ib {
+
+[[nodiscard]] inline std::size_t page_bytes() {
+  static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  return size;
+}
+
+struct Range {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+
+  static Range of(ConstBytes bytes) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(bytes.data());
+    return {begin, begin + bytes.size()};
+  }
+
+  [[nodiscard]] std::size_t size() const { return end - begin; }
+  [[nodiscard]] bool empty() const { return begin >= end; }
+  [[nodiscard]] bool contains(Range other) const { return begin <= other.begin && other.end <= end; }
+  [[nodiscard]] Range hull(Range other) const {
+    return empty() ? other : Range{std::min(begin, other.begin), std::max(end, other.end)};
+  }
+  [[nodiscard]] Range pages() const { return {begin & ~(page_bytes() - 1), ((end - 1) | (page_bytes() - 1)) + 1}; }
+
+  friend bool operator==(Range, Range) = default;
+};
+
+/// Ranges that touch merge.
+class RangeSet {
+ public:
+  void add(Range range) {
+    auto next = ends_.upper_bound(range.end);
+    while (next != ends_.begin() && std::prev(next)->second >= range.begin) {
+      --next;
+      range = range.hull({next->first, next->second});
+      next = ends_.erase(next);
+    }
+    ends_.emplace(range.begin, range.end);
+  }
+
+  void remove(Range range) {
+    add(range);
+    const auto around = ends_.extract(std::prev(ends_.upper_bound(range.begin)));
+    if (around.key() < range.begin) ends_.emplace(around.key(), range.begin);
+    if (range.end < around.mapped()) ends_.emplace(range.end, around.mapped());
+  }
+
+  [[nodiscard]] bool covers(Range range) const {
+    const auto after = ends_.upper_bound(range.begin);
+    return after != ends_.begin() && std::prev(after)->second >= range.end;
+  }
+
+  [[nodiscard]] bool overlaps(Range range) const {
+    const auto after = ends_.lower_bound(range.end);
+    return after != ends_.begin() && std::prev(after)->second > range.begin;
+  }
+
+ private:
+  std::map<std::uintptr_t, std::uintptr_t> ends_;  ///< By beginning.
+};
+
+}  // namespace bmi::ib

@@ -1,0 +1,28 @@
+#include "ib/wire.hpp"
+
+#include <algorithm>
+#include <base/fail.hpp>
+
+namespace bmi::ib {
+
+Result<Hello> parse_hello(ConstBytes bytes) {
+  constexpr std::uint8_t largest_mtu = 5;  // IBV_MTU_4096
+  Hello hello{.magic = {}};
+  if (bytes.size() >= sizeof hello) std::memcpy(static_cast<void*>(&hello), bytes.data(), sizeof hello);
+  if (hello.magic != Hello{}.magic) return Error{Errc::protocol, "the program there does not use libbmi"};
+  if (hello.version != wire_version) {
+    return base::fail(Errc::version, "the peer speaks version {} of the ib method, and this end {}; upgrade the older",
+                      hello.version, wire_version);
+  }
+  if (hello.refusal != Refusal::none) {
+    return Error{Errc::no_resources,
+                 "the listener cannot take a link on that port; its log says why, often a low `ulimit -l`"};
+  }
+  if (hello.credits < min_window || hello.credits > max_window || hello.reads == 0 || hello.mtu == 0 ||
+      hello.mtu > largest_mtu) {
+    return Error{Errc::protocol, "the peer's connection parameters are out of range"};
+  }
+  return hello;
+}
+
+}  // namespace bmi::ib

@@ -1,0 +1,70 @@
+// What the ib method itself puts on the wire. Every field is one byte.
+#pragma once
+
+#include <array>
+#include <bmi/result.hpp>
+#include <bmi/types.hpp>
+#include <cstring>
+#include <optional>
+
+namespace bmi::ib {
+
+inline constexpr std::uint8_t wire_version = 1;
+
+/// Every receive buffer has this size, so no send is longer.
+inline constexpr std::size_t buffer_bytes = 4096;
+/// The fewest and the most frames that one end lets the other have outstanding.
+inline constexpr std::uint8_t min_window = 2;
+inline constexpr std::uint8_t max_window = 64;
+
+enum class Refusal : std::uint8_t { none, version, resources };
+
+/// The private data of a connection's request, and of its acceptance or rejection.
+struct Hello {
+  std::array<char, 3> magic{'B', 'M', 'I'};
+  std::uint8_t version = wire_version;
+  Refusal refusal = Refusal::none;
+  std::uint8_t credits = 0;  ///< The other end starts with these, and keeps as many when idle.
+  std::uint8_t reads = 0;    ///< READs that may be outstanding, each way. The listener may lower it.
+  std::uint8_t mtu = 0;      ///< An ibv_mtu. The listener may lower it.
+};
+
+/// Reads a Hello, which the fabric may have padded. A refusal is an error.
+Result<Hello> parse_hello(ConstBytes bytes);
+
+/// Starts every send. The core's frame, if any, follows it.
+struct Header {
+  enum Flag : std::uint8_t {
+    note = 1,     ///< Only grants credits, and takes the buffer that is set aside for that.
+    starved = 2,  ///< Took the sender's last credit.
+    lending = 4,  ///< The sender lets the other end have more than it started with...
+    resting = 8,  ///< ...and this says that it is no longer wanted.
+  };
+
+  std::uint8_t flags = 0;
+  std::uint8_t granted = 0;
+  std::uint8_t returned = 0;  ///< Unused credits that come back with `resting`.
+  std::uint8_t zero = 0;
+
+  [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
+};
+
+struct Frame {
+  Header header;
+  ConstBytes payload;
+};
+
+/// Nothing, unless `bytes` is a send that an honest peer can make.
+[[nodiscard]] inline std::optional<Frame> parse_frame(ConstBytes bytes) {
+  Header header;
+  if (bytes.size() < sizeof header || bytes.size() > buffer_bytes) return std::nullopt;
+  std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
+  const ConstBytes payload = bytes.subspan(sizeof header);
+  const bool known = header.flags < 2 * Header::resting && header.zero == 0;
+  const bool bare = header.has(Header::note) || header.has(Header::resting);
+  if (!known || bare != payload.empty() || (header.returned > 0 && !header.has(Header::resting))) return std::nullopt;
+  if (header.has(Header::note) && (header.has(Header::resting) || header.granted == 0)) return std::nullopt;
+  return Frame{header, payload};
+}
+
+}  // namespace bmi::ib
