@@ -1,5 +1,7 @@
 #include "ib/adapter.hpp"
 
+#include <sys/mman.h>
+
 #include <base/fail.hpp>
 
 namespace bmi::ib {
@@ -15,6 +17,15 @@ constexpr unsigned unshared_window = 16;
 // A client's few links should not pay for a server's thousands, so each group is larger than the last.
 constexpr std::array<std::size_t, 3> group_links{8, 56, 448};
 
+// siw garbles its answer to an empty READ that comes while it is sending, so on iWARP a probe reads
+// a byte of this page. Strangers learn where it is, so it lies apart from the process's other memory.
+ConstBytes beacon_page() {
+  constexpr std::uintptr_t apart = std::uintptr_t{1} << 30U;
+  static const void* const page =
+      mmap(reinterpret_cast<void*>(apart), page_bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return {static_cast<const std::byte*>(page), 1};
+}
+
 }  // namespace
 
 Result<std::shared_ptr<Adapter>> Adapter::open(std::shared_ptr<Device> device, const PinPolicy& policy) {
@@ -23,6 +34,12 @@ Result<std::shared_ptr<Adapter>> Adapter::open(std::shared_ptr<Device> device, c
   make_non_blocking(channel->fd);
   auto adapter = std::make_shared<Adapter>(std::move(device), policy, std::move(channel));
   TRY(adapter->pool().provide(min_window + 1));
+  if (Device& opened = adapter->device(); opened.limits().iwarp) {
+    const Rights all{.local_write = true, .remote_read = true, .remote_write = true};
+    auto lease = opened.cache().reserve(opened, beacon_page(), all, policy);
+    TRY(lease);
+    adapter->beacon_ = std::move(*lease);
+  }
   return adapter;
 }
 
@@ -32,6 +49,11 @@ Adapter::Adapter(std::shared_ptr<Device> device, const PinPolicy& policy, Owned<
       channel_(std::move(channel)),
       channel_mark_(channel_->fd),
       pool_(std::in_place, *device_, policy_) {}
+
+Extent Adapter::beacon(bool for_peer) const {
+  if (!beacon_) return {};
+  return {Range::of(beacon_page()).begin, 1, for_peer ? beacon_->keys().remote : beacon_->keys().local};
+}
 
 Group::Shape Adapter::next_shape(bool shares_receives) const {
   Group::Shape shape{.links = group_links[std::min(groups_.size(), group_links.size() - 1)],

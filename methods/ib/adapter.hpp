@@ -1,6 +1,7 @@
 // One context's share of one HCA: its buffers, its groups of links, and the receives that it can lend.
 #pragma once
 
+#include "ib/cutter.hpp"
 #include "ib/group.hpp"
 
 namespace bmi::ib {
@@ -21,6 +22,9 @@ class Adapter {
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] const PinPolicy& policy() const { return policy_; }
   [[nodiscard]] FramePool& pool() { return *pool_; }
+
+  /// What a probe reads at the peer, and into. It is empty, except on iWARP.
+  [[nodiscard]] Extent beacon(bool for_peer) const;
 
   /// A group that can take one more link, whose first receives the pool has.
   Result<Group*> admit();
@@ -51,6 +55,7 @@ class Adapter {
   PinPolicy policy_;
   Owned<ibv_comp_channel> channel_;
   base::ClosedOnFork channel_mark_;
+  std::optional<Cache::Lease> beacon_;
   std::optional<FramePool> pool_;
   std::vector<std::unique_ptr<Group>> groups_;
   Holding held_;

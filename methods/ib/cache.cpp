@@ -75,9 +75,9 @@ Result<Cache::Lease> Cache::pin(Registrar& registrar, ConstBytes bytes, ConstByt
   return lease(**entry);
 }
 
-Result<Cache::Lease> Cache::reserve(Registrar& registrar, ConstBytes memory, const PinPolicy& policy) {
+Result<Cache::Lease> Cache::reserve(Registrar& registrar, ConstBytes memory, Rights rights, const PinPolicy& policy) {
   const std::scoped_lock lock(mutex_);
-  const auto entry = add(registrar, Range::of(memory).pages(), {.local_write = true}, policy.limit_bytes);
+  const auto entry = add(registrar, Range::of(memory).pages(), rights, policy.limit_bytes);
   TRY(entry);
   return lease(**entry);
 }

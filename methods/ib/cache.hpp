@@ -67,7 +67,7 @@ class Cache {
   /// Registers `bytes` and, if it can be kept, more of the `buffer` that they lie in.
   Result<Lease> pin(Registrar& registrar, ConstBytes bytes, ConstBytes buffer, Rights rights, const PinPolicy& policy);
   /// Registers the method's own buffers. They may use the part of the limit that pin() leaves free.
-  Result<Lease> reserve(Registrar& registrar, ConstBytes memory, const PinPolicy& policy);
+  Result<Lease> reserve(Registrar& registrar, ConstBytes memory, Rights rights, const PinPolicy& policy);
 
   /// `memory` keeps its pages until forget(), so it needs no watching.
   void keep(ConstBytes memory);

@@ -27,7 +27,7 @@ Result<void> FramePool::add_slab(std::size_t count) {
   if (start == MAP_FAILED) return base::fail_errno(errno, "cannot allocate buffers for {}", device_.name());
   Slab slab{{static_cast<std::byte*>(start), Unmap{size}}, {}};
   madvise(start, size, MADV_DONTFORK);  // Or each fork would copy them.
-  auto lease = device_.cache().reserve(device_, {slab.memory.get(), size}, policy_);
+  auto lease = device_.cache().reserve(device_, {slab.memory.get(), size}, {.local_write = true}, policy_);
   TRY(lease);
   slab.lease = std::move(*lease);
   for (std::size_t offset = 0; offset < size; offset += buffer_bytes) {

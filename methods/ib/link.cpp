@@ -57,7 +57,7 @@ void Link::flush() {
 
 bool Link::drained() {
   if (sends_.frames_confirmed()) return true;
-  if (!sends_.probe_follows_frames()) sends_.add_probe();
+  if (!sends_.probe_follows_frames()) probe();
   flush();
   return false;
 }

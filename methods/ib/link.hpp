@@ -79,7 +79,9 @@ class Link final : public method::Link {
 
   Result<Hello> make_queues();
   Result<void> advance(const ConnectionEvent& event);
+  void adopt(const Hello& peer);
   void open();
+  void probe() { sends_.add_probe(origin_.adapter->beacon(false), peer_beacon_); }
   void on_error(const ibv_wc& completion);
 
   void on_receive(ConstBytes bytes);
@@ -107,6 +109,7 @@ class Link final : public method::Link {
   Group* group_ = nullptr;
   ReceiveQueue* receives_ = nullptr;
   std::uint32_t max_request_bytes_ = 0;
+  Extent peer_beacon_;
   Credits credits_{0};
   Holding holding_;           ///< As the adapter last heard it.
   std::size_t promised_ = 0;  ///< As the receive queue last heard it.

@@ -68,9 +68,17 @@ Result<Hello> Link::make_queues() {
   account();
   TRY(receives_->post());
   if (!covered) return base::fail(Errc::no_resources, "no buffers are left on {}; raise ulimit -l", device().name());
+  const Extent beacon = origin_.adapter->beacon(true);
   return Hello{.credits = static_cast<std::uint8_t>(floor),
                .reads = device().limits().reads,
-               .mtu = static_cast<std::uint8_t>(std::clamp(port->active_mtu, IBV_MTU_256, IBV_MTU_4096))};
+               .mtu = static_cast<std::uint8_t>(std::clamp(port->active_mtu, IBV_MTU_256, IBV_MTU_4096)),
+               .beacon_key = beacon.key,
+               .beacon_address = beacon.address};
+}
+
+void Link::adopt(const Hello& peer) {
+  credits_.start(peer.credits);
+  if (device().limits().iwarp) peer_beacon_ = {peer.beacon_address, 1, peer.beacon_key};
 }
 
 Result<void> Link::dial(const base::SocketAddress& target) {
@@ -83,7 +91,7 @@ Result<void> Link::accept(const Hello& offer) {
   TRY(agreed);
   agreed->reads = std::min(agreed->reads, offer.reads);
   agreed->mtu = std::min(agreed->mtu, offer.mtu);
-  credits_.start(offer.credits);
+  adopt(offer);
   return connection_.accept(*pair_, *agreed);
 }
 
@@ -110,7 +118,7 @@ Result<void> Link::advance(const ConnectionEvent& event) {
         const auto agreed = parse_hello(event.private_data);
         TRY(agreed);
         if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE) TRY(connection_.establish(*pair_, *agreed));
-        credits_.start(agreed->credits);
+        adopt(*agreed);
       }
       if (!open_) open();
       return {};
@@ -142,7 +150,7 @@ void Link::check(Clock::time_point now) {
   if (!probed_at_) {
     if (now - heard_at_ < agenda_.silence_limit / 5) return;
     probed_at_ = now;
-    return sends_.add_probe();
+    return probe();
   }
   if (now - *probed_at_ < agenda_.silence_limit) return;
   // The answer may be waiting behind other links' completions.

@@ -30,9 +30,9 @@ void SendQueue::add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<meth
   for (const Extent& local : cut.local) entries_.push_back({local.address, local.size, local.key});
 }
 
-void SendQueue::add_probe() {
-  waiting_.push_back({.opcode = IBV_WR_RDMA_READ, .is_probe = true});
-  entries_.push_back({});
+void SendQueue::add_probe(Extent local, Extent remote) {
+  waiting_.push_back({.opcode = IBV_WR_RDMA_READ, .is_probe = true, .remote = remote});
+  entries_.push_back({local.address, local.size, local.key});
   probe_end_ = end();
 }
 

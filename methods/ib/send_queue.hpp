@@ -29,8 +29,8 @@ class SendQueue {
   void add_frame(FrameBuffer& buffer, std::size_t size);
   /// `ends` is given with the last cut of a request.
   void add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends);
-  /// A READ of no bytes, which the peer's HCA answers by itself, after all that came before it.
-  void add_probe();
+  /// A READ of a byte or none, which the peer's HCA answers by itself, after all that came before it.
+  void add_probe(Extent local, Extent remote);
 
   /// Posts all that fits, in one call.
   Result<void> flush() { return waiting_.empty() || next_ - oldest_ == depth_ ? Result<void>{} : post(); }

@@ -1,9 +1,10 @@
-// What the ib method itself puts on the wire. Every field is one byte.
+// What the ib method itself puts on the wire. It is little-endian, and has no padding.
 #pragma once
 
 #include <array>
 #include <bmi/result.hpp>
 #include <bmi/types.hpp>
+#include <boost/endian/arithmetic.hpp>
 #include <cstring>
 #include <optional>
 
@@ -27,6 +28,9 @@ struct Hello {
   std::uint8_t credits = 0;  ///< The other end starts with these, and keeps as many when idle.
   std::uint8_t reads = 0;    ///< READs that may be outstanding, each way. The listener may lower it.
   std::uint8_t mtu = 0;      ///< An ibv_mtu. The listener may lower it.
+  /// On iWARP, a byte that means nothing, for probes to read. Otherwise zero.
+  boost::endian::little_uint32_t beacon_key = 0;
+  boost::endian::little_uint64_t beacon_address = 0;
 };
 
 /// Reads a Hello, which the fabric may have padded. A refusal is an error.
