@@ -13,7 +13,10 @@ target_link_libraries(bmi_core PUBLIC base PkgConfig::sodium ${CMAKE_DL_LIBS})
 set_target_properties(bmi_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(bmi_core PRIVATE -fno-semantic-interposition)
 
-add_library(bmi SHARED)
+add_library(bmi SHARED
+  classic/address_book.cpp classic/api.cpp classic/errors.cpp classic/library.cpp classic/operations.cpp
+  classic/settings.cpp)
+set_target_properties(bmi PROPERTIES UNITY_BUILD ON)
 add_library(bmi::bmi ALIAS bmi)
 target_link_libraries(bmi PUBLIC bmi_headers PRIVATE bmi_core)
 

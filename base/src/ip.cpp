@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <base/descriptor.hpp>
+#include <base/fail.hpp>
 #include <base/ip.hpp>
 #include <bit>
 #include <cstring>
@@ -74,6 +75,23 @@ bool SocketAddress::same_subnet(const SocketAddress& other, unsigned prefix_bits
   if (mine == ours.end()) return true;
   const auto shared_bits = (mine - ours.begin()) * 8 + std::countl_zero(static_cast<std::uint8_t>(*mine ^ *theirs));
   return shared_bits >= prefix_bits;
+}
+
+bmi::Result<std::vector<SocketAddress>> resolve_host(const std::string& host) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
+    return fail(bmi::Errc::unreachable, "cannot find the host {}: {}", host, gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<SocketAddress> addresses;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    const auto address = SocketAddress::from(entry->ai_addr);
+    const auto is_same = [&](const SocketAddress& earlier) { return earlier.same_host(*address); };
+    if (address && std::ranges::none_of(addresses, is_same)) addresses.push_back(*address);
+  }
+  return addresses;
 }
 
 std::vector<InterfaceAddress> interface_addresses() {

@@ -1,7 +1,5 @@
 #include "methods.hpp"
 
-#include <netdb.h>
-
 #include <base/fail.hpp>
 #include <base/ip.hpp>
 #include <base/text.hpp>
@@ -13,18 +11,10 @@ namespace {
 
 Result<std::vector<std::string>> resolve_host(const std::string& host) {
   if (host == "*") return std::vector{host};
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* first = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
-    return base::fail(Errc::unreachable, "cannot find the host {}: {}", host, gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  const auto addresses = base::resolve_host(host);
+  TRY(addresses);
   std::vector<std::string> hosts;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    const auto address = base::SocketAddress::from(entry->ai_addr);
-    if (address && std::ranges::count(hosts, address->host()) == 0) hosts.push_back(address->host());
-  }
+  for (const auto& address : *addresses) hosts.push_back(address.host());
   return hosts;
 }
 

@@ -81,6 +81,7 @@ class Scenario {
     world_.after(world_.percent(50) ? when / 2 : moment_in(span), [this, from = from, to = to, tag, room] {
       programs_[to].receive(from, bmi::Tag{tag}, room, draw_deadline());
     });
+    if (tag >= 2 && world_.percent(25)) world_.after(when + world_.up_to(20ms), [this] { strike(); });
     if (weather_ == Weather::sleepy || !world_.percent(20)) return;
     world_.after(when + world_.up_to(longest_step),
                  [this, host = world_.percent(50) ? from : to] { programs_[host].cancel_one(); });

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <bmi/result.hpp>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -44,6 +45,9 @@ class SocketAddress {
     sockaddr any;
   } storage_{};
 };
+
+/// The addresses of a name or a number, each once. May wait for DNS.
+bmi::Result<std::vector<SocketAddress>> resolve_host(const std::string& host);
 
 struct InterfaceAddress {
   std::string interface;
