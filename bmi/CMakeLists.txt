@@ -11,7 +11,8 @@ target_include_directories(bmi_core INTERFACE src)
 target_link_libraries(bmi_core PUBLIC base PkgConfig::sodium ${CMAKE_DL_LIBS})
 # One translation unit lets the compiler inline a message's whole path.
 set_target_properties(bmi_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(bmi_core PRIVATE -fno-semantic-interposition)
+# Vector loads of fields that were just stored one by one stall the processor.
+target_compile_options(bmi_core PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize -fno-plt)
 
 add_library(bmi SHARED
   classic/address_book.cpp classic/api.cpp classic/errors.cpp classic/library.cpp classic/operations.cpp

@@ -11,7 +11,7 @@ class Admission {
  public:
   explicit Admission(Engine& engine) : engine_(engine) {}
 
-  void on_frame(Link& link, ConstBytes frame);
+  [[gnu::noinline]] void on_frame(Link& link, ConstBytes frame);
   /// `channel` takes no more links.
   void forget(const Channel& channel);
 

@@ -21,6 +21,10 @@ void Channel::post(Op& op) {
   submit(op);
   if (op.kind == Op::Kind::receive) return;
   if (std::exchange(round_, engine.round()) == engine.round() && stream.unsent() < batch_bytes_) return mark_dirty();
+  send_now();
+}
+
+[[gnu::flatten]] void Channel::send_now() {
   if (outbound_.has_queued()) mark_dirty();
   if (!is_up()) return;
   stream.transmit(*carrier_);
@@ -33,10 +37,18 @@ void Channel::cancel(Op& op, Error why) {
   mark_dirty();
 }
 
+std::vector<Op*> Channel::operations() {
+  std::vector<Op*> found;
+  const auto add = [&](Op& op) { found.push_back(&op); };
+  for (Op& op : transfers_) add(op);
+  outbound_.for_each_waiting(add);
+  inbound.matcher.for_each_posted(add);
+  return found;
+}
+
 void Channel::cancel_all(std::optional<PeerId> only, const Error& why) {
-  for (auto next = ops_.begin(); next != ops_.end();) {
-    Op& op = *next++;
-    if (!only || op.peer == *only) cancel(op, why);
+  for (Op* op : operations()) {
+    if (!only || op->peer == *only) cancel(*op, why);
   }
 }
 
@@ -79,11 +91,14 @@ std::string Channel::describe_wait(const Op& op) const {
 void Channel::on_frame(Link& link, ConstBytes frame) {
   const auto kind = frame.empty() ? wire::FrameKind{} : static_cast<wire::FrameKind>(frame[0]);
   const bool of_stream = kind == wire::FrameKind::stream || kind == wire::FrameKind::goodbye;
-  if (of_stream ? on_stream_frame(link, kind, frame) : on_piece_frame(link, kind, frame)) [[likely]] {
-    return;
+  if (!(of_stream ? on_stream_frame(link, kind, frame) : on_piece_frame(link, kind, frame))) {
+    reject(link, kind, frame.size());
   }
+}
+
+void Channel::reject(const Link& link, wire::FrameKind kind, std::size_t size) {
   fail(base::fail(Errc::protocol, "{} broke the wire protocol with a frame of kind {} and {} bytes on {}", name(),
-                  static_cast<int>(kind), frame.size(), link.name()));
+                  static_cast<int>(kind), size, link.name()));
 }
 
 bool Channel::on_stream_frame(Link& link, wire::FrameKind kind, ConstBytes frame) {
@@ -235,9 +250,10 @@ Link* Channel::link_with_room() const {
   return best;
 }
 
-void Channel::note_bulk(std::uint64_t size) {
+void Channel::begin_transfer(Op& op) {
+  transfers_.push_back(op);
   const bool wanted = wants_every_rail();
-  bulk_bytes_ += size;
+  bulk_bytes_ += op.size;
   if (!wanted && wants_every_rail()) engine.peers.rouse_diallers(*this);
 }
 

@@ -29,7 +29,6 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// Takes `op`, and sends nothing yet.
   void submit(Op& op) {
     op.channel = this;
-    ops_.push_back(op);
     op.kind == Op::Kind::receive ? inbound.post(op) : outbound_.post(op);
   }
   /// Takes a caller's `op`. The first send of a round leaves at once; later ones share frames.
@@ -59,7 +58,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   [[nodiscard]] std::size_t eager_bytes() const { return eager_bytes_; }
   /// The emptiest link of the best method, if it may ask for another piece.
   [[nodiscard]] Link* link_with_room() const;
-  void note_bulk(std::uint64_t size);
+  /// `op` is now offered or receiving.
+  void begin_transfer(Op& op);
   /// Whether enough bulk data has passed for a link on every rail to be worth its cost.
   [[nodiscard]] bool wants_every_rail() const { return bulk_bytes_ >= (std::uint64_t{1} << 20U); }
 
@@ -72,14 +72,14 @@ class Channel : public std::enable_shared_from_this<Channel> {
   [[nodiscard]] const Link* carrier() const { return carrier_; }
   [[nodiscard]] bool is_up() const { return carrier_ != nullptr; }
   /// Nothing would be lost if the peer turned out to have restarted.
-  [[nodiscard]] bool is_quiet() const { return ops_.empty() && stream.messages_delivered(); }
+  [[nodiscard]] bool is_quiet() const { return !has_operations() && stream.messages_delivered(); }
 
   void tick();
   /// Delivers what was sent, says goodbye and ends, within `timeout`.
   void close();
   [[nodiscard]] bool is_closing() const { return close_by_ != never; }
   /// Keeps the first cause. Operations end at the next pump, after the links are destroyed.
-  void fail(Error cause);
+  [[gnu::noinline]] void fail(Error cause);
   [[nodiscard]] const std::optional<Error>& cause() const { return cause_; }
   [[nodiscard]] const std::string& name() const;
 
@@ -101,23 +101,31 @@ class Channel : public std::enable_shared_from_this<Channel> {
   Hook owing;  ///< Among those that owe an acknowledgement, but not urgently.
 
  private:
+  [[nodiscard]] bool has_operations() const {
+    return !transfers_.empty() || outbound_.has_waiting() || inbound.matcher.has_posted();
+  }
+  /// Oldest first, within each tag.
+  [[nodiscard]] std::vector<Op*> operations();
+
   [[nodiscard]] bool on_stream_frame(Link& link, wire::FrameKind kind, ConstBytes frame);
-  [[nodiscard]] bool on_piece_frame(Link& link, wire::FrameKind kind, ConstBytes frame);
+  [[nodiscard, gnu::noinline]] bool on_piece_frame(Link& link, wire::FrameKind kind, ConstBytes frame);
   [[nodiscard]] bool on_record(const wire::RecordHeader& header, ConstBytes body);
-  [[nodiscard]] bool on_control_record(const wire::RecordHeader& header, ConstBytes body);
+  [[nodiscard, gnu::noinline]] bool on_control_record(const wire::RecordHeader& header, ConstBytes body);
+  [[gnu::noinline]] void reject(const Link& link, wire::FrameKind kind, std::size_t size);
+  [[gnu::noinline]] void send_now();
   void return_credits();
   void transmit();
 
   void choose_carrier();
   void report_loss(const Link& link, bool had_work);
   void advance_close();
-  void end_if_peer_closed();
+  [[gnu::noinline]] void end_if_peer_closed();
   void end_operations();
   void trim();
 
   Outbound outbound_{*this};
   Echo echo_;
-  List<Op, &Op::member> ops_;
+  List<Op, &Op::in_transfer> transfers_;
 
   boost::container::small_vector<Link*, 2> links_;
   Link* carrier_ = nullptr;   ///< Carries our side of the stream.

@@ -47,7 +47,7 @@ void Channel::choose_carrier() {
   carrier_ = best;
   stream.rewind();
   eager_bytes_ = std::clamp(best->info().eager_bytes, min_eager_bytes, wire::max_record_bytes);
-  batch_bytes_ = std::max(best->info().frame_bytes, min_eager_bytes);
+  batch_bytes_ = best->info().batch_bytes;
 }
 
 void Channel::remove_link(Link& link) {
@@ -112,7 +112,7 @@ void Channel::tick() {
   if (is_closing()) mark_dirty();
 
   // An idle link is probed in one tick of each long interval, and judged in the next.
-  const bool pending = !ops_.empty() || stream.unacknowledged() > 0;
+  const bool pending = has_operations() || stream.unacknowledged() > 0;
   if (pending || now - checked_at_ >= timeout / 4) {
     checked_at_ = now;
     for (Link* link : links_) {
@@ -174,15 +174,15 @@ void Channel::fail(Error cause) {
   name_ = name();
   for (Link* link : links_) link->fail(*cause_);
   mark_dirty();
-  engine.on_channel_failed(*this, !stream.messages_delivered(), !ops_.empty());
+  engine.on_channel_failed(*this, !stream.messages_delivered(), has_operations());
 }
 
 void Channel::end_operations() {
   if (!links_.empty()) return;  // The last one's removal brings us back.
-  while (!ops_.empty()) {
-    Op& op = ops_.front();
-    if (op.state == Op::State::posted) inbound.matcher.unpost(op);
-    engine.operations.fail(op, *cause_);
+  for (Op* op : operations()) {
+    if (op->state == Op::State::posted) inbound.matcher.unpost(*op);
+    outbound_.withdraw_from_line(*op);
+    engine.operations.fail(*op, *cause_);
   }
   inbound.on_channel_ended();
   stream.abandon();

@@ -1,9 +1,10 @@
-// Containers that never allocate. An object leaves each of them when it is destroyed.
+// Containers that never allocate. An object leaves a List, or Timers, when it is destroyed.
 #pragma once
 
 #include <bmi/types.hpp>
 #include <boost/intrusive/list.hpp>
 #include <boost/intrusive/set.hpp>
+#include <boost/intrusive/slist.hpp>
 
 namespace bmi::core {
 
@@ -13,6 +14,13 @@ using Hook = boost::intrusive::list_member_hook<AutoUnlink>;
 template <class T, Hook T::* hook>
 using List = boost::intrusive::list<T, boost::intrusive::member_hook<T, Hook, hook>,
                                     boost::intrusive::constant_time_size<false>>;
+
+/// First in, first out, at half the cost of a List. An object must be taken out before it ends.
+using FifoHook = boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+template <class T, FifoHook T::* hook>
+using Fifo = boost::intrusive::slist<T, boost::intrusive::member_hook<T, FifoHook, hook>,
+                                     boost::intrusive::constant_time_size<false>, boost::intrusive::linear<true>,
+                                     boost::intrusive::cache_last<true>>;
 
 inline constexpr Clock::time_point never = Clock::time_point::max();
 
@@ -26,7 +34,13 @@ struct Timer : boost::intrusive::set_base_hook<AutoUnlink> {
 template <class T>
 class Timers {
  public:
-  void set(T& timer, Clock::time_point due) {
+  static void clear(T& timer) {
+    if (timer.is_linked()) [[unlikely]] {
+      unlink(timer);
+    }
+  }
+
+  [[gnu::noinline]] void set(T& timer, Clock::time_point due) {
     timer.unlink();
     timer.due = due;
     if (due != never) timers_.insert(timer);
@@ -42,6 +56,8 @@ class Timers {
   }
 
  private:
+  [[gnu::noinline]] static void unlink(Timer& timer) { timer.unlink(); }
+
   boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
 };
 

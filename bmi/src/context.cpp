@@ -21,7 +21,7 @@ Engine* usable(const std::unique_ptr<Engine>& engine) {
   return engine && engine->forks == forks ? engine.get() : nullptr;
 }
 
-[[gnu::cold]] Error unusable() {
+[[gnu::cold, gnu::noinline]] Error unusable() {
   return {Errc::invalid_argument, "this context was moved from, or belongs to the parent process; open a new one"};
 }
 
@@ -99,7 +99,7 @@ void Context::release(PeerId peer) {
   if (usable(engine_) != nullptr) engine_->release(peer);
 }
 
-Result<OpId> Context::post_send(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
+[[gnu::flatten]] Result<OpId> Context::post_send(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
   return post(usable(engine_), Kind::send, peer, tag, data, options);
 }
 
@@ -107,7 +107,7 @@ Result<OpId> Context::post_send_list(PeerId peer, Tag tag, std::span<const Const
   return post(usable(engine_), Kind::send, peer, tag, list, options);
 }
 
-Result<OpId> Context::post_receive(PeerId peer, Tag tag, Bytes room, PostOptions options) {
+[[gnu::flatten]] Result<OpId> Context::post_receive(PeerId peer, Tag tag, Bytes room, PostOptions options) {
   return post(usable(engine_), Kind::receive, peer, tag, ConstBytes(room), options);
 }
 

@@ -43,7 +43,8 @@ void Engine::destroy_all() {
 Error Engine::refuse_post(Peer* peer) const {
   if (closing_) return {Errc::invalid_argument, "the context is closed"};
   if (peer == nullptr) return {Errc::peer_lost, "the peer has gone or was released, or the id is not of this context"};
-  return *std::exchange(peer->unreported_loss, std::nullopt);
+  if (peer->unreported_loss) return *std::exchange(peer->unreported_loss, std::nullopt);
+  return base::fail(Errc::limit, "a context holds at most {} operations; collect some", max_pending_operations);
 }
 
 void Engine::place(Op& op, Peer& peer) {
@@ -53,7 +54,11 @@ void Engine::place(Op& op, Peer& peer) {
       [[likely]] {
     return channel->post(op);
   }
-  if (channel == nullptr && peer.channel && peer.channel->inbound.try_leftover(op)) return;
+  park(op, peer);
+}
+
+void Engine::park(Op& op, Peer& peer) {
+  if (peer.live_channel() == nullptr && peer.channel && peer.channel->inbound.try_leftover(op)) return;
   if (!peer.dialler) return operations.fail(op, *peer.channel->cause());
   op.state = Op::State::parked;
   const bool first = peer.parked.empty();

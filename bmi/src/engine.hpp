@@ -33,7 +33,9 @@ class Engine final : private method::Acceptor {
   [[nodiscard]] std::size_t test(std::span<Completion> completions);
   [[nodiscard]] std::size_t wait(std::span<Completion> completions, Clock::duration limit);
   [[nodiscard]] bool arm();
-  void pump();
+  void pump() {
+    if (!dirty_links_.empty() || !dirty_channels_.empty() || diallers.next() <= attentive_now()) pump_all();
+  }
   void read_clock();
   [[nodiscard]] Counters counters();
   [[nodiscard]] std::vector<PendingOperation> pending() const;
@@ -90,16 +92,21 @@ class Engine final : private method::Acceptor {
   using LinkList = List<Link, &Link::all>;
 
   method::LinkEvents& accept(std::unique_ptr<method::Link> transport) override;
-  [[nodiscard]] Error refuse_post(Peer* peer) const;
+  [[nodiscard, gnu::noinline]] Error refuse_post(Peer* peer) const;
   void place(Op& op, Peer& peer);
-  void fail_for_memory(Op& op);
+  [[gnu::noinline]] void park(Op& op, Peer& peer);
+  [[gnu::noinline]] void fail_for_memory(Op& op);
   [[nodiscard]] std::string describe_wait(const Op& op) const;
   void drop_oldest_stranger();
   void destroy(Link& link);
   void destroy_all();
 
+  [[gnu::noinline]] void pump_all();
   bool run_round();
-  bool run_timers();
+  /// As run_round(), but spares the clock if little time can have passed and `polls` bring news.
+  void run_quick_round(int polls);
+  [[gnu::noinline]] bool run_timers();
+  [[gnu::noinline]] void await_news(Clock::duration limit);
   void expire(Op& op);
   void tick();
   void acknowledge_all();
@@ -122,6 +129,8 @@ class Engine final : private method::Acceptor {
 
   std::uint64_t round_ = 1;
   Clock::time_point now_;
+  Clock::time_point coarse_now_;
+  int unclocked_polls_ = 0;  ///< How many more may pass before the clock is read.
   Clock::duration absence_{};
   Clock::duration tick_interval_;
   Clock::time_point next_scan_;
@@ -139,15 +148,13 @@ class Engine final : private method::Acceptor {
 template <class Memory>
 Result<OpId> Engine::post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how) {
   Peer* const peer = peers.find(id);
-  if (peer == nullptr || closing_ || peer->unreported_loss) [[unlikely]] {
+  if (peer == nullptr || closing_ || peer->unreported_loss || operations.count() == max_pending_operations)
+      [[unlikely]] {
     return refuse_post(peer);
   }
   Op* op = nullptr;
   try {
     op = operations.acquire();
-    if (op == nullptr) [[unlikely]] {
-      return base::fail(Errc::limit, "a context holds at most {} operations; collect some", max_pending_operations);
-    }
     op->kind = kind;
     op->peer = id;
     op->tag = tag;

@@ -5,11 +5,6 @@
 namespace bmi::core {
 namespace {
 
-Error too_long(std::size_t size, const Op& receive, const Channel& channel) {
-  return base::fail(Errc::truncated, "a message of {} bytes from {} does not fit a receive of {}", size, channel.name(),
-                    receive.memory.size());
-}
-
 Error withdrawn(const Channel& channel) { return base::fail(Errc::cancelled, "{} cancelled the send", channel.name()); }
 
 }  // namespace
@@ -21,12 +16,13 @@ void Inbound::post(Op& receive) {
     receive.state = Op::State::posted;
     return;
   }
-  const auto early = matcher.take(*first);
-  if (early->transfer) {
-    accept(receive, *early->transfer, early->size);
-  } else {
-    deliver(receive, early->data);
-  }
+  meet(receive, *first);
+}
+
+void Inbound::meet(Op& receive, Early& message) {
+  receive.queue.unlink();  // If it was parked.
+  message.transfer ? accept(receive, *message.transfer, message.size) : deliver(receive, message.data);
+  matcher.drop(message);
 }
 
 bool Inbound::try_leftover(Op& receive) {
@@ -48,21 +44,30 @@ bool Inbound::on_eager(Tag tag, ConstBytes data) {
   if (Op* const receive = matcher.take_receive(tag)) [[likely]] {
     deliver(*receive, data);
   } else {
-    matcher.hold(std::make_unique<Early>(Early{.tag = tag, .data = {data.begin(), data.end()}, .size = data.size()}));
-    channel_.mark_dirty();
+    hold(tag, data);
   }
   return true;
+}
+
+void Inbound::hold(Tag tag, ConstBytes data) {
+  matcher.hold(tag, data);
+  if (tag == wire::echo_request || channel_.eager_budget.return_due()) channel_.mark_dirty();
 }
 
 void Inbound::deliver(Op& receive, ConstBytes data) {
   channel_.free_credit(channel_.eager_budget, cost_of(data.size()));
   if (data.size() > receive.memory.size()) [[unlikely]] {
-    receive.error = too_long(data.size(), receive, channel_);
-  } else {
-    receive.memory.store(0, data);
-    receive.size = data.size();
+    return fail_as_too_long(receive, data.size());
   }
-  channel_.engine.operations.complete(receive);
+  receive.memory.store(0, data);
+  receive.size = data.size();
+  channel_.engine.operations.complete_unlinked(receive);
+}
+
+void Inbound::fail_as_too_long(Op& receive, std::size_t size) {
+  channel_.engine.operations.fail(
+      receive, base::fail(Errc::truncated, "a message of {} bytes from {} does not fit a receive of {}", size,
+                          channel_.name(), receive.memory.size()));
 }
 
 // ---- Offers ----
@@ -75,10 +80,10 @@ bool Inbound::on_offer(Tag tag, const wire::Offer& offer) {
   if (Op* const receive = matcher.take_receive(tag)) {
     accept(*receive, offer.transfer, offer.size);
   } else {
-    auto early = std::make_unique<Early>(Early{.tag = tag, .transfer = offer.transfer, .size = offer.size});
-    Early* const held = early.get();
-    matcher.hold(std::move(early));
-    transfers_.emplace(offer.transfer, held);
+    Early& held = matcher.hold(tag, {});
+    held.transfer = offer.transfer;
+    held.size = offer.size;
+    transfers_.emplace(offer.transfer, &held);
   }
   return true;
 }
@@ -87,15 +92,14 @@ void Inbound::accept(Op& receive, std::uint64_t transfer, std::uint64_t size) {
   channel_.free_credit(channel_.offer_budget, 1);
   if (size > receive.memory.size()) {
     finish(transfer, wire::Outcome::truncated);
-    channel_.engine.operations.fail(receive, too_long(size, receive, channel_));
-    return;
+    return fail_as_too_long(receive, size);
   }
   receive.state = Op::State::receiving;
   receive.size = size;
   receive.transfer = {.id = transfer};
   transfers_[transfer] = &receive;
   asking_.push_back(receive);
-  channel_.note_bulk(size);
+  channel_.begin_transfer(receive);
   channel_.mark_dirty();
   settle(receive);
 }
@@ -104,7 +108,7 @@ void Inbound::on_withdraw(std::uint64_t transfer) {
   const auto found = transfers_.find(transfer);
   if (found == transfers_.end()) return;
   if (Op* const* const receive = std::get_if<Op*>(&found->second)) return abandon(**receive, withdrawn(channel_));
-  matcher.take(*std::get<Early*>(found->second));
+  matcher.drop(*std::get<Early*>(found->second));
   transfers_.erase(found);
   channel_.free_credit(channel_.offer_budget, 1);
 }
@@ -276,7 +280,7 @@ void Inbound::on_link_lost(Link& link) {
 
 void Inbound::on_channel_ended() {
   for (const auto& [id, transfer] : transfers_) {
-    if (Early* const* const offer = std::get_if<Early*>(&transfer)) matcher.take(**offer);
+    if (Early* const* const offer = std::get_if<Early*>(&transfer)) matcher.drop(**offer);
   }
   transfers_.clear();
 }

@@ -35,7 +35,10 @@ class Inbound {
   Matcher matcher;
 
  private:
+  [[gnu::noinline]] void meet(Op& receive, Early& message);
+  [[gnu::noinline]] void hold(Tag tag, ConstBytes data);
   void deliver(Op& receive, ConstBytes data);
+  [[gnu::noinline]] void fail_as_too_long(Op& receive, std::size_t size);
   void accept(Op& receive, std::uint64_t transfer, std::uint64_t size);
   void ask_piece(Op& receive, Link& link);
   void ask_again(Op& receive, Range range);

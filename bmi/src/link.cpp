@@ -95,7 +95,7 @@ void Link::on_open() {
   if (role_ == Role::dialler) queue(handshake_->greeting());
 }
 
-void Link::on_frame(ConstBytes frame) {
+[[gnu::flatten]] void Link::on_frame(ConstBytes frame) {
   if (cause_) return;
   try {
     if (channel_ != nullptr) [[likely]] {

@@ -47,13 +47,13 @@ class Link final : public method::LinkEvents {
   /// Sends in order, when there is room.
   void queue(ConstBytes head, ConstBytes body = {});
   /// Offers the queued frames to the transport, and returns whether it has room for more.
-  bool drain_outbox();
+  [[gnu::noinline]] bool drain_outbox();
   [[nodiscard]] bool full() const { return full_; }
   void flush();
   [[nodiscard]] bool drained() { return outbox_.empty() && transport().drained(); }
 
   /// Keeps the first cause, and has the engine destroy the link once it is out of the method's poll.
-  void fail(Error cause);
+  [[gnu::noinline]] void fail(Error cause);
   [[nodiscard]] const std::optional<Error>& cause() const { return cause_; }
   /// After this nothing touches memory through the link.
   void close_transport();

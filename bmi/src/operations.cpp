@@ -6,16 +6,20 @@ namespace {
 // An id is a generation above a slot. The generation starts at 1, and 43 bits do not run out.
 constexpr std::uint64_t one_generation = max_pending_operations;
 
+[[gnu::noinline]] void hand_over_error(Op& op, Completion& completion) {
+  completion.error = std::exchange(op.error, std::nullopt);
+  if (completion.error) completion.size = 0;
+}
+
 }  // namespace
 
 bool Operations::grow() {
   const std::size_t first = chunks_.size() * chunk_slots;
   if (first == max_pending_operations) return false;
-  if (free_.capacity() < first + chunk_slots) free_.reserve(2 * first + chunk_slots);
   auto& chunk = *chunks_.emplace_back(std::make_unique<std::array<Op, chunk_slots>>());
   for (std::size_t index = chunk_slots; index-- > 0;) {
     chunk[index].id = OpId{one_generation + first + index};
-    free_.push_back(&chunk[index]);
+    free_.push_front(chunk[index]);
   }
   return true;
 }
@@ -28,12 +32,17 @@ Op* Operations::find(OpId id) const {
 }
 
 void Operations::recycle(Op& op) {
-  op.id = OpId{static_cast<std::uint64_t>(op.id) + one_generation};
-  op.state = Op::State::free;
   op.internal = false;
   op.error.reset();
-  op.memory.trim();
-  free_.push_back(&op);
+  release(op);
+}
+
+void Operations::release(Op& op) {
+  op.id = OpId{static_cast<std::uint64_t>(op.id) + one_generation};
+  op.state = Op::State::free;
+  op.memory.clear();
+  free_.push_front(op);
+  --count_;
 }
 
 std::size_t Operations::collect(std::span<Completion> completions) {
@@ -44,9 +53,11 @@ std::size_t Operations::collect(std::span<Completion> completions) {
     Completion& completion = completions[count];
     completion.op = op.id;
     completion.user = op.user;
-    completion.size = op.error ? 0 : op.size;
-    completion.error = std::move(op.error);
-    recycle(op);
+    completion.size = op.size;
+    if (op.error || completion.error) [[unlikely]] {
+      hand_over_error(op, completion);
+    }
+    release(op);
   }
   return count;
 }

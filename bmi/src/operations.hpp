@@ -43,8 +43,8 @@ struct Op : Timer {
     Clock::time_point stalled_since = never;
   };
 
-  Hook queue;   ///< Its place in line, in whichever line its state implies.
-  Hook member;  ///< Among its channel's operations.
+  FifoHook next;  ///< While it is free, leaving or done.
+  Hook queue;     ///< Its place in whichever other line its state implies.
   OpId id{};
   Kind kind = Kind::send;
   State state = State::free;
@@ -58,34 +58,41 @@ struct Op : Timer {
   std::uint64_t stream_end = 0;  ///< A leaving send has left once the stream is sent to here.
   std::optional<Error> error;    ///< Set early in a transfer that is being ended.
   Transfer transfer;
+  Hook in_transfer;  ///< Among those of its channel that are offered or receiving.
 };
 
 using OpQueue = List<Op, &Op::queue>;
+using OpFifo = Fifo<Op, &Op::next>;
 
 class Operations {
  public:
   /// Null at the limit.
   [[nodiscard]] Op* acquire() {
     if (free_.empty() && !grow()) return nullptr;
-    Op* const op = free_.back();
-    free_.pop_back();
-    return op;
+    Op& op = free_.front();
+    free_.pop_front();
+    ++count_;
+    return &op;
   }
 
   /// Null if `id` is stale.
   [[nodiscard]] Op* find(OpId id) const;
 
-  /// Ends `op` with whatever its `error` holds.
+  /// Ends `op` with whatever its `error` holds. It must not be among those that are leaving.
   void complete(Op& op) {
     op.queue.unlink();
-    op.member.unlink();
-    op.unlink();
+    op.in_transfer.unlink();
+    complete_unlinked(op);
+  }
+
+  void complete_unlinked(Op& op) {
+    Timers<Op>::clear(op);
     op.state = Op::State::done;
     op.channel = nullptr;
     if (!op.internal) done_.push_back(op);
   }
 
-  void fail(Op& op, Error error) {
+  [[gnu::noinline]] void fail(Op& op, Error error) {
     op.error = std::move(error);
     complete(op);
   }
@@ -95,7 +102,7 @@ class Operations {
 
   [[nodiscard]] bool has_completions() const { return !done_.empty(); }
   [[nodiscard]] std::size_t collect(std::span<Completion> completions);
-  [[nodiscard]] std::size_t count() const { return chunks_.size() * chunk_slots - free_.size(); }
+  [[nodiscard]] std::size_t count() const { return count_; }
 
   /// Calls `visit(Op&)` for each of the caller's operations that has not ended.
   template <class Visit>
@@ -112,11 +119,13 @@ class Operations {
  private:
   static constexpr std::size_t chunk_slots = 128;
 
-  bool grow();
+  [[gnu::noinline]] bool grow();
+  void release(Op& op);
 
-  OpQueue done_;
   std::vector<std::unique_ptr<std::array<Op, chunk_slots>>> chunks_;
-  std::vector<Op*> free_;
+  OpFifo done_;
+  OpFifo free_;
+  std::size_t count_ = 0;
 };
 
 }  // namespace bmi::core

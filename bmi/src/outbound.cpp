@@ -34,20 +34,24 @@ bool Outbound::try_admit(Op& send) {
     stream.append_message(wire::RecordKind::eager, send.tag, send.memory);
     channel_.eager_budget.spend(cost_of(send.size));
   } else {
-    if (!channel_.offer_budget.covers(1)) return false;
-    send.transfer = {.id = static_cast<std::uint64_t>(send.id)};
-    stream.append(wire::RecordKind::offer, static_cast<std::uint64_t>(send.tag),
-                  wire::bytes_of(wire::Offer{send.transfer.id, send.size}));
-    channel_.offer_budget.spend(1);
-    channel_.note_bulk(send.size);
-    send.state = Op::State::offered;
-    send.queue.unlink();
-    return true;
+    return try_offer(send);
   }
   send.state = Op::State::leaving;
   send.stream_end = stream.end();
   send.queue.unlink();
   leaving_.push_back(send);
+  return true;
+}
+
+bool Outbound::try_offer(Op& send) {
+  if (!channel_.offer_budget.covers(1)) return false;
+  send.transfer = {.id = static_cast<std::uint64_t>(send.id)};
+  channel_.stream.append(wire::RecordKind::offer, static_cast<std::uint64_t>(send.tag),
+                         wire::bytes_of(wire::Offer{send.transfer.id, send.size}));
+  channel_.offer_budget.spend(1);
+  channel_.begin_transfer(send);
+  send.state = Op::State::offered;
+  send.queue.unlink();
   return true;
 }
 
@@ -65,13 +69,21 @@ void Outbound::admit() {
 }
 
 void Outbound::complete_left() {
-  while (!leaving_.empty() && leaving_.front().stream_end <= channel_.stream.left()) {
-    channel_.engine.operations.complete(leaving_.front());
+  Operations& operations = channel_.engine.operations;
+  for (const std::uint64_t left = channel_.stream.left(); !leaving_.empty() && leaving_.front().stream_end <= left;) {
+    Op& send = leaving_.front();
+    leaving_.pop_front();
+    operations.complete_unlinked(send);
   }
+}
+
+void Outbound::withdraw_from_line(Op& send) {
+  if (send.state == Op::State::leaving) leaving_.erase(leaving_.iterator_to(send));
 }
 
 void Outbound::cancel(Op& send, Error why) {
   Operations& operations = channel_.engine.operations;
+  withdraw_from_line(send);
   if (send.state == Op::State::leaving) return operations.complete(send);  // Its copy is past recall.
   if (send.state != Op::State::offered) return operations.fail(send, std::move(why));
   if (send.error || send.transfer.finished) return;

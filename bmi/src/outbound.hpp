@@ -17,6 +17,16 @@ class Outbound {
   /// Moves queued sends into the stream, as far as credits and room allow.
   void admit();
   [[nodiscard]] bool has_queued() const { return !queued_.empty() || !held_back_.empty(); }
+  [[nodiscard]] bool has_waiting() const { return has_queued() || !leaving_.empty(); }
+  /// Calls `visit(Op&)` for each send that is leaving or queued.
+  template <class Visit>
+  void for_each_waiting(Visit visit) {
+    for (Op& send : leaving_) visit(send);
+    for (Op& send : held_back_) visit(send);
+    for (Op& send : queued_) visit(send);
+  }
+  /// Must come before such a send ends out of turn.
+  void withdraw_from_line(Op& send);
   /// Completes the eager sends that have left.
   void complete_left();
 
@@ -32,6 +42,7 @@ class Outbound {
 
  private:
   [[nodiscard]] bool try_admit(Op& send);
+  [[nodiscard, gnu::noinline]] bool try_offer(Op& send);
   [[nodiscard]] Op* find_offered(std::uint64_t transfer) const;
   void serve(Link& link, ServedPiece& piece);
   [[nodiscard]] bool serve_copy(Link& link, ServedPiece& piece);
@@ -42,7 +53,7 @@ class Outbound {
   Channel& channel_;
   OpQueue queued_;
   OpQueue held_back_;  ///< Unexpected sends without credit, which others may pass.
-  OpQueue leaving_;
+  OpFifo leaving_;
 };
 
 }  // namespace bmi::core

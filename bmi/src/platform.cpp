@@ -42,6 +42,12 @@ class RealPlatform final : public Platform {
  public:
   Clock::time_point now() override { return Clock::now(); }
 
+  Clock::time_point coarse_now() override {
+    timespec time{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return Clock::time_point(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
+  }
+
   Result<method::Plugin*> load(const std::string& name) override {
     const auto path = find_method(name);
     TRY(path);

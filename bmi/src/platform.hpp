@@ -8,6 +8,8 @@ namespace bmi::core {
 class Platform {
  public:
   [[nodiscard]] virtual Clock::time_point now() = 0;
+  /// Far cheaper, and changes every few milliseconds.
+  [[nodiscard]] virtual Clock::time_point coarse_now() { return now(); }
   virtual Result<method::Plugin*> load(const std::string& name) = 0;
 
  protected:

@@ -13,17 +13,21 @@ constexpr std::chrono::seconds stranger_limit{5};
 /// A wait wakes at every tick, so a longer gap between rounds is the caller's absence.
 constexpr std::chrono::seconds longest_attentive_gap{1};
 /// Reading the clock costs as much as several polls of shared memory.
-constexpr int polls_per_clock_reading = 16;
+constexpr int polls_per_clock_reading = 64;
+/// What a round, and the caller's work between two, is taken to cost.
+constexpr int polls_per_round = 8;
 
 }  // namespace
 
 void Engine::read_clock() {
   const auto gap = platform_.now() - now_;
   now_ += gap;
+  unclocked_polls_ = 4 * polls_per_clock_reading;
   if (gap > longest_attentive_gap) absence_ += gap - longest_attentive_gap;
 }
 
-void Engine::pump() {
+void Engine::pump_all() {
+  unclocked_polls_ = 0;  // It may move megabytes.
   for (;;) {
     if (!dirty_links_.empty()) {
       Link& link = dirty_links_.front();
@@ -43,12 +47,25 @@ void Engine::pump() {
 
 bool Engine::run_round() {
   ++round_;
-  if (!dirty_channels_.empty()) pump();
   read_clock();
+  pump();
   bool happened = wait_set.poll_busy();
   if (now_ >= next_scan_) happened = run_timers() || happened;
   pump();
   return happened;
+}
+
+void Engine::run_quick_round(int polls) {
+  const auto coarse_now = platform_.coarse_now();
+  if (std::exchange(coarse_now_, coarse_now) == coarse_now && unclocked_polls_ > 0) {
+    ++round_;
+    pump();
+    for (unclocked_polls_ -= polls_per_round; polls-- > 0; --unclocked_polls_) {
+      if (wait_set.poll_busy()) pump();
+      if (has_news()) return;
+    }
+  }
+  run_round();
 }
 
 bool Engine::run_timers() {
@@ -103,7 +120,7 @@ Clock::time_point Engine::next_timer() const {
 }
 
 std::size_t Engine::test(std::span<Completion> completions) {
-  run_round();
+  run_quick_round(1);
   (void)peers.take_news();
   return operations.collect(completions);
 }
@@ -133,7 +150,15 @@ bool Engine::sleep(Clock::time_point until) {
 }
 
 std::size_t Engine::wait(std::span<Completion> completions, Clock::duration limit) {
-  run_round();
+  const bool spins =
+      std::min<Clock::duration>(limit, options.spin) > Clock::duration::zero() && spin_policy_.is_paying();
+  run_quick_round(spins && wait_set.any_busy() ? polls_per_clock_reading : 1);
+  if (!has_news()) await_news(limit);
+  (void)peers.take_news();
+  return operations.collect(completions);
+}
+
+void Engine::await_news(Clock::duration limit) {
   const auto deadline = limit < never - now_ ? now_ + limit : never;
   const auto is_over = [&] { return has_news() || wait_set.take_wake() || now_ >= deadline || closing_; };
   for (bool active = true; !is_over();) {
@@ -149,15 +174,13 @@ std::size_t Engine::wait(std::span<Completion> completions, Clock::duration limi
       if (!has_news()) active = run_round() || active;
     }
   }
-  (void)peers.take_news();
-  return operations.collect(completions);
 }
 
 bool Engine::arm() {
   read_clock();
   acknowledge_all();
   pump();
-  next_scan_ = {};
+  next_scan_ = coarse_now_ = {};
   if (has_news() || wait_set.take_wake() || !wait_set.arm_all()) return false;
   wait_set.set_alarm(std::max(next_timer(), now_) - now_);
   return true;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <base/bytes.hpp>
 #include <bit>
 #include <bmi/types.hpp>
-#include <cstring>
 #include <memory>
 
 namespace bmi::core {
@@ -20,15 +20,20 @@ class ReplayBuffer {
     if (size() + more > capacity_) grow(size() + more);
   }
 
+  /// The next `more` bytes, for the caller to fill; or null, and no change, if they are not contiguous.
+  [[nodiscard]] std::byte* try_extend(std::size_t more) {
+    const std::size_t at = position(end_);
+    if (std::max(at, size()) + more > capacity_) return nullptr;
+    end_ += more;
+    return &ring_[at];
+  }
+
   void append(ConstBytes bytes) {
     const std::size_t at = position(end_);
+    const std::size_t before_wrap = std::min(bytes.size(), capacity_ - at);
+    base::copy_bytes(&ring_[at], bytes.first(before_wrap));
+    base::copy_bytes(&ring_[0], bytes.subspan(before_wrap));
     end_ += bytes.size();
-    if (bytes.size() <= capacity_ - at) [[likely]] {
-      std::memcpy(&ring_[at], bytes.data(), bytes.size());
-    } else {
-      std::memcpy(&ring_[at], bytes.data(), capacity_ - at);
-      std::memcpy(&ring_[0], bytes.data() + (capacity_ - at), bytes.size() - (capacity_ - at));
-    }
   }
 
   /// The bytes from `offset`, as far as they are contiguous.

@@ -12,6 +12,20 @@ void Scatter::append(Bytes piece) {
   }
 }
 
+void Scatter::store_in_list(std::size_t offset, ConstBytes from) const {
+  walk(offset, from.size(), [&](const Segment& segment) {
+    base::copy_bytes(segment.bytes.data(), from.first(segment.bytes.size()));
+    from = from.subspan(segment.bytes.size());
+    return true;
+  });
+}
+
+// A long list is freed, so that an idle slot stays small.
+void Scatter::drop_list() {
+  list_.clear();
+  if (list_.capacity() > method::max_segments) list_.shrink_to_fit();
+}
+
 ConstBytes Scatter::gather(std::size_t offset, std::size_t size, std::vector<std::byte>& scratch) const {
   ConstBytes whole;
   scratch.clear();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <base/bytes.hpp>
 #include <bmi/method.hpp>
 #include <boost/container/static_vector.hpp>
 #include <vector>
@@ -24,24 +25,27 @@ class Scatter {
     boost::container::static_vector<Segment, method::max_segments> segments;  ///< Empty if tiny.
   };
 
-  /// A send's memory is held as writable too, and is only ever read.
+  /// A send's memory is held as writable too, and is only ever read. Call clear() between two.
   void assign(ConstBytes bytes) {
-    single_ = writable(bytes);
+    start_ = const_cast<std::byte*>(bytes.data());
     size_ = bytes.size();
-    list_.clear();
   }
 
   /// Merges pieces that touch, and drops empty ones.
   template <class Piece>
   void assign_list(std::span<const Piece> pieces) {
+    if (pieces.size() == 1) return assign(pieces.front());
     assign({});
-    for (const ConstBytes piece : pieces) append(writable(piece));
-    if (list_.size() == 1) assign(list_.front().bytes);
+    for (const ConstBytes piece : pieces) append({const_cast<std::byte*>(piece.data()), piece.size()});
+    if (list_.size() != 1) return;
+    assign(list_.front().bytes);
+    list_.clear();
   }
 
-  /// Frees a long list, so that an idle slot stays small.
-  void trim() {
-    if (list_.capacity() > method::max_segments) list_ = std::vector<Entry>();
+  void clear() {
+    if (!list_.empty()) [[unlikely]] {
+      drop_list();
+    }
   }
 
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -51,7 +55,7 @@ class Scatter {
   void walk(std::size_t offset, std::size_t size, Visit visit) const {
     if (size == 0) return;
     if (list_.empty()) {
-      visit(Segment{single_.subspan(offset, size), single_});
+      visit(Segment{{start_ + offset, size}, {start_, size_}});
       return;
     }
     for (auto entry = std::ranges::upper_bound(list_, offset, {}, &Entry::end); size > 0; ++entry) {
@@ -64,11 +68,12 @@ class Scatter {
   }
 
   void store(std::size_t offset, ConstBytes from) const {
-    walk(offset, from.size(), [&](const Segment& segment) {
-      std::ranges::copy(from.first(segment.bytes.size()), segment.bytes.begin());
-      from = from.subspan(segment.bytes.size());
-      return true;
-    });
+    list_.empty() ? base::copy_bytes(start_ + offset, from) : store_in_list(offset, from);
+  }
+
+  /// All of it, if it is contiguous.
+  [[nodiscard]] std::optional<ConstBytes> whole() const {
+    return list_.empty() ? std::optional(ConstBytes(start_, size_)) : std::nullopt;
   }
 
   /// The range as one span: in place if it is contiguous, otherwise packed into `scratch`.
@@ -83,12 +88,13 @@ class Scatter {
     std::size_t end;
   };
 
-  static Bytes writable(ConstBytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
   void append(Bytes piece);
+  [[gnu::noinline]] void store_in_list(std::size_t offset, ConstBytes from) const;
+  [[gnu::noinline]] void drop_list();
 
-  Bytes single_;
+  std::byte* start_ = nullptr;
   std::size_t size_ = 0;
-  std::vector<Entry> list_;  ///< Empty if the memory is `single_`.
+  std::vector<Entry> list_;  ///< Empty if the memory is contiguous, from `start_`.
 };
 
 }  // namespace bmi::core

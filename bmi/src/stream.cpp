@@ -4,6 +4,21 @@
 
 namespace bmi::core {
 
+void Stream::append(wire::RecordKind kind, std::uint64_t word, ConstBytes body) {
+  Scatter memory;
+  memory.assign(body);
+  append_in_parts(header_for(kind, word, body.size()), memory);
+}
+
+void Stream::append_in_parts(const wire::RecordHeader& header, const Scatter& body) {
+  replay_.reserve(sizeof header + body.size());
+  replay_.append(wire::bytes_of(header));
+  body.walk(0, body.size(), [&](const Scatter::Segment& segment) {
+    replay_.append(segment.bytes);
+    return true;
+  });
+}
+
 bool Stream::send_frame(Link& link, ConstBytes bytes) {
   const wire::StreamHeader header{wire::FrameKind::stream, hurried_ && !messages_delivered(), sent_, received_};
   if (!link.try_send(wire::bytes_of(header), bytes)) return false;

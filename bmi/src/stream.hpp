@@ -21,17 +21,17 @@ class Stream {
   /// The peer goes on talking, and acknowledges nothing.
   [[nodiscard]] bool overflowed() const { return replay_.size() > 2 * window_bytes; }
 
-  void append(wire::RecordKind kind, std::uint64_t word, ConstBytes body = {}) {
-    start_record(kind, word, body.size());
-    if (!body.empty()) replay_.append(body);
-  }
+  void append(wire::RecordKind kind, std::uint64_t word, ConstBytes body = {});
 
   void append_message(wire::RecordKind kind, Tag tag, const Scatter& message) {
-    start_record(kind, static_cast<std::uint64_t>(tag), message.size());
-    message.walk(0, message.size(), [&](const Scatter::Segment& segment) {
-      replay_.append(segment.bytes);
-      return true;
-    });
+    const wire::RecordHeader header = header_for(kind, static_cast<std::uint64_t>(tag), message.size());
+    const auto body = message.whole();
+    if (std::byte* const place = body ? replay_.try_extend(sizeof header + body->size()) : nullptr) [[likely]] {
+      std::memcpy(place, &header, sizeof header);
+      base::copy_bytes(place + sizeof header, *body);
+    } else {
+      append_in_parts(header, message);
+    }
     messages_end_ = replay_.end();
   }
 
@@ -63,17 +63,16 @@ class Stream {
     received_ += bytes.size();
     while (!bytes.empty()) {
       wire::RecordHeader header;
-      ConstBytes rest = bytes;
-      if (partial_.empty() && wire::take(rest, header) && header.size() <= rest.size()) [[likely]] {
-        if (header.size() > wire::max_record_bytes || !deliver(header, rest.first(header.size()))) return false;
-        bytes = rest.subspan(header.size());
-        continue;
+      ConstBytes body = bytes;
+      const bool in_place = partial_.empty() && wire::take(body, header) && header.size() <= body.size();
+      if (in_place) [[likely]] {
+        bytes = body.subspan(header.size());
+      } else {
+        if (!accumulate(bytes)) return false;
+        if (body = partial_; !wire::take(body, header) || header.size() > body.size()) break;
       }
-      if (!accumulate(bytes)) return false;
-      if (rest = partial_; wire::take(rest, header) && header.size() == rest.size()) {
-        if (!deliver(header, rest)) return false;
-        partial_.clear();
-      }
+      if (header.size() > wire::max_record_bytes || !deliver(header, body.first(header.size()))) return false;
+      if (!in_place) partial_.clear();
     }
     return true;
   }
@@ -95,14 +94,13 @@ class Stream {
   static constexpr std::size_t window_bytes = std::size_t{896} << 10U;  // With one more record it fits 1 MiB.
   static constexpr std::size_t backlog_bytes = std::size_t{128} << 10U;
 
-  void start_record(wire::RecordKind kind, std::uint64_t word, std::size_t size) {
-    const wire::RecordHeader header{static_cast<std::uint32_t>(size << 8U) | static_cast<std::uint8_t>(kind), word};
-    replay_.reserve(sizeof header + size);
-    replay_.append(wire::bytes_of(header));
+  static wire::RecordHeader header_for(wire::RecordKind kind, std::uint64_t word, std::size_t size) {
+    return {word, static_cast<std::uint32_t>(size << 8U) | static_cast<std::uint8_t>(kind)};
   }
+  [[gnu::noinline]] void append_in_parts(const wire::RecordHeader& header, const Scatter& body);
 
   /// Moves bytes to `partial_`, up to the end of its record. False if the record is too long.
-  [[nodiscard]] bool accumulate(ConstBytes& bytes);
+  [[nodiscard, gnu::noinline]] bool accumulate(ConstBytes& bytes);
   [[nodiscard]] bool send_frame(Link& link, ConstBytes bytes);
 
   ReplayBuffer replay_;

@@ -55,6 +55,7 @@ class SpinPolicy {
     --skips_left_;
     return false;
   }
+  [[nodiscard]] bool is_paying() const { return skips_ == 0; }
   void on_paid() { skips_ = 0; }
   void on_wasted() {
     skips_left_ = skips_;

@@ -81,8 +81,8 @@ enum class RecordKind : std::uint8_t {
 };
 
 struct RecordHeader {
-  U32 kind_and_size;  ///< The kind in the low byte, the size of the body above it.
   U64 word;
+  U32 kind_and_size;  ///< The kind in the low byte, the size of the body above it.
 
   [[nodiscard]] RecordKind kind() const { return static_cast<RecordKind>(kind_and_size & 0xffU); }
   [[nodiscard]] std::size_t size() const { return kind_and_size >> 8U; }
@@ -158,6 +158,12 @@ template <Packed T>
   std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
   bytes = bytes.subspan(sizeof value);
   return true;
+}
+
+/// Field by field, as a load that straddles two halves of a wider copy stalls the processor.
+[[nodiscard]] inline bool take(ConstBytes& bytes, StreamHeader& header) {
+  return bytes.size() >= sizeof header && take(bytes, header.kind) && take(bytes, header.acknowledge_now) &&
+         take(bytes, header.offset) && take(bytes, header.received);
 }
 
 }  // namespace bmi::wire

@@ -57,6 +57,7 @@ Run::Run(bmi::Context& context, bmi::PeerId peer, bmi::Tag number, const Request
       request_(request),
       iterations_(request.iterations),
       window_(request.ping_pong != 0 ? 1 : std::min(request.window, request.iterations).value()),
+      step_((window_ + 3) / 4),
       side_(side),
       sends_first_((side == Side::client) == (request.reverse == 0)),
       memory_(memory),
@@ -99,7 +100,7 @@ void Run::receive_next() {
 
 void Run::signal(Purpose purpose) {
   if (purpose == Purpose::signal_in) {
-    awaiting_signal_ = true;
+    ++signals_awaited_;
     note_posted(context_.post_receive(peer_, signal_tag_, {}, label(purpose, 0)));
   } else {
     note_posted(context_.post_send(peer_, signal_tag_, {}, label(purpose, 0)));
@@ -124,7 +125,6 @@ void Run::on_completion(const bmi::Completion& completion) {
   }
   const auto purpose = static_cast<Purpose>(completion.user >> message_bits);
   if (purpose == Purpose::signal_in) {
-    awaiting_signal_ = false;
     if (signals_++ == 0) started_ = bmi::Clock::now();
   } else if (purpose != Purpose::signal_out) {
     Progress& progress = purpose == Purpose::data_in ? in_ : out_;
@@ -136,9 +136,7 @@ void Run::on_completion(const bmi::Completion& completion) {
   }
 }
 
-std::uint64_t Run::confirmed() const {
-  return signals_ == 0 ? 0 : std::min((signals_ - 1) * ((window_ + 1) / 2), iterations_);
-}
+std::uint64_t Run::confirmed() const { return signals_ == 0 ? 0 : std::min((signals_ - 1) * step_, iterations_); }
 
 bool Run::is_complete() const {
   if (request_.ping_pong != 0) return in_.done == iterations_ && out_.done == iterations_;
@@ -146,7 +144,7 @@ bool Run::is_complete() const {
 }
 
 void Run::advance_ping_pong() {
-  if (signals_ == 0 && !awaiting_signal_) signal(sends_first_ ? Purpose::signal_in : Purpose::signal_out);
+  if (signals_ == 0 && signals_awaited_ == 0) signal(sends_first_ ? Purpose::signal_in : Purpose::signal_out);
   if (signals_ > 0 && out_.done == out_.posted &&
       out_.posted < std::min(in_.done + (sends_first_ ? 1 : 0), iterations_)) {
     send_next();
@@ -161,15 +159,14 @@ void Run::advance_ping_pong() {
 }
 
 void Run::advance_sender() {
-  if (!awaiting_signal_ && confirmed() < iterations_) signal(Purpose::signal_in);
-  if (signals_ == 0) return;
   const std::uint64_t allowed = std::min(std::min(confirmed(), out_.done) + window_, iterations_);
-  while (out_.posted < allowed && !error_) send_next();
+  while (signals_ > 0 && out_.posted < allowed && !error_) send_next();
+  while (signals_awaited_ <= (out_.posted + step_ - 1) / step_ && !error_) signal(Purpose::signal_in);
 }
 
 void Run::advance_receiver() {
   while (in_.posted < std::min(in_.done + window_, iterations_) && !error_) receive_next();
-  const auto next_is_due = [&] { return in_.done >= std::min(signals_ * ((window_ + 1) / 2), iterations_); };
+  const auto next_is_due = [&] { return in_.done >= std::min(signals_ * step_, iterations_); };
   while (!error_ && confirmed() < iterations_ && next_is_due()) signal(Purpose::signal_out);
 }
 

@@ -1,7 +1,7 @@
 // One end of one measurement. Both ends run this same code, driven by completions.
 //
-// The receiver sends an empty message to start the run, and another each time it has taken half a
-// window. So a window counts messages that the receiver has not confirmed.
+// The receiver sends an empty message to start the run, and another each time it has taken a quarter
+// of a window. So a window counts messages that the receiver has not confirmed.
 #pragma once
 
 #include <bmi/context.hpp>
@@ -77,6 +77,7 @@ class Run {
   Request request_;
   std::uint64_t iterations_;
   std::uint64_t window_;
+  std::uint64_t step_;  ///< Messages that one signal confirms.
   Side side_;
   bool sends_first_;
   bmi::Bytes memory_;
@@ -93,7 +94,7 @@ class Run {
   Progress out_;
   Progress in_;
   std::uint64_t signals_ = 0;
-  bool awaiting_signal_ = false;
+  std::uint64_t signals_awaited_ = 0;  ///< Receives posted for them, ended or not.
   std::size_t pending_ = 0;
   std::optional<bmi::Error> error_;
   bmi::Clock::time_point started_;

@@ -8,6 +8,9 @@ namespace {
 constexpr std::uint64_t layout_version = 1;
 constexpr unsigned polls_before_sleep = 1U << 15U;
 constexpr std::size_t frames_per_poll = 16;
+constexpr std::size_t bytes_per_poll = std::size_t{256} << 10U;
+/// Marks the id of a region that we read into, as no offer's key has this bit.
+constexpr std::uint64_t target_bit = std::uint64_t{1} << 63U;
 
 /// A socket message with room for one descriptor.
 class Envelope {
@@ -66,6 +69,7 @@ Link::Link(Hub& hub, base::Descriptor socket, Side side, method::LinkInfo info)
     : hub_(hub), socket_(std::move(socket)), side_(side), info_(std::move(info)) {
   info_.frame_bytes = max_frame_bytes;
   info_.eager_bytes = std::size_t{16} << 10U;
+  info_.batch_bytes = 300;  // A frame is cheap, so the receiver may as well start early.
 }
 
 Link::~Link() { hub_.sockets.remove(socket_.get()); }
@@ -163,7 +167,7 @@ void Link::wake_up() {
 }
 
 bool Link::fall_asleep() {
-  if (cause_ || !finished_reads_.empty()) return false;
+  if (cause_ || !reads_.empty()) return false;
   in_->reader_sleeps = 1;
   if (refused_a_frame_) out_->writer_sleeps = 1;
   if (reader_.has_frame() || (refused_a_frame_ && writer_.has_room())) {
@@ -185,10 +189,22 @@ bool Link::read_frames(std::size_t most) {
   return count > 0;
 }
 
+// A little at each poll, so that the next pieces are asked for while these are being copied.
+void Link::read_some() {
+  auto next = reads_.begin();
+  for (std::size_t bytes = 0; next != reads_.end() && bytes < bytes_per_poll && !cause_; ++next) {
+    const auto whole = next->into.empty() ? false
+                                          : peer_memory_.read({next->into.data(), next->into.size()},
+                                                              {next->from.data(), next->from.size()});
+    whole ? events_->on_done(next->request, *whole) : fail(whole.error());
+    for (const auto& segment : next->from) bytes += segment.size;
+  }
+  reads_.erase(reads_.begin(), next);
+}
+
 bool Link::raise_news() {
-  bool happened = !finished_reads_.empty();
-  for (const auto& [request, whole] : finished_reads_) events_->on_done(request, whole);
-  finished_reads_.clear();
+  bool happened = !reads_.empty();
+  read_some();
   if (refused_a_frame_ && writer_.has_room()) {
     refused_a_frame_ = false;
     events_->on_room();
@@ -205,7 +221,7 @@ bool Link::raise_news() {
 
 bool Link::poll() {
   bool happened = state_ == State::open && read_frames(frames_per_poll);
-  if (cause_ || refused_a_frame_ || !finished_reads_.empty()) happened = raise_news() || happened;
+  if (cause_ || refused_a_frame_ || !reads_.empty()) happened = raise_news() || happened;
   idle_polls_ = happened ? 0 : idle_polls_ + 1;
   if (idle_polls_ >= polls_before_sleep) fall_asleep();
   return happened;
@@ -233,26 +249,27 @@ void Link::flush() {
 // ---- Bulk data ----
 
 Result<method::Region> Link::pin(ConstBytes bytes, ConstBytes /*buffer*/, method::Access access) {
-  if (access != method::Access::peer_reads) return method::Region{};
+  if (access != method::Access::peer_reads) return method::Region{method::RegionId{target_bit | ++last_target_}};
   const auto key = offers_->add();
   if (!key) return base::fail(Errc::no_resources, "{} regions are on offer already", Offers::slots);
   return method::Region{method::RegionId{*key}, reinterpret_cast<std::uintptr_t>(bytes.data()), *key};
 }
 
 void Link::unpin(method::RegionId region) {
-  if (region != method::RegionId{}) offers_->remove(static_cast<std::uint64_t>(region));
+  if (const auto key = static_cast<std::uint64_t>(region); (key & target_bit) == 0) offers_->remove(key);
 }
 
 bool Link::revoke(method::RegionId region) {
   unpin(region);
+  for (Read& read : reads_) {
+    if (std::ranges::count(read.into, region, &method::LocalSegment::region) > 0) read.into.clear();
+  }
   return true;
 }
 
 void Link::read(method::RequestId request, std::span<const method::LocalSegment> into,
                 std::span<const method::RemoteSegment> from) {
-  const auto whole = peer_memory_.read(into, from);
-  if (!whole) return fail(whole.error());
-  finished_reads_.emplace_back(request, *whole);
+  reads_.push_back({request, {into.begin(), into.end()}, {from.begin(), from.end()}});
   wake_up();
 }
 

@@ -2,6 +2,7 @@
 // and tells of the other process's end.
 #pragma once
 
+#include <boost/container/static_vector.hpp>
 #include <boost/intrusive/list.hpp>
 
 #include "common/socket_set.hpp"
@@ -54,12 +55,18 @@ class Link final : public method::Link, public AwakeHook {
  private:
   enum class State { greeting, open, failed };
   struct Greeting;
+  struct Read {
+    method::RequestId request;
+    boost::container::static_vector<method::LocalSegment, method::max_segments> into;  ///< Empty once revoked.
+    boost::container::static_vector<method::RemoteSegment, method::max_segments> from;
+  };
 
   Result<void> greet(int segment_file);
   Result<void> read_greeting();
   Result<void> use_segment(int file);
   void choose_bulk(const Greeting& theirs);
   bool read_frames(std::size_t most);
+  void read_some();
   bool raise_news();
   void ring_bell() const;
   void wake_up();
@@ -84,7 +91,8 @@ class Link final : public method::Link, public AwakeHook {
 
   std::unique_ptr<Offers> offers_;
   PeerMemory peer_memory_;
-  std::vector<std::pair<method::RequestId, bool>> finished_reads_;
+  std::vector<Read> reads_;  ///< Oldest first.
+  std::uint64_t last_target_ = 0;
 };
 
 }  // namespace bmi::shm

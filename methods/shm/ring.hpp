@@ -9,8 +9,7 @@
 
 #include <array>
 #include <atomic>
-#include <bmi/types.hpp>
-#include <cstring>
+#include <base/bytes.hpp>
 
 namespace bmi::shm {
 
@@ -52,7 +51,8 @@ class RingWriter {
 
     std::byte* const frame = ring_->at(start) + sizeof(Ring::Word);
     if (end >= cleared_) clear(end, end + line_bytes);
-    std::ranges::copy(body, std::ranges::copy(head, frame).out);
+    base::copy_bytes(frame, head);
+    base::copy_bytes(frame + head.size(), body);
     ring_->word_at(start).store(size, std::memory_order_release);
     if (start != position_) ring_->word_at(position_).store(Ring::skip_to_start, std::memory_order_release);
     position_ = end;
@@ -97,8 +97,15 @@ class RingReader {
     if (size == Ring::skip_to_start) {
       position_ += Ring::space_to_end(position_);
     } else if (size <= max_frame_bytes && Ring::space_for(size) <= Ring::space_to_end(position_)) {
+      for (std::size_t ahead = line_bytes; ahead <= std::min(Ring::space_for(size), 8 * line_bytes);
+           ahead += line_bytes) {
+        __builtin_prefetch(ring_->at(position_ + ahead));
+      }
       on_frame(ConstBytes(ring_->at(position_) + sizeof size, size));
       position_ += Ring::space_for(size);
+      // The writer has cleared the line after the next already. Fetched now, it costs nothing to
+      // see that no second frame follows the next.
+      __builtin_prefetch(ring_->at(position_ + line_bytes));
     } else {
       return Found::garbage;
     }

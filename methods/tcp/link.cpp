@@ -24,7 +24,7 @@ Link::Link(Hub& hub, base::Descriptor socket, method::LinkInfo info)
 
 Link::~Link() {
   if (hub_.hot == this) hub_.hot = nullptr;
-  hub_.sockets.remove(socket_.get());
+  unwatch();
   // What a broken link still holds is sent again elsewhere, so the kernel need not keep trying.
   const linger reset{1, 0};
   if (cause_) setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
@@ -33,9 +33,17 @@ Link::~Link() {
 void Link::start(method::LinkEvents& events) {
   events_ = &events;
   const int on = 1;
-  if (setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0 ||
-      !hub_.sockets.add(socket_.get(), EPOLLIN | EPOLLOUT, this)) {
-    fail(base::fail_errno(errno, "cannot set a socket up"));
+  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  watch(EPOLLIN | EPOLLOUT);
+}
+
+void Link::watch(std::uint32_t events) {
+  if (events == watched_ || (state_ == State::failed && events != 0)) return;
+  const bool was_watched = std::exchange(watched_, events) != 0;
+  if (events == 0) return hub_.sockets.remove(socket_.get());
+  if (!(was_watched ? hub_.sockets.change(socket_.get(), events, this)
+                    : hub_.sockets.add(socket_.get(), events, this))) {
+    fail(base::fail_errno(errno, "cannot watch a socket"));
   }
 }
 
@@ -68,7 +76,7 @@ void Link::on_ready(std::uint32_t ready) {
 
 bool Link::receive() {
   if (input_ended_) return false;
-  const auto got = receiver_.read(socket_.get(), hub_.buffer, *events_);
+  const auto got = receiver_.read(socket_.get(), *hub_.buffer, *events_);
   if (got) return *got;
   input_ended_ = true;
   fail(got.error());
@@ -85,7 +93,7 @@ void Link::raise_news() {
   }
   state_ = State::failed;
   unlink();
-  hub_.sockets.remove(socket_.get());
+  unwatch();
   events_->on_failed(*cause_);
 }
 
@@ -105,9 +113,7 @@ void Link::flush() {
   if (state_ != State::open || cause_) return;
   if (const int error = sender_.flush(socket_.get()); error != 0) fail(base::fail_errno(error, "cannot send"));
   if (!sender_.finished.empty() || (refused_a_frame_ && sender_.has_room())) have_news();
-  if (watching_output_ != sender_.empty()) return;
-  watching_output_ = !sender_.empty();
-  hub_.sockets.change(socket_.get(), watching_output_ ? EPOLLIN | EPOLLOUT : EPOLLIN, this);
+  watch(sender_.empty() ? watched_ & EPOLLIN : EPOLLIN | EPOLLOUT);
 }
 
 bool Link::drained() {

@@ -16,7 +16,7 @@ using NewsHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<bo
 struct Hub {
   const Options& options;
   method::SocketSet<Link> sockets;
-  std::vector<std::byte> buffer;
+  std::unique_ptr<Receiver::Buffer> buffer = std::make_unique_for_overwrite<Receiver::Buffer>();
   Link* hot = nullptr;  ///< The last with traffic.
   /// Links with an event to raise that no socket will announce.
   boost::intrusive::list<NewsHook, boost::intrusive::constant_time_size<false>> with_news;
@@ -36,7 +36,10 @@ class Link final : public method::Link, public NewsHook {
   bool receive();
   void raise_news();
   /// Whether receive() is all that it is waiting for.
-  [[nodiscard]] bool only_reads() const { return state_ == State::open && !watching_output_; }
+  [[nodiscard]] bool only_reads() const { return state_ == State::open && (watched_ & EPOLLOUT) == 0; }
+  /// The kernel delivers sooner to a socket that is in no epoll set. Then only receive() finds input.
+  void unwatch() { watch(0); }
+  void rewatch() { watch(watched_ | EPOLLIN); }
 
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   [[nodiscard]] bool send(ConstBytes head, ConstBytes body) override;
@@ -54,6 +57,7 @@ class Link final : public method::Link, public NewsHook {
  private:
   enum class State { connecting, open, failed };
 
+  void watch(std::uint32_t events);
   void finish_connecting();
   void fail(Error cause);
   void have_news();
@@ -63,7 +67,7 @@ class Link final : public method::Link, public NewsHook {
   method::LinkInfo info_;
   method::LinkEvents* events_ = nullptr;
   State state_ = State::connecting;
-  bool watching_output_ = true;
+  std::uint32_t watched_ = 0;
   bool refused_a_frame_ = false;
   bool input_ended_ = false;
   std::optional<Error> cause_;

@@ -22,7 +22,6 @@ std::optional<SocketAddress> end_of(int socket, int (*query)(int, sockaddr*, soc
 }  // namespace
 
 Result<void> Method::open() {
-  hub_.buffer.resize(Receiver::buffer_bytes);
   if (!hub_.options.tcp_congestion.empty()) TRY(make_socket(AF_INET));
   return hub_.sockets.open();
 }
@@ -168,13 +167,26 @@ void Method::accept(base::Descriptor socket, method::Acceptor& acceptor) {
   accepted.start(acceptor.accept(std::move(link)));
 }
 
+void Method::rewatch_hot() {
+  lone_reads_ = 0;
+  if (hub_.hot != nullptr) hub_.hot->rewatch();
+}
+
+bool Method::arm() {
+  rewatch_hot();
+  return hub_.with_news.empty();
+}
+
 bool Method::poll(method::Scan scan, method::Acceptor& acceptor) {
   constexpr unsigned crowd_memory_polls = 2048;
+  constexpr unsigned reads_before_unwatching = 4;
   bool happened = false;
   // With one busy link, reading it outright saves a system call on each message.
   if (scan == method::Scan::busy && crowded_polls_ == 0 && hub_.hot != nullptr && hub_.hot->only_reads()) {
     happened = hub_.hot->receive();
+    if (happened && ++lone_reads_ == reads_before_unwatching) hub_.hot->unwatch();
   } else {
+    rewatch_hot();
     if (crowded_polls_ > 0) --crowded_polls_;
     const auto on_ready = [&](Link& link, std::uint32_t ready) {
       const Link* const before = std::exchange(hub_.hot, &link);

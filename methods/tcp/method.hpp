@@ -17,13 +17,14 @@ class Method final : public method::Method {
   [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override;
   Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override;
   bool poll(method::Scan scan, method::Acceptor& acceptor) override;
-  [[nodiscard]] bool arm() override { return hub_.with_news.empty(); }
+  [[nodiscard]] bool arm() override;
   [[nodiscard]] int descriptor() const override { return hub_.sockets.descriptor(); }
   void tick(Clock::time_point now) override;
 
  private:
   Result<base::Descriptor> make_socket(int family) const;
   Result<void> listen_on(const base::SocketAddress& address, bool both_families);
+  void rewatch_hot();
   void accept(base::Descriptor socket, method::Acceptor& acceptor);
   const std::vector<base::InterfaceAddress>& interfaces();
   [[nodiscard]] const base::InterfaceAddress* find_own(const base::SocketAddress& address);
@@ -38,6 +39,7 @@ class Method final : public method::Method {
   std::vector<Bound> bound_;
   std::optional<std::vector<base::InterfaceAddress>> interfaces_;  ///< As of this tick.
   unsigned crowded_polls_ = 0;  ///< While above 0, more than one link has lately had traffic.
+  unsigned lone_reads_ = 0;     ///< Of the hot link, since the last sleep or traffic on another.
 };
 
 }  // namespace bmi::tcp

@@ -1,6 +1,7 @@
 // One link's incoming bytes: frames go to the core, and writes straight into exposed memory.
 #pragma once
 
+#include <array>
 #include <bmi/method.hpp>
 #include <boost/container/flat_map.hpp>
 
@@ -10,8 +11,8 @@ namespace bmi::tcp {
 
 class Receiver {
  public:
-  /// The size of the buffer that a method's links take turns with.
-  static constexpr std::size_t buffer_bytes = 4 * max_frame_bytes;
+  /// A method's links take turns with one.
+  using Buffer = std::array<std::byte, 4 * max_frame_bytes>;
 
   /// Keys are of this link alone, and rise.
   void expose(std::uint64_t key, Bytes memory) { exposed_.emplace(key, memory); }

@@ -10,7 +10,7 @@
 namespace base {
 
 template <class... Args>
-[[gnu::cold]] bmi::Error fail(bmi::Errc code, fmt::format_string<Args...> format, Args&&... args) {
+[[gnu::cold, gnu::noinline]] bmi::Error fail(bmi::Errc code, fmt::format_string<Args...> format, Args&&... args) {
   return {code, fmt::format(format, std::forward<Args>(args)...)};
 }
 

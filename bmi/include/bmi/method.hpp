@@ -74,6 +74,7 @@ struct LinkInfo {
   Address remote;
   std::size_t frame_bytes = min_frame_bytes;  ///< The most that send() takes.
   std::size_t eager_bytes = 0;                ///< Up to here, frames beat a read or a write.
+  std::size_t batch_bytes = 65536;            ///< Sends in a row share frames until this much waits.
   Bulk inbound = Bulk::frames;                ///< For messages that this end receives.
   Bulk outbound = Bulk::frames;               ///< For messages that it sends.
   /// The settings leave this rail out, so the link serves only to learn the listener's addresses.
@@ -89,8 +90,8 @@ class LinkEvents {
   virtual void on_frame(ConstBytes frame) = 0;
   /// A send() that was refused may now succeed.
   virtual void on_room() = 0;
-  /// A read has landed, or a write no longer needs its source. `whole` is false only if the peer
-  /// took back a region that was being read; any other failure fails the link.
+  /// A read has landed, or a write no longer needs its source. `whole` is false only for a read of
+  /// which either end revoked a region; any other failure fails the link.
   virtual void on_done(RequestId request, bool whole) = 0;
   /// The last event, raised after the frames that had arrived. The core then destroys the link.
   /// Errc::refused asserts that the listener is gone for good; Errc::timed_out, that the transport
