@@ -1,0 +1,186 @@
+/* Addresses, between processes. */
+#include "harness.h"
+
+static int is_usable(BMI_addr_t addr) {
+  bmi_op_id_t id = 0;
+  if (BMI_post_send(&id, addr, "", 0, BMI_EXT_ALLOC, 99, NULL, context, NULL) != 0) return 0;
+  return finish(id) == 0;
+}
+
+static void ask_twice(void) {
+  start_client();
+  const BMI_addr_t server = look_up(hear());
+  for (bmi_msg_tag_t tag = 1; tag <= 2; ++tag) {
+    send_unexpected(server, tag);
+    finish(post_receive(server, tag, NULL, 0));
+  }
+  CHECK(BMI_finalize() == 0);
+}
+
+static void names(void) {
+  char pattern[80];
+  start_partner(ask_twice);
+  const int port = start_server(0, 0);
+  tell(port);
+  const BMI_addr_t client = take_unexpected(1);
+  CHECK(strncmp(BMI_addr_rev_lookup(client), address_at(host, 0), strlen(address_at(host, 0))) == 0);
+  CHECK(strcmp(BMI_addr_rev_lookup_unexpected(client), host) == 0);
+  CHECK(look_up(port) == look_up(port) && strcmp(BMI_addr_rev_lookup(look_up(port)), address_at(host, port)) == 0);
+
+  snprintf(pattern, sizeof pattern, "tcp://%.*s.*", (int)strcspn(host, "."), host);
+  CHECK(BMI_query_addr_range(client, pattern, -1) == 1 && BMI_query_addr_range(client, "tcp://10.1.*", -1) == 0);
+  CHECK(BMI_query_addr_range(client, address_at(host, 0), 32) == 1);
+  CHECK(BMI_query_addr_range(client, "tcp://10.1.0.0", 16) == 0);
+  CHECK(BMI_query_addr_range(client, "tcp://10.1.0.0", 0) == 1);
+  CHECK(BMI_query_addr_range(client, "tcp://10.1.0.0", 33) < 0);
+
+  finish(post_send(client, 1, NULL, 0));
+  CHECK(take_unexpected(2) == client);
+  finish(post_send(client, 2, NULL, 0));
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void references(void) {
+  start_partner(ask_twice);
+  const int port = start_server(0, BMI_AUTO_REF_COUNT);
+  tell(port);
+  const BMI_addr_t client = take_unexpected(1);
+  CHECK(BMI_set_info(client, BMI_INC_ADDR_REF, NULL) == 0);
+  CHECK(BMI_set_info(client, BMI_DEC_ADDR_REF, NULL) == 0 && is_usable(client));
+  finish(post_send(client, 1, NULL, 0));
+  CHECK(BMI_set_info(client, BMI_DEC_ADDR_REF, NULL) == 0 && !is_usable(client));
+  /* Dropping its address did not cut the client off. */
+  CHECK(take_unexpected(2) == client);
+  finish(post_send(client, 2, NULL, 0));
+
+  const BMI_addr_t self = look_up(port);
+  CHECK(BMI_set_info(self, BMI_DROP_ADDR, NULL) == 0 && !is_usable(self) && is_usable(look_up(port)));
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void greet_each_other(void) {
+  tell(start_server(0, 0));
+  const BMI_addr_t other = look_up(hear());
+  char got = 0;
+  send_unexpected(other, 1);
+  finish(post_send(other, 2, "x", 1));
+  CHECK(take_unexpected(1) == other);
+  CHECK(finish(post_receive(other, 2, &got, 1)) == 1 && got == 'x');
+  CHECK(BMI_finalize() == 0);
+}
+
+static void two_listeners(void) {
+  start_partner(greet_each_other);
+  greet_each_other();
+  await_partner();
+}
+
+static void serve_twice(void) {
+  for (int life = 0, port = 0; life < 2; ++life) {
+    tell(port = start_server(port, 0));
+    finish(post_send(take_unexpected(life), 1, NULL, 0));
+    CHECK(BMI_finalize() == 0);
+  }
+}
+
+static void restart(void) {
+  start_partner(serve_twice);
+  start_client();
+  const BMI_addr_t server = look_up(hear());
+  const bmi_op_id_t orphan = post_receive(server, 9, NULL, 0);
+  send_unexpected(server, 0);
+  finish(post_receive(server, 1, NULL, 0));
+  CHECK(await(orphan).error == -BMI_ECONNRESET);
+  hear();
+  send_unexpected(server, 1);
+  finish(post_receive(server, 1, NULL, 0));
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void lookup_does_not_connect(void) {
+  setenv("BMI_TIMEOUT", "200ms", 1);
+  const int port = start_server(0, 0);
+  CHECK(BMI_finalize() == 0);
+  start_client();
+  CHECK(await(post_send(look_up(port), 1, NULL, 0)).error == -BMI_EHOSTUNREACH);
+  CHECK(BMI_finalize() == 0);
+}
+
+static void send_and_exit(void) {
+  start_client();
+  const BMI_addr_t server = look_up(hear());
+  send_unexpected(server, 1);
+  finish(post_send(server, 2, "last", 4));
+  CHECK(BMI_finalize() == 0);
+  tell(0);
+}
+
+static void last_message(void) {
+  char got[4];
+  int gone = 0;
+  start_partner(send_and_exit);
+  tell(start_server(0, 0));
+  const BMI_addr_t client = take_unexpected(1);
+  while (!gone) {
+    struct BMI_unexpected_info info;
+    int count = 0;
+    CHECK(BMI_testunexpected(1, &count, &info, 10) == 0 && BMI_get_info(client, BMI_DROP_ADDR_QUERY, &gone) == 0);
+  }
+  await_partner();
+  CHECK(finish(post_receive(client, 2, got, 4)) == 4 && memcmp(got, "last", 4) == 0);
+  CHECK(BMI_finalize() == 0);
+}
+
+/* Whether a tcp listener on 127.0.0.1, or on `name`, answers at 127.0.0.2. */
+static int binds_everything(const char* name, int flags) {
+  BMI_addr_t other = 0;
+  int port = 0;
+  CHECK(INITIALIZE("bmi_tcp", address_at(name, 0), BMI_INIT_SERVER | flags) == 0);
+  CHECK(BMI_open_context(&context) == 0 && BMI_get_info(0, BMI_TCP_GET_PORT, &port) == 0);
+  CHECK(LOOKUP(&other, address_at("127.0.0.2", port)) == 0);
+  const int reached = await(post_send(other, 1, NULL, 0)).error == 0;
+  CHECK(BMI_finalize() == 0);
+  return reached;
+}
+
+static void binding(void) {
+  method = "tcp";
+  setenv("BMI_METHODS", "tcp", 1);
+  CHECK(binds_everything("127.0.0.1", 0));
+  CHECK(binds_everything("NULL", BMI_TCP_BIND_SPECIFIC));
+  setenv("BMI_TIMEOUT", "200ms", 1);
+  CHECK(!binds_everything("127.0.0.1", BMI_TCP_BIND_SPECIFIC));
+}
+
+static void method_list(void) {
+  char listen[200];
+  int port = 0;
+  BMI_addr_t addr = 0;
+  /* The first address could not be bound, were it not left out by the list. */
+  snprintf(listen, sizeof listen, "%s://203.0.113.1:1,%s", strcmp(method, "tcp") == 0 ? "shm" : "tcp",
+           address_at(host, 0));
+  char list[32];
+  snprintf(list, sizeof list, "bmi_gm,bmi_%s", method);
+  setenv("BMI_METHODS", "shm,ib,tcp", 1);
+  CHECK(INITIALIZE(list, listen, BMI_INIT_SERVER | BMI_TCP_BIND_SPECIFIC) == 0);
+  CHECK(BMI_get_info(0, BMI_TCP_GET_PORT, &port) == 0 && BMI_finalize() == 0);
+
+  setenv("BMI_METHODS", "shm", 1);
+  CHECK(INITIALIZE("bmi_tcp", NULL, 0) == 0);
+  CHECK(LOOKUP(&addr, "tcp://127.0.0.1:1") < 0 && LOOKUP(&addr, "shm://127.0.0.1:1") == 0);
+  CHECK(BMI_finalize() == 0);
+}
+
+const struct Case peer_cases[] = {
+    {"a peer keeps one address, which has a name and a range", names},
+    {"an address is dropped with its last reference", references},
+    {"two listeners that both send first receive on the address that they looked up", two_listeners},
+    {"a looked-up address works again after its peer restarts", restart},
+    {"a lookup does not connect", lookup_does_not_connect},
+    {"a message sent just before an exit arrives", last_message},
+    {"a tcp listener binds every address, unless told not to", binding},
+    {"the method list chooses listeners, and BMI_METHODS what carries data", method_list},
+    {NULL, NULL}};
