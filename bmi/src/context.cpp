@@ -95,6 +95,11 @@ Result<std::string> Context::peer_name(PeerId peer) const {
   return found->dialler ? found->lookup_text : found->name;
 }
 
+bool Context::is_linked(PeerId peer) const {
+  const core::Peer* const found = usable(engine_) != nullptr ? engine_->peers.find(peer) : nullptr;
+  return found != nullptr && found->live_channel() != nullptr && found->live_channel()->is_up();
+}
+
 void Context::release(PeerId peer) {
   if (usable(engine_) != nullptr) engine_->release(peer);
 }
@@ -158,9 +163,9 @@ std::vector<PendingOperation> Context::pending() const {
   return usable(engine_) != nullptr ? engine_->pending() : std::vector<PendingOperation>{};
 }
 
-Result<void> Context::close() {
+Result<void> Context::close(std::chrono::nanoseconds limit) {
   if (usable(engine_) == nullptr) return unusable();
-  return engine_->close();
+  return engine_->close(limit);
 }
 
 }  // namespace bmi

@@ -230,13 +230,17 @@ Result<void> Engine::end_close() {
   return *first_loss_;
 }
 
-Result<void> Engine::close() {
+Result<void> Engine::close(Clock::duration limit) {
   if (closing_) return {};
   begin_close();
+  const auto began = now_;
   // A transport does not announce that a goodbye has left, so each channel is asked again and again.
   for (run_round(); !is_drained(); run_round()) {
     sleep(now_ + std::chrono::milliseconds(1));
-    for (Channel& channel : channels_) channel.mark_dirty();
+    for (Channel& channel : channels_) {
+      if (now_ - began >= limit) channel.fail(base::fail(Errc::timed_out, "{} did not answer in time", channel.name()));
+      channel.mark_dirty();
+    }
   }
   return end_close();
 }

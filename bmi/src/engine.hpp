@@ -41,7 +41,7 @@ class Engine final : private method::Acceptor {
   [[nodiscard]] std::vector<PendingOperation> pending() const;
 
   /// close() is begin_close(), then rounds until is_drained(), then end_close().
-  Result<void> close();
+  Result<void> close(Clock::duration limit = Clock::duration::max());
   void begin_close();
   [[nodiscard]] bool is_closing() const { return closing_; }
   [[nodiscard]] bool is_drained() const { return channels_.empty(); }

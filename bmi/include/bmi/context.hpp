@@ -67,6 +67,8 @@ class BMI_EXPORT Context {
   Result<PeerId> lookup(std::string_view addresses);
   /// The text that was looked up or, for a peer that dialled us, the address it came from.
   [[nodiscard]] Result<std::string> peer_name(PeerId peer) const;
+  /// Whether some link to the peer is open now. One with none is not yet lost: it has `timeout` to return.
+  [[nodiscard]] bool is_linked(PeerId peer) const;
   /// Cancels the peer's operations, delivers what was sent, disconnects, and ends the id. A peer
   /// that dialled us needs no release: its id ends once its departure is taken, or `timeout` later
   /// if messages from it are still unreceived.
@@ -114,9 +116,9 @@ class BMI_EXPORT Context {
   [[nodiscard]] std::vector<PendingOperation> pending() const;
 
   /// Cancels what is pending, then makes progress until peers have acknowledged every completed
-  /// send, for at most `timeout`. The error names those that did not. Afterwards posts fail, and
-  /// test() still hands out the last completions.
-  Result<void> close();
+  /// send, for at most `timeout` or `limit`, whichever is less. The error names those that did not.
+  /// Afterwards posts fail, and test() still hands out the last completions.
+  Result<void> close(std::chrono::nanoseconds limit = std::chrono::nanoseconds::max());
 
  private:
   explicit Context(std::unique_ptr<core::Engine> engine);
