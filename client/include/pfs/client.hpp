@@ -1,0 +1,110 @@
+// libpfs: a connection to one file system.
+#pragma once
+
+#include <bmi/counters.hpp>
+#include <chrono>
+#include <pfs/config.hpp>
+#include <pfs/files.hpp>
+#include <span>
+#include <string_view>
+
+namespace pfs {
+
+struct ClientOptions {
+  /// The most file data that is in flight. 0: 4 MiB for each server of a file, up to 48 MiB.
+  std::size_t buffer_bytes = 0;
+  /// Whether a wait for a silent server is logged as a warning, for a person who is watching.
+  bool announce_waits = false;
+};
+
+/// Whether small files' contents come along with their entries, which saves open() a request.
+enum class Contents : bool { omit, include };
+
+struct Page {
+  std::vector<Entry> entries;       ///< In byte order of their names.
+  std::vector<std::string> damaged;  ///< Names whose records cannot be read.
+  std::optional<std::string> next;  ///< If more follow, the `after` that lists them.
+};
+
+struct Space {
+  std::uint64_t total_bytes = 0;  ///< Of the local file system that holds the server's data folder.
+  std::uint64_t used_bytes = 0;
+  std::uint64_t available_bytes = 0;
+};
+
+/// Totals count from the server's start.
+struct Statistics {
+  std::uint64_t clients = 0;
+  std::uint64_t requests = 0;
+  std::uint64_t failures = 0;
+  std::uint64_t queued = 0;                ///< Requests that are waiting for a buffer or the disk now.
+  std::chrono::microseconds disk_wait{};   ///< Summed over requests.
+  std::vector<bmi::RailCounters> rails;    ///< With bytes sent and received, errors and failovers.
+};
+
+struct Orphans {
+  std::uint64_t objects = 0;  ///< That no file has, and no upload is making.
+  std::uint64_t bytes = 0;
+  std::uint64_t uploading = 0;  ///< Objects that were passed over, because their uploads are live.
+};
+
+/// Safe from any thread. A thread of its own keeps transfers moving, so it does not survive a fork.
+/// Calls wait for a server that is down or restarting, for up to `timeout`.
+///
+/// Paths start at the root, with or without a slash. Only resolve() follows symbolic links.
+class PFS_EXPORT Client {
+ public:
+  /// Connects to no server until one is needed.
+  static Result<Client> open(Config config, const ClientOptions& options = {});
+  /// Asks the server at `addresses` for the list of servers. Of `config`, only `network` matters.
+  static Result<Client> open_at(std::string_view addresses, Config config, const ClientOptions& options = {});
+
+  Client(Client&& other) noexcept;
+  Client& operator=(Client&& other) noexcept;
+  /// Waits until the objects of replaced and removed files are gone, unless their server is silent.
+  ~Client();
+
+  [[nodiscard]] const Config& config() const;
+  /// The same for all clients of one file system. On its first use, any call to the namespace creates it.
+  Result<std::uint64_t> file_system_id();
+
+  Result<Entry> stat(std::string_view path);
+  /// One result for each path, in few requests.
+  std::vector<Result<Entry>> stat(std::span<const std::string> paths);
+  /// The path with no symbolic link in it that means the same. Its last name need not exist. A link's
+  /// absolute target starts at this file system's root.
+  Result<std::string> resolve(std::string_view path);
+  Result<Page> list(std::string_view directory, std::string_view after = {}, Contents contents = Contents::omit);
+
+  Result<void> make_directory(std::string_view path, std::uint32_t mode = 0755);
+  Result<void> make_link(std::string_view path, std::string_view target);
+  /// A file, a link or an empty directory.
+  Result<void> remove(std::string_view path);
+  /// In one step, as rename(2).
+  Result<void> rename(std::string_view from, std::string_view to);
+  Batch batch(Batch::Listener listener);
+
+  Result<Writer> create(std::string_view path, WriteOptions options = {});
+  Result<Reader> read(std::string_view path, Progress progress = {});
+  /// Reads the version that `entry`, from stat() or list(), describes.
+  Result<Reader> read(std::string_view path, Entry entry, Progress progress = {});
+
+  // These ask all servers at once, and answer in the order of config().servers.
+  std::vector<Result<Space>> space();
+  std::vector<Result<Statistics>> statistics();
+
+  /// Counts the orphans on one server and, with `reclaim`, removes them. Safe while others write.
+  Result<Orphans> find_orphans(std::string_view server, bool reclaim);
+
+  /// This client's own traffic.
+  [[nodiscard]] std::vector<bmi::RailCounters> rails() const;
+  /// Makes every call fail with Errc::cancelled from now on. Safe from a signal handler.
+  void interrupt() const;
+
+ private:
+  struct State;
+  explicit Client(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pfs

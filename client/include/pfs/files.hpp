@@ -1,0 +1,108 @@
+// Writing and reading files. Each of these belongs to one thread at a time, and ends before its Client.
+#pragma once
+
+#include <bmi/types.hpp>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <pfs/entry.hpp>
+#include <pfs/result.hpp>
+
+namespace pfs {
+
+/// Hears of each further lot of a file's bytes, holes included, on the thread that is writing or reading.
+using Progress = std::function<void(std::uint64_t bytes)>;
+
+struct WriteOptions {
+  std::optional<Attributes> attributes;  ///< None: mode 0644, this user, and now.
+  IfTaken if_taken = IfTaken::replace;
+  std::uint32_t strip_bytes = 0;  ///< 0: the configuration's.
+  std::size_t servers = 0;        ///< How many to stripe over, at most. 0: all, up to 64.
+  Progress progress;
+};
+
+/// A new file, which nobody sees until commit(). Its first error is final, and every later call repeats it.
+class PFS_EXPORT Writer {
+ public:
+  struct State;
+  explicit Writer(std::unique_ptr<State> state);
+  Writer(Writer&& other) noexcept;
+  Writer& operator=(Writer&& other) noexcept;
+  /// Without a commit, removes what was written.
+  ~Writer();
+
+  Result<void> write(bmi::ConstBytes data);
+  /// Writing without a copy: fill the front of room(), which is never empty, and pass that count to advance().
+  Result<bmi::Bytes> room();
+  Result<void> advance(std::size_t bytes);
+  /// Adds a hole, which reads as zeros and takes no space.
+  Result<void> skip(std::uint64_t bytes);
+  /// Makes every byte durable, then gives the file its name in one step. After Errc::unreachable or
+  /// Errc::cancelled the name has the old file or the new one.
+  Result<void> commit();
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// One version of a file. If that is replaced or removed meanwhile, reads may fail with Errc::changed.
+/// Every byte is checked against its checksum before it is handed out.
+class PFS_EXPORT Reader {
+ public:
+  struct Piece {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;  ///< 0 at the end.
+    bmi::ConstBytes data;    ///< Empty for a hole. It lasts until the next call.
+  };
+
+  struct State;
+  explicit Reader(std::unique_ptr<State> state);
+  Reader(Reader&& other) noexcept;
+  Reader& operator=(Reader&& other) noexcept;
+  ~Reader();
+
+  [[nodiscard]] const Entry& entry() const;
+  /// Chooses the bytes that next() streams, reading ahead on all their servers. At first, that is the whole file.
+  void select(std::uint64_t offset, std::uint64_t size);
+  Result<Piece> next();
+  /// Selects and copies a range. The count is short only at the end of the file.
+  Result<std::size_t> read(std::uint64_t offset, bmi::Bytes room);
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// Changes to names that share requests and commits. They are made in the order given, and each succeeds or
+/// fails alone. Unlike the others here, a batch is safe from any thread.
+class PFS_EXPORT Batch {
+ public:
+  struct Outcome {
+    std::string path;
+    Kind kind = Kind::file;  ///< Of what was made.
+    std::uint64_t size = 0;
+    std::optional<Error> error;
+  };
+  /// Hears once of each change, when it is durable or has failed. It must not call the batch.
+  using Listener = std::function<void(const Outcome&)>;
+
+  struct State;
+  explicit Batch(std::unique_ptr<State> state);
+  Batch(Batch&& other) noexcept;
+  Batch& operator=(Batch&& other) noexcept;
+  /// Calls flush().
+  ~Batch();
+
+  /// If the writer's commit() succeeds, the file has joined the batch, and the listener hears the rest.
+  Result<Writer> create(std::string_view path, WriteOptions options = {});
+  void make_directory(std::string_view path, const Attributes& attributes, IfTaken if_taken = IfTaken::fail);
+  void make_link(std::string_view path, std::string_view target, const Attributes& attributes,
+                 IfTaken if_taken = IfTaken::fail);
+  void remove(std::string_view path);
+  /// Returns once the listener has heard of every change so far.
+  void flush();
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pfs

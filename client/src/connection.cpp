@@ -1,0 +1,241 @@
+#include "connection.hpp"
+
+#include <unistd.h>
+
+#include <random>
+
+namespace pfs::client {
+namespace {
+
+using protocol::FileSystemId;
+using protocol::Hello;
+
+constexpr std::size_t chunk_bytes = protocol::chunk_blocks * protocol::block_bytes;
+
+std::uint64_t random_client_id() {
+  std::random_device random;
+  return std::uniform_int_distribution<std::uint64_t>()(random);
+}
+
+}  // namespace
+
+Connection::Connection(Config config, const ClientOptions& options, bmi::Context context)
+    : config_(std::move(config)),
+      options_(options),
+      client_id_(random_client_id()),
+      told_of_orphans_(config_.servers.size()),
+      courier_(std::move(context), config_, options) {
+  for (std::size_t index = 0; index < config_.servers.size(); ++index) by_name_.emplace(config_.servers[index].name, index);
+}
+
+Connection::~Connection() { finish_discards(0); }
+
+Result<std::size_t> Connection::server_named(std::string_view name) const {
+  if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
+  return fail(Errc::wrong_server, "the server {} is not in the configuration; add it back", name);
+}
+
+Error Connection::blame(std::size_t server, const Error& error) const {
+  const ServerConfig& blamed = config_.servers[server];
+  if (error.code == Errc::cancelled) return error;
+  return about("server " + (blamed.name.empty() ? blamed.address : blamed.name), error);
+}
+
+// ---- Calls ----
+
+CallPtr Connection::start(std::size_t server, protocol::Op op, protocol::Pool::Lease buffer, std::size_t body_bytes) {
+  auto call = std::make_shared<Call>();
+  call->server = server;
+  call->op = op;
+  call->body_buffer = std::move(buffer);
+  const ConstBytes body = call->body_buffer.bytes().first(body_bytes);
+  return launch(std::move(call), body);
+}
+
+CallPtr Connection::start_copy(std::size_t server, protocol::Op op, ConstBytes body, Call::Need need) {
+  auto call = std::make_shared<Call>();
+  call->server = server;
+  call->op = op;
+  call->need = need;
+  if (body.size() <= protocol::max_attached_bytes) return launch(std::move(call), body);
+  auto buffer = pool_.take();
+  if (!buffer) {
+    call->settle(buffer.error());
+    return call;
+  }
+  call->body_buffer = *std::move(buffer);
+  const Bytes copy = call->body_buffer.bytes().first(body.size());
+  std::ranges::copy(body, copy.begin());
+  return launch(std::move(call), copy);
+}
+
+CallPtr Connection::launch(CallPtr call, ConstBytes body) {
+  const protocol::Header header{call->op, {client_id_, ++serial_}, file_system_, config_.servers[call->server].name};
+  call->message = protocol::encode_request(header, body);
+  if (body.size() > protocol::max_attached_bytes) call->body = body;
+  if (const std::size_t room = protocol::reply_room(call->op); room < protocol::buffer_bytes) {
+    call->small_room.resize(room);
+    call->room = call->small_room;
+  } else if (auto buffer = pool_.take()) {
+    call->reply_buffer = *std::move(buffer);
+    call->room = call->reply_buffer.bytes();
+  } else {
+    call->settle(buffer.error());
+    return call;
+  }
+  courier_.send(call);
+  return call;
+}
+
+std::size_t Connection::window(const Layout& layout) const {
+  constexpr std::size_t per_server = 8;
+  constexpr std::size_t most = 96;
+  // Long strips need a longer window to keep every server busy.
+  const std::size_t usual = layout.servers.size() * std::max(per_server, 2 * layout.strip_bytes / chunk_bytes);
+  const std::size_t all = options_.buffer_bytes > 0 ? options_.buffer_bytes / chunk_bytes : std::min(usual, most);
+  return std::max<std::size_t>(all / std::max<std::size_t>(transfers_, 1), 2);
+}
+
+Connection::Transfer Connection::begin_transfer() {
+  ++transfers_;
+  return {this, [](Connection* connection) { --connection->transfers_; }};
+}
+
+// ---- Finding the namespace ----
+
+// The keeper is nearly always listed first, and then no other server is troubled. Nothing means that every
+// server has answered, and none has been used.
+Result<std::optional<std::size_t>> Connection::find_keeper() {
+  using namespace std::chrono_literals;
+  std::deque<CallPtr> calls{start(0, Hello{})};
+  std::size_t asked = 1;
+  std::optional<Error> trouble;
+  while (!calls.empty()) {
+    const CallPtr call = std::move(calls.front());
+    calls.pop_front();
+    if (!call->wait_for(asked == 1 ? 250ms : calls.size() < 50 ? 2ms : 0ms)) {
+      calls.push_back(call);
+    } else if (const auto reply = await<Hello>(*call); reply && reply->keeps_namespace) {
+      file_system_ = reply->file_system;
+      return {call->server};
+    } else if (!reply) {
+      if (reply.error().code == Errc::authentication || reply.error().code == Errc::cancelled) return reply.error();
+      if (!trouble || trouble->code == Errc::not_found) trouble = reply.error();
+    } else if (reply->file_system != FileSystemId::none && !trouble) {
+      trouble = fail(Errc::not_found,
+                     "the server {} is part of a file system whose namespace no listed server keeps; list that server, "
+                     "or restore its data folder",
+                     reply->name);
+    }
+    while (asked < config_.servers.size()) calls.push_back(start(asked++, Hello{}));
+  }
+  if (trouble) return *trouble;
+  return {std::nullopt};
+}
+
+Result<std::size_t> Connection::create_file_system() {
+  const auto made = ask(0, protocol::Join{});
+  TRY(made);
+  if (!made->keeps_namespace) return blame(0, {Errc::wrong_server, "it has just joined another file system"});
+  file_system_ = made->file_system;
+  std::vector<CallPtr> calls;
+  for (std::size_t server = 1; server < config_.servers.size(); ++server) calls.push_back(start(server, protocol::Join{}));
+  for (const CallPtr& call : calls) TRY(await<protocol::Join>(*call));
+  return 0;
+}
+
+Result<std::size_t> Connection::keeper() {
+  const std::scoped_lock lock(finding_);
+  if (keeper_) return *keeper_;
+  auto found = find_keeper();
+  // Another client may have created the file system between our questions.
+  if (!found && found.error().code == Errc::not_found) found = find_keeper();
+  if (!found && found.error().code == Errc::not_found) return Error{Errc::wrong_server, found.error().message};
+  TRY(found);
+  const auto server = *found ? **found : create_file_system();
+  TRY(server);
+  keeper_ = *server;
+  return *server;
+}
+
+// ---- The namespace ----
+
+std::vector<Result<Entry>> Connection::look(std::span<const std::string> paths, Contents contents) {
+  std::vector<Result<Entry>> results;
+  while (results.size() < paths.size()) {
+    protocol::Look request{.with_contents = contents == Contents::include};
+    std::size_t bytes = 0;
+    for (const std::string& path : paths.subspan(results.size())) {
+      bytes += protocol::size_of(path);
+      if (bytes > protocol::max_list_bytes || request.paths.size() == protocol::max_items) break;
+      request.paths.push_back(path);
+    }
+    auto reply = ask_keeper(request);
+    if (!reply) {
+      results.resize(paths.size(), reply.error());
+      break;
+    }
+    for (std::size_t index = 0; index < std::min(reply->found.size(), request.paths.size()); ++index) {
+      auto& [outcome, entry] = reply->found[index];
+      entry.name = protocol::name_of(request.paths[index]);
+      results.push_back(outcome == Errc::ok ? Result<Entry>(std::move(entry)) : refusal(outcome, request.paths[index]));
+    }
+  }
+  return results;
+}
+
+Result<void> Connection::change(const protocol::Edit& edit) {
+  const auto reply = ask_keeper(protocol::Change{{edit}});
+  const std::string subject = edit.to.empty() ? edit.path : fmt::format("{} to pfs:{}", edit.path, edit.to);
+  if (!reply) return about_path(subject, reply.error());
+  discard(reply->garbage);
+  if (reply->outcomes.front() != Errc::ok) return refusal(reply->outcomes.front(), subject);
+  return {};
+}
+
+void Connection::discard(const std::vector<protocol::Garbage>& garbage) {
+  if (garbage.empty()) return;
+  std::map<std::size_t, std::vector<protocol::Discard>> requests;
+  for (const auto& [file, servers] : garbage) {
+    for (const std::string& name : servers) {
+      const auto server = server_named(name);
+      if (!server) continue;
+      auto& lots = requests[*server];
+      if (lots.empty() || lots.back().files.size() == 1000) lots.emplace_back();  // These need no buffer.
+      lots.back().files.push_back(file);
+    }
+  }
+  const std::scoped_lock lock(discarding_);
+  for (const auto& [server, lots] : requests) {
+    for (const protocol::Discard& lot : lots) discards_.push_back(start(server, lot, Call::Need::cleanup));
+  }
+  finish_discards(64 + config_.servers.size());
+}
+
+void Connection::finish_discards(std::size_t keep) {
+  for (; discards_.size() > keep; discards_.pop_front()) {
+    Call& call = *discards_.front();
+    const auto done = await<protocol::Discard>(call);
+    if (done || told_of_orphans_[call.server] || !config_.network.log) continue;
+    told_of_orphans_[call.server] = true;
+    // A server that was lost has been reported by the call that lost it.
+    config_.network.log(done.error().code == Errc::cancelled ? bmi::LogLevel::info : bmi::LogLevel::warning,
+                        fmt::format("unused objects remain on {}, for `pfs check --reclaim` to remove ({})",
+                                    config_.servers[call.server].name, done.error().message));
+  }
+}
+
+Attributes fresh_attributes(std::uint32_t mode) {
+  const Time now = protocol::time_now();
+  return {mode, geteuid(), getegid(), now, now};
+}
+
+Result<protocol::Edit> link_edit(std::string_view path, std::string_view target, const Attributes& attributes,
+                                 IfTaken if_taken) {
+  protocol::Edit edit{protocol::Action::put, if_taken, std::string(path)};
+  edit.entry = {.kind = Kind::link, .size = target.size(), .attributes = attributes, .link_target = std::string(target)};
+  if (protocol::is_consistent(edit.entry)) return edit;
+  return fail(Errc::invalid_argument, "pfs:{}: a link's target has 1 to {} bytes, and no NUL", path, max_link_bytes);
+}
+
+}  // namespace pfs::client

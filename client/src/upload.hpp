@@ -1,0 +1,59 @@
+// The stored bytes of one striped file, on their way to its servers.
+#pragma once
+
+#include <protocol/stripes.hpp>
+
+#include "connection.hpp"
+
+namespace pfs::client {
+
+/// After any error, only the destructor may be called. Errors do not name the file.
+class Upload {
+ public:
+  static Result<std::unique_ptr<Upload>> begin(Connection& connection, const std::string& path,
+                                               const WriteOptions& options);
+  Upload(Connection& connection, FileId file, Layout layout, const std::vector<std::size_t>& servers);
+  Upload(const Upload&) = delete;
+  Upload& operator=(const Upload&) = delete;
+  /// Aborts, unless it has committed.
+  ~Upload();
+
+  Result<Bytes> room();
+  Result<void> advance(std::size_t bytes);
+  /// Makes every object durable.
+  Result<void> seal();
+  /// Completes `edit` with the file's id and layout, and makes it. This error does name the file.
+  Result<void> commit(protocol::Edit edit);
+
+ private:
+  struct Column {
+    std::size_t server = 0;
+    protocol::Pool::Lease buffer;  ///< Holds the blocks from `first_block` on, which are still to be sent.
+    std::uint64_t first_block = 0;
+    std::size_t filled = 0;
+    std::uint64_t confirmed_blocks = 0;
+    std::uint64_t digest = 0;
+  };
+
+  struct Sent {
+    CallPtr call;
+    std::uint16_t column;
+    std::uint64_t blocks;
+  };
+
+  void close_last_block(std::uint16_t index);
+  Result<void> send(std::uint16_t index);
+  Result<void> await_oldest();
+
+  Connection& connection_;
+  Connection::Transfer transfer_;
+  FileId file_;
+  Layout layout_;
+  protocol::Stripes stripes_;
+  std::vector<Column> columns_;
+  std::deque<Sent> sent_;
+  std::uint64_t stored_bytes_ = 0;
+  enum class Stage { writing, committing, committed } stage_ = Stage::writing;
+};
+
+}  // namespace pfs::client

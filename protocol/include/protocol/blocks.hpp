@@ -1,0 +1,54 @@
+// An object, on a disk and on the wire, is a row of slots: a block of data, then its checksum.
+// Only the last block may be short.
+#pragma once
+
+#include <bmi/types.hpp>
+#include <optional>
+#include <pfs/entry.hpp>
+#include <tuple>
+
+namespace pfs::protocol {
+
+inline constexpr std::size_t block_bytes = std::size_t{64} << 10U;
+inline constexpr std::size_t checksum_bytes = 4;
+inline constexpr std::size_t slot_bytes = block_bytes + checksum_bytes;
+/// The most blocks that one request moves.
+inline constexpr std::size_t chunk_blocks = 8;
+/// So that an object's length with its checksums fits an off_t.
+inline constexpr std::uint64_t max_object_blocks = max_file_bytes / slot_bytes;
+
+/// A file has one object for each server of its layout; `column` is that server's place there.
+struct BlockAddress {
+  FileId file{};
+  std::uint16_t column = 0;
+  std::uint64_t block = 0;
+
+  [[nodiscard]] BlockAddress plus(std::uint64_t blocks) const { return {file, column, block + blocks}; }
+  static auto fields(auto& m) { return std::tie(m.file, m.column, m.block); }
+};
+
+[[nodiscard]] constexpr std::uint64_t blocks_in(std::uint64_t data_bytes) {
+  return data_bytes / block_bytes + (data_bytes % block_bytes != 0 ? 1 : 0);
+}
+[[nodiscard]] constexpr std::uint64_t with_checksums(std::uint64_t data_bytes) {
+  return data_bytes + blocks_in(data_bytes) * checksum_bytes;
+}
+
+[[nodiscard]] std::uint32_t crc32c(bmi::ConstBytes data, std::uint32_t so_far = 0);
+
+// A checksum covers the block's address too, so that good data in the wrong place fails. An object's
+// digest is the sum of its blocks' terms, which may come in any order.
+
+/// Fills in the last four bytes of `slot`, and returns the block's term.
+std::uint64_t close_slot(const BlockAddress& address, bmi::Bytes slot);
+/// The block's term, unless the checksum is wrong or the slot holds no data.
+[[nodiscard]] std::optional<std::uint64_t> check_slot(const BlockAddress& address, bmi::ConstBytes slot);
+
+/// Spreads the bits of `value`: the finaliser of SplitMix64.
+[[nodiscard]] constexpr std::uint64_t mix(std::uint64_t value) {
+  value = (value ^ (value >> 30U)) * 0xbf58476d1ce4e5b9;
+  value = (value ^ (value >> 27U)) * 0x94d049bb133111eb;
+  return value ^ (value >> 31U);
+}
+
+}  // namespace pfs::protocol

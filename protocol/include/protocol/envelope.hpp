@@ -1,0 +1,94 @@
+// How requests and replies travel. A request is an unexpected message: a header, then the body if that
+// is small. A larger body follows as a send with the same tag, and the reply is a send with that tag.
+#pragma once
+
+#include <chrono>
+#include <protocol/fail.hpp>
+#include <protocol/messages.hpp>
+
+namespace pfs::protocol {
+
+inline constexpr std::uint16_t version = 1;
+
+/// Holds any body or reply.
+inline constexpr std::size_t buffer_bytes = chunk_blocks * block_bytes + 4096;
+/// What lists may add up to, leaving room for a message's other fields.
+inline constexpr std::size_t max_list_bytes = buffer_bytes - 1024;
+inline constexpr std::size_t max_attached_bytes = std::size_t{8} << 10U;
+/// Padded, so that the data after it starts on a cache line.
+inline constexpr std::size_t reply_header_bytes = 64;
+/// A client has at most this many requests at one server, and one hello besides.
+inline constexpr std::size_t max_open_requests = 64;
+/// A client repeats a request for at most this long, and the keeper remembers a change for four times that.
+inline constexpr std::chrono::minutes longest_retry{30};
+
+struct RequestId {
+  std::uint64_t client = 0;  ///< Random.
+  std::uint64_t serial = 0;
+  static auto fields(auto& m) { return std::tie(m.client, m.serial); }
+};
+
+struct Header {
+  Op op{};
+  RequestId id;
+  FileSystemId file_system{};  ///< None while the client does not know it.
+  std::string server;          ///< Whom the client means to reach. Empty: anyone.
+  std::uint32_t body_bytes = 0;
+  std::uint32_t body_checksum = 0;
+
+  [[nodiscard]] bool is_attached() const { return body_bytes <= max_attached_bytes; }
+  static auto fields(auto& m) { return std::tie(m.op, m.id, m.file_system, m.server, m.body_bytes, m.body_checksum); }
+};
+
+struct Request {
+  Header header;
+  ConstBytes attached;  ///< The body, if it came along.
+};
+
+/// How long a reply to `op` may be.
+[[nodiscard]] std::size_t reply_room(Op op);
+
+/// The unexpected message for `body`. This fills in the header's size and checksum.
+[[nodiscard]] std::vector<std::byte> encode_request(Header header, ConstBytes body);
+Result<Request> decode_request(ConstBytes message);
+Result<void> check_body(const Header& header, ConstBytes body);
+
+/// These three write a reply to the front of `room`, and return its size.
+std::size_t encode_failure(const Error& error, Bytes room);
+/// The body must already be in place, after the header.
+std::size_t close_reply(Op op, std::size_t body_bytes, Bytes room);
+template <class Message>
+std::size_t encode_reply(const Result<typename Message::Reply>& reply, Bytes room) {
+  if (!reply) return encode_failure(reply.error(), room);
+  return close_reply(Message::op, encode(*reply, room.subspan(reply_header_bytes)), room);
+}
+
+/// As open_reply(), but a reply that claims success is not examined.
+[[nodiscard]] std::optional<Error> failure_in(ConstBytes message);
+/// The body of a reply, or the error that the server sent.
+Result<ConstBytes> open_reply(Op op, ConstBytes message);
+
+// Whether a reply is well formed. What depends on the request is for the caller to check.
+[[nodiscard]] bool is_valid(const Hello::Reply& reply);
+[[nodiscard]] bool is_valid(const Roster::Reply& reply);
+[[nodiscard]] bool is_valid(const Objects::Reply& reply);
+[[nodiscard]] bool is_valid(const Look::Reply& reply);
+[[nodiscard]] bool is_valid(const List::Reply& reply);
+[[nodiscard]] bool is_valid(const Begin::Reply& reply);
+[[nodiscard]] bool is_valid(const Change::Reply& reply);
+[[nodiscard]] bool is_valid(const Classify::Reply& reply);
+
+/// The reply may point into `message`.
+template <class Message>
+Result<typename Message::Reply> decode_reply(ConstBytes message) {
+  const auto body = open_reply(Message::op, message);
+  TRY(body);
+  auto reply = decode<typename Message::Reply>(*body);
+  if constexpr (requires { is_valid(*reply); }) {
+    if (reply && !is_valid(*reply)) reply.reset();
+  }
+  if (!reply) return Error{Errc::protocol, "its reply is malformed"};
+  return *std::move(reply);
+}
+
+}  // namespace pfs::protocol

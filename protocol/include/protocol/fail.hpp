@@ -1,0 +1,30 @@
+// Building the file system's errors.
+#pragma once
+
+#include <base/fail.hpp>
+#include <pfs/result.hpp>
+
+namespace pfs {
+
+template <class... Args>
+[[gnu::cold]] Error fail(Errc code, fmt::format_string<Args...> format, Args&&... args) {
+  return {code, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+[[nodiscard]] Errc errc_from_errno(int number);
+
+/// The formatted text, a colon, and what the errno value `number` means.
+template <class... Args>
+[[gnu::cold]] Error fail_errno(int number, fmt::format_string<Args...> format, Args&&... args) {
+  return {errc_from_errno(number),
+          fmt::format(format, std::forward<Args>(args)...) + ": " + std::generic_category().message(number)};
+}
+
+/// `error`, with what it concerns put in front.
+[[nodiscard]] Error about(std::string_view subject, const Error& error);
+[[nodiscard]] Error from_network(const bmi::Error& error);
+/// The words for a refusal by the namespace, which travels as its code alone.
+[[nodiscard]] std::string_view words_for(Errc code);
+[[nodiscard]] Error refusal(Errc code, std::string_view path);
+
+}  // namespace pfs

@@ -1,0 +1,118 @@
+// Finding the configuration, and the defaults for when there is none.
+#include <fcntl.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <array>
+#include <base/descriptor.hpp>
+#include <cstdio>
+#include <filesystem>
+#include <protocol/config.hpp>
+#include <protocol/fail.hpp>
+#include <random>
+
+namespace pfs {
+namespace protocol {
+namespace {
+
+std::string variable(const char* name) {
+  const char* const value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string user_folder(const char* name, std::string_view below_home) {
+  if (const std::string folder = variable(name); folder.starts_with('/')) return folder + "/pfs";
+  std::string home = variable("HOME");
+  std::array<char, 4096> strings{};
+  passwd account{};
+  passwd* found = nullptr;
+  if (home.empty() && getpwuid_r(getuid(), &account, strings.data(), strings.size(), &found) == 0 && found != nullptr) {
+    home = account.pw_dir;
+  }
+  return fmt::format("{}/{}/pfs", home, below_home);
+}
+
+std::string find_config(const std::string& given) {
+  if (!given.empty()) return given;
+  if (std::string named = variable("PFS_CONFIG"); !named.empty()) return named;
+  for (const std::string& path : {user_config_folder() + "/pfs.toml", std::string("/etc/pfs/pfs.toml")}) {
+    if (access(path.c_str(), F_OK) == 0) return path;
+  }
+  return {};
+}
+
+Result<Config> read_config(const std::string& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  std::string text;
+  std::array<char, 4096> piece{};
+  while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0 && text.size() <= max_config_bytes) {
+    text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file.get()));
+  }
+  if (!file || std::ferror(file.get()) != 0) {
+    return Error{Errc::invalid_argument, fail_errno(errno, "cannot read the configuration {}", path).message};
+  }
+  return parse_config(text, path, short_host_name());
+}
+
+Result<Config> default_config() {
+  return parse_config(fmt::format("[[server]]\nname = '{}'\naddress = 'tcp://127.0.0.1:3334'", default_server_name), "",
+                      short_host_name());
+}
+
+}  // namespace
+
+std::string short_host_name() {
+  std::array<char, 256> name{};
+  (void)gethostname(name.data(), name.size() - 1);
+  const std::string_view full = name.data();
+  return std::string(full.substr(0, full.find('.')));
+}
+
+std::string user_config_folder() { return user_folder("XDG_CONFIG_HOME", ".config"); }
+std::string user_data_folder() { return user_folder("XDG_DATA_HOME", ".local/share"); }
+
+Result<void> create_file(const std::string& path, std::string_view text, unsigned mode) {
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) return fail_errno(error.value(), "cannot make the folder {}", folder.string());
+  // Written aside and then linked, so that nobody reads half of it and a race has one winner.
+  const std::string draft = fmt::format("{}.{:08x}", path, std::random_device()());
+  const base::Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (!file) return fail_errno(errno, "cannot make {}", path);
+  errno = ENOSPC;  // What a short write means.
+  const bool made = write(file.get(), text.data(), text.size()) == std::ssize(text) && fsync(file.get()) == 0 &&
+                    link(draft.c_str(), path.c_str()) == 0;
+  const int cause = errno;
+  unlink(draft.c_str());
+  if (!made) return fail_errno(cause, "cannot make {}", path);
+  const base::Descriptor directory(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!directory || fsync(directory.get()) != 0) return fail_errno(errno, "cannot sync {}", folder.string());
+  return {};
+}
+
+Result<void> ensure_secret(const std::string& path) {
+  if (access(path.c_str(), F_OK) == 0) return {};
+  std::array<unsigned char, 32> random{};
+  if (getentropy(random.data(), random.size()) != 0) return fail_errno(errno, "cannot make a secret");
+  std::string text;
+  for (const unsigned char byte : random) text += fmt::format("{:02x}", byte);
+  auto made = create_file(path, text + "\n", 0600);
+  if (!made && made.error().code == Errc::exists) return {};
+  return made;
+}
+
+}  // namespace protocol
+
+Result<Config> load_config(const std::string& file) {
+  const std::string path = protocol::find_config(file);
+  auto config = path.empty() ? protocol::default_config() : protocol::read_config(path);
+  TRY(config);
+  if (path.empty()) config->servers.front().data = protocol::user_data_folder();
+  auto network = bmi::with_environment(config->network);
+  if (!network) return from_network(network.error());
+  config->network = *std::move(network);
+  return config;
+}
+
+}  // namespace pfs

@@ -1,0 +1,182 @@
+#include <protocol/envelope.hpp>
+#include <protocol/rules.hpp>
+
+namespace pfs::protocol {
+namespace {
+
+// Every version starts its messages with these four bytes and its number, and follows them with a
+// CRC32C of the rest of the header.
+constexpr std::uint32_t magic = 0x21736670;  // "pfs!"
+constexpr std::size_t preamble_bytes = 10;
+constexpr std::size_t small_reply_bytes = 1024;
+constexpr std::size_t status_reply_bytes = std::size_t{16} << 10U;
+
+void close_header(Bytes header) {
+  encode(std::tuple(magic, version, crc32c(header.subspan(preamble_bytes))), header);
+}
+
+/// The header's checksum, if the message is of our version.
+Result<std::uint32_t> open_preamble(Decoder& decoder, std::string_view sender, std::string_view receiver) {
+  std::tuple<std::uint32_t, std::uint16_t, std::uint32_t> preamble;
+  const auto& [their_magic, their_version, checksum] = preamble;
+  if (!decoder.get(preamble) || their_magic != magic) {
+    return fail(Errc::protocol, "the {} does not speak the pfs protocol", sender);
+  }
+  if (their_version == version) return checksum;
+  return fail(Errc::version, "the {} speaks version {} of the pfs protocol, and the {} version {}; upgrade the older",
+              sender, their_version, receiver, version);
+}
+
+/// Slots carry checksums of their own.
+std::uint32_t checksum_of_body(Op op, ConstBytes body) {
+  return crc32c(op == Op::write ? body.first(std::min(body.size(), Write::slots_offset)) : body);
+}
+
+Error damaged_in_transit(std::string_view what) { return fail(Errc::damaged, "{} was damaged in transit", what); }
+
+bool is_code(Errc code) { return code <= Errc::cancelled; }
+
+bool is_found(const Found& found) {
+  const Entry& entry = found.entry;
+  if (found.outcome != Errc::ok) return is_code(found.outcome);
+  return is_consistent(entry) && entry.contents.size() <= max_inline_bytes;
+}
+
+bool is_garbage(const Garbage& garbage) { return garbage.servers.size() <= max_stripe_servers; }
+
+}  // namespace
+
+std::size_t reply_room(Op op) {
+  switch (op) {
+    case Op::hello:
+    case Op::join:
+    case Op::space:
+    case Op::write:
+    case Op::seal:
+    case Op::discard: return small_reply_bytes;
+    case Op::status: return status_reply_bytes;
+    default: return buffer_bytes;
+  }
+}
+
+std::vector<std::byte> encode_request(Header header, ConstBytes body) {
+  header.body_bytes = static_cast<std::uint32_t>(body.size());
+  header.body_checksum = checksum_of_body(header.op, body);
+  std::vector<std::byte> message(preamble_bytes + size_of(header));
+  encode(header, Bytes(message).subspan(preamble_bytes));
+  close_header(message);
+  if (header.is_attached()) message.insert(message.end(), body.begin(), body.end());
+  return message;
+}
+
+Result<Request> decode_request(ConstBytes message) {
+  Decoder decoder(message);
+  const auto checksum = open_preamble(decoder, "client", "server");
+  TRY(checksum);
+  Header header;
+  Tail attached;
+  if (!decoder.get(header) || !decoder.get(attached) ||
+      crc32c(message.first(message.size() - attached.bytes.size()).subspan(preamble_bytes)) != *checksum) {
+    return damaged_in_transit("a request");
+  }
+  if (header.op < Op::hello || header.op > Op::classify) {
+    return fail(Errc::version, "the server does not know request {}; upgrade it", static_cast<int>(header.op));
+  }
+  if (header.body_bytes > buffer_bytes || attached.bytes.size() != (header.is_attached() ? header.body_bytes : 0) ||
+      (!header.server.empty() && !is_server_name(header.server))) {
+    return Error{Errc::protocol, "the request's header is malformed"};
+  }
+  return Request{std::move(header), attached.bytes};
+}
+
+Result<void> check_body(const Header& header, ConstBytes body) {
+  if (body.size() == header.body_bytes && checksum_of_body(header.op, body) == header.body_checksum) return {};
+  return damaged_in_transit("a request");
+}
+
+namespace {
+
+std::size_t close_reply_with(Errc code, std::uint32_t body_checksum, std::size_t body_bytes, Bytes room) {
+  const Bytes header = room.first(reply_header_bytes);
+  std::ranges::fill(header, std::byte{});
+  encode(std::tuple(code, static_cast<std::uint32_t>(body_bytes), body_checksum), header.subspan(preamble_bytes));
+  close_header(header);
+  return reply_header_bytes + body_bytes;
+}
+
+}  // namespace
+
+std::size_t encode_failure(const Error& error, Bytes room) {
+  const ConstBytes text = bytes_of(std::string_view(error.message).substr(0, small_reply_bytes - reply_header_bytes));
+  std::ranges::copy(text, room.subspan(reply_header_bytes).begin());
+  return close_reply_with(error.code, crc32c(text), text.size(), room);
+}
+
+std::size_t close_reply(Op op, std::size_t body_bytes, Bytes room) {
+  if (reply_header_bytes + body_bytes > std::min(room.size(), reply_room(op))) {
+    return encode_failure(fail(Errc::limit, "a reply of {} bytes is too long to send", body_bytes), room);
+  }
+  const std::uint32_t checksum = op == Op::read ? 0 : crc32c(room.subspan(reply_header_bytes, body_bytes));
+  return close_reply_with(Errc::ok, checksum, body_bytes, room);
+}
+
+Result<ConstBytes> open_reply(Op op, ConstBytes message) {
+  Decoder decoder(message);
+  const auto checksum = open_preamble(decoder, "server", "client");
+  TRY(checksum);
+  std::tuple<Errc, std::uint32_t, std::uint32_t> header;
+  const auto& [code, body_bytes, body_checksum] = header;
+  if (message.size() < reply_header_bytes || !decoder.get(header) ||
+      crc32c(message.first(reply_header_bytes).subspan(preamble_bytes)) != *checksum) {
+    return damaged_in_transit("its reply");
+  }
+  const ConstBytes body = message.subspan(reply_header_bytes);
+  const bool is_slots = op == Op::read && code == Errc::ok;
+  if (body.size() != body_bytes || (!is_slots && crc32c(body) != body_checksum)) return damaged_in_transit("its reply");
+  if (code == Errc::ok) return body;
+  return Error{is_code(code) ? code : Errc::system, std::string(text_of(body))};
+}
+
+std::optional<Error> failure_in(ConstBytes message) {
+  if (message.size() > preamble_bytes && message[preamble_bytes] == std::byte{}) return std::nullopt;
+  const auto opened = open_reply(Op::hello, message);
+  return opened ? std::nullopt : std::optional(opened.error());
+}
+
+bool is_valid(const Hello::Reply& reply) {
+  return is_server_name(reply.name) && !(reply.keeps_namespace && reply.file_system == FileSystemId::none);
+}
+
+bool is_valid(const Roster::Reply& reply) {
+  return reply.strip_bytes >= min_strip_bytes && reply.strip_bytes <= max_strip_bytes &&
+         reply.servers.size() <= max_servers && std::ranges::count(reply.servers, reply.name, &Member::name) == 1 &&
+         std::ranges::all_of(reply.servers, is_server_name, &Member::name);
+}
+
+bool is_valid(const Objects::Reply& reply) { return reply.objects.size() <= max_items; }
+
+bool is_valid(const Look::Reply& reply) { return !reply.found.empty() && std::ranges::all_of(reply.found, is_found); }
+
+bool is_valid(const List::Reply& reply) {
+  std::string_view last;
+  for (const Found& found : reply.found) {
+    if (!is_found(found) || !is_name(found.entry.name) || found.entry.name <= last) return false;
+    last = found.entry.name;
+  }
+  return is_code(reply.outcome) && !(reply.more && reply.found.empty());
+}
+
+bool is_valid(const Begin::Reply& reply) {
+  return is_code(reply.outcome) && std::ranges::all_of(reply.garbage, is_garbage);
+}
+
+bool is_valid(const Change::Reply& reply) {
+  return !reply.outcomes.empty() && std::ranges::all_of(reply.outcomes, is_code) &&
+         std::ranges::all_of(reply.garbage, is_garbage);
+}
+
+bool is_valid(const Classify::Reply& reply) {
+  return std::ranges::all_of(reply.fates, [](Fate fate) { return fate <= Fate::orphan; });
+}
+
+}  // namespace pfs::protocol

@@ -1,0 +1,167 @@
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <base/descriptor.hpp>
+#include <filesystem>
+#include <protocol/fail.hpp>
+#include <thread>
+
+#include "disk.hpp"
+
+namespace pfs::server {
+namespace {
+
+class LocalFile final : public File {
+ public:
+  LocalFile(base::Descriptor file, std::string path, bool sync)
+      : file_(std::move(file)), path_(std::move(path)), sync_(sync) {}
+
+  Result<void> write(std::uint64_t offset, ConstBytes data) override {
+    for (std::size_t done = 0; done < data.size();) {
+      const ssize_t count = pwrite(file_.get(), &data[done], data.size() - done, static_cast<off_t>(offset + done));
+      if (count < 0) return fail_errno(errno, "cannot write {}", path_);
+      done += static_cast<std::size_t>(count);
+    }
+    return {};
+  }
+
+  Result<void> read(std::uint64_t offset, Bytes room) override {
+    for (std::size_t done = 0; done < room.size();) {
+      const ssize_t count = pread(file_.get(), &room[done], room.size() - done, static_cast<off_t>(offset + done));
+      if (count < 0) return fail_errno(errno, "cannot read {}", path_);
+      if (count == 0) return fail(Errc::damaged, "{} ends early", path_);
+      done += static_cast<std::size_t>(count);
+    }
+    return {};
+  }
+
+  Result<std::uint64_t> size() override {
+    struct stat status{};
+    if (fstat(file_.get(), &status) != 0) return fail_errno(errno, "cannot examine {}", path_);
+    return static_cast<std::uint64_t>(status.st_size);
+  }
+
+  void start_writeback() override {
+    if (sync_) (void)sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
+
+  Result<void> sync() override {
+    if (sync_ && fsync(file_.get()) != 0) return fail_errno(errno, "cannot sync {}", path_);
+    return {};
+  }
+
+ private:
+  base::Descriptor file_;
+  std::string path_;
+  bool sync_;
+};
+
+class LocalDisk final : public Disk {
+ public:
+  LocalDisk(base::Descriptor root, std::string folder, bool sync)
+      : root_(std::move(root)), folder_(std::move(folder)), sync_(sync) {}
+
+  Result<std::unique_ptr<File>> create(const std::string& path) override {
+    return open_with(path, O_WRONLY | O_CREAT | O_TRUNC);
+  }
+
+  Result<std::unique_ptr<File>> open(const std::string& path) override { return open_with(path, O_RDONLY); }
+
+  Result<void> rename(const std::string& from, const std::string& to) override {
+    return check(renameat(root_.get(), from.c_str(), root_.get(), to.c_str()) == 0, "rename", from);
+  }
+
+  Result<void> remove(const std::string& path) override {
+    return check(unlinkat(root_.get(), path.c_str(), 0) == 0 || errno == ENOENT, "remove", path);
+  }
+
+  Result<void> make_directory(const std::string& path) override {
+    return check(mkdirat(root_.get(), path.c_str(), 0700) == 0 || errno == EEXIST, "make", path);
+  }
+
+  Result<void> sync_directory(const std::string& path) override {
+    if (!sync_) return {};
+    const auto directory = open(path);
+    TRY(directory);
+    return (*directory)->sync();
+  }
+
+  Result<std::vector<std::string>> list(const std::string& path) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator next(full(path), error), end; !error && next != end; next.increment(error)) {
+      names.push_back(next->path().filename());
+    }
+    if (error && error.value() != ENOENT) return fail_errno(error.value(), "cannot list {}", full(path));
+    return names;
+  }
+
+  Result<protocol::Space::Reply> space() override {
+    struct statvfs status{};
+    TRY(check(fstatvfs(root_.get(), &status) == 0, "measure", "."));
+    const std::uint64_t unit = status.f_frsize;
+    return protocol::Space::Reply{status.f_blocks * unit, (status.f_blocks - status.f_bfree) * unit,
+                                  status.f_bavail * unit};
+  }
+
+ private:
+  [[nodiscard]] std::string full(const std::string& path) const { return path == "." ? folder_ : folder_ + "/" + path; }
+
+  Result<void> check(bool succeeded, std::string_view verb, const std::string& path) const {
+    if (const int cause = errno; !succeeded) return fail_errno(cause, "cannot {} {}", verb, full(path));
+    return {};
+  }
+
+  Result<std::unique_ptr<File>> open_with(const std::string& path, int flags) {
+    base::Descriptor file(openat(root_.get(), path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW, 0600));
+    TRY(check(file.get() >= 0, "open", path));
+    return {std::make_unique<LocalFile>(std::move(file), full(path), sync_)};
+  }
+
+  base::Descriptor root_;
+  std::string folder_;
+  bool sync_;
+};
+
+/// Makes `folder` and those above it, so that they outlast a loss of power.
+Result<void> make_durably(const std::filesystem::path& folder) {
+  if (access(folder.c_str(), F_OK) == 0 || !folder.has_relative_path()) return {};
+  TRY(make_durably(folder.parent_path()));
+  if (mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) return fail_errno(errno, "cannot make {}", folder.string());
+  const base::Descriptor parent(::open(folder.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (parent && fsync(parent.get()) != 0) return fail_errno(errno, "cannot sync {}", folder.parent_path().string());
+  return {};
+}
+
+/// A server that was just killed keeps its lock until the kernel has finished with it.
+bool lock_patiently(int folder) {
+  for (int attempts = 50; flock(folder, LOCK_EX | LOCK_NB) != 0; --attempts) {
+    if (errno != EWOULDBLOCK || attempts == 0) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return true;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Disk>> open_local_disk(const std::string& folder, bool sync) {
+  if (const auto made = make_durably(std::filesystem::absolute(folder)); !made) {
+    return about("the data folder " + folder, made.error());
+  }
+  base::Descriptor root(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!root) return fail_errno(errno, "cannot open the data folder {}", folder);
+  if (faccessat(root.get(), ".", W_OK | X_OK, AT_EACCESS) != 0) {
+    return fail_errno(errno, "cannot write to the data folder {}", folder);
+  }
+  if (!lock_patiently(root.get())) {
+    if (errno != EWOULDBLOCK) return fail_errno(errno, "cannot lock the data folder {}", folder);
+    return fail(Errc::exists, "the data folder {} is in use by another pfs-server; give each server its own", folder);
+  }
+  return {std::make_unique<LocalDisk>(std::move(root), folder, sync)};
+}
+
+}  // namespace pfs::server

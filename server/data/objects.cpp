@@ -1,0 +1,244 @@
+#include "objects.hpp"
+
+#include <charconv>
+#include <protocol/fail.hpp>
+
+namespace pfs::server {
+namespace {
+
+using protocol::block_bytes;
+using protocol::slot_bytes;
+
+constexpr std::uint64_t writeback_bytes = std::uint64_t{8} << 20U;
+/// How many writes may wait for one that they overtook.
+constexpr std::size_t max_runs_ahead = 4096;
+
+std::string name_of(FileId file) { return fmt::format("{:016x}", static_cast<std::uint64_t>(file)); }
+
+std::optional<FileId> id_of(const std::string& name) {
+  std::uint64_t number = 0;
+  std::from_chars(name.data(), name.data() + name.size(), number, 16);
+  return name == name_of(FileId{number}) ? std::optional(FileId{number}) : std::nullopt;
+}
+
+std::size_t folder_of(FileId file) { return protocol::mix(static_cast<std::uint64_t>(file)) & 0xffU; }
+std::string folder_path(std::size_t folder) { return fmt::format("objects/{:02x}", folder); }
+std::string sealed_path(FileId file) { return folder_path(folder_of(file)) + "/" + name_of(file); }
+std::string incoming_path(FileId file) { return "incoming/" + name_of(file); }
+
+Error upload_lost() { return {Errc::upload_lost, "it restarted or lost sight of this client during the upload"}; }
+
+/// The sum of the slots' terms, if each is sound.
+Result<std::uint64_t> check_slots(protocol::BlockAddress address, ConstBytes slots) {
+  std::uint64_t digest = 0;
+  for (; !slots.empty(); ++address.block) {
+    const ConstBytes slot = slots.first(std::min(slots.size(), slot_bytes));
+    const auto term = check_slot(address, slot);
+    if (!term) return fail(Errc::damaged, "block {} of its object was damaged in transit", address.block);
+    digest += *term;
+    slots = slots.subspan(slot.size());
+  }
+  return digest;
+}
+
+}  // namespace
+
+struct Objects::Unsealed {
+  SessionId owner{};  // Guarded by the mutex. The rest belongs to the one request that is being served.
+  std::unique_ptr<File> file;
+  std::optional<Error> failure;
+  std::uint64_t next_block = 0;                      // Every block before it is written,
+  std::map<std::uint64_t, std::uint64_t> runs_ahead;  // and so are these, from first to end.
+  std::uint64_t blocks = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t end = 0;
+  std::uint64_t digest = 0;
+
+  [[nodiscard]] bool has_any_of(std::uint64_t first, std::uint64_t last) const {
+    const auto after = runs_ahead.lower_bound(last);
+    return first < next_block || (after != runs_ahead.begin() && std::prev(after)->second > first);
+  }
+
+  void add(std::uint64_t first, std::uint64_t last) {
+    blocks += last - first;
+    runs_ahead.emplace(first, last);
+    while (const auto run = runs_ahead.extract(next_block)) next_block = run.mapped();
+  }
+};
+
+Result<void> Objects::start() {
+  TRY(disk_.make_directory("incoming"));
+  TRY(disk_.make_directory("objects"));
+  TRY(disk_.sync_directory("."));
+  const auto names = disk_.list("incoming");
+  TRY(names);
+  for (const std::string& name : *names) {
+    if (const auto file = id_of(name)) TRY(disk_.remove(incoming_path(*file)));
+  }
+  return {};
+}
+
+Result<std::shared_ptr<Objects::Unsealed>> Objects::find_or_create(SessionId session, const protocol::Write& request) {
+  std::unique_lock lock(mutex_);
+  if (const auto found = unsealed_.find(request.first.file); found != unsealed_.end()) {
+    found->second->owner = session;
+    return found->second;
+  }
+  if (request.confirmed_blocks > 0) return upload_lost();
+  const auto held = std::ranges::count(unsealed_, session, [](const auto& item) { return item.second->owner; });
+  if (std::cmp_greater_equal(held, max_unsealed_per_session)) {
+    return fail(Errc::limit, "a client writes at most {} files at once", max_unsealed_per_session);
+  }
+  lock.unlock();
+  auto file = disk_.create(incoming_path(request.first.file));
+  TRY(file);
+  auto object = std::make_shared<Unsealed>(Unsealed{session, *std::move(file)});
+  lock.lock();
+  return unsealed_[request.first.file] = std::move(object);
+}
+
+std::shared_ptr<Objects::Unsealed> Objects::take(FileId file) {
+  const std::scoped_lock lock(mutex_);
+  const auto node = unsealed_.extract(file);
+  return node ? node.mapped() : nullptr;
+}
+
+Result<void> Objects::write(SessionId session, const protocol::Write& request) {
+  const ConstBytes slots = request.slots.bytes;
+  const std::uint64_t first = request.first.block;
+  const std::uint64_t blocks = (slots.size() + slot_bytes - 1) / slot_bytes;
+  if (blocks == 0 || blocks > protocol::chunk_blocks || first > protocol::max_object_blocks - blocks) {
+    return Error{Errc::protocol, "a write is empty, too long or past the largest object"};
+  }
+  const auto digest = check_slots(request.first, slots);
+  TRY(digest);
+  const auto found = find_or_create(session, request);
+  TRY(found);
+  Unsealed& object = **found;
+  if (object.failure) return *object.failure;
+  if (object.blocks < request.confirmed_blocks) return upload_lost();
+  // A repeat changes nothing. If it is not a true repeat, the seal finds the digest wrong.
+  if (object.has_any_of(first, first + blocks)) return {};
+  if (object.runs_ahead.size() >= max_runs_ahead) return Error{Errc::limit, "too many writes are out of order"};
+
+  if (auto written = object.file->write(first * slot_bytes, slots); !written) {
+    object.failure = written.error();
+    return written;
+  }
+  object.add(first, first + blocks);
+  object.digest += *digest;
+  object.end = std::max(object.end, first * slot_bytes + slots.size());
+  object.bytes += slots.size();
+  if (object.bytes % writeback_bytes < slots.size()) object.file->start_writeback();
+  return {};
+}
+
+Result<void> Objects::publish(Unsealed& object, const protocol::Seal& request) {
+  if (object.failure) return *object.failure;
+  const std::uint64_t length = protocol::with_checksums(request.data_bytes);
+  if (object.bytes < length) return upload_lost();
+  if (object.bytes != length || object.end != length || object.digest != request.digest) {
+    return Error{Errc::damaged, "its object does not match the length and digest that the client sent"};
+  }
+  TRY(object.file->sync());
+  const std::size_t folder = folder_of(request.file);
+  if (!folder_is_durable_.at(folder)) {
+    TRY(disk_.make_directory(folder_path(folder)));
+    TRY(disk_.sync_directory("objects"));
+    folder_is_durable_.at(folder) = true;
+  }
+  if (const auto moved = disk_.rename(incoming_path(request.file), sealed_path(request.file)); !moved) {
+    return moved.error().code == Errc::not_found ? upload_lost() : moved.error();
+  }
+  return {};
+}
+
+Result<void> Objects::seal(const protocol::Seal& request) {
+  if (protocol::blocks_in(request.data_bytes) > protocol::max_object_blocks) {
+    return Error{Errc::protocol, "a seal is past the largest object"};
+  }
+  const auto object = take(request.file);
+  const auto earlier = open_sealed(request.file, request.data_bytes);
+  Result<void> outcome;
+  if (!earlier && earlier.error().code != Errc::not_found) {
+    outcome = earlier.error();
+  } else if (!earlier) {
+    outcome = object ? publish(*object, request) : upload_lost();
+  }
+  if (object && (earlier || !outcome)) (void)disk_.remove(incoming_path(request.file));
+  TRY(outcome);
+  outcome = disk_.sync_directory(folder_path(folder_of(request.file)));
+  // After a failed sync, a second may succeed with nothing written. So no repeat may find this object.
+  if (!outcome && !earlier) (void)disk_.remove(sealed_path(request.file));
+  return outcome;
+}
+
+Result<std::unique_ptr<File>> Objects::open_sealed(FileId file, std::uint64_t data_bytes) {
+  auto opened = disk_.open(sealed_path(file));
+  TRY(opened);
+  const auto size = (*opened)->size();
+  TRY(size);
+  if (*size == protocol::with_checksums(data_bytes)) return opened;
+  return fail(Errc::damaged, "{} holds {} bytes and should hold {}", sealed_path(file), *size,
+              protocol::with_checksums(data_bytes));
+}
+
+Result<ConstBytes> Objects::read(const protocol::Read& request, Bytes room) {
+  const std::uint64_t all_blocks = protocol::blocks_in(request.data_bytes);
+  if (request.blocks == 0 || request.blocks > protocol::chunk_blocks || all_blocks > protocol::max_object_blocks ||
+      request.first_block >= all_blocks || request.blocks > all_blocks - request.first_block) {
+    return Error{Errc::protocol, "a read is empty, too long or past the end of its object"};
+  }
+  const auto file = open_sealed(request.file, request.data_bytes);
+  if (!file && file.error().code == Errc::not_found) {
+    return fail(Errc::not_found, "{} is missing", sealed_path(request.file));
+  }
+  TRY(file);
+  const std::uint64_t data_bytes =
+      std::min(request.data_bytes - request.first_block * block_bytes, request.blocks * block_bytes);
+  const Bytes slots = room.first(protocol::with_checksums(data_bytes));
+  TRY((*file)->read(request.first_block * slot_bytes, slots));
+  return ConstBytes(slots);
+}
+
+Result<void> Objects::discard(FileId file) {
+  take(file);
+  TRY(disk_.remove(incoming_path(file)));
+  return disk_.remove(sealed_path(file));
+}
+
+Result<protocol::Objects::Reply> Objects::list(protocol::Objects::Cursor cursor) {
+  // incoming/ comes first, so an object that is sealed meanwhile is not missed.
+  protocol::Objects::Reply reply;
+  for (; cursor.folder <= folders; cursor = {static_cast<std::uint16_t>(cursor.folder + 1)}) {
+    const std::string path = cursor.folder == 0 ? "incoming" : folder_path(cursor.folder - 1U);
+    auto names = disk_.list(path);
+    TRY(names);
+    std::ranges::sort(*names);
+    for (const std::string& name : *names) {
+      const auto file = id_of(name);
+      if (!file || *file <= cursor.after) continue;
+      if (reply.objects.size() == protocol::max_items) return protocol::Objects::Reply{reply.objects, true, cursor};
+      const auto opened = disk_.open(fmt::format("{}/{}", path, name));
+      const auto size = opened ? (*opened)->size() : opened.error();
+      reply.objects.push_back({*file, size ? *size : 0});
+      cursor.after = *file;
+    }
+  }
+  return reply;
+}
+
+void Objects::end_session(SessionId session) {
+  std::vector<FileId> left;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [file, object] : unsealed_) {
+      if (object->owner == session) left.push_back(file);
+    }
+  }
+  for (const FileId file : left) {
+    if (take(file)) (void)disk_.remove(incoming_path(file));
+  }
+}
+
+}  // namespace pfs::server

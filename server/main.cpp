@@ -1,0 +1,125 @@
+// pfs-server: one server of the file system.
+#include <base/text.hpp>
+#include <csignal>
+#include <protocol/config.hpp>
+#include <protocol/program.hpp>
+#include <server/server.hpp>
+
+namespace pfs::server {
+namespace {
+
+struct Arguments {
+  std::string config;
+  std::string name;
+  std::string data;
+  std::string listen;
+};
+
+std::atomic<Server*> running;
+
+Result<ServerConfig> choose_self(const Config& config, const Arguments& arguments) {
+  if (config.servers.empty()) return fail(Errc::invalid_argument, "{} has no [[server]]", config.file);
+  const std::string host = protocol::short_host_name();
+  std::vector<ServerConfig> matches;
+  std::string names;
+  for (const ServerConfig& server : config.servers) {
+    const bool like_host = base::lower_case(server.name.substr(0, server.name.find('.'))) == base::lower_case(host);
+    if (arguments.name.empty() ? like_host || config.servers.size() == 1 : server.name == arguments.name) {
+      matches.push_back(server);
+    }
+    if (names.size() < 200) names += (names.empty() ? "" : ", ") + server.name;
+  }
+  const std::string source = config.file.empty() ? "the default configuration" : config.file;
+  if (matches.size() != 1) {
+    return fail(Errc::invalid_argument, "{} has no one server named {}; choose with --name from: {}", source,
+                arguments.name.empty() ? "like this host, " + host : arguments.name, names);
+  }
+  ServerConfig& self = matches.front();
+  if (!arguments.data.empty()) self.data = arguments.data;
+  if (!self.data.empty()) return self;
+  return fail(Errc::invalid_argument, "{} gives the server {} no data folder; add `data`, or pass --data", source,
+              self.name);
+}
+
+/// The server's own addresses, with each ib port number opened on every selected port.
+std::string listen_addresses(const ServerConfig& self) {
+  std::vector<bmi::Address> addresses;
+  const auto listed = bmi::parse_addresses(self.address);
+  for (bmi::Address address : *listed) {
+    if (address.method == "ib") address.host = "*";
+    if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
+  }
+  return to_string(addresses);
+}
+
+Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
+  auto config = load_config(arguments.config);
+  TRY(config);
+  const auto self = choose_self(*config, arguments);
+  TRY(self);
+  bmi::Options& network = config->network;
+  network.log = log;
+  network.listen = arguments.listen.empty() ? listen_addresses(*self) : arguments.listen;
+  if (config->file.empty() && network.secret_file == protocol::user_config_folder() + "/secret") {
+    TRY(protocol::ensure_secret(network.secret_file));
+  }
+
+  // The folder's lock comes before the port: if both are taken, a second copy of this server is the cause.
+  // But a wrong call should leave no folder behind, so the network's settings are tried first.
+  bmi::Options trial = network;
+  trial.listen.clear();
+  trial.log = nullptr;
+  if (const auto opened = bmi::Context::open(trial); !opened) return from_network(opened.error());
+  if (const auto parsed = bmi::parse_addresses(network.listen); !parsed) return from_network(parsed.error());
+  auto backing = open_backing(self->data, config->sync);
+  TRY(backing);
+  const auto service = Service::open(*config, *self, *std::move(backing));
+  TRY(service);
+  const auto server = Server::open(**service, network);
+  if (!server && server.error().code == Errc::exists && config->file.empty()) {
+    return fail(Errc::exists, "{}; to use another port, run: pfs init --port {} {}", server.error().message,
+                20000 + getuid() % 10000, protocol::default_server_name);
+  }
+  TRY(server);
+
+  running = server->get();
+  for (const int number : {SIGTERM, SIGINT}) {
+    (void)std::signal(number, [](int /*number*/) {
+      if (Server* const target = running) target->stop();
+    });
+  }
+  fmt::print("ready {}\n", (*server)->addresses());
+  (void)std::fflush(stdout);
+  (*server)->run();
+  running = nullptr;
+  return {};
+}
+
+}  // namespace
+}  // namespace pfs::server
+
+int main(int argc, char** argv) {
+  namespace po = boost::program_options;
+  base::Program program("pfs-server",
+                        "Usage: pfs-server [--config FILE] [--name NAME] [--data DIR] [--listen ADDRESSES]\n"
+                        "Serves part of a file system until SIGTERM. Prints \"ready ADDRESSES\" once it does.",
+                        "  pfs-server                                  one server on loopback, with no configuration\n"
+                        "  pfs-server --config pfs.toml                the server that is named like this host\n"
+                        "  pfs-server --name node2 --data /scratch/pfs");
+  return program.run([&] {
+    pfs::server::Arguments arguments;
+    auto add = program.add_options();
+    add("config", po::value(&arguments.config)->value_name("FILE"), "the pfs.toml to read");
+    add("name", po::value(&arguments.name)->value_name("NAME"), "which of its servers this is");
+    add("data", po::value(&arguments.data)->value_name("DIR"), "the data folder, in place of `data`");
+    add("listen", po::value(&arguments.listen)->value_name("ADDRESSES"), "where to listen, in place of `address`");
+    if (const auto done = program.parse(argc, argv)) return *done;
+    if (!program.operands().empty()) return program.misuse("unexpected argument " + program.operands().front());
+    pfs::raise_descriptor_limit();
+    // A closed log or a file size limit is an error to report, and no reason to die.
+    (void)std::signal(SIGPIPE, SIG_IGN);
+    (void)std::signal(SIGXFSZ, SIG_IGN);
+    const auto served = pfs::server::serve(arguments, program.log_sink());
+    return served ? base::Exit::success : pfs::report(program, served.error());
+  });
+}

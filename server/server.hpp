@@ -1,0 +1,87 @@
+// The network's thread: it takes requests in, shares the buffers out among clients, and sends replies.
+#pragma once
+
+#include <bmi/context.hpp>
+#include <list>
+#include <protocol/pool.hpp>
+#include <server/workers.hpp>
+#include <unordered_map>
+
+namespace pfs::server {
+
+class Server {
+ public:
+  /// Listens at `network.listen`. `service` must outlive the server.
+  static Result<std::unique_ptr<Server>> open(Service& service, const bmi::Options& network);
+  Server(Service& service, bmi::Context context, const bmi::Options& network);
+  ~Server();
+
+  [[nodiscard]] std::string addresses() const { return to_string(context_.addresses()); }
+  /// Serves until stop().
+  void run();
+  /// Safe from any thread, and from a signal handler.
+  void stop();
+
+ private:
+  struct Session;
+
+  struct Request : Job {
+    Session* client = nullptr;
+    std::uint64_t number = 0;
+    bmi::Tag tag{};
+    std::vector<std::byte> message;
+    std::vector<std::byte> small_room;
+    protocol::Pool::Lease buffer;
+    std::optional<bmi::OpId> transfer;  ///< The receive of its body or, once it is answered, the send of its reply.
+    bool answered = false;
+  };
+
+  struct Session {
+    SessionId id{};
+    bmi::PeerId peer{};
+    std::deque<Request*> waiting;  ///< For a buffer.
+    std::size_t requests = 0;
+    std::size_t buffers = 0;
+    bool departed = false;
+    std::array<Job, 2> farewells;  ///< One for each lane that may hold something of it.
+    std::size_t farewells_out = 0;
+  };
+
+  void turn();
+  void on_arrival(bmi::Arrival arrival);
+  void admit(Session& session, bmi::Arrival arrival);
+  void share_buffers();
+  [[nodiscard]] bool may_take_buffer(const Session& session) const;
+  void take_back_from_absent();
+  void start(Request& request);
+  void dispatch(Request& request);
+  void on_done(Job& job);
+  void reply(Request& request);
+  void on_completion(const bmi::Completion& completion);
+  void retire(Request& request);
+  void depart(Session& session);
+  void end_if_idle(Session& session);
+  void note_failure(const Request& request);
+  [[nodiscard]] protocol::Status::Reply status() const;
+
+  Service& service_;
+  bmi::LogSink log_;
+  std::chrono::milliseconds timeout_;
+  std::atomic<bool> stopping_ = false;
+  protocol::Status::Reply totals_;
+  bmi::Clock::time_point next_log_;
+  bmi::Clock::time_point next_take_back_;
+  std::uint64_t next_number_ = 0;
+
+  // Operations and workers borrow from the requests, so those are declared first and end last.
+  protocol::Pool pool_;
+  std::size_t buffers_out_ = 0;
+  std::unordered_map<SessionId, Session> sessions_;
+  std::unordered_map<bmi::PeerId, Session*> present_;
+  std::unordered_map<std::uint64_t, Request> requests_;
+  std::list<Session*> hungry_;  ///< Those with requests waiting, the one served longest ago first.
+  bmi::Context context_;
+  Workers workers_;
+};
+
+}  // namespace pfs::server

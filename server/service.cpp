@@ -1,0 +1,178 @@
+#include "service.hpp"
+
+namespace pfs::server {
+namespace {
+
+using protocol::FileSystemId;
+using protocol::Op;
+
+template <class Message>
+Result<Message> parse_body(const Exchange& exchange) {
+  auto request = protocol::decode<Message>(exchange.body);
+  if (!request) return Error{Errc::protocol, "the request is malformed"};
+  return *std::move(request);
+}
+
+template <class Message, class Handler>
+void answer_with(Exchange& exchange, const Handler& handle) {
+  const auto request = parse_body<Message>(exchange);
+  if (!request) return exchange.refuse(request.error());
+  const auto outcome = handle(*request);
+  if (!outcome) return exchange.refuse(outcome.error());
+  if constexpr (std::is_same_v<typename Message::Reply, protocol::Empty>) {
+    exchange.reply_bytes = protocol::close_reply(Message::op, 0, exchange.room);
+  } else {
+    exchange.reply_bytes = protocol::encode_reply<Message>(outcome, exchange.room);
+  }
+}
+
+template <class Message>
+Result<NamespaceTask> task_of(const Exchange& exchange) {
+  auto request = parse_body<Message>(exchange);
+  TRY(request);
+  return NamespaceTask{*std::move(request), exchange.header.id, exchange.session, exchange.absent, exchange.room};
+}
+
+}  // namespace
+
+Lane lane_of(Op op) {
+  if (op <= Op::roster) return Lane::prompt;
+  return op == Op::join || op >= Op::look ? Lane::names : Lane::disk;
+}
+
+std::optional<FileId> strand_of(const Exchange& exchange) {
+  FileId file{};  // Both requests start with it.
+  const bool ordered = exchange.header.op == Op::write || exchange.header.op == Op::seal;
+  return ordered && protocol::Decoder(exchange.body).get(file) ? std::optional(file) : std::nullopt;
+}
+
+Result<Backing> open_backing(const std::string& folder, bool sync) {
+  auto disk = open_local_disk(folder, sync);
+  TRY(disk);
+  return Backing{*std::move(disk), [=](IfMissing if_missing) { return open_lmdb_store(folder, sync, if_missing); }};
+}
+
+Service::Service(const Config& config, const ServerConfig& self, Backing backing)
+    : roster_{self.name, config.strip_bytes},
+      backing_(std::move(backing)),
+      folder_(*backing_.disk, self.data),
+      objects_(*backing_.disk) {
+  for (const ServerConfig& server : config.servers) roster_.servers.push_back({server.name, server.address});
+}
+
+Result<std::unique_ptr<Service>> Service::open(const Config& config, const ServerConfig& self, Backing backing) {
+  auto service = std::make_unique<Service>(config, self, std::move(backing));
+  TRY(service->folder_.claim(self.name));
+  if (const Identity identity = service->folder_.identity(); identity.keeps_namespace) {
+    TRY(service->open_keeper(IfMissing::fail));
+    if (service->keeper_->file_system() != identity.file_system) {
+      return fail(Errc::wrong_server, "the namespace in {} is that of another file system than its identity names",
+                  self.data);
+    }
+  }
+  TRY(service->objects_.start());
+  return service;
+}
+
+Result<void> Service::open_keeper(IfMissing if_missing) {
+  auto store = backing_.open_store(if_missing);
+  TRY(store);
+  auto keeper = Keeper::open(*std::move(store), if_missing);
+  TRY(keeper);
+  keeper_ = *std::move(keeper);
+  return {};
+}
+
+Result<Identity> Service::join(FileSystemId file_system) {
+  if (file_system != FileSystemId::none) {
+    TRY(folder_.bind(file_system, false));
+  } else if (folder_.identity().file_system == FileSystemId::none) {
+    if (!keeper_) TRY(open_keeper(IfMissing::create));
+    TRY(backing_.disk->sync_directory("."));
+    TRY(folder_.bind(keeper_->file_system(), true));
+  }
+  return folder_.identity();
+}
+
+Result<void> Service::admit(const Exchange& exchange) const {
+  const protocol::Header& header = exchange.header;
+  TRY(check_body(header, exchange.body));
+  if (!header.server.empty() && header.server != roster_.name) {
+    return fail(Errc::wrong_server, "the server at that address is {}; check the names and addresses in pfs.toml",
+                roster_.name);
+  }
+  return header.op <= Op::join ? Result<void>() : folder_.admit(header.file_system);
+}
+
+void Service::serve_alone(Exchange& exchange) {
+  using namespace protocol;
+  const FileSystemId file_system = exchange.header.file_system;
+  switch (exchange.header.op) {
+    case Op::hello: return answer_with<Hello>(exchange, [&](auto&) { return Result<Identity>(folder_.identity()); });
+    case Op::status: return answer_with<Status>(exchange, [&](auto&) { return Result<Status::Reply>(status()); });
+    case Op::roster: return answer_with<Roster>(exchange, [&](auto&) { return Result<Roster::Reply>(roster_); });
+    case Op::join: return answer_with<Join>(exchange, [&](auto&) { return join(file_system); });
+    case Op::space: return answer_with<Space>(exchange, [&](auto&) { return backing_.disk->space(); });
+    case Op::seal: return answer_with<Seal>(exchange, [&](const Seal& request) { return objects_.seal(request); });
+    case Op::write:
+      return answer_with<Write>(exchange, [&](const Write& request) -> Result<void> {
+        TRY(folder_.bind(file_system, false));
+        return objects_.write(exchange.session, request);
+      });
+    case Op::read:
+      return answer_with<Read>(exchange, [&](const Read& request) -> Result<Read::Reply> {
+        const auto slots = objects_.read(request, exchange.room.subspan(reply_header_bytes));
+        TRY(slots);
+        return Read::Reply{{*slots}};
+      });
+    case Op::discard:
+      return answer_with<Discard>(exchange, [&](const Discard& request) -> Result<void> {
+        if (request.files.size() > max_items) return Error{Errc::protocol, "the request is malformed"};
+        for (const FileId file : request.files) TRY(objects_.discard(file));
+        return {};
+      });
+    default:
+      return answer_with<protocol::Objects>(exchange, [&](auto& request) { return objects_.list(request.cursor); });
+  }
+}
+
+Result<NamespaceTask> Service::task_for(Exchange& exchange) const {
+  if (!folder_.identity().keeps_namespace) return Error{Errc::wrong_server, "it does not keep the namespace"};
+  switch (exchange.header.op) {
+    case Op::look: return task_of<protocol::Look>(exchange);
+    case Op::list: return task_of<protocol::List>(exchange);
+    case Op::begin: return task_of<protocol::Begin>(exchange);
+    case Op::change: return task_of<protocol::Change>(exchange);
+    default: return task_of<protocol::Classify>(exchange);
+  }
+}
+
+void Service::serve(std::span<Exchange* const> exchanges) {
+  std::vector<NamespaceTask> tasks;
+  std::vector<Exchange*> owners;
+  for (Exchange* const exchange : exchanges) {
+    if (const auto admitted = admit(*exchange); !admitted) {
+      exchange->refuse(admitted.error());
+    } else if (exchange->header.op < Op::look) {
+      serve_alone(*exchange);
+    } else if (auto task = task_for(*exchange); !task) {
+      exchange->refuse(task.error());
+    } else {
+      tasks.push_back(*std::move(task));
+      owners.push_back(exchange);
+    }
+  }
+  if (tasks.empty()) return;
+  keeper_->serve(tasks);
+  for (std::size_t index = 0; index < tasks.size(); ++index) {
+    owners[index]->reply_bytes = tasks[index].reply_bytes;
+    owners[index]->failure = std::move(tasks[index].failure);
+  }
+}
+
+void Service::end_session(Lane lane, SessionId session) {
+  if (lane == Lane::disk) objects_.end_session(session);
+  if (lane == Lane::names && keeper_) keeper_->end_session(session);
+}
+
+}  // namespace pfs::server

@@ -1,0 +1,57 @@
+// The threads that wait for the disk, so that the network's thread never does.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <condition_variable>
+#include <server/service.hpp>
+#include <thread>
+
+namespace pfs::server {
+
+/// What a worker is handed: an exchange, or the end of a session. Handing it over allocates nothing.
+struct Job : Exchange, boost::intrusive::list_base_hook<> {
+  Lane lane = Lane::prompt;
+  bool ends_session = false;
+  std::optional<FileId> strand;
+  bmi::Clock::duration disk_wait{};  ///< From being handed over until done. Meanwhile, minus the start.
+};
+
+using Jobs = boost::intrusive::list<Job>;
+
+class Workers {
+ public:
+  /// `on_done` is called on a worker's thread when take_done() has something new.
+  Workers(Service& service, std::function<void()> on_done);
+  /// Waits for the jobs that have started, and drops the rest.
+  ~Workers();
+
+  /// Borrows `job` until take_done() returns it.
+  void submit(Job& job);
+  [[nodiscard]] Jobs take_done();
+  /// Jobs that are waiting or running.
+  [[nodiscard]] std::size_t load() const { return load_; }
+
+ private:
+  struct Queue {
+    Jobs jobs;
+    std::condition_variable_any ready;
+  };
+
+  void run_disk(const std::stop_token& stop);
+  void run_names(const std::stop_token& stop);
+  void perform(Jobs& jobs);
+  void finish(Jobs& jobs, std::unique_lock<std::mutex>& lock);
+  [[nodiscard]] bool may_start(const Job& job) const;
+
+  Service& service_;
+  std::function<void()> on_done_;
+  std::size_t load_ = 0;
+  std::mutex mutex_;
+  Queue disk_;
+  Queue names_;
+  Jobs done_;
+  std::vector<FileId> busy_strands_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace pfs::server
