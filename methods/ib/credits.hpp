@@ -25,13 +25,10 @@ class Credits {
   [[nodiscard]] Header stamp_frame() { return stamp(--held_ == 0 ? Header::starved : 0); }
 
   /// Whether an idle link has a loan to give back.
-  [[nodiscard]] bool can_rest() const { return borrowing_ && can_send(); }
+  [[nodiscard]] bool can_rest() const { return held_ > resting_level_; }
   [[nodiscard]] Header stamp_rest() {
     Header header = stamp(Header::resting);
-    --held_;
-    header.returned = static_cast<std::uint8_t>(held_ - std::min(held_, resting_level_));
-    held_ -= header.returned;
-    borrowing_ = false;
+    header.returned = static_cast<std::uint8_t>(std::exchange(held_, resting_level_) - 1 - resting_level_);
     return header;
   }
 
@@ -40,17 +37,20 @@ class Credits {
   /// False if the peer has broken the rules.
   [[nodiscard]] bool on_header(const Header& header) {
     held_ += header.granted;
-    borrowing_ = header.has(Header::lending);
     const unsigned spent = header.has(Header::note) ? 0U : 1U + header.returned;
     if (held_ > max_window || spent > peer_holds_) return false;
     peer_holds_ -= spent;
     until_note_is_seen_ -= std::min(until_note_is_seen_, spent);
     starved_ = starved_ || header.has(Header::starved);
-    if (header.has(Header::resting)) {
-      window_ = floor_;
-      starved_ = busy_ = false;
-    }
+    if (header.has(Header::resting)) relax();
     return true;
+  }
+
+  /// Takes back, from a peer that has gone quiet, the part of its loan that it has not been told of.
+  void relax() {
+    window_ = floor_;
+    unannounced_ = std::min(unannounced_, floor_ - std::min(floor_, peer_holds_));
+    starved_ = busy_ = false;
   }
 
   /// The receives that must be posted now.
@@ -90,13 +90,12 @@ class Credits {
  private:
   Header stamp(int flags) {
     peer_holds_ += unannounced_;
-    return {.flags = static_cast<std::uint8_t>(flags | (window_ > floor_ ? Header::lending : 0)),
+    return {.flags = static_cast<std::uint8_t>(flags),
             .granted = static_cast<std::uint8_t>(std::exchange(unannounced_, 0))};
   }
 
   unsigned held_ = 0;
   unsigned resting_level_ = 0;
-  bool borrowing_ = false;
 
   unsigned floor_;
   unsigned window_;

@@ -91,6 +91,7 @@ void Link::on_receive(ConstBytes bytes) {
     return fail(base::fail(Errc::protocol, "the peer sent {}", frame ? "more than its credit" : "a malformed frame"));
   }
   heard_since_check_ = true;
+  received_since_tick_ |= !frame->payload.empty();
   account();
   if (!open_) [[unlikely]] {
     open();  // The dialler's first frame may overtake its confirmation.
@@ -137,7 +138,13 @@ bool Link::settle_debt() {
 void Link::tick(Clock::time_point now) {
   constexpr std::chrono::seconds rest_after{1};
   if (std::exchange(sent_since_tick_, false)) sent_at_ = now;
-  if (!cause_ && credits_.can_rest() && now - sent_at_ >= rest_after) send_bare([&] { return credits_.stamp_rest(); });
+  if (std::exchange(received_since_tick_, false)) received_at_ = now;
+  if (!open_ || cause_) return;
+  if (now - received_at_ >= rest_after) {
+    credits_.relax();
+    account();
+  }
+  if (credits_.can_rest() && now - sent_at_ >= rest_after) send_bare([&] { return credits_.stamp_rest(); });
 }
 
 // ---- Bulk data ----

@@ -117,8 +117,10 @@ class Link final : public method::Link {
   bool open_ = false;
   bool refused_send_ = false;
   bool sent_since_tick_ = false;
+  bool received_since_tick_ = false;
   bool heard_since_check_ = true;
   Clock::time_point sent_at_;
+  Clock::time_point received_at_;
   Clock::time_point checked_at_;
   Clock::time_point heard_at_;
   std::optional<Clock::time_point> probed_at_;  ///< Nothing has been heard since.

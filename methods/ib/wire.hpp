@@ -41,8 +41,7 @@ struct Header {
   enum Flag : std::uint8_t {
     note = 1,     ///< Only grants credits, and takes the buffer that is set aside for that.
     starved = 2,  ///< Took the sender's last credit.
-    lending = 4,  ///< The sender lets the other end have more than it started with...
-    resting = 8,  ///< ...and this says that it is no longer wanted.
+    resting = 4,  ///< The sender is idle, and keeps only as many credits as it started with.
   };
 
   std::uint8_t flags = 0;
