@@ -6,16 +6,14 @@ target_include_directories(pfs PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_D
 target_link_libraries(pfs PUBLIC pfs_headers bmi PRIVATE pfs_config pfs_protocol)
 set_target_properties(pfs PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
+# What the two programs share.
+add_library(pfs_cli STATIC cli/operand.cpp)
+target_include_directories(pfs_cli PUBLIC .)
+target_link_libraries(pfs_cli PUBLIC pfs pfs_protocol base_program Boost::json)
+add_dependencies(pfs_cli bmi_methods)
+
 add_executable(pfs-cp
-  cp/copier.cpp cp/local_files.cpp cp/local_folder.cpp cp/main.cpp cp/operands.cpp cp/progress.cpp cp/publisher.cpp
-  cp/remote_folder.cpp)
-
-# The library has the name `pfs` as a target.
-add_executable(pfs-tool tool/init.cpp tool/main.cpp tool/names.cpp tool/servers.cpp)
-set_target_properties(pfs-tool PROPERTIES OUTPUT_NAME pfs)
-
-foreach(program pfs-cp pfs-tool)
-  target_link_libraries(${program} PRIVATE pfs pfs_protocol base_program Boost::json)
-  set_target_properties(${program} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  add_dependencies(${program} bmi_methods)
-endforeach()
+  cp/arguments.cpp cp/copier.cpp cp/draft.cpp cp/local.cpp cp/local_io.cpp cp/main.cpp cp/plan.cpp
+  cp/progress_bar.cpp cp/publisher.cpp cp/remote.cpp cp/rules.cpp cp/tally.cpp)
+target_link_libraries(pfs-cp PRIVATE pfs_cli)
+set_target_properties(pfs-cp PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -31,8 +31,9 @@ Result<Identity> DataFolder::read() {
   std::string key;
   unsigned format = 0;
   if (words >> key >> format && key == "pfs-format" && format != stored_format) {
-    return fail(Errc::version, "the data folder {} is in stored format {}, and this pfs-server reads only {}; upgrade it",
-                shown_, format, stored_format);
+    return fail(Errc::version,
+                "the data folder {} is in stored format {}, and this pfs-server reads only {}; upgrade it", shown_,
+                format, stored_format);
   }
   Identity identity;
   std::uint64_t file_system = 0;
@@ -61,8 +62,9 @@ Result<void> DataFolder::claim(const std::string& name) {
     TRY(names);
     for (const char* const ours : {"incoming", "objects", "namespace.mdb"}) {
       if (std::ranges::count(*names, ours) == 0) continue;
-      return fail(Errc::damaged, "the data folder {} holds {} but no identity file; restore that, or use an empty folder",
-                  shown_, ours);
+      return fail(Errc::damaged,
+                  "the data folder {} holds {} but no identity file; restore that, or use an empty folder", shown_,
+                  ours);
     }
     return write({name});
   }

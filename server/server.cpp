@@ -16,7 +16,8 @@ constexpr auto take_back_interval = 100ms;
 
 Result<std::unique_ptr<Server>> Server::open(Service& service, const bmi::Options& network) {
   auto context = bmi::Context::open(network);
-  if (!context && context.error().code == bmi::Errc::address_in_use) return Error{Errc::exists, context.error().message};
+  if (!context && context.error().code == bmi::Errc::address_in_use)
+    return Error{Errc::exists, context.error().message};
   if (!context) return from_network(context.error());
   return std::make_unique<Server>(service, *std::move(context), network);
 }
@@ -259,7 +260,8 @@ protocol::Status::Reply Server::status() const {
   for (const Session* const session : hungry_) reply.queued += session->waiting.size();
   for (const bmi::RailCounters& rail : context_.counters().rails) {
     if (reply.rails.size() == max_rails_shown) break;
-    reply.rails.push_back({rail.method, rail.device, rail.bytes_sent, rail.bytes_received, rail.errors, rail.failovers});
+    reply.rails.push_back(
+        {rail.method, rail.device, rail.bytes_sent, rail.bytes_received, rail.errors, rail.failovers});
   }
   return reply;
 }

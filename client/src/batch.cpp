@@ -104,7 +104,8 @@ Result<Writer> Batch::create(std::string_view path, WriteOptions options) {
 }
 
 void Batch::make_directory(std::string_view path, const Attributes& attributes, IfTaken if_taken) {
-  state_->add({.if_taken = if_taken, .path = std::string(path), .entry = {.kind = Kind::directory, .attributes = attributes}});
+  state_->add(
+      {.if_taken = if_taken, .path = std::string(path), .entry = {.kind = Kind::directory, .attributes = attributes}});
 }
 
 void Batch::make_link(std::string_view path, std::string_view target, const Attributes& attributes, IfTaken if_taken) {
@@ -112,7 +113,9 @@ void Batch::make_link(std::string_view path, std::string_view target, const Attr
   edit ? state_->add(*std::move(edit)) : state_->tell({std::string(path), Kind::link, 0, edit.error()});
 }
 
-void Batch::remove(std::string_view path) { state_->add({.action = protocol::Action::remove, .path = std::string(path)}); }
+void Batch::remove(std::string_view path) {
+  state_->add({.action = protocol::Action::remove, .path = std::string(path)});
+}
 
 void Batch::flush() { state_->flush(); }
 

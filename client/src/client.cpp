@@ -46,7 +46,8 @@ Result<bmi::Context> open_context(Config& config) {
 }
 
 Result<void> check_servers(const Config& config) {
-  if (config.servers.empty()) return fail(Errc::invalid_argument, "the configuration {} has no [[server]]", config.file);
+  if (config.servers.empty())
+    return fail(Errc::invalid_argument, "the configuration {} has no [[server]]", config.file);
   std::set<std::string_view> names;
   for (const ServerConfig& server : config.servers) {
     if (protocol::is_server_name(server.name) && names.insert(server.name).second) continue;

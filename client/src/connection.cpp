@@ -25,7 +25,8 @@ Connection::Connection(Config config, const ClientOptions& options, bmi::Context
       client_id_(random_client_id()),
       told_of_orphans_(config_.servers.size()),
       courier_(std::move(context), config_, options) {
-  for (std::size_t index = 0; index < config_.servers.size(); ++index) by_name_.emplace(config_.servers[index].name, index);
+  for (std::size_t index = 0; index < config_.servers.size(); ++index)
+    by_name_.emplace(config_.servers[index].name, index);
 }
 
 Connection::~Connection() { finish_discards(0); }
@@ -139,7 +140,8 @@ Result<std::size_t> Connection::create_file_system() {
   if (!made->keeps_namespace) return blame(0, {Errc::wrong_server, "it has just joined another file system"});
   file_system_ = made->file_system;
   std::vector<CallPtr> calls;
-  for (std::size_t server = 1; server < config_.servers.size(); ++server) calls.push_back(start(server, protocol::Join{}));
+  for (std::size_t server = 1; server < config_.servers.size(); ++server)
+    calls.push_back(start(server, protocol::Join{}));
   for (const CallPtr& call : calls) TRY(await<protocol::Join>(*call));
   return 0;
 }
@@ -233,7 +235,8 @@ Attributes fresh_attributes(std::uint32_t mode) {
 Result<protocol::Edit> link_edit(std::string_view path, std::string_view target, const Attributes& attributes,
                                  IfTaken if_taken) {
   protocol::Edit edit{protocol::Action::put, if_taken, std::string(path)};
-  edit.entry = {.kind = Kind::link, .size = target.size(), .attributes = attributes, .link_target = std::string(target)};
+  edit.entry = {
+      .kind = Kind::link, .size = target.size(), .attributes = attributes, .link_target = std::string(target)};
   if (protocol::is_consistent(edit.entry)) return edit;
   return fail(Errc::invalid_argument, "pfs:{}: a link's target has 1 to {} bytes, and no NUL", path, max_link_bytes);
 }

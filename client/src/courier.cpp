@@ -76,7 +76,8 @@ void Courier::turn() {
   while (context_.take_arrival()) {  // Servers send none.
   }
   take_mail();
-  if (interrupted_) fail_where([](const Errand& errand) { return errand.call->need != Call::Need::cleanup; }, interrupted());
+  if (interrupted_)
+    fail_where([](const Errand& errand) { return errand.call->need != Call::Need::cleanup; }, interrupted());
   if (errands_ > 0 && now_ >= next_watch_) {
     next_watch_ = now_ + watch_interval / 2;
     for (std::size_t server = 0; server < lines_.size(); ++server) watch(server);

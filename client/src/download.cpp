@@ -14,8 +14,8 @@ Download::Download(Connection& connection, const Entry& entry, std::uint64_t fir
   for (std::size_t index = 0; index < entry.storage.layout.servers.size(); ++index) {
     const std::uint64_t from = stripes_.share_of(index, first);
     const std::uint64_t to = stripes_.share_of(index, end);
-    columns_.push_back({stripes_.share_of(index, entry.storage.bytes), from / block_bytes,
-                        from == to ? 0 : protocol::blocks_in(to)});
+    columns_.push_back(
+        {stripes_.share_of(index, entry.storage.bytes), from / block_bytes, from == to ? 0 : protocol::blocks_in(to)});
   }
 }
 
@@ -58,7 +58,8 @@ Result<ConstBytes> Download::block(std::uint16_t index, std::uint64_t number) {
     TRY(read_ahead());
     const auto reply = connection_.await<protocol::Read>(*asked.call);
     TRY(reply);
-    const std::uint64_t bytes = std::min(asked.blocks * block_bytes, column.object_bytes - asked.first_block * block_bytes);
+    const std::uint64_t bytes =
+        std::min(asked.blocks * block_bytes, column.object_bytes - asked.first_block * block_bytes);
     if (reply->slots.bytes.size() != protocol::with_checksums(bytes)) {
       return connection_.blame(asked.call->server, {Errc::protocol, "its reply has the wrong length"});
     }
@@ -68,9 +69,10 @@ Result<ConstBytes> Download::block(std::uint16_t index, std::uint64_t number) {
   const ConstBytes slot = rest.first(std::min(rest.size(), protocol::slot_bytes));
   // Checked only now, so that the block is still in the cache when the caller uses it.
   if (number >= column.checked_end && !protocol::check_slot({entry_.id, index, number}, slot)) {
-    return connection_.blame(asked.call->server,
-                             fail(Errc::damaged, "checksum mismatch in block {} of object {:016x}, on its disk or in transit",
-                                  number, static_cast<std::uint64_t>(entry_.id)));
+    return connection_.blame(
+        asked.call->server,
+        fail(Errc::damaged, "checksum mismatch in block {} of object {:016x}, on its disk or in transit", number,
+             static_cast<std::uint64_t>(entry_.id)));
   }
   column.checked_end = number + 1;
   return slot.first(slot.size() - protocol::checksum_bytes);

@@ -13,7 +13,9 @@ struct Reader::State {
   std::optional<client::Download> download;
 
   [[nodiscard]] bool is_striped() const { return !entry.storage.layout.servers.empty(); }
-  [[nodiscard]] std::uint64_t data_bytes() const { return entry.storage.bytes - entry.storage.holes * protocol::hole_bytes; }
+  [[nodiscard]] std::uint64_t data_bytes() const {
+    return entry.storage.bytes - entry.storage.holes * protocol::hole_bytes;
+  }
 
   [[nodiscard]] Error at_offset(std::uint64_t stored_offset, const Error& error) const {
     return about(fmt::format("pfs:{}, at offset {}", path, holes.file_offset(stored_offset)), error);
@@ -42,7 +44,8 @@ struct Reader::State {
       if (now->id != entry.id) return changed();
       entry.contents = std::move(now->contents);
     }
-    if (entry.contents.size() == entry.storage.bytes && protocol::crc32c(entry.contents) == entry.storage.checksum) return {};
+    if (entry.contents.size() == entry.storage.bytes && protocol::crc32c(entry.contents) == entry.storage.checksum)
+      return {};
     const auto keeper = connection.keeper();
     TRY(keeper);
     return at_offset(0, connection.blame(*keeper, {Errc::damaged, "checksum mismatch in the namespace"}));
@@ -51,14 +54,15 @@ struct Reader::State {
   Result<void> load_holes() {
     std::vector<std::byte> list;
     if (is_striped()) {
-      for (client::Download tail(connection, entry, data_bytes(), entry.storage.bytes); tail.position() < entry.storage.bytes;) {
+      for (client::Download tail(connection, entry, data_bytes(), entry.storage.bytes);
+           tail.position() < entry.storage.bytes;) {
         const auto piece = tail.next(max_file_bytes);
         if (!piece) return explain(tail.position(), piece.error());
         list.insert(list.end(), piece->begin(), piece->end());
       }
     }
-    auto parsed = protocol::HoleMap::parse(is_striped() ? std::span(list) : std::span(entry.contents).subspan(data_bytes()),
-                                           entry.size, data_bytes());
+    auto parsed = protocol::HoleMap::parse(
+        is_striped() ? std::span(list) : std::span(entry.contents).subspan(data_bytes()), entry.size, data_bytes());
     if (!parsed) return client::about_path(path, {Errc::damaged, "its list of holes is malformed"});
     holes = *std::move(parsed);
     return {};
@@ -89,7 +93,8 @@ Result<Reader> Client::read(std::string_view path, Entry entry, Progress progres
   if (entry.kind == Kind::link) return client::about_path(*clean, {Errc::loop, "is a symbolic link"});
   if (!protocol::is_consistent(entry)) return client::about_path(*clean, {Errc::invalid_argument, "invalid entry"});
   TRY(state_->keeper());
-  auto state = std::make_unique<Reader::State>(Reader::State{*state_, *std::move(clean), std::move(entry), std::move(progress)});
+  auto state =
+      std::make_unique<Reader::State>(Reader::State{*state_, *std::move(clean), std::move(entry), std::move(progress)});
   if (!state->is_striped()) TRY(state->load_contents());
   if (state->entry.storage.holes > 0) TRY(state->load_holes());
   return Reader(std::move(state));

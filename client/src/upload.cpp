@@ -11,7 +11,8 @@ constexpr std::size_t default_stripe_servers = 64;
 std::vector<std::size_t> choose_servers(std::size_t available, std::size_t wanted) {
   std::random_device random;
   const std::size_t first = random() % available;
-  std::vector<std::size_t> chosen(std::min({wanted > 0 ? wanted : default_stripe_servers, available, max_stripe_servers}));
+  std::vector<std::size_t> chosen(
+      std::min({wanted > 0 ? wanted : default_stripe_servers, available, max_stripe_servers}));
   for (std::size_t index = 0; index < chosen.size(); ++index) chosen[index] = (first + index) % available;
   return chosen;
 }
@@ -81,7 +82,8 @@ Result<void> Upload::advance(std::size_t bytes) {
 void Upload::close_last_block(std::uint16_t index) {
   Column& column = columns_[index];
   const std::size_t block = (column.filled - 1) / protocol::block_bytes;
-  const Bytes slot = slots_in(column.buffer).first(protocol::with_checksums(column.filled)).subspan(block * protocol::slot_bytes);
+  const Bytes slot =
+      slots_in(column.buffer).first(protocol::with_checksums(column.filled)).subspan(block * protocol::slot_bytes);
   column.digest += protocol::close_slot({file_, index, column.first_block + block}, slot);
 }
 

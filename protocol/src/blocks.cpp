@@ -12,7 +12,9 @@ std::uint32_t checksum_of(const BlockAddress& address, ConstBytes data) {
   return crc32c(std::span(place).first(encode(address, place)), crc32c(data));
 }
 
-std::uint64_t term_of(const BlockAddress& address, std::uint32_t checksum) { return mix(mix(address.block) + checksum); }
+std::uint64_t term_of(const BlockAddress& address, std::uint32_t checksum) {
+  return mix(mix(address.block) + checksum);
+}
 
 }  // namespace
 

@@ -11,9 +11,7 @@ constexpr std::size_t preamble_bytes = 10;
 constexpr std::size_t small_reply_bytes = 1024;
 constexpr std::size_t status_reply_bytes = std::size_t{16} << 10U;
 
-void close_header(Bytes header) {
-  encode(std::tuple(magic, version, crc32c(header.subspan(preamble_bytes))), header);
-}
+void close_header(Bytes header) { encode(std::tuple(magic, version, crc32c(header.subspan(preamble_bytes))), header); }
 
 /// The header's checksum, if the message is of our version.
 Result<std::uint32_t> open_preamble(Decoder& decoder, std::string_view sender, std::string_view receiver) {

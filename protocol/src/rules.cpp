@@ -40,18 +40,18 @@ Error from_network(const bmi::Error& error) {
 }
 
 std::string_view words_for(Errc code) {
-    switch (code) {
-      case Errc::not_found: return "no such file or directory";
-      case Errc::exists: return "it already exists";
-      case Errc::not_directory: return "not a directory";
-      case Errc::is_directory: return "is a directory";
-      case Errc::not_empty: return "the directory is not empty";
-      case Errc::loop: return "a directory cannot move into itself";
-      case Errc::limit: return "the root directory cannot be moved, replaced or removed";
-      case Errc::damaged: return "its record in the namespace is damaged";
-      case Errc::upload_lost: return "the namespace server restarted or lost sight of this client during the upload";
-      default: return "the namespace server refused the request as malformed";
-    }
+  switch (code) {
+    case Errc::not_found: return "no such file or directory";
+    case Errc::exists: return "it already exists";
+    case Errc::not_directory: return "not a directory";
+    case Errc::is_directory: return "is a directory";
+    case Errc::not_empty: return "the directory is not empty";
+    case Errc::loop: return "a directory cannot move into itself";
+    case Errc::limit: return "the root directory cannot be moved, replaced or removed";
+    case Errc::damaged: return "its record in the namespace is damaged";
+    case Errc::upload_lost: return "the namespace server restarted or lost sight of this client during the upload";
+    default: return "the namespace server refused the request as malformed";
+  }
 }
 
 Error refusal(Errc code, std::string_view path) { return fail(code, "pfs:{}: {}", path, words_for(code)); }
@@ -85,7 +85,8 @@ bool is_path(std::string_view path) {
 bool is_layout(const Layout& layout) {
   return layout.strip_bytes >= min_strip_bytes && layout.strip_bytes <= max_strip_bytes && !layout.servers.empty() &&
          layout.servers.size() <= max_stripe_servers && std::ranges::all_of(layout.servers, is_server_name) &&
-         std::ranges::all_of(layout.servers, [&](const auto& name) { return std::ranges::count(layout.servers, name) == 1; });
+         std::ranges::all_of(layout.servers,
+                             [&](const auto& name) { return std::ranges::count(layout.servers, name) == 1; });
 }
 
 bool is_attributes(const Attributes& attributes) {

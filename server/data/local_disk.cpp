@@ -93,7 +93,8 @@ class LocalDisk final : public Disk {
   Result<std::vector<std::string>> list(const std::string& path) override {
     std::vector<std::string> names;
     std::error_code error;
-    for (std::filesystem::directory_iterator next(full(path), error), end; !error && next != end; next.increment(error)) {
+    for (std::filesystem::directory_iterator next(full(path), error), end; !error && next != end;
+         next.increment(error)) {
       names.push_back(next->path().filename());
     }
     if (error && error.value() != ENOENT) return fail_errno(error.value(), "cannot list {}", full(path));

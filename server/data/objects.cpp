@@ -47,7 +47,7 @@ struct Objects::Unsealed {
   SessionId owner{};  // Guarded by the mutex. The rest belongs to the one request that is being served.
   std::unique_ptr<File> file;
   std::optional<Error> failure;
-  std::uint64_t next_block = 0;                      // Every block before it is written,
+  std::uint64_t next_block = 0;                       // Every block before it is written,
   std::map<std::uint64_t, std::uint64_t> runs_ahead;  // and so are these, from first to end.
   std::uint64_t blocks = 0;
   std::uint64_t bytes = 0;

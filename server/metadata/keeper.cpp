@@ -197,7 +197,8 @@ Result<Begin::Reply> Keeper::answer(Round& round, const NamespaceTask& task, con
   Begin::Reply reply{round.tree.takes_file(request.path)};
   if (reply.outcome != Errc::ok) return reply;
   // A client with no link may only be changing rails. But if its file is written again, it was killed.
-  abandon_if([&](FileId /*file*/, const Upload& old) { return old.path == request.path && is_absent(task, old.owner); });
+  abandon_if(
+      [&](FileId /*file*/, const Upload& old) { return old.path == request.path && is_absent(task, old.owner); });
   for (; !abandoned_.empty() && reply.garbage.size() < abandoned_per_begin; abandoned_.pop_front()) {
     if (!round.tree.has_striped(abandoned_.front().file)) reply.garbage.push_back(std::move(abandoned_.front()));
   }

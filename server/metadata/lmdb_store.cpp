@@ -215,7 +215,8 @@ Result<std::unique_ptr<Store>> open_lmdb_store(const std::string& folder, bool s
   auto store = std::make_unique<LmdbStore>(folder, sync);
   struct stat status{};
   if (if_missing == IfMissing::fail && (stat(store->path().c_str(), &status) != 0 || status.st_size == 0)) {
-    return fail(Errc::damaged, "this server keeps the namespace, but {} is missing or empty; restore it", store->path());
+    return fail(Errc::damaged, "this server keeps the namespace, but {} is missing or empty; restore it",
+                store->path());
   }
   auto opened = store->open(if_missing);
   if (!opened && if_missing == IfMissing::create) {  // An earlier creation was cut short.

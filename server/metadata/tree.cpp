@@ -79,7 +79,8 @@ Tree::Slot Tree::find(std::string_view path) {
 // Contents that are missing or wrong go out as they are. The reader checks them, and names the file.
 void Tree::add_contents(Entry& entry) {
   if (!has_contents(entry)) return;
-  const auto contents = bytes_of(transaction_.get(Table::contents, key_of(entry.id)).value_or("").substr(0, max_inline_bytes));
+  const auto contents =
+      bytes_of(transaction_.get(Table::contents, key_of(entry.id)).value_or("").substr(0, max_inline_bytes));
   entry.contents.assign(contents.begin(), contents.end());
 }
 

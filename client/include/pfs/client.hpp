@@ -21,9 +21,9 @@ struct ClientOptions {
 enum class Contents : bool { omit, include };
 
 struct Page {
-  std::vector<Entry> entries;       ///< In byte order of their names.
+  std::vector<Entry> entries;        ///< In byte order of their names.
   std::vector<std::string> damaged;  ///< Names whose records cannot be read.
-  std::optional<std::string> next;  ///< If more follow, the `after` that lists them.
+  std::optional<std::string> next;   ///< If more follow, the `after` that lists them.
 };
 
 struct Space {
@@ -37,9 +37,9 @@ struct Statistics {
   std::uint64_t clients = 0;
   std::uint64_t requests = 0;
   std::uint64_t failures = 0;
-  std::uint64_t queued = 0;                ///< Requests that are waiting for a buffer or the disk now.
-  std::chrono::microseconds disk_wait{};   ///< Summed over requests.
-  std::vector<bmi::RailCounters> rails;    ///< With bytes sent and received, errors and failovers.
+  std::uint64_t queued = 0;               ///< Requests that are waiting for a buffer or the disk now.
+  std::chrono::microseconds disk_wait{};  ///< Summed over requests.
+  std::vector<bmi::RailCounters> rails;   ///< With bytes sent and received, errors and failovers.
 };
 
 struct Orphans {

@@ -1,0 +1,114 @@
+#include "operand.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <base/text.hpp>
+#include <protocol/fail.hpp>
+#include <protocol/rules.hpp>
+
+namespace pfs::cli {
+namespace {
+
+bool is_made_of(std::string_view text, std::string_view marks) {
+  const auto allowed = [&](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || marks.find(letter) != std::string_view::npos;
+  };
+  return !text.empty() && std::ranges::all_of(text, allowed);
+}
+
+bool is_absence(const Error& error) { return error.code == Errc::not_found || error.code == Errc::not_directory; }
+
+Result<void> add_matches(Client& client, const std::string& directory, const std::string& pattern,
+                         std::vector<Entry>& matches) {
+  const auto real = client.resolve(directory);
+  if (!real) return is_absence(real.error()) ? Result<void>() : real.error();
+  for (std::optional<std::string> after = ""; after;) {
+    auto page = client.list(*real, *after);
+    if (!page) return is_absence(page.error()) ? Result<void>() : page.error();
+    const auto fits = [&](const std::string& name) { return fnmatch(pattern.c_str(), name.c_str(), FNM_PERIOD) == 0; };
+    if (const auto damaged = std::ranges::find_if(page->damaged, fits); damaged != page->damaged.end()) {
+      return refusal(Errc::damaged, protocol::join(*real, *damaged));
+    }
+    for (Entry& entry : page->entries) {
+      if (!fits(entry.name)) continue;
+      entry.name = protocol::join(*real, entry.name);
+      matches.push_back(std::move(entry));
+    }
+    after = page->next;
+  }
+  return {};
+}
+
+}  // namespace
+
+Operand parse_operand(std::string_view text) {
+  if (text == "-") return {Operand::Form::stream};
+  const auto rooted = [](std::string_view path) { return (path.starts_with('/') ? "" : "/") + std::string(path); };
+  if (base::lower_case(text.substr(0, 4)) == "pfs:") return {Operand::Form::remote, "", rooted(text.substr(4))};
+  const std::size_t mark = text.find("://");
+  if (mark == std::string_view::npos || !is_made_of(text.substr(0, mark), "-_")) {
+    return {Operand::Form::plain, "", std::string(text)};
+  }
+  std::size_t slash = mark + 1;
+  while (slash < text.size() && text.substr(slash - 1, 3) == "://") slash = text.find('/', slash + 2);
+  slash = std::min(slash, text.size());
+  return {Operand::Form::remote, std::string(text.substr(0, slash)), rooted(text.substr(slash))};
+}
+
+Result<Config> Clients::config() const {
+  auto config = load_config(config_file_);
+  if (config) config->network.log = log_;
+  return config;
+}
+
+Result<Client*> Clients::at(const std::string& addresses) {
+  if (const auto found = open_.find(addresses); found != open_.end()) return &found->second;
+  const auto loaded = config();
+  TRY(loaded);
+  auto client = addresses.empty() ? Client::open(*loaded, options_) : Client::open_at(addresses, *loaded, options_);
+  TRY(client);
+  return &open_.emplace(addresses, *std::move(client)).first->second;
+}
+
+bool has_wildcard(std::string_view path) { return path.find_first_of("*?[") != std::string_view::npos; }
+
+Result<std::vector<Entry>> expand_glob(Client& client, std::string_view pattern) {
+  const auto clean = protocol::normalise(pattern);
+  TRY(clean);
+  const std::size_t start = clean->rfind('/', clean->find_first_of("*?[\\"));
+  std::vector<Entry> matches{{.name = clean->substr(0, start)}};
+  for (std::string_view rest = std::string_view(*clean).substr(start); !rest.empty();) {
+    const std::string name(rest.substr(1, rest.find('/', 1) - 1));
+    rest.remove_prefix(1 + name.size());
+    for (const Entry& parent : std::exchange(matches, {})) TRY(add_matches(client, parent.name, name, matches));
+    if (!rest.empty() || pattern.ends_with('/')) {
+      std::erase_if(matches, [](const Entry& entry) { return entry.kind == Kind::file; });
+    }
+  }
+  return matches;
+}
+
+bool ends_the_run(const Error& error) {
+  constexpr std::array codes{Errc::unreachable, Errc::authentication, Errc::version, Errc::cancelled,
+                             Errc::invalid_argument};
+  return std::ranges::count(codes, error.code) > 0;
+}
+
+std::string shell_word(std::string_view text) {
+  if (is_made_of(text, "-_./:,=+@%")) return std::string(text);
+  const bool is_printable = base::printable(text) == text;
+  std::string word = is_printable ? "'" : "$'";
+  for (const char letter : text) {
+    if (is_printable) {
+      word += letter == '\'' ? R"('\'')" : std::string(1, letter);
+    } else if (letter >= ' ' && letter <= '~' && letter != '\'' && letter != '\\') {
+      word += letter;
+    } else {
+      word += fmt::format("\\{:03o}", static_cast<unsigned char>(letter));
+    }
+  }
+  return word + "'";
+}
+
+}  // namespace pfs::cli

@@ -1,0 +1,66 @@
+// A few threads, so that one file's round trips and syncs overlap with another's.
+#pragma once
+
+#include <pthread.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <functional>
+#include <thread>
+#include <vector>
+
+namespace pfs::cp {
+
+/// Leaves signals to the main thread, whose waits they are meant to end.
+inline void block_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+}
+
+class Crew {
+ public:
+  explicit Crew(std::size_t most_threads) : most_threads_(most_threads) {}
+  /// Waits for all the work.
+  ~Crew() {
+    std::unique_lock lock(mutex_);
+    taken_.wait(lock, [this] { return !offer_; });
+    is_ending_ = true;
+    offered_.notify_all();
+  }
+
+  /// Waits while all threads are busy. For one caller, and `work` must not throw.
+  void run(std::function<void()> work) {
+    std::unique_lock lock(mutex_);
+    taken_.wait(lock, [this] { return !offer_; });
+    if (idle_ == 0 && threads_.size() < most_threads_) threads_.emplace_back([this] { serve(); });
+    offer_ = std::move(work);
+    offered_.notify_one();
+  }
+
+ private:
+  void serve() {
+    block_signals();
+    while (const std::function<void()> work = take()) work();
+  }
+
+  std::function<void()> take() {
+    std::unique_lock lock(mutex_);
+    ++idle_;
+    offered_.wait(lock, [this] { return offer_ || is_ending_; });
+    --idle_;
+    taken_.notify_one();
+    return std::exchange(offer_, nullptr);
+  }
+
+  std::size_t most_threads_;
+  std::mutex mutex_;
+  std::condition_variable offered_;
+  std::condition_variable taken_;
+  std::function<void()> offer_;
+  std::size_t idle_ = 0;
+  bool is_ending_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace pfs::cp

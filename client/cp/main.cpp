@@ -1,0 +1,151 @@
+// pfs-cp: copies files and trees into, out of and within the file system.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <base/text.hpp>
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+#include <csignal>
+
+#include "arguments.hpp"
+#include "copier.hpp"
+#include "progress_bar.hpp"
+
+namespace pfs::cp {
+namespace {
+
+constexpr std::size_t most_drafts = 1024;
+
+std::atomic<Tally*> running_tally;
+std::atomic<int> caught_signal;
+
+/// While it lives, the first signal stops the run, and a second ends the process at once.
+class SignalTrap {
+ public:
+  explicit SignalTrap(Tally& tally) {
+    running_tally = &tally;
+    struct sigaction action{};
+    action.sa_handler = [](int number) {
+      const int kept = errno;
+      caught_signal = number;
+      if (Tally* const target = running_tally) target->stop();
+      errno = kept;
+    };
+    action.sa_flags = static_cast<int>(SA_RESETHAND);
+    for (const int number : {SIGINT, SIGTERM, SIGPIPE}) sigaction(number, &action, nullptr);
+    if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
+    (void)std::signal(SIGXFSZ, SIG_IGN);
+  }
+  SignalTrap(const SignalTrap&) = delete;
+  SignalTrap& operator=(const SignalTrap&) = delete;
+  ~SignalTrap() { running_tally = nullptr; }
+};
+
+/// How many local files may wait for one sync. Each holds a descriptor, and perhaps its directory's.
+std::size_t make_room_for_drafts() {
+  const std::size_t drafts = std::clamp<std::size_t>(raise_descriptor_limit() / 4, 1, most_drafts);
+  // Once there are threads, the kernel takes milliseconds each time that the table of descriptors grows.
+  const base::Descriptor highest(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, static_cast<int>(2 * drafts - 1)));
+  return drafts;
+}
+
+/// By the clock that stamps local files, which lags the precise one.
+Time coarse_now() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return {now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec)};
+}
+
+void print_totals(const Arguments& arguments, const Tally& tally, std::chrono::duration<double> took, std::FILE* out) {
+  if (!arguments.timed && !arguments.json) return;
+  boost::json::array rails;
+  std::string names;
+  for (const bmi::RailCounters& rail : tally.rails()) {
+    const std::string device = base::printable(rail.device);
+    rails.push_back(boost::json::object{{"method", rail.method}, {"device", device}, {"bytes", rail.bytes_sent}});
+    names += (names.empty() ? " over " : ", ") + rail.method + (device == rail.method ? "" : " " + device);
+  }
+  const std::uint64_t files = tally.files;
+  const std::uint64_t bytes = tally.bytes;
+  if (arguments.timed) {
+    fmt::print(out, "{} file{}, {} in {:.3f} s: {:.1f} MB/s{}\n", files, files == 1 ? "" : "s",
+               base::format_size(bytes), took.count(), static_cast<double>(bytes) / 1e6 / took.count(), names);
+  }
+  if (arguments.json) {
+    fmt::print(out, "{{\"files\":{},\"bytes\":{},\"seconds\":{:.6f},\"rails\":{}}}\n", files, bytes, took.count(),
+               boost::json::serialize(rails));
+  }
+}
+
+/// Returns whether the destination is the run's own making.
+bool carry_out(Plan plan, const Arguments& arguments, Sides& sides, Tally& tally) {
+  std::optional<ProgressBar> bar;
+  const bool shares_terminal = plan.stream && isatty(plan.stream.get()) != 0;
+  if (arguments.client.announce_waits && !arguments.quiet && !arguments.rules.dry_run && !shares_terminal) {
+    bar.emplace(plan.tasks, arguments.rules, tally);
+  }
+  const bool creates_destination = plan.creates_destination;
+  copy_all(std::move(plan), arguments.rules, tally);
+  sides.finish();
+  return creates_destination;
+}
+
+base::Exit run(const base::Program& program, Arguments& arguments, std::span<const char* const> typed) {
+  const std::size_t drafts = make_room_for_drafts();
+  const auto began = bmi::Clock::now();
+  const Time start = coarse_now();
+  const auto& operands = program.operands();
+  arguments.client.announce_waits = isatty(STDERR_FILENO) != 0;
+
+  Tally tally(program);
+  cli::Clients clients(
+      arguments.config, [&tally](bmi::LogLevel level, std::string_view line) { tally.log(level, line); },
+      arguments.client);
+  const SignalTrap trap(tally);
+  LocalSide local{tally, {tally, drafts}, arguments.force};
+  Sides sides(clients, local, arguments.layout);
+  auto plan = make_plan(operands, arguments.rules, sides, tally);
+  if (!plan) tally.fail(plan.error());
+  const bool has_begun = plan && !plan->tasks.empty();
+  const bool is_to_files = has_begun && plan->to;
+  const bool created = has_begun && carry_out(*std::move(plan), arguments, sides, tally);
+
+  const int number = caught_signal;
+  if (number != 0 && number != SIGPIPE) tally.say("interrupted");
+  const bool is_partial = tally.failures > 0 && tally.files > 0;
+  if (is_partial && !tally.is_stopped()) tally.say(fmt::format("{} failed, {} copied", +tally.failures, +tally.files));
+  if (is_to_files && (is_partial || tally.is_stopped()) && !arguments.rules.dry_run &&
+      std::ranges::count(operands, "-") == 0) {
+    tally.say("to continue, run: " + arguments.continuation(typed, start, created));
+  }
+  if (has_begun || tally.status() == base::Exit::success) {
+    print_totals(arguments, tally, bmi::Clock::now() - began, operands.back() == "-" ? stderr : stdout);
+  }
+  return tally.status();
+}
+
+}  // namespace
+}  // namespace pfs::cp
+
+int main(int argc, char** argv) {
+  base::Program program("pfs-cp",
+                        "Usage: pfs-cp [OPTIONS] SOURCE... DEST\n"
+                        "Copies as cp does. Each file appears whole or not at all, and exit status 0 means that all\n"
+                        "are durable. A path is local, - (stdin or stdout), pfs:/dir/file, or\n"
+                        "ib://node1:3335/dir/file, which needs no configuration file.",
+                        "  pfs-cp results.h5 pfs:/run7/\n"
+                        "  pfs-cp -r -p -u --exclude '*.o' project pfs:/\n"
+                        "  pfs-cp 'pfs:/out/*.h5' .\n"
+                        "  tar c data | pfs-cp - pfs:/data.tar\n"
+                        "  pfs-cp -t -s 4MiB -n 2 big ib://node1:3335/big");
+  const int status = program.run([&] {
+    pfs::cp::Arguments arguments;
+    arguments.declare(program);
+    if (const auto done = program.parse(argc, argv)) return *done;
+    if (const auto valid = arguments.interpret(program); !valid) return program.misuse(valid.error().message);
+    return pfs::cp::run(program, arguments, {argv, static_cast<std::size_t>(argc)});
+  });
+  // Dying of the signal tells a shell to leave its loop too.
+  if (const int number = pfs::cp::caught_signal; number != 0) (void)std::raise(number);
+  return status;
+}

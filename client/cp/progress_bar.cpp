@@ -1,0 +1,112 @@
+#include "progress_bar.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <base/text.hpp>
+#include <deque>
+#include <protocol/rules.hpp>
+
+#include "crew.hpp"
+
+namespace pfs::cp {
+namespace {
+
+constexpr std::chrono::milliseconds redraw_interval{200};
+/// The rate and the rails are those of the last few seconds.
+constexpr std::size_t samples_kept = 15;
+constexpr std::size_t bar_columns = 16;
+
+struct Sample {
+  bmi::Clock::time_point time;
+  std::uint64_t bytes;
+  std::vector<bmi::RailCounters> rails;
+};
+
+std::string rails_between(const Sample& before, const Sample& after) {
+  std::string names;
+  for (const bmi::RailCounters& rail : after.rails) {
+    const bool is_idle = std::ranges::any_of(before.rails, [&](const bmi::RailCounters& old) {
+      return old.method == rail.method && old.device == rail.device && old.bytes_sent == rail.bytes_sent;
+    });
+    if (is_idle) continue;
+    names += (names.empty() ? "" : ", ") + rail.method + (rail.device == rail.method ? "" : " " + rail.device);
+  }
+  return base::printable(names);
+}
+
+std::size_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+ProgressBar::ProgressBar(std::vector<Task> tasks, const Rules& rules, Tally& tally)
+    : rules_(rules),
+      tally_(tally),
+      adder_([this, all = std::move(tasks)](const std::stop_token& stop) {
+        block_signals();
+        for (const Task& task : all) add_up(*task.from, task.item, task.path, stop, 0);
+        is_total_known_ =
+            std::ranges::all_of(all, [](auto& task) { return task.item.nature == Item::Nature::ordinary; });
+      }),
+      drawer_([this](const std::stop_token& stop) { draw(stop); }) {}
+
+ProgressBar::~ProgressBar() {
+  adder_.request_stop();
+  drawer_.request_stop();
+}
+
+// What cannot be read counts for nothing. The copy reports it.
+void ProgressBar::add_up(Folder& from, const Item& item, const std::string& path, const std::stop_token& stop,
+                         std::size_t depth) {
+  if (item.kind == Kind::file) total_bytes_ += item.size;
+  if (item.kind != Kind::directory || depth > max_depth) return;
+  const auto directory = from.enter(item);
+  while (directory && !stop.stop_requested()) {
+    const auto page = (*directory)->next_page(Contents::omit);
+    if (!page || page->empty()) return;
+    for (const Result<Item>& child : *page) {
+      const std::string below = child ? protocol::join(path, child->name) : "";
+      if (child && !rules_.excludes(below, child->kind)) add_up(**directory, *child, below, stop, depth + 1);
+    }
+  }
+}
+
+void ProgressBar::draw(const std::stop_token& stop) {
+  block_signals();
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any never;
+  std::deque<Sample> samples{{bmi::Clock::now(), 0, tally_.rails()}};
+  while (!never.wait_for(lock, stop, redraw_interval, [&] { return stop.stop_requested(); })) {
+    samples.push_back({bmi::Clock::now(), tally_.moved_bytes, tally_.rails()});
+    if (samples.size() > samples_kept) samples.pop_front();
+    const Sample& first = samples.front();
+    const Sample& last = samples.back();
+    const double rate = static_cast<double>(last.bytes - std::min(first.bytes, last.bytes)) /
+                        std::chrono::duration<double>(last.time - first.time).count();
+    tally_.show(line(rate, rails_between(first, last)).substr(0, terminal_columns() - 1));
+  }
+  if (samples.size() > 1) tally_.show("");
+}
+
+std::string ProgressBar::line(double bytes_per_second, const std::string& rails) const {
+  const std::uint64_t done = tally_.moved_bytes + tally_.skipped_bytes;
+  const std::string rate = base::format_size(static_cast<std::uint64_t>(bytes_per_second)) + "/s";
+  if (!is_total_known_) return fmt::format("{}  {}  {}", base::format_size(done), rate, rails);
+  const std::uint64_t total = std::max<std::uint64_t>({total_bytes_, done, 1});
+  const double share = static_cast<double>(done) / static_cast<double>(total);
+  std::string left = "--:--";
+  if (const double seconds = static_cast<double>(total - done) / std::max(bytes_per_second, 1e-9); seconds < 1e7) {
+    const auto whole = static_cast<unsigned>(seconds + 0.5);
+    left = whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
+                        : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+  }
+  const std::string bar(static_cast<std::size_t>(share * bar_columns), '#');
+  return fmt::format("[{:<{}}] {:3}% of {}  {}  {} left  {}", bar, bar_columns, static_cast<int>(share * 100),
+                     base::format_size(total), rate, left, rails);
+}
+
+}  // namespace pfs::cp

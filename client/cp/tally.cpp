@@ -1,0 +1,71 @@
+#include "tally.hpp"
+
+#include <cli/operand.hpp>
+
+namespace pfs::cp {
+
+void Tally::watch(Client& client) {
+  watched_ = nodes_.emplace_back(std::make_unique<Watched>(Watched{&client, watched_})).get();
+  if (stopped_) client.interrupt();
+}
+
+void Tally::stop() {
+  stopped_ = true;
+  for (const Watched* node = watched_; node != nullptr; node = node->next) node->client->interrupt();
+}
+
+Result<void> Tally::may_go_on() const {
+  if (stopped_) return Error{Errc::cancelled, "interrupted"};
+  return {};
+}
+
+void Tally::fail(const Error& error) {
+  const std::scoped_lock lock(mutex_);
+  if (stopped_ && cli::ends_the_run(error)) return;
+  ++failures;
+  clear_line();
+  if (report(program_, error) == base::Exit::usage) misused_ = true;
+  if (cli::ends_the_run(error)) stop();
+}
+
+base::Exit Tally::status() const {
+  if (misused_) return base::Exit::usage;
+  return stopped_ || failures > 0 ? base::Exit::failure : base::Exit::success;
+}
+
+void Tally::log(bmi::LogLevel level, std::string_view line) {
+  if (level != bmi::LogLevel::warning && program_.verbosity() == 0) return;
+  const std::scoped_lock lock(mutex_);
+  clear_line();
+  log_(level, line);
+}
+
+void Tally::say(std::string_view line) { log(bmi::LogLevel::warning, line); }
+
+void Tally::show(const std::string& line) {
+  const std::scoped_lock lock(mutex_);
+  (void)std::fputs(("\r" + line + "\033[K").c_str(), stderr);
+  line_is_shown_ = !line.empty();
+}
+
+void Tally::clear_line() {
+  if (std::exchange(line_is_shown_, false)) (void)std::fputs("\r\033[K", stderr);
+}
+
+std::vector<bmi::RailCounters> Tally::rails() const {
+  std::vector<bmi::RailCounters> used;
+  for (const auto& node : nodes_) {
+    for (const bmi::RailCounters& rail : node->client->rails()) {
+      if (rail.bytes_sent + rail.bytes_received == 0) continue;
+      const auto is_same = [&](const auto& other) {
+        return other.method == rail.method && other.device == rail.device;
+      };
+      auto sum = std::ranges::find_if(used, is_same);
+      if (sum == used.end()) sum = used.insert(sum, {rail.method, rail.device});
+      sum->bytes_sent += rail.bytes_sent + rail.bytes_received;
+    }
+  }
+  return used;
+}
+
+}  // namespace pfs::cp

@@ -1,0 +1,64 @@
+// What a run has done, what has gone wrong, and whether it is to go on. It owns stderr.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <pfs/client.hpp>
+#include <protocol/program.hpp>
+
+namespace pfs::cp {
+
+/// Safe from any thread.
+class Tally {
+ public:
+  explicit Tally(const base::Program& program) : program_(program), log_(program.log_sink()) {}
+
+  /// Stopping interrupts `client`. Call this before other threads use the tally.
+  void watch(Client& client);
+  /// Safe from a signal handler too.
+  void stop();
+  [[nodiscard]] bool is_stopped() const { return stopped_; }
+  /// Errc::cancelled, once stopped.
+  [[nodiscard]] Result<void> may_go_on() const;
+
+  void count_file(std::uint64_t size) {
+    ++files;
+    bytes += size;
+  }
+  /// Reports the error. One that ends the run stops it, and is the last that is reported.
+  void fail(const Error& error);
+  [[nodiscard]] base::Exit status() const;
+
+  void log(bmi::LogLevel level, std::string_view line);
+  void say(std::string_view line);
+  /// Keeps `line` at the foot of the terminal, until another replaces it.
+  void show(const std::string& line);
+
+  /// The clients' rails that have carried anything, with all their bytes in `bytes_sent`.
+  [[nodiscard]] std::vector<bmi::RailCounters> rails() const;
+
+  std::atomic<std::uint64_t> files = 0;  ///< Whole, and under their names.
+  std::atomic<std::uint64_t> bytes = 0;  ///< Of those files.
+  std::atomic<std::uint64_t> failures = 0;
+  std::atomic<std::uint64_t> moved_bytes = 0;    ///< Of files in flight too.
+  std::atomic<std::uint64_t> skipped_bytes = 0;  ///< Of files that were up to date, or failed.
+
+ private:
+  struct Watched {
+    Client* client;
+    Watched* next;
+  };
+
+  void clear_line();
+
+  const base::Program& program_;
+  bmi::LogSink log_;
+  std::atomic<bool> stopped_ = false;
+  std::atomic<bool> misused_ = false;
+  std::vector<std::unique_ptr<Watched>> nodes_;
+  std::atomic<Watched*> watched_ = nullptr;  ///< A chain that a signal handler can walk.
+  std::mutex mutex_;
+  bool line_is_shown_ = false;
+};
+
+}  // namespace pfs::cp
