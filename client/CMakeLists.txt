@@ -9,11 +9,18 @@ set_target_properties(pfs PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # What the two programs share.
 add_library(pfs_cli STATIC cli/operand.cpp)
 target_include_directories(pfs_cli PUBLIC .)
-target_link_libraries(pfs_cli PUBLIC pfs pfs_protocol base_program Boost::json)
+target_link_libraries(pfs_cli PUBLIC pfs pfs_protocol base_program)
 add_dependencies(pfs_cli bmi_methods)
 
 add_executable(pfs-cp
   cp/arguments.cpp cp/copier.cpp cp/draft.cpp cp/local.cpp cp/local_io.cpp cp/main.cpp cp/plan.cpp
   cp/progress_bar.cpp cp/publisher.cpp cp/remote.cpp cp/rules.cpp cp/tally.cpp)
-target_link_libraries(pfs-cp PRIVATE pfs_cli)
+target_link_libraries(pfs-cp PRIVATE pfs_cli Boost::json)
 set_target_properties(pfs-cp PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+# The library has the name `pfs` as a target.
+add_executable(pfs-tool
+  tool/check.cpp tool/command.cpp tool/init.cpp tool/json.cpp tool/main.cpp tool/names.cpp tool/ping.cpp
+  tool/servers.cpp tool/show.cpp)
+target_link_libraries(pfs-tool PRIVATE pfs_cli)
+set_target_properties(pfs-tool PROPERTIES OUTPUT_NAME pfs UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,4 +1,5 @@
 // pfs-server: one server of the file system.
+#include <base/ip.hpp>
 #include <base/text.hpp>
 #include <csignal>
 #include <protocol/config.hpp>
@@ -52,6 +53,21 @@ std::string listen_addresses(const ServerConfig& self) {
   return to_string(addresses);
 }
 
+/// Debian gives a host's own name a loopback address, where no other host can reach it.
+void warn_of_loopback_names(const bmi::Options& network) {
+  const auto listed = bmi::parse_addresses(network.listen);
+  for (const bmi::Address& address : *listed) {
+    const std::string& host = address.host;
+    if (host == "*" || base::lower_case(host) == "localhost" || base::SocketAddress::parse(host)) continue;
+    const auto found = base::resolve_host(host);
+    if (!found || !std::ranges::all_of(*found, &base::SocketAddress::is_loopback)) continue;
+    network.log(bmi::LogLevel::warning,
+                fmt::format("{} is a loopback address here, so other hosts cannot reach {}; mend /etc/hosts, or pass "
+                            "--listen",
+                            host, to_string(address)));
+  }
+}
+
 Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   auto config = load_config(arguments.config);
   TRY(config);
@@ -81,6 +97,7 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
                 20000 + getuid() % 10000, protocol::default_server_name);
   }
   TRY(server);
+  warn_of_loopback_names(network);
 
   running = server->get();
   for (const int number : {SIGTERM, SIGINT}) {
@@ -101,7 +118,7 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
 int main(int argc, char** argv) {
   namespace po = boost::program_options;
   base::Program program("pfs-server",
-                        "Usage: pfs-server [--config FILE] [--name NAME] [--data DIR] [--listen ADDRESSES]\n"
+                        "Usage: pfs-server [--config FILE] [--name NAME] [--data DIR] [--listen ADDRESSES]\n\n"
                         "Serves part of a file system until SIGTERM. Prints \"ready ADDRESSES\" once it does.",
                         "  pfs-server                                  one server on loopback, with no configuration\n"
                         "  pfs-server --config pfs.toml                the server that is named like this host\n"

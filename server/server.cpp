@@ -39,29 +39,48 @@ void Server::stop() {
 }
 
 void Server::run() {
-  while (!stopping_) {
-    try {
-      turn();
-    } catch (const std::bad_alloc&) {
-      // Whatever was dropped, its client repeats or gives up on. The pause is for memory to come free.
-      std::this_thread::sleep_for(10ms);
-    }
-  }
+  while (!stopping_) turn();
   (void)context_.close(1s);  // A client that misses a reply asks our successor.
 }
 
 void Server::turn() {
   std::array<bmi::Completion, 32> completions;
   const std::size_t count = context_.wait(completions, hungry_.empty() ? 1h : take_back_interval);
-  for (const bmi::Completion& completion : std::span(completions).first(count)) on_completion(completion);
-  while (auto arrival = context_.take_arrival()) on_arrival(*std::move(arrival));
+  for (const bmi::Completion& completion : std::span(completions).first(count)) {
+    Request& request = requests_.at(completion.user);
+    guarded(request, [&] { on_completion(request, completion); });
+  }
+  while (auto arrival = context_.take_arrival()) {
+    try {
+      on_arrival(*arrival);
+    } catch (const std::bad_alloc&) {
+      send_away(arrival->peer);
+    }
+  }
   workers_.take_done().clear_and_dispose([this](Job* job) { on_done(*job); });
   share_buffers();
 }
 
+// A step allocates nothing once it has handed its request on, so one that throws still has it. Its client is
+// disconnected, and so repeats what it had asked.
+template <class Step>
+void Server::guarded(Request& request, const Step& step) {
+  try {
+    step();
+  } catch (const std::bad_alloc&) {
+    send_away(request.client->peer);
+    retire(request);
+  }
+}
+
+void Server::send_away(bmi::PeerId peer) {
+  context_.release(peer);
+  if (const auto found = present_.find(peer); found != present_.end()) depart(*found->second);
+}
+
 // ---- Taking requests in ----
 
-void Server::on_arrival(bmi::Arrival arrival) {
+void Server::on_arrival(bmi::Arrival& arrival) {
   auto found = present_.find(arrival.peer);
   if (arrival.departure) {
     if (found != present_.end()) depart(*found->second);
@@ -78,23 +97,26 @@ void Server::on_arrival(bmi::Arrival arrival) {
   Session& session = *found->second;
   if (session.requests < max_requests_per_session) return admit(session, std::move(arrival));
   if (log_) log_(bmi::LogLevel::warning, "a client has too many requests open, and is disconnected");
-  context_.release(session.peer);
-  depart(session);
+  send_away(session.peer);
 }
 
 void Server::admit(Session& session, bmi::Arrival arrival) {
-  const auto decoded = protocol::decode_request(arrival.data);
-  const std::size_t room = protocol::reply_room(decoded ? decoded->header.op : protocol::Op::hello);
-  std::vector<std::byte> small_room(room < protocol::buffer_bytes ? room : 0);
   Request& request = requests_[++next_number_];
   request.number = next_number_;
   request.client = &session;
   request.session = session.id;
   request.tag = arrival.tag;
   request.message = std::move(arrival.data);
-  request.room = request.small_room = std::move(small_room);
   ++session.requests;
   ++totals_.requests;
+  guarded(request, [&] { open_request(request); });
+}
+
+void Server::open_request(Request& request) {
+  const auto decoded = protocol::decode_request(request.message);
+  const std::size_t room = protocol::reply_room(decoded ? decoded->header.op : protocol::Op::hello);
+  request.small_room.resize(room < protocol::buffer_bytes ? room : 0);
+  request.room = request.small_room;
   if (!decoded) {
     request.refuse(decoded.error());
     return reply(request);
@@ -102,8 +124,9 @@ void Server::admit(Session& session, bmi::Arrival arrival) {
   request.header = decoded->header;
   request.body = decoded->attached;
   if (request.header.is_attached() && !request.room.empty()) return dispatch(request);
-  if (session.waiting.empty()) hungry_.push_back(&session);
-  session.waiting.push_back(&request);
+  Session& session = *request.client;
+  if (session.waiting.empty()) hungry_.push_back(session);
+  session.waiting.push_back(request);
 }
 
 // ---- Buffers ----
@@ -115,25 +138,21 @@ bool Server::may_take_buffer(const Session& session) const {
 }
 
 void Server::share_buffers() {
-  for (auto next = hungry_.begin(); next != hungry_.end() && buffers_out_ < max_buffers;) {
-    Session& session = **next;
-    if (!may_take_buffer(session)) {
-      ++next;
-      continue;
-    }
+  while (buffers_out_ < max_buffers) {
+    const auto next =
+        std::ranges::find_if(hungry_, [this](const Session& session) { return may_take_buffer(session); });
+    if (next == hungry_.end()) break;
+    Session& session = *next;
     auto buffer = pool_.take();
     if (!buffer) break;  // Out of memory. We look again when a buffer returns, or in a moment.
-    Request& request = *session.waiting.front();
+    auto& request = static_cast<Request&>(session.waiting.front());
     session.waiting.pop_front();
-    if (session.waiting.empty()) {
-      next = hungry_.erase(next);
-    } else if (std::next(next) != hungry_.end()) {
-      hungry_.splice(hungry_.end(), hungry_, next++);
-    }
+    hungry_.erase(next);
+    if (!session.waiting.empty()) hungry_.push_back(session);
     request.buffer = *std::move(buffer);
     ++session.buffers;
     ++buffers_out_;
-    start(request);
+    guarded(request, [&] { start(request); });
   }
   if (!hungry_.empty() && buffers_out_ > max_buffers / 2) take_back_from_absent();
 }
@@ -179,7 +198,10 @@ void Server::dispatch(Request& request) {
 
 void Server::on_done(Job& job) {
   totals_.disk_wait_us += static_cast<std::uint64_t>(job.disk_wait / 1us);
-  if (!job.ends_session) return reply(static_cast<Request&>(job));
+  if (!job.ends_session) {
+    auto& request = static_cast<Request&>(job);
+    return guarded(request, [&] { reply(request); });
+  }
   if (const SessionId id = job.session; --sessions_.at(id).farewells_out == 0) sessions_.erase(id);
 }
 
@@ -193,8 +215,7 @@ void Server::reply(Request& request) {
   request.transfer = *posted;
 }
 
-void Server::on_completion(const bmi::Completion& completion) {
-  Request& request = requests_.at(completion.user);
+void Server::on_completion(Request& request, const bmi::Completion& completion) {
   request.transfer.reset();
   if (request.answered || request.client->departed) return retire(request);
   if (completion.error) {
@@ -222,8 +243,8 @@ void Server::retire(Request& request) {
 
 void Server::depart(Session& session) {
   present_.erase(session.peer);
-  hungry_.remove(&session);
-  for (; !session.waiting.empty(); session.waiting.pop_front()) retire(*session.waiting.front());
+  if (!session.waiting.empty()) hungry_.erase(hungry_.iterator_to(session));
+  session.waiting.clear_and_dispose([this](Job* job) { retire(static_cast<Request&>(*job)); });
   session.departed = true;
   end_if_idle(session);
 }
@@ -257,7 +278,7 @@ protocol::Status::Reply Server::status() const {
   protocol::Status::Reply reply = totals_;
   reply.clients = present_.size();
   reply.queued = workers_.load();
-  for (const Session* const session : hungry_) reply.queued += session->waiting.size();
+  for (const Session& session : hungry_) reply.queued += session.waiting.size();
   for (const bmi::RailCounters& rail : context_.counters().rails) {
     if (reply.rails.size() == max_rails_shown) break;
     reply.rails.push_back(

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <bmi/context.hpp>
-#include <list>
 #include <protocol/pool.hpp>
 #include <server/workers.hpp>
 #include <unordered_map>
@@ -36,10 +35,10 @@ class Server {
     bool answered = false;
   };
 
-  struct Session {
+  struct Session : boost::intrusive::list_base_hook<> {
     SessionId id{};
     bmi::PeerId peer{};
-    std::deque<Request*> waiting;  ///< For a buffer.
+    Jobs waiting;  ///< Requests that need a buffer.
     std::size_t requests = 0;
     std::size_t buffers = 0;
     bool departed = false;
@@ -48,8 +47,12 @@ class Server {
   };
 
   void turn();
-  void on_arrival(bmi::Arrival arrival);
+  template <class Step>
+  void guarded(Request& request, const Step& step);
+  void send_away(bmi::PeerId peer);
+  void on_arrival(bmi::Arrival& arrival);
   void admit(Session& session, bmi::Arrival arrival);
+  void open_request(Request& request);
   void share_buffers();
   [[nodiscard]] bool may_take_buffer(const Session& session) const;
   void take_back_from_absent();
@@ -57,7 +60,7 @@ class Server {
   void dispatch(Request& request);
   void on_done(Job& job);
   void reply(Request& request);
-  void on_completion(const bmi::Completion& completion);
+  void on_completion(Request& request, const bmi::Completion& completion);
   void retire(Request& request);
   void depart(Session& session);
   void end_if_idle(Session& session);
@@ -76,10 +79,10 @@ class Server {
   // Operations and workers borrow from the requests, so those are declared first and end last.
   protocol::Pool pool_;
   std::size_t buffers_out_ = 0;
+  std::unordered_map<std::uint64_t, Request> requests_;
   std::unordered_map<SessionId, Session> sessions_;
   std::unordered_map<bmi::PeerId, Session*> present_;
-  std::unordered_map<std::uint64_t, Request> requests_;
-  std::list<Session*> hungry_;  ///< Those with requests waiting, the one served longest ago first.
+  boost::intrusive::list<Session> hungry_;  ///< Those with requests waiting, the one served longest ago first.
   bmi::Context context_;
   Workers workers_;
 };

@@ -71,6 +71,25 @@ Result<Client*> Clients::at(const std::string& addresses) {
   return &open_.emplace(addresses, *std::move(client)).first->second;
 }
 
+Result<std::string> locate(Client& client, const std::string& path, bool follow) {
+  const std::size_t slash = path.rfind('/');
+  const std::string name = path.substr(slash + 1);
+  if (follow || !protocol::is_name(name)) return client.resolve(path);
+  const auto directory = client.resolve(path.substr(0, slash));
+  TRY(directory);
+  return protocol::join(*directory, name);
+}
+
+Result<Entry> find_entry(Client& client, const std::string& path, bool follow) {
+  const auto real = locate(client, path, follow);
+  TRY(real);
+  auto entry = client.stat(*real);
+  TRY(entry);
+  if (path.ends_with('/') && entry->kind != Kind::directory) return refusal(Errc::not_directory, path);
+  entry->name = *real;
+  return entry;
+}
+
 bool has_wildcard(std::string_view path) { return path.find_first_of("*?[") != std::string_view::npos; }
 
 Result<std::vector<Entry>> expand_glob(Client& client, std::string_view pattern) {

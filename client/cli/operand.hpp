@@ -34,6 +34,12 @@ class Clients {
   std::map<std::string, Client> open_;
 };
 
+/// The entry at a typed path, with its real path for a name. Links on the way are followed, and the last name too
+/// with `follow` or a trailing slash.
+Result<Entry> find_entry(Client& client, const std::string& path, bool follow);
+/// That real path, whether or not its last name exists.
+Result<std::string> locate(Client& client, const std::string& path, bool follow);
+
 [[nodiscard]] bool has_wildcard(std::string_view path);
 /// The entries that `pattern` matches as a shell would match it, in order, each with its path for a name.
 Result<std::vector<Entry>> expand_glob(Client& client, std::string_view pattern);

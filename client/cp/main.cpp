@@ -129,7 +129,7 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
 
 int main(int argc, char** argv) {
   base::Program program("pfs-cp",
-                        "Usage: pfs-cp [OPTIONS] SOURCE... DEST\n"
+                        "Usage: pfs-cp [OPTIONS] SOURCE... DEST\n\n"
                         "Copies as cp does. Each file appears whole or not at all, and exit status 0 means that all\n"
                         "are durable. A path is local, - (stdin or stdout), pfs:/dir/file, or\n"
                         "ib://node1:3335/dir/file, which needs no configuration file.",

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cli/operand.hpp>
 #include <protocol/fail.hpp>
 #include <protocol/rules.hpp>
 
@@ -35,16 +36,8 @@ class RemoteFolder final : public Folder {
   }
 
   Result<Item> find(const std::string& path, bool follow) override {
-    const std::size_t slash = path.rfind('/');
-    const std::string name = path.substr(slash + 1);
-    const bool is_whole = follow || !protocol::is_name(name);
-    auto real = side_.client.resolve(is_whole ? path : path.substr(0, slash));
-    TRY(real);
-    if (!is_whole) *real = protocol::join(*real, name);
-    auto entry = side_.client.stat(*real);
+    auto entry = cli::find_entry(side_.client, path, follow);
     TRY(entry);
-    if (name.empty() && entry->kind != Kind::directory) return refusal(Errc::not_directory, path);
-    entry->name = *real;
     return item_of(*std::move(entry));
   }
 

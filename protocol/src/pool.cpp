@@ -2,7 +2,7 @@
 
 namespace pfs::protocol {
 
-Result<Pool::Lease> Pool::take() {
+Result<Pool::Lease> Pool::take() try {
   const std::scoped_lock lock(mutex_);
   if (free_.empty()) {
     auto slab = bmi::Buffer::allocate(slab_buffers * buffer_bytes);
@@ -15,6 +15,8 @@ Result<Pool::Lease> Pool::take() {
   lease.data_ = {free_.back(), Lease::Return{this}};
   free_.pop_back();
   return lease;
+} catch (const std::bad_alloc&) {
+  return Error{Errc::no_resources, "out of memory"};
 }
 
 std::size_t Pool::leased() const {

@@ -1,0 +1,73 @@
+// What each command of pfs is given.
+#pragma once
+
+#include <cli/operand.hpp>
+#include <protocol/program.hpp>
+
+namespace pfs::tool {
+
+struct Flags {
+  std::string config;
+  bool json = false;
+  bool long_form = false;
+  bool recursive = false;
+  bool parents = false;
+  bool force = false;
+  bool onto_destination = false;
+  bool reclaim = false;
+  bool prometheus = false;
+  bool bandwidth = false;
+  std::string wait;
+  std::string data;
+  std::string port;
+};
+
+struct Place {
+  Client& client;
+  std::string path;
+};
+
+class Command {
+ public:
+  Command(const base::Program& program, const Flags& given, std::span<const std::string> words);
+
+  /// Takes "/dir/file", "pfs:/dir/file" or "ib://node1:3335/dir/file".
+  Result<Place> place_of(const std::string& operand);
+  /// The file system of the one operand, or with none, of the configuration.
+  Result<Client*> file_system();
+  /// Visits the entry that each operand names or, failing that, each that it matches as a glob, with its path for a
+  /// name.
+  Result<void> for_each_entry(std::span<const std::string> paths, bool follow,
+                              const std::function<Result<void>(Client&, const Entry&)>& visit);
+
+  /// Reports a failure, so that the command can go on. One that ends the run is handed back instead.
+  Result<void> go_past(const Result<void>& outcome);
+  void fail(const Error& error);
+  [[nodiscard]] base::Exit status() const { return status_; }
+  [[nodiscard]] bool is_verbose() const { return program_.verbosity() > 0; }
+
+  const Flags& flags;
+  std::span<const std::string> operands;
+  cli::Clients clients;
+
+ private:
+  const base::Program& program_;
+  base::Exit status_ = base::Exit::success;
+};
+
+/// Visits what a directory holds, page by page, with paths for names. A damaged record comes as an error.
+Result<void> for_each_child(Client& client, const std::string& directory, Contents contents,
+                            const std::function<Result<void>(const std::string& path, Result<Entry>)>& visit);
+
+Result<void> list(Command& command);
+Result<void> describe(Command& command);
+Result<void> make_directories(Command& command);
+Result<void> remove(Command& command);
+Result<void> move(Command& command);
+Result<void> show_space(Command& command);
+Result<void> show_statistics(Command& command);
+Result<void> check(Command& command);
+Result<void> init(Command& command);
+Result<void> ping(Command& command);
+
+}  // namespace pfs::tool

@@ -1,0 +1,150 @@
+// mkdir, rm and mv.
+#include <sys/stat.h>
+
+#include <protocol/fail.hpp>
+#include <protocol/rules.hpp>
+#include <set>
+
+#include "command.hpp"
+
+namespace pfs::tool {
+namespace {
+
+Result<void> make_with_parents(Client& client, const std::string& path, std::uint32_t mode) {
+  auto made = client.make_directory(path, mode);
+  if (!made && made.error().code == Errc::not_found) {
+    TRY(make_with_parents(client, std::string(protocol::parent_of(path)), mode));
+    made = client.make_directory(path, mode);
+  }
+  if (made || made.error().code != Errc::exists) return made;
+  const auto entry = client.stat(path);
+  TRY(entry);
+  return entry->kind == Kind::directory ? Result<void>() : refusal(Errc::not_directory, path);
+}
+
+/// A trailing slash must not turn a link into the directory that it leads to.
+Result<std::vector<std::string>> names_to_change(std::span<const std::string> operands) {
+  std::vector<std::string> paths;
+  for (std::string path : operands) {
+    while (path.size() > 1 && path.ends_with('/')) path.pop_back();
+    const cli::Operand parsed = cli::parse_operand(path);
+    const std::string_view name = protocol::name_of(parsed.form == cli::Operand::Form::remote ? parsed.path : path);
+    if (name.empty()) return refusal(Errc::limit, "/");
+    if (name == "." || name == "..")
+      return fail(Errc::invalid_argument, "{}: name the directory itself, not {}", path, name);
+    paths.push_back(std::move(path));
+  }
+  return paths;
+}
+
+class Remover {
+ public:
+  Remover(Command& command, Client& client)
+      : command_(command), client_(client), batch_(client.batch([this](const auto& outcome) { hear(outcome); })) {}
+
+  Result<void> remove(const std::string& path, bool descends) {
+    const auto remove_child = [this](const std::string& child, const Result<Entry>& entry) {
+      return command_.go_past(remove(child, entry && entry->kind == Kind::directory));
+    };
+    if (descends) TRY(for_each_child(client_, path, Contents::omit, remove_child));
+    batch_.remove(path);
+    return ending_;
+  }
+
+  Result<void> finish() {
+    batch_.flush();
+    return ending_;
+  }
+
+ private:
+  void hear(const Batch::Outcome& outcome) {
+    if (!outcome.error || !ending_ || (command_.flags.force && outcome.error->code == Errc::not_found)) return;
+    Error error = *outcome.error;
+    if (error.code == Errc::not_empty && !command_.flags.recursive) error.message += "; pass -r to remove all it holds";
+    ending_ = command_.go_past(error);
+  }
+
+  Command& command_;
+  Client& client_;
+  Result<void> ending_;
+  Batch batch_;
+};
+
+}  // namespace
+
+Result<void> make_directories(Command& command) {
+  const mode_t mask = umask(0);
+  umask(mask);
+  const std::uint32_t mode = 0777U & ~mask;
+  for (const std::string& operand : command.operands) {
+    const auto place = command.place_of(operand);
+    TRY(place);
+    const auto path = cli::locate(place->client, place->path, command.flags.parents);
+    if (!path) {
+      TRY(command.go_past(path.error()));
+    } else {
+      TRY(command.go_past(command.flags.parents ? make_with_parents(place->client, *path, mode)
+                                                : place->client.make_directory(*path, mode)));
+    }
+  }
+  return {};
+}
+
+Result<void> remove(Command& command) {
+  const auto paths = names_to_change(command.operands);
+  TRY(paths);
+  for (const std::string& path : *paths) {
+    const auto place = command.place_of(path);
+    TRY(place);
+    Remover remover(command, place->client);
+    // A damaged record cannot be looked at, and removing it is the cure.
+    const auto real = cli::locate(place->client, place->path, false);
+    const auto record = real ? place->client.stat(*real) : real.error();
+    if (!record && cli::ends_the_run(record.error())) return record.error();
+    if (real && !record && record.error().code == Errc::damaged) {
+      TRY(remover.remove(*real, false));
+    } else {
+      TRY(command.for_each_entry({&path, 1}, false, [&](Client& /*client*/, const Entry& entry) {
+        return remover.remove(entry.name, command.flags.recursive && entry.kind == Kind::directory);
+      }));
+    }
+    TRY(remover.finish());
+  }
+  return {};
+}
+
+Result<void> move(Command& command) {
+  const auto sources = names_to_change(command.operands.first(command.operands.size() - 1));
+  TRY(sources);
+  const auto to = command.place_of(command.operands.back());
+  TRY(to);
+  const auto found = cli::find_entry(to->client, to->path, true);
+  if (!found && cli::ends_the_run(found.error())) return found.error();
+  const bool goes_inside = found && found->kind == Kind::directory && !command.flags.onto_destination;
+  const auto target = goes_inside ? found->name : cli::locate(to->client, to->path, false);
+  TRY(target);
+  std::vector<Entry> moved;
+  const auto add = [&](Client& client, const Entry& entry) -> Result<void> {
+    const auto here = client.file_system_id();
+    TRY(here);
+    if (*here != *to->client.file_system_id())
+      return Error{Errc::invalid_argument, "mv works within one file system; use pfs-cp"};
+    moved.push_back(entry);
+    return {};
+  };
+  TRY(command.for_each_entry(*sources, false, add));
+  const bool needs_directory = sources->size() > 1 || moved.size() > 1 ||
+                               (to->path.ends_with('/') && !moved.empty() && moved[0].kind != Kind::directory);
+  if (needs_directory && !goes_inside) return refusal(Errc::not_directory, to->path);
+  std::set<std::string> taken;
+  for (const Entry& entry : moved) {
+    const std::string path = goes_inside ? protocol::join(*target, protocol::name_of(entry.name)) : *target;
+    TRY(command.go_past(
+        taken.insert(path).second
+            ? to->client.rename(entry.name, path)
+            : fail(Errc::exists, "pfs:{}: not moved, as an earlier source went to pfs:{}", entry.name, path)));
+  }
+  return {};
+}
+
+}  // namespace pfs::tool

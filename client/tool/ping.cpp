@@ -1,0 +1,134 @@
+// ping: each server over each rail.
+#include <base/text.hpp>
+#include <bmi/diagnose.hpp>
+#include <protocol/fail.hpp>
+#include <thread>
+
+#include "command.hpp"
+#include "json.hpp"
+
+namespace pfs::tool {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds first_answer_limit{2000};
+constexpr milliseconds measuring_time{1000};
+
+struct Roll {
+  Config config;
+  std::vector<Result<Statistics>> answers;
+};
+
+Result<Roll> call_roll(Config config, const std::string& addresses, milliseconds limit) {
+  const milliseconds timeout = std::exchange(config.network.timeout, limit);
+  auto client = addresses.empty() ? Client::open(config) : Client::open_at(addresses, config);
+  TRY(client);
+  Roll roll{client->config(), client->statistics()};
+  roll.config.network.timeout = timeout;
+  return roll;
+}
+
+/// Asks each server by its name, until all have answered or `wait` has passed.
+Result<Roll> await_servers(const Config& config, const std::string& addresses, milliseconds wait) {
+  const auto deadline = bmi::Clock::now() + wait;
+  const milliseconds least = std::min(config.network.timeout, first_answer_limit);
+  const auto may_come = [](const auto& result) { return !result && result.error().code == Errc::unreachable; };
+  for (milliseconds left = wait;;) {
+    auto roll = call_roll(config, addresses, std::max(left, least));
+    left = std::chrono::ceil<milliseconds>(deadline - bmi::Clock::now());
+    if (left.count() <= 0 || !(roll ? std::ranges::any_of(roll->answers, may_come) : may_come(roll))) return roll;
+    std::this_thread::sleep_for(std::min(left, milliseconds(200)));  // A name that does not resolve fails at once.
+  }
+}
+
+Result<void> print_reasons(const bmi::Options& network) {
+  const auto methods = bmi::survey(network);
+  if (!methods) return from_network(methods.error());
+  const auto say = [](const std::string& line) { fmt::print(stderr, "pfs: {}\n", base::printable(line)); };
+  for (const bmi::MethodSurvey& method : *methods) {
+    if (method.error) say(fmt::format("{}: not usable: {}", method.method, method.error->message));
+    for (const bmi::RailSurvey& rail : method.rails) {
+      say(fmt::format("{} {}: {}: {}", method.method, rail.device, rail.chosen ? "chosen" : "skipped", rail.reason));
+    }
+  }
+  return {};
+}
+
+class TrialPrinter {
+ public:
+  explicit TrialPrinter(const Command& command) : command_(command) {
+    if (command.flags.json) json_.emplace();
+  }
+
+  void print(const std::string& server, const bmi::Trial& trial) {
+    const char* const verdict = !trial.tried ? "skipped" : trial.error ? "failed" : "ok";
+    if (json_) {
+      JsonObject object;
+      object.text("server", server).text("method", trial.remote.method).text("device", trial.device);
+      object.text("remote", to_string(trial.remote)).text("result", verdict);
+      if (trial.error) return json_->add(object.text("error", trial.error->message));
+      object.raw("round_trip_us", std::chrono::duration<double, std::micro>(trial.round_trip).count());
+      return json_->add(command_.flags.bandwidth ? object.raw("mb_per_s", trial.bytes_per_second / 1e6) : object);
+    }
+    if (!trial.tried && !command_.is_verbose()) return;
+    std::string detail = trial.error ? trial.error->message : "round trip " + base::format_time(trial.round_trip);
+    if (!trial.error && command_.flags.bandwidth) detail += fmt::format(", {:.1f} MB/s", trial.bytes_per_second / 1e6);
+    constexpr auto row = "{:<12} {:<10} {:<30} {:<8} {}\n";
+    if (!std::exchange(has_heading_, true)) fmt::print(row, "SERVER", "FROM", "TO", "RESULT", "DETAIL");
+    fmt::print(row, server, trial.device.empty() ? "-" : base::printable(trial.device),
+               base::printable(to_string(trial.remote)), verdict, base::printable(detail));
+    (void)std::fflush(stdout);
+  }
+
+  void print_silent(const ServerConfig& server, const Error& error) {
+    if (!json_) return;
+    JsonObject object;
+    object.text("server", server.name).text("remote", server.address).text("result", "failed");
+    json_->add(object.text("error", error.message));
+  }
+
+ private:
+  const Command& command_;
+  std::optional<JsonStream> json_;
+  bool has_heading_ = false;
+};
+
+}  // namespace
+
+Result<void> ping(Command& command) {
+  const auto wait = base::parse_time(command.flags.wait.empty() ? "0" : command.flags.wait);
+  if (!wait) return about("--wait", from_network(wait.error()));
+  const std::string addresses = command.operands.empty() ? "" : cli::parse_operand(command.operands.front()).addresses;
+  if (!command.operands.empty() && addresses.empty()) {
+    return Error{Errc::invalid_argument, "ping takes nothing, or an address such as tcp://node1:3334"};
+  }
+  const auto config = command.clients.config();
+  TRY(config);
+  unsetenv("BMI_TIMEOUT");  // It is in `config` by now, and must not override the limits that are set here.
+  if (command.is_verbose()) TRY(print_reasons(config->network));
+  const auto roll = await_servers(*config, addresses, std::chrono::ceil<milliseconds>(*wait));
+  TRY(roll);
+
+  TrialPrinter printer(command);
+  bmi::Options network = roll->config.network;
+  network.log = nullptr;
+  for (std::size_t index = 0; index < roll->answers.size(); ++index) {
+    const ServerConfig& server = roll->config.servers[index];
+    if (const auto& answer = roll->answers[index]; !answer) {
+      printer.print_silent(server, answer.error());
+      command.fail(answer.error());
+      continue;
+    }
+    const auto trials =
+        bmi::try_peer(network, server.address, command.flags.bandwidth ? measuring_time : milliseconds());
+    if (!trials) return about("server " + server.name, from_network(trials.error()));
+    for (const bmi::Trial& trial : *trials) printer.print(server.name, trial);
+    if (std::ranges::all_of(*trials, [](const bmi::Trial& trial) { return trial.error.has_value(); })) {
+      command.fail(fail(Errc::unreachable, "server {}: no rail works", server.name));
+    }
+  }
+  return {};
+}
+
+}  // namespace pfs::tool

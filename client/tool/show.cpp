@@ -1,0 +1,147 @@
+// ls and stat.
+#include <base/text.hpp>
+#include <ctime>
+#include <protocol/fail.hpp>
+#include <protocol/rules.hpp>
+
+#include "command.hpp"
+#include "json.hpp"
+
+namespace pfs::tool {
+namespace {
+
+using base::printable;
+
+std::string_view word_for(Kind kind) {
+  constexpr std::array words{"file", "directory", "link"};
+  return words.at(static_cast<std::size_t>(kind));
+}
+
+std::string mode_letters(const Entry& entry) {
+  const std::uint32_t mode = entry.attributes.mode;
+  std::string letters = "-rwxrwxrwx";
+  letters[0] = "-dl"[static_cast<std::size_t>(entry.kind)];
+  for (std::size_t bit = 0; bit < 9; ++bit) {
+    if ((mode & (0400U >> bit)) == 0) letters[1 + bit] = '-';
+  }
+  for (std::size_t triple = 0; triple < 3; ++triple) {
+    char& letter = letters[3 + 3 * triple];
+    if ((mode & (04000U >> triple)) != 0) letter = (letter == 'x' ? "sst" : "SST")[triple];
+  }
+  return letters;
+}
+
+std::string local_time(const Time& time, bool is_exact) {
+  const std::time_t seconds = time.seconds;
+  std::tm parts{};
+  if (localtime_r(&seconds, &parts) == nullptr) return std::to_string(seconds);
+  const std::string minute = fmt::format("{}-{:02}-{:02} {:02}:{:02}", parts.tm_year + 1900L, parts.tm_mon + 1,
+                                         parts.tm_mday, parts.tm_hour, parts.tm_min);
+  return is_exact ? fmt::format("{}:{:02}.{:09} {}", minute, parts.tm_sec, time.nanoseconds, parts.tm_zone) : minute;
+}
+
+JsonObject to_json(const Entry& entry) {
+  const Attributes& attributes = entry.attributes;
+  JsonObject object;
+  object.text("name", protocol::name_of(entry.name)).text("path", entry.name).text("type", word_for(entry.kind));
+  object.raw("size", entry.size).text("mode", fmt::format("{:04o}", attributes.mode));
+  object.raw("user", attributes.user).raw("group", attributes.group);
+  object.raw("modified", attributes.modified.seconds).raw("modified_ns", attributes.modified.nanoseconds);
+  object.text("id", fmt::format("{:016x}", static_cast<std::uint64_t>(entry.id)));
+  if (entry.kind == Kind::link) object.text("target", entry.link_target);
+  if (entry.kind != Kind::file) return object;
+  const Layout& layout = entry.storage.layout;
+  std::vector<std::string> servers;
+  std::ranges::transform(layout.servers, std::back_inserter(servers), json_string);
+  object.raw("stored_bytes", entry.storage.bytes).raw("holes", entry.storage.holes);
+  return object.raw("strip_size", layout.strip_bytes).raw("servers", json_array(servers));
+}
+
+class Lister {
+ public:
+  explicit Lister(Command& command) : command_(command) {
+    if (command.flags.json) json_.emplace();
+  }
+
+  Result<void> list(Client& client, const Entry& entry, bool shows_paths) {
+    if (entry.kind != Kind::directory) return show(entry, true);
+    return for_each_child(client, entry.name, Contents::omit,
+                          [&](auto& /*path*/, const Result<Entry>& child) -> Result<void> {
+                            if (!child) return command_.go_past(child.error());
+                            TRY(show(*child, shows_paths));
+                            if (!command_.flags.recursive || child->kind != Kind::directory) return {};
+                            return command_.go_past(list(client, *child, true));
+                          });
+  }
+
+  Result<void> show(const Entry& entry, bool shows_path) {
+    const std::string name = printable(shows_path ? entry.name : protocol::name_of(entry.name));
+    if (json_) {
+      json_->add(to_json(entry));
+    } else if (command_.flags.long_form) {
+      const Attributes& attributes = entry.attributes;
+      fmt::print("{} {:>5} {:>5} {:>13} {} {}{}{}\n", mode_letters(entry), attributes.user, attributes.group,
+                 entry.size, local_time(attributes.modified, false), name, entry.kind == Kind::link ? " -> " : "",
+                 printable(entry.link_target));
+    } else {
+      fmt::print("{}\n", name);
+    }
+    return {};
+  }
+
+ private:
+  Command& command_;
+  std::optional<JsonStream> json_;
+};
+
+void print_description(const Entry& entry) {
+  const auto line = [](std::string_view label, const auto& value) { fmt::print("{:<10} {}\n", label, value); };
+  const Attributes& attributes = entry.attributes;
+  line("path", printable(entry.name));
+  line("type", word_for(entry.kind));
+  if (entry.kind == Kind::link) line("target", printable(entry.link_target));
+  line("size", entry.size);
+  line("mode", fmt::format("{:04o} ({})", attributes.mode, mode_letters(entry)));
+  line("owner", fmt::format("{}:{}", attributes.user, attributes.group));
+  line("modified", local_time(attributes.modified, true));
+  line("id", fmt::format("{:016x}", static_cast<std::uint64_t>(entry.id)));
+  if (entry.kind != Kind::file) return;
+  const Storage& storage = entry.storage;
+  if (storage.holes > 0) line("holes", fmt::format("{}, so {} bytes are stored", storage.holes, storage.bytes));
+  if (storage.layout.servers.empty()) return line("layout", "in the namespace");
+  std::string servers;
+  for (const std::string& server : storage.layout.servers) servers += (servers.empty() ? "" : ", ") + server;
+  line("layout", fmt::format("strips of {} over {}", base::format_size(storage.layout.strip_bytes), servers));
+}
+
+}  // namespace
+
+Result<void> list(Command& command) {
+  static const std::array<std::string, 1> root{"/"};
+  const auto paths = command.operands.empty() ? root : command.operands;
+  const bool shows_paths = command.flags.recursive || paths.size() > 1 || cli::has_wildcard(paths.front());
+  std::optional<Lister> lister;
+  return command.for_each_entry(paths, false, [&](Client& client, const Entry& entry) {
+    if (!lister) lister.emplace(command);
+    if (entry.kind == Kind::link && !command.flags.long_form) {
+      const auto target = cli::find_entry(client, entry.name, true);
+      if (target && target->kind == Kind::directory) return lister->list(client, *target, shows_paths);
+    }
+    return lister->list(client, entry, shows_paths);
+  });
+}
+
+Result<void> describe(Command& command) {
+  bool is_first = true;
+  return command.for_each_entry(command.operands, false, [&](Client& /*client*/, const Entry& entry) -> Result<void> {
+    if (command.flags.json) {
+      fmt::print("{}\n", to_json(entry).str());
+    } else {
+      if (!std::exchange(is_first, false)) fmt::print("\n");
+      print_description(entry);
+    }
+    return {};
+  });
+}
+
+}  // namespace pfs::tool
