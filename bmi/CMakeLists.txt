@@ -1,12 +1,13 @@
 add_library(bmi_headers INTERFACE)
-target_include_directories(bmi_headers INTERFACE include)
+target_include_directories(bmi_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_features(bmi_headers INTERFACE cxx_std_20)
 
 # The simulation and the fuzzers link these objects directly, to reach the engine.
 add_library(bmi_core OBJECT
   src/address.cpp src/admission.cpp src/channel.cpp src/channel_life.cpp src/context.cpp src/diagnose.cpp
   src/dialler.cpp src/echo.cpp src/engine.cpp src/handshake.cpp src/inbound.cpp src/link.cpp src/methods.cpp
   src/operations.cpp src/options.cpp src/outbound.cpp src/paths.cpp src/peers.cpp src/pieces.cpp src/platform.cpp
-  src/pool.cpp src/progress.cpp src/scatter.cpp src/stable_memory.cpp src/stream.cpp src/wait_set.cpp)
+  src/pool.cpp src/progress.cpp src/scatter.cpp src/shortage.cpp src/stable_memory.cpp src/stream.cpp src/wait_set.cpp)
 target_include_directories(bmi_core INTERFACE src)
 target_link_libraries(bmi_core PUBLIC base PkgConfig::sodium ${CMAKE_DL_LIBS})
 # One translation unit lets the compiler inline a message's whole path.

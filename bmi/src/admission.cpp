@@ -54,7 +54,6 @@ void Admission::join(Link& link, Channel& channel, const Voucher& voucher) {
   channel.same_host = voucher.same_host;
   engine_.on_handshake_done(link);
   link.join(channel);
-  channel.add_link(link);
   // A dialler that listens too says where, as the other end may have looked it up.
   if (const std::string& text = engine_.advertisement(); first && link.role() == Role::dialler && !text.empty()) {
     channel.send_record(wire::RecordKind::addresses, 0, std::as_bytes(std::span(text)));

@@ -38,6 +38,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// Gives a transfer that is ending a short while to get the peer's word. Then force() is called.
   void start_grace(Op& op);
   void force(Op& op);
+  /// Ends `op`, wherever it stands. No link may hold a piece of it.
+  void end(Op& op, Error why);
   [[nodiscard]] std::string describe_wait(const Op& op) const;
 
   // ---- Traffic ----
@@ -65,6 +67,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // ---- Links, and the channel's life ----
 
+  void make_room_for_link() { links_.reserve(links_.size() + 1); }
   void add_link(Link& link);
   /// The link's transport is closed.
   void remove_link(Link& link);

@@ -25,9 +25,9 @@ const std::string& Channel::name() const { return peers.empty() ? name_ : peers.
 // ---- Links ----
 
 void Channel::add_link(Link& link) {
-  if (name_.empty()) name_ = to_string(link.info().remote);
   links_.push_back(&link);
   ++link.rail().links;
+  if (name_.empty()) name_ = to_string(link.info().remote);
   choose_carrier();
   mark_dirty();
   if (lost_links_ > 0) {
@@ -101,7 +101,7 @@ void Channel::report_loss(const Link& link, bool had_work) {
 // ---- Time ----
 
 void Channel::tick() {
-  if (cause_) return;
+  if (cause_) return mark_dirty();  // It is still here only if memory ran out as it was ending.
   const auto now = engine.attentive_now();
   const auto timeout = engine.options.timeout;
   if (!is_up() && now + engine.tick_interval() >= down_since_ + timeout) {
@@ -171,18 +171,31 @@ void Channel::end_if_peer_closed() {
 void Channel::fail(Error cause) {
   if (cause_) return;
   cause_ = std::move(cause);
-  name_ = name();
-  for (Link* link : links_) link->fail(*cause_);
   mark_dirty();
-  engine.on_channel_failed(*this, !stream.messages_delivered(), has_operations());
+  engine.admission.forget(*this);
+  engine.insist([&] {
+    name_ = name();
+    for (Link* link : links_) link->fail(*cause_);
+    engine.on_channel_failed(*this, !stream.messages_delivered(), has_operations());
+  });
+}
+
+void Channel::end(Op& op, Error why) {
+  if (op.state == Op::State::posted) inbound.matcher.unpost(op);
+  outbound_.withdraw_from_line(op);
+  engine.operations.fail(op, std::move(why));
 }
 
 void Channel::end_operations() {
   if (!links_.empty()) return;  // The last one's removal brings us back.
-  for (Op* op : operations()) {
-    if (op->state == Op::State::posted) inbound.matcher.unpost(*op);
-    outbound_.withdraw_from_line(*op);
-    engine.operations.fail(*op, *cause_);
+  engine.insist([&] {
+    for (Op* op : operations()) end(*op, *cause_);
+  });
+  if (cause_->code == Errc::no_resources) {
+    // The step that ran out of memory may have been moving an operation from one line to another.
+    engine.operations.for_each_pending([&](Op& op) {
+      if (op.channel == this) engine.operations.fail(op, out_of_memory());
+    });
   }
   inbound.on_channel_ended();
   stream.abandon();

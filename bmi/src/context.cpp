@@ -21,6 +21,11 @@ Engine* usable(const std::unique_ptr<Engine>& engine) {
   return engine && engine->forks == forks ? engine.get() : nullptr;
 }
 
+template <class Step>
+void guarded(const std::unique_ptr<Engine>& engine, Step step) {
+  if (usable(engine) != nullptr) engine->guard(nullptr, step);
+}
+
 [[gnu::cold, gnu::noinline]] Error unusable() {
   return {Errc::invalid_argument, "this context was moved from, or belongs to the parent process; open a new one"};
 }
@@ -72,7 +77,7 @@ Context& Context::operator=(Context&& other) noexcept {
 
 Context::~Context() {
   if (usable(engine_) != nullptr) {
-    (void)engine_->close();
+    guarded(engine_, [&] { (void)engine_->close(); });
   } else {
     [[maybe_unused]] const Engine* const left_to_parent = engine_.release();
   }
@@ -101,7 +106,7 @@ bool Context::is_linked(PeerId peer) const {
 }
 
 void Context::release(PeerId peer) {
-  if (usable(engine_) != nullptr) engine_->release(peer);
+  guarded(engine_, [&] { engine_->release(peer); });
 }
 
 [[gnu::flatten]] Result<OpId> Context::post_send(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
@@ -130,7 +135,7 @@ Result<OpId> Context::post_unexpected_list(PeerId peer, Tag tag, std::span<const
 }
 
 void Context::cancel(OpId op) {
-  if (usable(engine_) != nullptr) engine_->cancel(op);
+  guarded(engine_, [&] { engine_->cancel(op); });
 }
 
 std::size_t Context::test(std::span<Completion> completions) {
@@ -146,14 +151,18 @@ std::optional<Arrival> Context::take_arrival() {
 }
 
 void Context::flush() {
-  if (usable(engine_) != nullptr) engine_->pump();
+  guarded(engine_, [&] { engine_->pump(); });
 }
 
 void Context::wake() const {
   if (usable(engine_) != nullptr) engine_->wait_set.wake();
 }
 
-bool Context::arm() { return usable(engine_) != nullptr && engine_->arm(); }
+bool Context::arm() {
+  bool armed = false;
+  guarded(engine_, [&] { armed = engine_->arm(); });
+  return armed;
+}
 
 int Context::descriptor() const { return usable(engine_) != nullptr ? engine_->wait_set.descriptor() : -1; }
 

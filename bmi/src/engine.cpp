@@ -15,6 +15,7 @@ Result<std::unique_ptr<Engine>> Engine::open(Options settings, Platform& platfor
   auto engine = std::make_unique<Engine>(std::move(settings), *own, platform);
   TRY(engine->methods.open(engine->options, platform));
   TRY(engine->wait_set.open());
+  engine->refill_reserve();
   engine->advertisement_ = engine->methods.advertisement();
   return engine;
 }
@@ -67,15 +68,6 @@ void Engine::park(Op& op, Peer& peer) {
   read_clock();
   peer.dialler->on_first_parked();
   pump();
-}
-
-void Engine::fail_for_memory(Op& op) {
-  const Error why{Errc::no_resources, "out of memory"};
-  if (op.channel != nullptr) {
-    op.channel->fail(why);
-  } else if (op.state != Op::State::done) {
-    operations.fail(op, why);
-  }
 }
 
 void Engine::cancel(Op& op, Error why) {
@@ -167,7 +159,7 @@ void Engine::destroy(Link& link) {
   const std::unique_ptr<Link> owner(&link);
   on_handshake_done(link);
   link.close_transport();
-  if (Channel* const channel = link.channel()) channel->remove_link(link);
+  if (Channel* const channel = link.channel()) guard(channel, [&] { channel->remove_link(link); });
   if (link.dialler != nullptr) link.dialler->on_link_down(link);
 }
 
@@ -182,7 +174,6 @@ Channel& Engine::add_channel(std::shared_ptr<Channel> channel) {
 }
 
 void Engine::on_channel_failed(Channel& channel, bool undelivered, bool had_operations) {
-  admission.forget(channel);
   if (channel.peer_epoch == 0) return;
   const Error& cause = *channel.cause();
   log(cause.code == Errc::protocol ? LogLevel::warning : LogLevel::debug, "{}: {}", channel.name(), cause.message);
@@ -202,7 +193,8 @@ void Engine::retire(Channel& channel) {
 }
 
 void Engine::note_loss(const Error& loss) {
-  if (losses_++ == 0) first_loss_ = loss;
+  if (losses_ == 0) first_loss_ = loss;
+  ++losses_;
 }
 
 // ---- Closing ----
@@ -213,7 +205,7 @@ void Engine::begin_close() {
   operations.for_each_pending([&](const Op& op) {
     if (op.kind != Op::Kind::receive && op.state != Op::State::leaving && !op.error) ++unsent_at_close_;
   });
-  for (const Error& loss : peers.close()) note_loss(loss);
+  insist([&] { peers.close(); });
   for (Channel& channel : channels_) channel.close();
   pump();
 }
@@ -227,20 +219,24 @@ Result<void> Engine::end_close() {
   const std::size_t losses = std::exchange(losses_, 0);
   if (losses == 0) return {};
   if (losses > 1) first_loss_->message += fmt::format(" (and {} more such losses)", losses - 1);
-  return *first_loss_;
+  return *std::move(first_loss_);
 }
 
 Result<void> Engine::close(Clock::duration limit) {
   if (closing_) return {};
-  begin_close();
+  guard(nullptr, [&] { begin_close(); });
   const auto began = now_;
   // A transport does not announce that a goodbye has left, so each channel is asked again and again.
-  for (run_round(); !is_drained(); run_round()) {
-    sleep(now_ + std::chrono::milliseconds(1));
-    for (Channel& channel : channels_) {
-      if (now_ - began >= limit) channel.fail(base::fail(Errc::timed_out, "{} did not answer in time", channel.name()));
-      channel.mark_dirty();
-    }
+  while (!is_drained()) {
+    guard(nullptr, [&] {
+      run_round();
+      if (!is_drained()) sleep(now_ + std::chrono::milliseconds(1));
+      for (Channel& channel : channels_) {
+        if (now_ - began >= limit)
+          channel.fail(base::fail(Errc::timed_out, "{} did not answer in time", channel.name()));
+        channel.mark_dirty();
+      }
+    });
   }
   return end_close();
 }

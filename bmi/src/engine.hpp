@@ -12,6 +12,9 @@
 
 namespace bmi::core {
 
+/// Its text is short enough to need no allocation.
+[[nodiscard]] inline Error out_of_memory() { return {Errc::no_resources, "out of memory"}; }
+
 class Engine final : private method::Acceptor {
  public:
   /// Takes `settings` as they are: the environment has been applied.
@@ -66,6 +69,31 @@ class Engine final : private method::Acceptor {
   /// Keeps word of completed sends that may not have arrived, for close() to report.
   void note_loss(const Error& loss);
 
+  // ---- When memory runs out: the work in hand fails, and the rest goes on ----
+
+  /// Runs `step`, which works on `channel`, or on no one channel if that is null.
+  template <class Step>
+  void guard(Channel* channel, Step step) noexcept {
+    try {
+      step();
+    } catch (const std::bad_alloc&) {
+      on_shortage(channel);
+    }
+  }
+  /// Runs `step`, which must not be left half done, and so must be safe to repeat.
+  template <class Step>
+  void insist(Step step) {
+    try {
+      step();
+    } catch (const std::bad_alloc&) {
+      reserve_.reset();
+      step();
+    }
+  }
+  [[gnu::cold]] void on_shortage(Channel* channel) noexcept;
+  [[gnu::cold]] void on_shortage(Link& link) noexcept;
+  [[gnu::cold]] void on_shortage(Op& op) noexcept;
+
   void mark_dirty(Link& link) {
     if (!link.dirty.is_linked()) dirty_links_.push_back(link);
   }
@@ -95,11 +123,11 @@ class Engine final : private method::Acceptor {
   [[nodiscard, gnu::noinline]] Error refuse_post(Peer* peer) const;
   void place(Op& op, Peer& peer);
   [[gnu::noinline]] void park(Op& op, Peer& peer);
-  [[gnu::noinline]] void fail_for_memory(Op& op);
   [[nodiscard]] std::string describe_wait(const Op& op) const;
   void drop_oldest_stranger();
   void destroy(Link& link);
   void destroy_all();
+  void refill_reserve();
 
   [[gnu::noinline]] void pump_all();
   bool run_round();
@@ -117,6 +145,8 @@ class Engine final : private method::Acceptor {
   [[nodiscard]] Clock::time_point next_timer() const;
 
   Platform& platform_;
+  /// Never touched. Freed when memory runs out, so that there is some to clean up with.
+  std::unique_ptr<std::byte[]> reserve_;
   LinkList links_;      ///< Owns them.
   LinkList strangers_;  ///< Accepted, and still in their handshake; oldest first. Owns them.
   std::size_t stranger_count_ = 0;
@@ -167,8 +197,8 @@ Result<OpId> Engine::post(Op::Kind kind, PeerId id, Tag tag, Memory memory, cons
     if (how.deadline != never) operations.deadlines.set(*op, how.deadline);
     place(*op, *peer);
   } catch (const std::bad_alloc&) {
-    if (op == nullptr) return Error{Errc::no_resources, "out of memory"};
-    fail_for_memory(*op);
+    if (op == nullptr) return out_of_memory();
+    on_shortage(*op);
   }
   return op->id;
 }

@@ -26,7 +26,8 @@ void Inbound::meet(Op& receive, Early& message) {
 }
 
 bool Inbound::try_leftover(Op& receive) {
-  if (receive.kind != Op::Kind::receive || matcher.first_early(receive.tag) == nullptr) return false;
+  const Early* const first = matcher.first_early(receive.tag);
+  if (receive.kind != Op::Kind::receive || first == nullptr || first->transfer) return false;
   post(receive);
   return true;
 }

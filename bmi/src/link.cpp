@@ -24,10 +24,12 @@ void Link::adopt(std::unique_ptr<method::Link> transport) {
 }
 
 void Link::join(Channel& channel) {
-  channel_ = &channel;
-  token_ = handshake_->link_token();
-  handshake_.reset();
   rail_ = &engine_.methods.rail(method_, info().device);
+  token_ = handshake_->link_token();
+  channel.make_room_for_link();
+  channel_ = &channel;
+  handshake_.reset();
+  channel.add_link(*this);
 }
 
 void Link::mark_dirty() {
@@ -65,6 +67,14 @@ void Link::flush() {
   method_.touch();
 }
 
+void Link::flush_handshake() noexcept {
+  try {
+    flush();
+  } catch (const std::bad_alloc&) {
+    engine_.on_shortage(*this);
+  }
+}
+
 void Link::fail(Error cause) {
   if (cause_) return;
   cause_ = std::move(cause);
@@ -72,8 +82,13 @@ void Link::fail(Error cause) {
 }
 
 void Link::close_transport() {
-  last_info_ = std::make_unique<method::LinkInfo>(info());
-  info_ = last_info_.get();
+  static const method::LinkInfo unknown;
+  try {
+    last_info_ = std::make_unique<method::LinkInfo>(info());
+    info_ = last_info_.get();
+  } catch (const std::bad_alloc&) {
+    info_ = &unknown;
+  }
   transport_.reset();
   method_.touch();
 }
@@ -105,9 +120,7 @@ void Link::on_open() {
       engine_.admission.on_frame(*this, frame);
     }
   } catch (const std::bad_alloc&) {
-    // The text is short enough to need no allocation.
-    if (channel_ != nullptr) channel_->fail({Errc::no_resources, "out of memory"});
-    fail({Errc::no_resources, "out of memory"});
+    engine_.on_shortage(*this);
   }
 }
 

@@ -50,6 +50,8 @@ class Link final : public method::LinkEvents {
   [[gnu::noinline]] bool drain_outbox();
   [[nodiscard]] bool full() const { return full_; }
   void flush();
+  /// As flush(), for a link that has no channel to guard it.
+  void flush_handshake() noexcept;
   [[nodiscard]] bool drained() { return outbox_.empty() && transport().drained(); }
 
   /// Keeps the first cause, and has the engine destroy the link once it is out of the method's poll.

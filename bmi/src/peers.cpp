@@ -9,6 +9,7 @@ namespace bmi::core {
 Result<Peer*> Peers::add(std::string name) {
   if (full()) return base::fail(Errc::limit, "a context has at most {} peers; release some", max_peers);
   if (free_slots_.empty()) {
+    free_slots_.reserve(std::bit_ceil(slots_.size() + 1));  // So that freeing a slot cannot fail.
     slots_.emplace_back();
     free_slots_.push_back(slots_.size() - 1);
   }
@@ -49,16 +50,18 @@ void Peers::release(Peer& peer) {
   end_at(peer, {});
 }
 
-std::vector<Error> Peers::close() {
-  std::vector<Error> losses;
+void Peers::fail_parked(const Error& why) {
   for (const auto& peer : slots_) {
-    if (!peer) continue;
-    while (!peer->parked.empty())
-      engine_.operations.fail(peer->parked.front(), {Errc::cancelled, "the context was closed"});
-    if (peer->unreported_loss) losses.push_back(*std::exchange(peer->unreported_loss, std::nullopt));
-    if (peer->dialler) peer->dialler->rouse();
+    while (peer && !peer->parked.empty()) engine_.operations.fail(peer->parked.front(), why);
+    if (peer && peer->dialler) peer->dialler->rouse();
   }
-  return losses;
+}
+
+void Peers::close() {
+  fail_parked({Errc::cancelled, "the context was closed"});
+  for (const auto& peer : slots_) {
+    if (peer && peer->unreported_loss) engine_.note_loss(*peer->unreported_loss);
+  }
 }
 
 void Peers::clear() {
@@ -88,7 +91,6 @@ void Peers::sweep() {
 void Peers::attach(Peer& peer, Channel& channel) {
   if (peer.channel.get() == &channel) return;
   detach(peer);
-  peer.channel = channel.shared_from_this();
   // A looked-up id takes the place of one that the caller has never seen.
   if (!channel.peers.empty() && !channel.peers.front()->dialler && !channel.peers.front()->has_arrivals) {
     Peer& unseen = *channel.peers.front();
@@ -96,6 +98,7 @@ void Peers::attach(Peer& peer, Channel& channel) {
     end_at(unseen, {});
   }
   channel.peers.push_back(&peer);
+  peer.channel = channel.shared_from_this();
 }
 
 void Peers::detach(Peer& peer) {
@@ -105,18 +108,18 @@ void Peers::detach(Peer& peer) {
 
 bool Peers::on_channel_failed(Channel& channel, const std::optional<Error>& loss) {
   bool loss_taken = false;
-  for (Peer* peer : std::exchange(channel.peers, {})) {
-    const bool announce = std::exchange(peer->has_arrivals, false) && !peer->released;
-    if (announce) {
+  for (; !channel.peers.empty(); channel.peers.erase(channel.peers.begin())) {
+    Peer* const peer = channel.peers.front();
+    if (peer->has_arrivals && !peer->released) {
       arrivals_.push_back({{.peer = peer->id, .departure = channel.cause()}, {}});
       news_ = true;
-    }
-    if (peer->released || (!peer->dialler && !announce)) {
+    } else if (peer->released || !peer->dialler) {
       end_at(*peer, {});
-    } else if (peer->dialler) {
-      peer->dialler->on_channel_failed();
-      if (loss && !std::exchange(loss_taken, true)) peer->unreported_loss = loss;
     }
+    peer->has_arrivals = false;
+    if (peer->released || !peer->dialler) continue;
+    peer->dialler->on_channel_failed();
+    if (loss && !std::exchange(loss_taken, true)) peer->unreported_loss = loss;
   }
   return loss_taken;
 }
@@ -163,8 +166,10 @@ std::optional<Arrival> Peers::take_arrival() {
   }
   if (const Peer* const peer = find(next.arrival.peer); next.arrival.departure && peer != nullptr && !peer->dialler) {
     const bool has_messages = peer->channel->inbound.matcher.has_early();
-    end_at(*peer, has_messages ? engine_.attentive_now() + engine_.options.timeout : Clock::time_point{});
-    sweep();
+    engine_.insist([&] {
+      end_at(*peer, has_messages ? engine_.attentive_now() + engine_.options.timeout : Clock::time_point{});
+      sweep();
+    });
   }
   return std::move(next.arrival);
 }

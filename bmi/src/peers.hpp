@@ -37,8 +37,10 @@ class Peers {
     return peer != nullptr && peer->id == id && !peer->released ? peer : nullptr;
   }
   void release(Peer& peer);
-  /// Cancels what waits for a connection, and returns the losses that no caller has heard of.
-  [[nodiscard]] std::vector<Error> close();
+  /// Ends all that waits for a connection.
+  void fail_parked(const Error& why);
+  /// Cancels the same, and notes the losses that no caller has heard of.
+  void close();
   void clear();
   [[nodiscard]] bool full() const { return count() == max_peers; }
   [[nodiscard]] std::size_t count() const { return slots_.size() - free_slots_.size(); }

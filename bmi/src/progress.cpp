@@ -32,11 +32,11 @@ void Engine::pump_all() {
     if (!dirty_links_.empty()) {
       Link& link = dirty_links_.front();
       dirty_links_.pop_front();
-      link.cause() ? destroy(link) : link.flush();
+      link.cause() ? destroy(link) : link.flush_handshake();
     } else if (!dirty_channels_.empty()) {
       Channel& channel = dirty_channels_.front();
       dirty_channels_.pop_front();
-      channel.pump();
+      guard(&channel, [&] { channel.pump(); });
     } else if (Dialler* const dialler = diallers.take_due(attentive_now())) {
       dialler->drive();
     } else {
@@ -97,12 +97,13 @@ void Engine::acknowledge_all() {
 
 void Engine::tick() {
   next_tick_ = now_ + tick_interval_;
+  refill_reserve();
   for (OpenMethod& open : methods) {
     open.method->tick(now_);
     open.busy = true;
   }
   while (!strangers_.empty() && attentive_now() - strangers_.front().born() > stranger_limit) drop_oldest_stranger();
-  for (Channel& channel : channels_) channel.tick();
+  for (Channel& channel : channels_) guard(&channel, [&] { channel.tick(); });
 
   if (options.listen.empty() || now_ < next_advertisement_) return;
   next_advertisement_ = now_ + advertisement_interval;
@@ -120,7 +121,7 @@ Clock::time_point Engine::next_timer() const {
 }
 
 std::size_t Engine::test(std::span<Completion> completions) {
-  run_quick_round(1);
+  guard(nullptr, [&] { run_quick_round(1); });
   (void)peers.take_news();
   return operations.collect(completions);
 }
@@ -152,8 +153,10 @@ bool Engine::sleep(Clock::time_point until) {
 std::size_t Engine::wait(std::span<Completion> completions, Clock::duration limit) {
   const bool spins =
       std::min<Clock::duration>(limit, options.spin) > Clock::duration::zero() && spin_policy_.is_paying();
-  run_quick_round(spins && wait_set.any_busy() ? polls_per_clock_reading : 1);
-  if (!has_news()) await_news(limit);
+  guard(nullptr, [&] {
+    run_quick_round(spins && wait_set.any_busy() ? polls_per_clock_reading : 1);
+    if (!has_news()) await_news(limit);
+  });
   (void)peers.take_news();
   return operations.collect(completions);
 }

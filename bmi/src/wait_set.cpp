@@ -37,7 +37,7 @@ bool WaitSet::scan(std::chrono::milliseconds limit) {
   for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
     if (auto* const open = static_cast<OpenMethod*>(event.data.ptr)) {
       open->touch();
-      happened = open->method->poll(method::Scan::all, acceptor_) || happened;
+      happened = poll(*open, method::Scan::all) || happened;
     }
   }
   return happened;

@@ -17,7 +17,7 @@ class WaitSet {
   bool poll_busy() {
     bool happened = false;
     for (OpenMethod& open : methods_) {
-      if (open.busy && open.method->poll(method::Scan::busy, acceptor_)) happened = open.used = true;
+      if (open.busy && poll(open, method::Scan::busy)) happened = open.used = true;
     }
     return happened;
   }
@@ -38,6 +38,15 @@ class WaitSet {
   [[nodiscard]] int descriptor() const { return poller_.get(); }
 
  private:
+  bool poll(OpenMethod& open, method::Scan scan) {
+    try {
+      return open.method->poll(scan, acceptor_);
+    } catch (const std::bad_alloc&) {
+      open.interrupted = true;
+      throw;
+    }
+  }
+
   Methods& methods_;
   method::Acceptor& acceptor_;
   base::Descriptor poller_;

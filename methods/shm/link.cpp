@@ -273,9 +273,4 @@ void Link::read(method::RequestId request, std::span<const method::LocalSegment>
   wake_up();
 }
 
-void Link::write(method::RequestId /*request*/, std::span<const method::LocalSegment> /*from*/,
-                 std::span<const method::RemoteSegment> /*into*/) {
-  fail({Errc::protocol, "shm reads, and does not write"});
-}
-
 }  // namespace bmi::shm

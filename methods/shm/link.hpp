@@ -47,10 +47,7 @@ class Link final : public method::Link, public AwakeHook {
   [[nodiscard]] bool revoke(method::RegionId region) override;
   void read(method::RequestId request, std::span<const method::LocalSegment> into,
             std::span<const method::RemoteSegment> from) override;
-  void write(method::RequestId request, std::span<const method::LocalSegment> from,
-             std::span<const method::RemoteSegment> into) override;
   /// The kernel closes a dead process's socket, so there is nothing to probe.
-  void check(Clock::time_point /*now*/) override {}
 
  private:
   enum class State { greeting, open, failed };

@@ -138,11 +138,6 @@ bool Link::revoke(method::RegionId region) {
   return true;
 }
 
-void Link::read(method::RequestId /*request*/, std::span<const method::LocalSegment> /*into*/,
-                std::span<const method::RemoteSegment> /*from*/) {
-  fail({Errc::protocol, "tcp writes, and does not read"});
-}
-
 void Link::write(method::RequestId request, std::span<const method::LocalSegment> from,
                  std::span<const method::RemoteSegment> into) {
   sender_.add_write(request, from, into);

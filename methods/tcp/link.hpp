@@ -48,8 +48,6 @@ class Link final : public method::Link, public NewsHook {
   Result<method::Region> pin(ConstBytes bytes, ConstBytes buffer, method::Access access) override;
   void unpin(method::RegionId region) override;
   [[nodiscard]] bool revoke(method::RegionId region) override;
-  void read(method::RequestId request, std::span<const method::LocalSegment> into,
-            std::span<const method::RemoteSegment> from) override;
   void write(method::RequestId request, std::span<const method::LocalSegment> from,
              std::span<const method::RemoteSegment> into) override;
   void check(Clock::time_point now) override;

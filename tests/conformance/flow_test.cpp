@@ -111,6 +111,25 @@ TEST_CASE("large messages cross in both directions at once") {
   for (const auto& [end, op, data] : ops) CHECK(test::holds(*data, cluster.finish(*end, op)));
 }
 
+TEST_CASE("more completions than one batch, then silence, are all reported") {
+  Cluster cluster;
+  const auto [from, to] = cluster.pair();
+  constexpr std::size_t count = 1000;
+  to.node.paused = true;
+  for (std::size_t index = 0; index < count; ++index) (void)to.receive(index, {});
+  to.node->flush();
+  const std::jthread sender([&from = from](const std::stop_token& stop) {
+    // Each leaves in a frame of its own.
+    for (std::size_t index = 0; index < count; ++index, from.node->flush()) (void)from.send(index, {});
+    std::array<bmi::Completion, 64> sent;
+    while (!stop.stop_requested()) (void)from.node->wait(sent, 10ms);
+  });
+  std::array<bmi::Completion, 1> completion;
+  std::size_t reported = 0;
+  while (reported < count && to.node->wait(completion, 60s) == 1 && !completion[0].error) ++reported;
+  CHECK(reported == count);
+}
+
 TEST_CASE("a wait ends at its limit, on wake(), and on a message") {
   Cluster cluster;
   const auto [from, to] = cluster.pair();

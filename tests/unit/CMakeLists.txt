@@ -1,3 +1,6 @@
 bmi_add_test_program(bmi-unit SOURCES address_test.cpp text_test.cpp LIBRARIES bmi)
 add_test(NAME unit.bmi COMMAND bmi-unit)
 add_subdirectory(ib)
+
+bmi_add_test_program(bmi-allocation SOURCES allocation_test.cpp LIBRARIES bmi)
+add_test(NAME unit.allocation COMMAND bmi-allocation)

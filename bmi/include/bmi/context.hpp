@@ -49,6 +49,9 @@ struct PendingOperation {
 /// One thread's door to the network. One thread at a time may use it; only wake() is safe from
 /// others. Nothing moves between calls. In a forked child every call fails, and the parent's
 /// traffic is not disturbed.
+///
+/// If memory runs out while messages move, the operations of the peers concerned fail with
+/// Errc::no_resources. A call that has a text or a list to build may throw std::bad_alloc.
 class BMI_EXPORT Context {
  public:
   static Result<Context> open(Options options = {});

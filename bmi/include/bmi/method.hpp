@@ -4,6 +4,9 @@
 // A Method and its Links are used by one thread at a time. No call waits for the network. Events
 // are raised only inside Method::poll(), and the core calls nothing of the method's from inside
 // an event, except Link::info(). So a failure that another call runs into is kept for the next poll.
+//
+// No call throws anything but std::bad_alloc. The core then destroys the link or, after poll() or
+// tick(), all the method's links.
 #pragma once
 
 #include <algorithm>
@@ -117,25 +120,31 @@ class Link {
   /// Whether the frames taken so far would still reach the peer if the link were destroyed now.
   [[nodiscard]] virtual bool drained() = 0;
 
+  // A link whose info() says Bulk::frames both ways needs none of the next five.
+
   /// Makes `bytes` usable until unpin(). They lie in `buffer`, the rest of which is likely to be
   /// asked for next. After a failure the core copies through frames instead.
-  virtual Result<Region> pin(ConstBytes bytes, ConstBytes buffer, Access access) = 0;
+  virtual Result<Region> pin(ConstBytes /*bytes*/, ConstBytes /*buffer*/, Access /*access*/) {
+    return Error{Errc::unavailable, "the method has only frames"};
+  }
   /// Called once no request uses the region and the peer has finished with it, or after revoke().
-  virtual void unpin(RegionId region) = 0;
+  virtual void unpin(RegionId /*region*/) {}
   /// Ends all use of the region's memory now, by either end, if that can be done without harm to
   /// the link. Requests that use it still end with on_done(), and a write still sends the bytes
   /// that the region held. After `false` the core waits, or destroys the link.
-  [[nodiscard]] virtual bool revoke(RegionId region) = 0;
+  [[nodiscard]] virtual bool revoke(RegionId /*region*/) { return false; }
 
   /// The two sides hold the same number of bytes, and no empty segment. The lists are lent for the
   /// call. The link queues what it cannot start; the core bounds how much that is.
-  virtual void read(RequestId request, std::span<const LocalSegment> into, std::span<const RemoteSegment> from) = 0;
-  virtual void write(RequestId request, std::span<const LocalSegment> from, std::span<const RemoteSegment> into) = 0;
+  virtual void read(RequestId /*request*/, std::span<const LocalSegment> /*into*/,
+                    std::span<const RemoteSegment> /*from*/) {}
+  virtual void write(RequestId /*request*/, std::span<const LocalSegment> /*from*/,
+                     std::span<const RemoteSegment> /*into*/) {}
 
   /// Probes an open link, and fails it if the transport has been silent for silence_limit(). A peer
   /// that merely does not poll is alive. Called just after a poll: up to four times a second while
   /// work is pending, and a few times in each `timeout` otherwise.
-  virtual void check(Clock::time_point now) = 0;
+  virtual void check(Clock::time_point /*now*/) {}
 };
 
 /// One way to reach a peer.
@@ -192,7 +201,7 @@ class Method {
   [[nodiscard]] virtual bool arm() = 0;
   [[nodiscard]] virtual int descriptor() const = 0;
   /// For housekeeping, such as following ports that come and go. Called up to four times a second.
-  virtual void tick(Clock::time_point now) = 0;
+  virtual void tick(Clock::time_point /*now*/) {}
 };
 
 /// A method's state in the process. It is safe from any thread, and is never unloaded.
