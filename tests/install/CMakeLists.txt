@@ -1,0 +1,9 @@
+# A sanitized library cannot be linked into the plain programs that these build.
+if(BMI_SANITIZE)
+  return()
+endif()
+foreach(way tree packages fetched)
+  add_test(NAME install.${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${way} ${PROJECT_BINARY_DIR})
+  # Installing writes into the build folder.
+  set_tests_properties(install.${way} PROPERTIES LABELS slow SKIP_RETURN_CODE 77 RESOURCE_LOCK build_folder)
+endforeach()

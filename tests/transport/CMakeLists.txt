@@ -1,0 +1,15 @@
+# What the conformance suite cannot ask of every method: misbehaving peers, real processes, real networks.
+add_library(bmi-future MODULE future_method.cpp)
+target_link_libraries(bmi-future PRIVATE bmi_headers)
+
+bmi_add_test_program(bmi-transport
+  SOURCES crowd_test.cpp raw_peer.cpp rogue_test.cpp shm_test.cpp tools_test.cpp
+    ${PROJECT_SOURCE_DIR}/bmi/src/handshake.cpp
+  LIBRARIES conformance_harness PkgConfig::sodium Boost::json)
+target_include_directories(bmi-transport PRIVATE ${PROJECT_SOURCE_DIR}/bmi/src ${PROJECT_SOURCE_DIR}/methods)
+target_compile_definitions(bmi-transport PRIVATE TEST_LIBRARY_DIR="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+add_dependencies(bmi-transport bmi-future bmi-info bmi-perf)
+add_test(NAME transport COMMAND bmi-transport)
+
+add_test(NAME transport.two-cables COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two-cables ${PROJECT_BINARY_DIR}/bin)
+set_tests_properties(transport.two-cables PROPERTIES LABELS slow SKIP_RETURN_CODE 77)

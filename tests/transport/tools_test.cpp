@@ -1,0 +1,118 @@
+// bmi-perf and bmi-info, as users run them.
+#include <boost/json/parse.hpp>
+#include <csignal>
+
+#include "conformance/harness.hpp"
+#include "support/process.hpp"
+
+namespace conformance {
+namespace {
+
+using Catch::Contains;
+using Words = std::vector<std::string>;
+
+test::Outcome run_tool(const std::string& name, Words words, const Words& environment = {}) {
+  words.insert(words.begin(), test::program(name));
+  return test::run(words, {.environment = environment});
+}
+
+boost::json::object json_of(const test::Outcome& outcome) {
+  INFO(outcome.err);
+  REQUIRE(outcome.status == 0);
+  return boost::json::parse(outcome.out).as_object();
+}
+
+struct PerfListener {
+  test::Process process{{test::program("bmi-perf"), "--listen", "tcp://127.0.0.1:0"}};
+  std::string address = process.ready();
+};
+
+TEST_CASE("bmi-perf runs each test in both directions, on the method that the environment allows") {
+  PerfListener listener;
+  for (const std::string method : {"tcp", "shm"}) {
+    for (const std::string test : {"lat", "bw", "rate"}) {
+      for (const bool reverse : {false, true}) {
+        CAPTURE(method, test, reverse);
+        Words words{listener.address, "--test", test, "--size", "64k", "--iterations", "100", "--verify", "--json"};
+        if (reverse) words.emplace_back("--reverse");
+        const auto result = json_of(run_tool("bmi-perf", words, {method == "tcp" ? "BMI_METHODS=tcp" : "BMI_METHODS"}));
+        CHECK(result.at("test").as_string() == test);
+        CHECK(result.at("size") == 65536);
+        for (const char* key : {"latency_us", "mb_per_s", "messages_per_s"}) CHECK(result.at(key).as_double() > 0);
+        CHECK(result.at("p99_us").is_number() == (test == "lat"));
+        const auto& rail = result.at("rails").as_array().back();
+        CHECK(rail.at("method").as_string() == method);
+        CHECK(rail.at("bytes").as_int64() >= 100 * 65536);
+      }
+    }
+  }
+  listener.process.signal(SIGTERM);
+  CHECK(listener.process.wait().status == 0);
+}
+
+TEST_CASE("bmi-perf's listener ends the run of a killed client, and serves the next") {
+  test::Process listener({test::program("bmi-perf"), "--listen", "tcp://127.0.0.1:0"},
+                         {.environment = {"BMI_METHODS=tcp", "BMI_TIMEOUT=2s"}});
+  const std::string address = listener.ready();
+  const bool reverse = GENERATE(false, true);
+  // A first result shows that the runs are under way, and they follow each other without a pause.
+  test::Process client({test::program("bmi-perf"), address, "--test=bw", reverse ? "--reverse" : "--verify"});
+  test::wait_until("a first result", [&] { return !client.out().empty(); });
+  const std::size_t descriptors = listener.descriptors();
+  client.signal(SIGKILL);
+  test::wait_until("the link to close", [&] { return listener.descriptors() == descriptors - 1; });
+  CHECK(run_tool("bmi-perf", {address, "--size=8", "--iterations=10"}).status == 0);
+}
+
+TEST_CASE("bmi-perf draws the same sizes from a seed with and without --verify") {
+  PerfListener listener;
+  const auto bytes = [&](const std::string& seed, const std::string& flag) {
+    const Words words{listener.address, "--test=bw", "--size=100k", "--iterations=50", "--json", "--seed", seed, flag};
+    return json_of(run_tool("bmi-perf", words)).at("bytes").as_int64();
+  };
+  CHECK(bytes("7", "--verify") == bytes("7", "-v"));
+  CHECK(bytes("7", "--verify") != bytes("8", "--verify"));
+}
+
+TEST_CASE("a wrong call or setting exits 2, and names its cause") {
+  const auto [words, variable, cause] = GENERATE(table<Words, std::string, std::string>({
+      {{}, "BMI_METHODS", "either --listen or"},
+      {{"tcp://127.0.0.1:1", "--test", "speed"}, "BMI_METHODS", "lat, bw or rate"},
+      {{"tcp://127.0.0.1:1", "--size", "1 parsec"}, "BMI_METHODS", "parsec"},
+      {{"tcp://127.0.0.1:1", "--window", "0"}, "BMI_METHODS", "--window"},
+      {{"127.0.0.1:1"}, "BMI_METHODS", "127.0.0.1:1"},
+      {{"tcp://127.0.0.1:1"}, "BMI_TIMEOUT=soon", "BMI_TIMEOUT"},
+      {{"tcp://127.0.0.1:1"}, "BMI_METHODS=shm", "not among the methods allowed"},
+      {{"tcp://127.0.0.1:1"}, "BMI_SECRET_FILE=/dev/null", "is empty"},
+      {{"tcp://127.0.0.1:1"}, "BMI_TCP_CONGESTION=telepathy", "tcp_congestion"},
+  }));
+  const auto outcome = run_tool("bmi-perf", words, {variable});
+  CHECK(outcome.status == 2);
+  CHECK(outcome.out.empty());
+  CHECK_THAT(outcome.err, Contains(cause));
+}
+
+TEST_CASE("a method built for another interface version is refused by name") {
+  const auto outcome = run_tool("bmi-perf", {"--listen", "tcp://127.0.0.1:0"},
+                                {"BMI_METHODS=future,tcp", "BMI_METHOD_PATH=/nowhere:" TEST_LIBRARY_DIR});
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.err, Contains("the method future") && Contains("interface version 2") && Contains("has 1"));
+}
+
+TEST_CASE("bmi-info lists the rails, and tries each against a peer") {
+  CHECK_THAT(run_tool("bmi-info", {}).out, Contains("tcp") && Contains("127.0.0.1/8"));
+  PerfListener listener;
+  CHECK_THAT(run_tool("bmi-info", {"--json"}).out, Contains("\"tcp\""));
+  const auto reached = run_tool("bmi-info", {"--peer", listener.address});
+  CHECK(reached.status == 0);
+  CHECK_THAT(reached.out, Contains(listener.address) && Contains("shm://"));
+
+  listener.process.signal(SIGTERM);
+  listener.process.wait();
+  const auto missed = run_tool("bmi-info", {"--peer", listener.address});
+  CHECK(missed.status == 1);
+  CHECK_THAT(missed.out + missed.err, Contains("refused"));
+}
+
+}  // namespace
+}  // namespace conformance
