@@ -21,6 +21,11 @@ add_subdirectory(protocol)
 add_subdirectory(server)
 add_subdirectory(client)
 
+include(cmake/Install.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Packages.cmake)
+endif()
+
 if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
   enable_testing()
   add_subdirectory(tests)

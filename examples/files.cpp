@@ -6,7 +6,11 @@
 template <class T>
 T must(pfs::Result<T> result) {
   if (!result) throw std::runtime_error(result.error().message);
-  if constexpr (!std::is_void_v<T>) return *std::move(result);
+  return *std::move(result);
+}
+
+void must(const pfs::Result<void>& result) {
+  if (!result) throw std::runtime_error(result.error().message);
 }
 
 int main() try {

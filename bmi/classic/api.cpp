@@ -39,7 +39,8 @@ int post_one(const Post& what, const void* buffer, bmi_size_t size) {
 /// `total` may end the list early.
 int post_list(const Post& what, const void* const* buffers, const bmi_size_t* sizes, int count, bmi_size_t total) {
   if (what.id != nullptr) *what.id = 0;
-  const bool holds = what.id != nullptr && total >= 0 && is_memory(buffers, count) && is_memory(sizes, count);
+  const bool holds = what.id != nullptr && total >= 0 && is_memory(static_cast<const void*>(buffers), count) &&
+                     is_memory(sizes, count);
   return guarded(holds, [&](Library& library) {
     if (static_cast<std::size_t>(count) > bmi::max_list_pieces) return -BMI_EMSGSIZE;
     std::vector<Bytes> list;

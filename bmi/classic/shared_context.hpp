@@ -39,7 +39,8 @@ class SharedContext {
     const auto deadline = limit > Clock::duration::zero() ? Clock::now() + limit : Clock::time_point{};
     for (bool first = true; context_; first = false) {
       const bool ready = is_ready();
-      if (!first && (ready || (limit = deadline - Clock::now()) <= Clock::duration::zero())) return;
+      if (!first && !ready) limit = deadline - Clock::now();
+      if (!first && (ready || limit <= Clock::duration::zero())) return;
       if (!driving_ && claimants_ == 0) {
         take(drive(held, ready ? Clock::duration::zero() : limit));
       } else if (!ready && limit > Clock::duration::zero()) {

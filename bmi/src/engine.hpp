@@ -73,7 +73,7 @@ class Engine final : private method::Acceptor {
 
   /// Runs `step`, which works on `channel`, or on no one channel if that is null.
   template <class Step>
-  void guard(Channel* channel, Step step) noexcept {
+  void guard(Channel* channel, Step step) {
     try {
       step();
     } catch (const std::bad_alloc&) {

@@ -145,7 +145,7 @@ void Inbound::ask() {
   }
 }
 
-void Inbound::ask_piece(Op& receive, Link& link) {
+void Inbound::ask_piece(Op& receive, Link& link) const {
   Op::Transfer& transfer = receive.transfer;
   Range wanted{transfer.asked, receive.size - transfer.asked};
   if (!transfer.again.empty()) wanted = transfer.again.back();

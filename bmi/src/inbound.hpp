@@ -40,7 +40,7 @@ class Inbound {
   void deliver(Op& receive, ConstBytes data);
   [[gnu::noinline]] void fail_as_too_long(Op& receive, std::size_t size);
   void accept(Op& receive, std::uint64_t transfer, std::uint64_t size);
-  void ask_piece(Op& receive, Link& link);
+  void ask_piece(Op& receive, Link& link) const;
   void ask_again(Op& receive, Range range);
   void start_reads(Link& link, AskedPiece& piece);
   void retire(Link& link, AskedPiece& piece);

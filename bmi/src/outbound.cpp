@@ -200,11 +200,9 @@ void Outbound::serve(Link& link, ServedPiece& piece) {
     if (piece.op == nullptr || piece.op->error || piece.op->transfer.finished) {
       piece.refused = true;
       link.queue(wire::bytes_of(wire::Part{wire::FrameKind::refused, piece.id, 0}));
-    } else if (link.full()) {
-      return;
-    } else if (piece.covered >= piece.copy_to) {
+    } else if (!link.full() && piece.covered >= piece.copy_to) {
       serve_run(link, piece);
-    } else if (!serve_copy(link, piece)) {
+    } else if (link.full() || !serve_copy(link, piece)) {
       return;
     }
   }

@@ -118,7 +118,7 @@ TEST_CASE("more completions than one batch, then silence, are all reported") {
   to.node.paused = true;
   for (std::size_t index = 0; index < count; ++index) (void)to.receive(index, {});
   to.node->flush();
-  const std::jthread sender([&from = from](const std::stop_token& stop) {
+  const std::jthread sender([&](const std::stop_token& stop) {
     // Each leaves in a frame of its own.
     for (std::size_t index = 0; index < count; ++index, from.node->flush()) (void)from.send(index, {});
     std::array<bmi::Completion, 64> sent;
@@ -145,7 +145,7 @@ TEST_CASE("a wait ends at its limit, on wake(), and on a message") {
   CHECK(to.node->wait(completion, std::chrono::nanoseconds::max()) == 0);
 
   const OpId receive = to.receive(1, {});
-  const std::jthread sender([&from = from] {
+  const std::jthread sender([&] {
     std::this_thread::sleep_for(20ms);
     (void)from.send(1, {});
   });

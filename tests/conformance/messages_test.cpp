@@ -43,7 +43,7 @@ TEST_CASE("messages meet receives by tag, in posting order, whichever comes firs
   constexpr std::array<std::size_t, 6> sizes{10, 200 * kib, 0, 5 * kib, 70 * kib, 1};
   std::vector<OpId> sends;
   std::vector<std::pair<OpId, Data*>> receives(2 * sizes.size());
-  const auto post_receives = [&, &to = to] {
+  const auto post_receives = [&] {
     for (const std::size_t tag : {1U, 0U}) {
       for (std::size_t index = tag; index < receives.size(); index += 2) {
         Data& room = cluster.room(256 * kib);
@@ -52,6 +52,7 @@ TEST_CASE("messages meet receives by tag, in posting order, whichever comes firs
     }
   };
   if (receives_first) post_receives();
+  sends.reserve(receives.size());
   for (std::size_t index = 0; index < receives.size(); ++index) {
     sends.push_back(from.send(index % 2, cluster.pattern(sizes[index / 2], index)));
   }

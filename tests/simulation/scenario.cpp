@@ -70,17 +70,14 @@ class Scenario {
     const auto when = moment_in(span);
     if (world_.percent(25)) {
       const std::size_t size = world_.between(smallest_message, world_.percent(90) ? 300 : bmi::max_unexpected_bytes);
-      return world_.after(when, [this, from = from, to = to, size] { programs_[from].send(to, unexpected_tag, size); });
+      return world_.after(when, [this, from, to, size] { programs_[from].send(to, unexpected_tag, size); });
     }
     const std::size_t tag = world_.percent(3) ? 3 : world_.below(3);
     const std::size_t size = world_.between(tag == 3 ? mib : smallest_message, largest_message[tag]);
     const std::size_t room = world_.percent(3) ? largest_message[tag] / 2 : largest_message[tag];
-    world_.after(when, [this, from = from, to = to, tag, size] {
-      programs_[from].send(to, bmi::Tag{tag}, size, draw_deadline());
-    });
-    world_.after(world_.percent(50) ? when / 2 : moment_in(span), [this, from = from, to = to, tag, room] {
-      programs_[to].receive(from, bmi::Tag{tag}, room, draw_deadline());
-    });
+    world_.after(when, [this, from, to, tag, size] { programs_[from].send(to, bmi::Tag{tag}, size, draw_deadline()); });
+    world_.after(world_.percent(50) ? when / 2 : moment_in(span),
+                 [this, from, to, tag, room] { programs_[to].receive(from, bmi::Tag{tag}, room, draw_deadline()); });
     if (tag >= 2 && world_.percent(25)) world_.after(when + world_.up_to(20ms), [this] { strike(); });
     if (weather_ == Weather::sleepy || !world_.percent(20)) return;
     world_.after(when + world_.up_to(longest_step),
@@ -184,6 +181,7 @@ class Scenario {
 
   void close() {
     std::vector<bool> excused;
+    excused.reserve(programs_.size());
     for (const Program& program : programs_) excused.push_back(program.has_dropped());
     const auto is_missing = [&](const Message& message) {
       return message.lane.tag == unexpected_tag && message.sent && !message.received && !excused[message.lane.to];

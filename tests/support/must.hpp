@@ -2,7 +2,6 @@
 
 #include <bmi/result.hpp>
 #include <stdexcept>
-#include <type_traits>
 
 namespace test {
 
@@ -10,7 +9,12 @@ namespace test {
 template <class T, class E>
 T must(bmi::Result<T, E> result) {
   if (!result) throw std::runtime_error(result.error().message);
-  if constexpr (!std::is_void_v<T>) return *std::move(result);
+  return *std::move(result);
+}
+
+template <class E>
+void must(const bmi::Result<void, E>& result) {
+  if (!result) throw std::runtime_error(result.error().message);
 }
 
 /// The error of `result`. Success fails the test.

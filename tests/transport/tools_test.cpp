@@ -42,7 +42,7 @@ TEST_CASE("bmi-perf runs each test in both directions, on the method that the en
         CHECK(result.at("p99_us").is_number() == (test == "lat"));
         const auto& rail = result.at("rails").as_array().back();
         CHECK(rail.at("method").as_string() == method);
-        CHECK(rail.at("bytes").as_int64() >= 100 * 65536);
+        CHECK(rail.at("bytes").as_int64() >= 6'553'600);
       }
     }
   }

@@ -234,6 +234,6 @@ class Plugin {
 #define BMI_METHOD_PLUGIN(Type)                                                                       \
   extern "C" BMI_EXPORT std::uint32_t bmi_method_version() { return bmi::method::interface_version; } \
   extern "C" BMI_EXPORT bmi::method::Plugin* bmi_method_plugin() {                                    \
-    static auto* const plugin = new Type;                                                             \
+    static bmi::method::Plugin* const plugin = std::make_unique<Type>().release();                    \
     return plugin;                                                                                    \
   }
