@@ -3,3 +3,10 @@ add_executable(floor floor.cpp)
 add_executable(steady steady.cpp)
 target_link_libraries(steady PRIVATE bmi test_tools)
 add_dependencies(steady bmi_methods)
+
+add_executable(two_apis two_apis.cpp)
+target_link_libraries(two_apis PRIVATE bmi test_tools)
+
+add_executable(crowd crowd.cpp ${PROJECT_SOURCE_DIR}/bmi/tools/perf_run.cpp)
+target_include_directories(crowd PRIVATE ${PROJECT_SOURCE_DIR}/bmi/tools)
+target_link_libraries(crowd PRIVATE bmi test_tools)

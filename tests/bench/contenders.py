@@ -23,26 +23,27 @@ def _await_listener(port):
     raise RuntimeError(f"nothing listens on port {port}")
 
 
-def _count(method, test, size):
-    """About half a second's worth."""
-    per_message_us = {"tcp": 5, "shm": 0.2 if test == "lat" else 0.05}[method]
-    return int(5e5 / (per_message_us + size / 6000) / (2 if test == "lat" else 1))
-
-
 def _figure(test, size, seconds_per_message):
     return {"lat": seconds_per_message * 1e6, "rate": 1e-6 / seconds_per_message,
             "bw": size / 1e9 / seconds_per_message}[test]
 
 
 class Contenders:
-    def __init__(self, build, peers):
+    def __init__(self, build, peers, seconds=0.5):
         """`peers` is a prefix that holds UCX and libfabric, or else the system's are used."""
+        self.seconds = seconds
         self.build = pathlib.Path(build)
         self.peer_environment = {"PATH": f"{peers}/bin:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{peers}/lib"}
 
-    def perf(self, address, method, test, size, count=None):
+    def _count(self, method, test, size):
+        """Enough messages to take about `seconds`."""
+        per_message_us = {"tcp": 5, "shm": 0.2 if test == "lat" else 0.05}[method]
+        return int(self.seconds * 1e6 / (per_message_us + size / 6000) / (2 if test == "lat" else 1))
+
+    def perf(self, address, method, test, size):
+        packs = method == "tcp" and test != "lat" and size < 1024
         command = [self.build / "bin/bmi-perf", address, "--test", test, "--size", size, "--window", WINDOW, "--json",
-                   "--iterations", count or _count(method, test, size) * (10 if (method, test) == ("tcp", "rate") else 1)]
+                   "--iterations", self._count(method, test, size) * (10 if packs else 1)]
         result = json.loads(run(command, 0, {"BMI_METHODS": method}))
         return _figure(test, size, 1 / result["messages_per_s"])
 
@@ -63,7 +64,7 @@ class Contenders:
             return run(client, 0, environment).splitlines()[-1].split()
 
     def ucx(self, method, test, size):
-        port, count = next(_ports), _count(method, test, size)
+        port, count = next(_ports), self._count(method, test, size)
         common = ["ucx_perftest", "-p", port]
         fields = self._peer_pair(
             port, common,
@@ -74,7 +75,7 @@ class Contenders:
         return _figure(test, size, 1 / messages_per_s)
 
     def libfabric(self, method, size):
-        port, count = next(_ports), _count(method, "lat", size)
+        port, count = next(_ports), self._count(method, "lat", size)
         common = ["fi_pingpong", "-p", method, "-e", "rdm", "-m", "tagged", "-S", size, "-I", count]
         fields = self._peer_pair(port, [*common, "-B", port], [*common, "-P", port, "127.0.0.1"], {})
         return float(fields[-2])

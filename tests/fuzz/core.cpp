@@ -6,7 +6,6 @@ namespace fuzz {
 namespace {
 
 namespace wire = bmi::wire;
-using bmi::core::Op;
 using bmi::core::Role;
 using Frame = std::vector<std::byte>;
 
@@ -29,12 +28,12 @@ class Stage {
   ~Stage() {
     engine_->begin_close();
     for (int rounds = 0; !engine_->is_drained(); ++rounds) {
-      check(rounds < 200);
+      require(rounds < 200);
       puppet_.time += std::chrono::seconds(1);
       round();
     }
     round();
-    check(buffers_.empty());
+    require(buffers_.empty());
   }
 
   void play_handshake() {
@@ -81,7 +80,7 @@ class Stage {
     std::array<bmi::Completion, 16> done;
     for (std::size_t count = done.size(); count == done.size();) {
       count = engine_->test(done);
-      for (const auto& completion : std::span(done).first(count)) check(buffers_.erase(completion.op) == 1);
+      for (const auto& completion : std::span(done).first(count)) require(buffers_.erase(completion.op) == 1);
     }
     while (const auto arrival = engine_->peers.take_arrival()) peer_ = arrival->peer;
   }
@@ -192,9 +191,9 @@ class Stage {
   // ---- The program ----
 
   void post() {
-    const auto kind = static_cast<Op::Kind>(input_.below(3));
+    const auto kind = static_cast<bmi::core::Op::Kind>(input_.below(3));
     std::vector<Frame> memory(1 + input_.below(3));
-    const std::size_t most = kind == Op::Kind::unexpected ? 20'000 : 200'000;
+    const std::size_t most = kind == bmi::core::Op::Kind::unexpected ? 20'000 : 200'000;
     for (Frame& piece : memory) piece.resize(input_.number() % most);
     const std::vector<ConstBytes> list(memory.begin(), memory.end());
     const auto op = engine_->post(kind, peer_, bmi::Tag{input_.below(3)}, std::span(list), {});

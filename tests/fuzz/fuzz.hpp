@@ -44,7 +44,7 @@ inline std::string_view as_text(ConstBytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-inline void check(bool holds, std::source_location place = std::source_location::current()) {
+inline void require(bool holds, std::source_location place = std::source_location::current()) {
   if (holds) return;
   (void)std::fprintf(stderr, "%s:%u: a check failed\n", place.file_name(), place.line());
   std::abort();

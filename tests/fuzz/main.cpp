@@ -1,10 +1,13 @@
-// Under libFuzzer, BMI_FUZZ names the target. In any other build, this replays each target's corpus:
+// Under libFuzzer, BMI_FUZZ names the target. In any other build, this replays each target's corpus,
+// a file with one input to a line, in hexadecimal:
 //
 //   bmi-fuzz CORPUS_FOLDER
 #include <array>
+#include <boost/algorithm/hex.hpp>
+#include <filesystem>
+#include <fstream>
 
 #include "fuzz/fuzz.hpp"
-#include "support/process.hpp"
 
 namespace {
 
@@ -30,7 +33,7 @@ constexpr auto targets = std::to_array<Target>({{"handshake", fuzz::handshake},
 extern "C" int LLVMFuzzerTestOneInput(const std::byte* data, std::size_t size) {
   static const char* const name = std::getenv("BMI_FUZZ");
   static const auto* const target = std::ranges::find(targets, name != nullptr ? name : "", &Target::name);
-  fuzz::check(target != targets.end());
+  fuzz::require(target != targets.end());
   target->run(fuzz::Input({data, size}));
   return 0;
 }
@@ -38,16 +41,16 @@ extern "C" int LLVMFuzzerTestOneInput(const std::byte* data, std::size_t size) {
 #else
 
 int main(int argc, char** argv) try {
-  fuzz::check(argc == 2);
+  fuzz::require(argc == 2);
   for (const Target& target : targets) {
     std::size_t count = 0;
-    for (const auto& file : std::filesystem::directory_iterator(std::filesystem::path(argv[1]) / target.name)) {
-      const std::string input = test::read_file(file.path());
-      (void)std::fprintf(stderr, "%s\n", file.path().c_str());
+    std::ifstream lines(std::filesystem::path(argv[1]) / target.name);
+    for (std::string line; std::getline(lines, line);) {
+      const std::string input = boost::algorithm::unhex(line);
+      (void)std::fprintf(stderr, "%s, line %zu\n", std::string(target.name).c_str(), ++count);
       target.run(fuzz::Input(std::as_bytes(std::span(input))));
-      ++count;
     }
-    fuzz::check(count > 0);
+    fuzz::require(count > 0);
   }
 } catch (const std::exception& error) {
   (void)std::fprintf(stderr, "bmi-fuzz: %s\n", error.what());

@@ -32,7 +32,8 @@ Bytes reply_memory() {
 
 void config(Input input) {
   const auto parsed = protocol::parse_config(as_text(input.rest()), "/etc/pfs/pfs.toml", "node1");
-  check(parsed ? !parsed->servers.empty() : !parsed.error().message.empty());
+  if (!parsed) return require(parsed.error().message.find("pfs.toml") != std::string::npos);
+  for (const pfs::ServerConfig& server : parsed->servers) require(!server.name.empty() && !server.address.empty());
 }
 
 void replies(Input input) {
@@ -75,14 +76,14 @@ void requests(Input input) {
     const ConstBytes reply = serve(op, who, body);
     // Whatever was asked, the answer is one that a client accepts.
     with_message(op, [&]<class Message>(const Message& /*type*/) {
-      check(protocol::failure_in(reply) || protocol::decode_reply<Message>(reply));
+      require(protocol::failure_in(reply) || protocol::decode_reply<Message>(reply));
     });
     if (who < 250) continue;
     for (const auto lane : {pfs::server::Lane::disk, pfs::server::Lane::names}) {
       service->end_session(lane, pfs::server::SessionId{1});
     }
   }
-  check(std::ranges::distance(std::filesystem::directory_iterator(folder.path())) == 1);
+  require(std::ranges::distance(std::filesystem::directory_iterator(folder.path())) == 1);
 }
 
 }  // namespace fuzz

@@ -26,7 +26,7 @@ class PuppetLink final : public method::Link {
 
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   bool send(ConstBytes head, ConstBytes body) override {
-    check(!head.empty() && head.size() + body.size() <= info_.frame_bytes);
+    require(!head.empty() && head.size() + body.size() <= info_.frame_bytes);
     if (full) return false;
     last_frame.assign(head.begin(), head.end());
     last_frame.insert(last_frame.end(), body.begin(), body.end());
@@ -40,7 +40,7 @@ class PuppetLink final : public method::Link {
     pinned_[++last_region_] = bytes;
     return method::Region{method::RegionId{last_region_}};
   }
-  void unpin(method::RegionId region) override { check(pinned_.erase(static_cast<std::uint64_t>(region)) == 1); }
+  void unpin(method::RegionId region) override { require(pinned_.erase(static_cast<std::uint64_t>(region)) == 1); }
   bool revoke(method::RegionId region) override {
     if (!revocable_) return false;
     for (auto& request : requests_)
@@ -53,11 +53,11 @@ class PuppetLink final : public method::Link {
   }
   void write(method::RequestId request, std::span<const method::LocalSegment> local,
              std::span<const method::RemoteSegment> remote) override {
-    check(!local.empty() && local.size() <= method::max_segments && remote.size() <= method::max_segments);
+    require(!local.empty() && local.size() <= method::max_segments && remote.size() <= method::max_segments);
     std::size_t difference = 0;
     for (const auto& segment : local) difference += segment.bytes.size();
     for (const auto& segment : remote) difference -= segment.size;
-    check(difference == 0);
+    require(difference == 0);
     requests_.push_back({request, {local.begin(), local.end()}});
   }
 
@@ -117,7 +117,7 @@ class Puppet final : public bmi::core::Platform, private method::Plugin {
       return std::unique_ptr<method::Link>(std::move(link));
     }
     bool poll(method::Scan /*scan*/, method::Acceptor& acceptor) override {
-      if (const auto action = std::exchange(puppet_.action, {})) action(acceptor);
+      if (const auto due = std::exchange(puppet_.action, {})) due(acceptor);
       return true;
     }
     bool arm() override { return false; }

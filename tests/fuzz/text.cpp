@@ -16,12 +16,12 @@ namespace {
 
 template <class T>
 void check_message(const bmi::Result<T>& result) {
-  if (!result) check(base::printable(result.error().message) == result.error().message);
+  if (!result) require(base::printable(result.error().message) == result.error().message);
 }
 
 struct FrameChecker final : bmi::method::LinkEvents {
   void on_frame(ConstBytes frame) override {
-    check(!frame.empty() && frame.size() <= bmi::tcp::max_frame_bytes);
+    require(!frame.empty() && frame.size() <= bmi::tcp::max_frame_bytes);
     last.assign(frame.begin(), frame.end());
   }
   void on_open() override {}
@@ -38,8 +38,8 @@ void addresses(Input input) {
   const std::string_view text = as_text(input.rest());
   const auto parsed = bmi::parse_addresses(text);
   check_message(parsed);
-  if (parsed) check(*bmi::parse_addresses(to_string(*parsed)) == *parsed);
-  for (const bmi::Address& address : bmi::core::read_advertisement(text, true)) check(address.port.has_value());
+  if (parsed) require(*bmi::parse_addresses(to_string(*parsed)) == *parsed);
+  for (const bmi::Address& address : bmi::core::read_advertisement(text, true)) require(address.port.has_value());
 }
 
 void sizes(Input input) {
@@ -47,18 +47,18 @@ void sizes(Input input) {
   const std::string_view text = as_text(input.rest());
   const auto size = base::parse_size(text);
   check_message(size);
-  if (size) check(*base::parse_size(std::to_string(*size)) == *size && !base::format_size(*size).empty());
+  if (size) require(*base::parse_size(std::to_string(*size)) == *size && !base::format_size(*size).empty());
   check_message(base::parse_time(text));
   bmi::Options options;
   check_message(set_option(options, option, text));
   const std::string shown = base::printable(text);
-  check(base::printable(shown) == shown && shown.find_first_of("\x1b\n\r") == std::string::npos);
+  require(base::printable(shown) == shown && shown.find_first_of("\x1b\n\r") == std::string::npos);
 }
 
 void selectors(Input input) {
   const ConstBytes bytes = input.rest();
   check_message(bmi::ib::parse_hello(bytes));
-  if (const auto frame = bmi::ib::parse_frame(bytes)) check(frame->payload.size() < bytes.size());
+  if (const auto frame = bmi::ib::parse_frame(bytes)) require(frame->payload.size() < bytes.size());
   const auto selector = bmi::ib::Selector::parse(as_text(bytes));
   check_message(selector);
   if (!selector) return;
@@ -66,13 +66,13 @@ void selectors(Input input) {
   port.hca = "mlx5_0";
   port.number = 1;
   port.addresses.push_back({.interface = "ib0", .address = *base::SocketAddress::parse("10.1.2.3"), .prefix_bits = 16});
-  if (selector->names(port)) check(selector->selects(port));
+  if (selector->names(port)) require(selector->selects(port));
   (void)selector->unmatched({&port, 1});
 }
 
 void tcp_units(Input input) {
   std::array<int, 2> ends{};
-  check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
+  require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
   const base::Descriptor near(ends[0]);
   const base::Descriptor far(ends[1]);
   static bmi::tcp::Receiver::Buffer buffer;
@@ -87,7 +87,7 @@ void tcp_units(Input input) {
       region = std::vector<std::byte>();
       continue;
     }
-    check(send(far.get(), bytes.data(), bytes.size(), 0) > 0);
+    require(send(far.get(), bytes.data(), bytes.size(), 0) > 0);
     if (!receiver.read(near.get(), buffer, checker)) return;
   }
 }
