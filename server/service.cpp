@@ -101,7 +101,7 @@ Result<void> Service::admit(const Exchange& exchange) const {
     return fail(Errc::wrong_server, "the server at that address is {}; check the names and addresses in pfs.toml",
                 roster_.name);
   }
-  return header.op <= Op::join ? Result<void>() : folder_.admit(header.file_system);
+  return header.op <= Op::space ? Result<void>() : folder_.admit(header.file_system);
 }
 
 void Service::serve_alone(Exchange& exchange) {

@@ -109,8 +109,8 @@ Result<std::vector<Entry>> expand_glob(Client& client, std::string_view pattern)
 }
 
 bool ends_the_run(const Error& error) {
-  constexpr std::array codes{Errc::unreachable, Errc::authentication, Errc::version, Errc::cancelled,
-                             Errc::invalid_argument};
+  constexpr std::array codes{Errc::unreachable,  Errc::authentication, Errc::version,
+                             Errc::wrong_server, Errc::cancelled,      Errc::invalid_argument};
   return std::ranges::count(codes, error.code) > 0;
 }
 

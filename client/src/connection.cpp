@@ -33,7 +33,7 @@ Connection::~Connection() { finish_discards(0); }
 
 Result<std::size_t> Connection::server_named(std::string_view name) const {
   if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
-  return fail(Errc::wrong_server, "the server {} is not in the configuration; add it back", name);
+  return fail(Errc::not_found, "the server {} is not in the configuration; add it back", name);
 }
 
 Error Connection::blame(std::size_t server, const Error& error) const {
@@ -220,8 +220,9 @@ void Connection::finish_discards(std::size_t keep) {
     const auto done = await<protocol::Discard>(call);
     if (done || told_of_orphans_[call.server] || !config_.network.log) continue;
     told_of_orphans_[call.server] = true;
-    // A server that was lost has been reported by the call that lost it.
-    config_.network.log(done.error().code == Errc::cancelled ? bmi::LogLevel::info : bmi::LogLevel::warning,
+    // These two have been reported by the call that first met them.
+    const bool is_known = done.error().code == Errc::cancelled || done.error().code == Errc::wrong_server;
+    config_.network.log(is_known ? bmi::LogLevel::info : bmi::LogLevel::warning,
                         fmt::format("unused objects remain on {}, for `pfs check --reclaim` to remove ({})",
                                     config_.servers[call.server].name, done.error().message));
   }

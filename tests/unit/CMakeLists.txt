@@ -4,3 +4,4 @@ add_subdirectory(ib)
 
 bmi_add_test_program(bmi-allocation SOURCES allocation_test.cpp LIBRARIES bmi)
 add_test(NAME unit.allocation COMMAND bmi-allocation)
+add_subdirectory(pfs)

@@ -11,17 +11,17 @@ inline constexpr std::string_view default_server_name = "localhost";
 
 /// Reads the text of a pfs.toml that is stored at `file`, for the host with the short name `host`.
 /// Touches no file, and leaves the BMI_ variables to its caller.
-PFS_EXPORT Result<Config> parse_config(std::string_view text, const std::string& file, const std::string& host);
+Result<Config> parse_config(std::string_view text, const std::string& file, const std::string& host);
 
 /// This host's name, up to its first dot.
-[[nodiscard]] PFS_EXPORT std::string short_host_name();
+[[nodiscard]] std::string short_host_name();
 /// $XDG_CONFIG_HOME/pfs and $XDG_DATA_HOME/pfs, or their usual defaults.
-[[nodiscard]] PFS_EXPORT std::string user_config_folder();
-[[nodiscard]] PFS_EXPORT std::string user_data_folder();
+[[nodiscard]] std::string user_config_folder();
+[[nodiscard]] std::string user_data_folder();
 
 /// Durably makes a file that holds `text`, and the folders above it. Fails with Errc::exists if it is there.
-PFS_EXPORT Result<void> create_file(const std::string& path, std::string_view text, unsigned mode);
+Result<void> create_file(const std::string& path, std::string_view text, unsigned mode);
 /// Makes a random secret that only its owner can read, unless there is one.
-PFS_EXPORT Result<void> ensure_secret(const std::string& path);
+Result<void> ensure_secret(const std::string& path);
 
 }  // namespace pfs::protocol

@@ -1,0 +1,80 @@
+// What needs a host of its own: small disks, and the default port. CTest runs these in new namespaces.
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "cluster.hpp"
+
+using namespace test;
+using Catch::Contains;
+
+namespace {
+
+class SmallDisk {
+ public:
+  SmallDisk(fs::path path, const std::string& size) : path_(std::move(path)) {
+    fs::create_directories(path_);
+    REQUIRE(mount("small", path_.c_str(), "tmpfs", 0, ("size=" + size).c_str()) == 0);
+  }
+  SmallDisk(const SmallDisk&) = delete;
+  SmallDisk& operator=(const SmallDisk&) = delete;
+  ~SmallDisk() { umount2(path_.c_str(), MNT_DETACH); }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace
+
+TEST_CASE("a server's full disk fails the copy, and the server keeps serving", "[.isolated]") {
+  Cluster cluster(0);
+  cluster.configure({0});
+  const SmallDisk disk(cluster.data(0), "8m");
+  cluster.start(0);
+  const std::string old = cluster.make_file("old", mib, 1);
+  cluster.make_file("large", 10 * mib, 2);
+  succeeds(cluster.cp({"old", "pfs:/f"}));
+  fails(cluster.cp({"large", "pfs:/f"}), 1, {"pfs:/f", "server s0", "No space left"});
+  CHECK(cluster.objects().size() == 1);
+  CHECK((cluster.remote("/f") == old));
+
+  for (std::size_t seed = 0; seed < 200; ++seed) cluster.make_file("many/" + std::to_string(seed), 60 * kib, seed);
+  const Outcome outcome = cluster.cp({"-r", "many", "pfs:/"});
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.err, Contains("server s0") && Contains("No space left"));
+  succeeds(cluster.shell(
+      "cat /dev/zero >data/s0/filler 2>/dev/null || true; pfs check; pfs rm -r /many /f; pfs-cp secret pfs:/"));
+  CHECK(succeeds(cluster.pfs({"ls"})) == "secret\n");
+}
+
+TEST_CASE("a full local disk fails the copy, and keeps the old file", "[.isolated]") {
+  const Cluster cluster;
+  const SmallDisk disk(cluster.folder / "out", "2m");
+  const std::string old = cluster.make_file("out/f", mib, 1);
+  cluster.make_file("f", 3 * mib, 2);
+  succeeds(cluster.cp({"f", "pfs:/"}));
+  fails(cluster.cp({"pfs:/f", "out"}), 1, {"out/f", "local", "No space left"});
+  CHECK((cluster.local("out/f") == old));
+  CHECK(names_in(cluster.folder / "out") == Words{"f"});
+}
+
+TEST_CASE("with no configuration there is one server on loopback", "[.isolated]") {
+  const Cluster cluster(0);
+  const Words bare{"PFS_CONFIG"};
+  if (fs::exists("/etc/pfs")) REQUIRE(mount("empty", "/etc/pfs", "tmpfs", 0, nullptr) == 0);
+  fails(cluster.pfs({"ls"}, {"PFS_CONFIG", "BMI_TIMEOUT=100ms"}), 1, {"start pfs-server"});
+  const auto server = cluster.launch("pfs-server", {}, cluster.setup(bare));
+  CHECK(server->ready() == "tcp://127.0.0.1:3334");
+  CHECK(fs::status(cluster.folder / "config/pfs/secret").permissions() ==
+        (fs::perms::owner_read | fs::perms::owner_write));
+  succeeds(cluster.cp({"secret", "pfs:/f"}, bare));
+  CHECK(succeeds(cluster.cp({"tcp://127.0.0.1/f", "-"}, bare)) == "a secret");
+  CHECK(fs::exists(cluster.folder / "share/pfs/identity"));
+
+  const Cluster other_user(0);
+  const Outcome refused = other_user.launch("pfs-server", {}, other_user.setup(bare))->wait();
+  fails(refused, 1, {"pfs init --port"});
+  succeeds(other_user.shell("unset PFS_CONFIG; " + refused.err.substr(refused.err.find("pfs init"))));
+  const auto mended = other_user.launch("pfs-server", {}, other_user.setup(bare));
+  mended->ready();
+  CHECK(succeeds(other_user.pfs({"ls"}, bare)).empty());
+}

@@ -1,0 +1,171 @@
+// Starting servers, configuring them, and the folders that they keep.
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "cluster.hpp"
+
+using namespace test;
+using Catch::Contains;
+
+namespace {
+
+Outcome try_server(const Cluster& cluster, const Words& words, const Words& environment = {}) {
+  Setup how = cluster.setup(environment);
+  how.before = obey_permissions;
+  return cluster.launch("pfs-server", words, how)->wait();
+}
+
+}  // namespace
+
+TEST_CASE("every program has --help with examples, and --version") {
+  const std::string name = GENERATE("pfs-server", "pfs-cp", "pfs");
+  CHECK_THAT(succeeds(run({program(name), "--help"})), Contains("Usage: " + name) && Contains("Examples:"));
+  CHECK_THAT(succeeds(run({program(name), "--version"})), Catch::StartsWith(name + " "));
+  fails(run({program(name), "--no-such-option"}), 2, {"--no-such-option", "--help"});
+  fails(run({program(name), "stray"}), 2, {"--help"});
+}
+
+TEST_CASE("the usual mistakes each give one clear error, and leave nothing behind") {
+  Cluster cluster;
+  cluster.make_file("f", mib);
+  succeeds(cluster.shell("mkdir out; pfs-cp secret pfs:/there"));
+  fails(cluster.cp({"missing", "pfs:/"}), 1, {"missing", "local", "No such file"});
+  fails(cluster.cp({"pfs:/missing", "out"}), 1, {"pfs:/missing", "no such file"});
+  const auto both_ways = [&](const Words& environment, int status, const Words& parts) {
+    fails(cluster.cp({"f", "pfs:/"}, environment), status, parts);
+    fails(cluster.cp({"pfs:/there", "out"}, environment), status, parts);
+  };
+  both_ways({"BMI_SECRET_FILE=f"}, 1, {"server s0", "secret"});
+  both_ways({"BMI_SECRET_FILE=lost"}, 2, {"lost"});
+  both_ways({"PFS_CONFIG=nowhere.toml"}, 2, {"nowhere.toml", "No such file"});
+  both_ways({"BMI_TIMEOUT=soon"}, 2, {"BMI_TIMEOUT"});
+  write_file(cluster.folder / "typo.toml", "[network]\ntimeuot = '1s'\n");
+  both_ways({"PFS_CONFIG=typo.toml"}, 2, {"typo.toml:2", "timeuot", "\"timeout\""});
+  cluster.kill(0);
+  both_ways({"BMI_TIMEOUT=200ms"}, 1, {"server s0", cluster.address(0), "running"});
+  cluster.start(0);
+  CHECK(succeeds(cluster.pfs({"ls"})) == "there\n");
+  CHECK(cluster.objects().empty());
+  CHECK(names_in(cluster.folder / "out").empty());
+}
+
+TEST_CASE("a server that cannot start says why, once") {
+  Cluster cluster(2);
+  succeeds(cluster.pfs({"ls"}));
+  fails(try_server(cluster, {"--name", "s9"}), 2, {"s9", "s0, s1"});
+  fails(try_server(cluster, {}), 2, {"like this host", "--name"});
+  fails(try_server(cluster, {"--name", "s0"}), 1, {"data/s0", "in use by another"});
+  fails(try_server(cluster, {"--name", "s0", "--data", "spare"}), 1, {cluster.host, "in use"});
+  fails(try_server(cluster, {"--name", "s0", "--data", "never"}, {"BMI_SECRET_FILE=lost"}), 2, {"lost"});
+  fails(try_server(cluster, {"--name", "s0", "--data", "never", "--listen", "nonsense"}), 2, {"nonsense"});
+  CHECK_FALSE(fs::exists(cluster.folder / "never"));
+
+  cluster.kill(0);
+  cluster.kill(1);
+  succeeds(cluster.shell("mkdir -m 555 shut"));
+  fails(try_server(cluster, {"--name", "s0", "--data", "shut"}), 1, {"shut", "Permission denied"});
+  fails(try_server(cluster, {"--name", "s0", "--data", "shut/below"}), 1, {"shut/below", "Permission denied"});
+  fails(try_server(cluster, {"--name", "s0", "--data", "secret"}), 1, {"secret", "Not a directory"});
+  fails(try_server(cluster, {"--name", "s0", "--data", "data/s1"}), 2, {"belongs to the server s1"});
+
+  const auto [change, part] = GENERATE(table<std::string, std::string>({
+      {"sed -i 's/pfs-format 1/pfs-format 2/' identity", "stored format 2"},
+      {"sed -i 's/namespace 1/namespace 0/' identity", "identity is damaged"},
+      {"rm identity", "no identity file"},
+      {"rm namespace.mdb", "namespace.mdb is missing"},
+      {"echo text >namespace.mdb", "namespace.mdb"},
+  }));
+  succeeds(cluster.shell("cd data/s0; " + change + "; cp -a . ../before"));
+  fails(try_server(cluster, {"--name", "s0"}), 1, {part});
+  succeeds(cluster.shell("diff -r data/s0 data/before"));
+}
+
+TEST_CASE("servers can be added and reordered") {
+  Cluster cluster(2);
+  const std::string data = cluster.make_file("f", 4 * mib);
+  succeeds(cluster.cp({"f", "pfs:/early"}));
+  cluster.configure({2, 1, 0});
+  for (const std::size_t server : {0U, 1U, 2U}) cluster.start(server);
+  succeeds(cluster.cp({"f", "pfs:/late"}));
+  CHECK(cluster.objects().size() == 5);
+  CHECK_THAT(succeeds(cluster.pfs({"check", "--reclaim"})), Contains("0 orphans"));
+  CHECK((cluster.remote("/early") == data && cluster.remote("/late") == data));
+
+  cluster.configure({0, 1});
+  fails(cluster.cp({"pfs:/late", "out"}), 1, {"s2 is not in the configuration"});
+  cluster.configure({1, 2});
+  fails(cluster.pfs({"check", "--reclaim"}), 1, {"namespace no listed server keeps"});
+  CHECK(cluster.objects().size() == 5);
+}
+
+TEST_CASE("a data folder refuses another file system") {
+  Cluster ours(2);
+  Cluster theirs(2);
+  ours.make_file("f", 3 * mib);
+  succeeds(ours.cp({"f", "pfs:/"}));
+  succeeds(theirs.pfs({"ls"}));
+  ours.kill(1);
+  theirs.kill(1);
+  fs::remove_all(theirs.data(1));
+  fs::rename(ours.data(1), theirs.data(1));
+  theirs.start(1);
+  const Outcome copied = theirs.cp({ours.folder / "f", "pfs:/"});
+  CHECK(copied.status == 1);
+  CHECK_THAT(copied.err, Contains("server s1") && Contains("another file system"));
+  fails(theirs.pfs({"check", "--reclaim"}), 1, {"server s1", "another file system"});
+  CHECK(theirs.objects().size() == 1);
+
+  succeeds(theirs.shell("sed -i 's/:23400/:x/; s/:23401/:23400/; s/:x/:23401/' pfs.toml"));
+  fails(theirs.pfs({"ls"}), 1, {"the server at that address is"});
+}
+
+TEST_CASE("a tree in stored format 1 still opens") {
+  Cluster cluster(0);
+  cluster.configure({0, 1});
+  succeeds(cluster.shell("tar xzf " STORED_TREES "/format-1.tar.gz"));
+  cluster.start(0);
+  cluster.start(1);
+  succeeds(cluster.shell(R"sh(
+    pfs check --reclaim | grep -x '0 orphans, 0 B'; pfs-cp -rp pfs:/tree out; diff -r --no-dereference tree out
+    facts() { (cd "$1"; find . -printf '%p %y %m %T@\n' | sort); }
+    diff <(facts tree) <(facts out); test "$(find out | wc -l)" = 8
+    pfs-cp out/striped pfs:/tree/small; pfs-cp pfs:/tree/small - | cmp - tree/striped)sh"));
+}
+
+TEST_CASE("clients that come before the server, and many at once, all succeed", "[slow]") {
+  Cluster cluster(0, "[network]\ntimeout = '2min'");
+  cluster.configure({0});
+  const std::string data = cluster.make_file("f", 2 * mib);
+  std::vector<std::unique_ptr<Process>> copies;
+  for (int number = 0; number < 48; ++number) {
+    const Setup how = cluster.setup({number % 2 == 0 ? "BMI_METHODS=tcp" : "BMI_METHODS"});
+    copies.push_back(cluster.launch("pfs-cp", {"f", fmt::format("pfs:/{}", number)}, how));
+  }
+  cluster.start(0);
+  const std::size_t at_rest = cluster.server(0).descriptors();
+  for (const auto& copy : copies) succeeds(copy->wait());
+  CHECK_THAT(succeeds(cluster.pfs({"check"})), Contains("48 files, 96 MiB: 0 damaged"));
+  CHECK((cluster.remote("/47") == data));
+  // The namespace has opened two since.
+  wait_until("descriptors to close", [&] { return cluster.server(0).descriptors() <= at_rest + 2; });
+}
+
+TEST_CASE("a server that is out of descriptors refuses, and serves again afterwards") {
+  const Cluster cluster;
+  const std::string data = cluster.make_file("f", mib);
+  succeeds(cluster.cp({"f", "pfs:/f"}));
+  Feed feed(cluster.folder / "pipe");
+  const auto copy = cluster.launch("pfs-cp", {"pipe", "pfs:/f"}, cluster.setup({"BMI_METHODS=tcp"}));
+  feed.write("linked by now");
+  rlimit usual{};
+  REQUIRE(prlimit(cluster.server(0).pid(), RLIMIT_NOFILE, nullptr, &usual) == 0);
+  const rlimit none{3, usual.rlim_max};
+  REQUIRE(prlimit(cluster.server(0).pid(), RLIMIT_NOFILE, &none, nullptr) == 0);
+  feed.write(std::string(200 * kib, 'x'));
+  feed.close();
+  fails(copy->wait(), 1, {"server s0", "Too many open files"});
+  REQUIRE(prlimit(cluster.server(0).pid(), RLIMIT_NOFILE, &usual, nullptr) == 0);
+  CHECK((cluster.remote("/f") == data));
+}

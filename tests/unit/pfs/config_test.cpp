@@ -1,0 +1,82 @@
+#include <catch2/catch.hpp>
+#include <protocol/config.hpp>
+#include <support/must.hpp>
+#include <support/process.hpp>
+
+using namespace test;
+
+namespace {
+
+pfs::Result<pfs::Config> parse_toml(std::string_view text, const std::string& host = "node1") {
+  return pfs::protocol::parse_config(text, "/etc/pfs/pfs.toml", host);
+}
+
+}  // namespace
+
+TEST_CASE("pfs.toml reads the same however it was saved") {
+  const std::string text = GENERATE(
+      "secret_file = 'key'\n[network]\nmethods = ['ib', 'tcp']\ndevices = 'a,b'\n[storage]\nstrip_size = '64KiB'\n"
+      "sync = false\n[[server]]\nname = 'n'\naddress = 'ib://n:1,tcp://n:2'\ndata = 'd'\n",
+      "\xef\xbb\xbfsecret_file = \"key\"\r\n[network]\r\n\tmethods\t=\t'IB , tcp'\r\ndevices = ['a', "
+      "'b']\r\n[storage]\r\n"
+      "strip_size = 65536\r\nsync = 'False'\r\n[server]\r\nname = ' n '\r\naddress = ['IB://n:1', 'tcp://n:2']\r\ndata "
+      "= ['d']",
+      "secret_file = '/etc/pfs/key'\nnetwork = {methods = 'ib tcp', devices = 'a,b'}\nstorage.strip_size = '64 k'\n"
+      "storage.sync = false\nserver = [{name = 'n', address = 'ib://n:1 , tcp-ib://n:2', data = '/etc/pfs/d'}]");
+  const pfs::Config config = must(parse_toml(text));
+  CHECK(config.network.secret_file == "/etc/pfs/key");
+  CHECK(config.network.methods == std::vector<std::string>{"ib", "tcp"});
+  CHECK(config.network.devices == "a,b");
+  CHECK(config.strip_bytes == 65536);
+  CHECK_FALSE(config.sync);
+  REQUIRE(config.servers.size() == 1);
+  CHECK(config.servers[0].name + " " + config.servers[0].address + " " + config.servers[0].data ==
+        "n ib://n:1,tcp://n:2 /etc/pfs/d");
+}
+
+TEST_CASE("a mistake in pfs.toml is given with its line and its cause") {
+  const auto [text, expected] = GENERATE(table<std::string, std::string>({
+      {"\nsecretfile = 'x'", ":2: unknown key \"secretfile\".*did you mean \"secret_file\""},
+      {"[storage]\ntimeout = '1s'", ":2: .*belongs in \\[network\\]"},
+      {"[[servers]]", ":1: .*\"server\""},
+      {"[network.hosts.other]\ndevice = 'x'", ":2: .*\"devices\""},
+      {"[network.hosts.other]\ntimeout = 'long'", ":2: timeout"},
+      {"[network]\nhosts = 'x'", ":2: .*must be a table"},
+      {"[network]\ntimeout = 30", ":2: timeout"},
+      {"[network]\ntimeout = 30s", ":2: .*go in quotes"},
+      {"secret_file = “x”", ":1: .*curly"},
+      {"secret_file = '~/x'", ":1: .*not expanded"},
+      {"secret_file = ['a', 'b']", ":1: .*one value"},
+      {"auth = 'off'", ":1: auth is"},
+      {"[storage]\nstrip_size = '2GiB'", ":2: .*between"},
+      {"[storage]\nsync = 'maybe'", ":2: sync is"},
+      {"[[server]]\nname = 'a'", ":1: .*no address"},
+      {"[[server]]\nname = 'a/b'\naddress = 'tcp://a'", ":2: .*letters"},
+      {"[[server]]\nname = 'a'\naddress = 'a:1'", ":3: address"},
+      {"[[server]]\nname = 'a'\naddress = 'tcp://a'\n[[server]]\nname = 'a'\naddress = 'tcp://b'", ":5: two servers"},
+      {std::string("\xff\xfe[\0n\0", 6), ":1: .*UTF-16"},
+      {std::string(5 << 20, '#'), ": .*larger than 4 MiB"},
+  }));
+  const pfs::Error error = error_of(parse_toml(text));
+  CHECK(error.code == pfs::Errc::invalid_argument);
+  CHECK_THAT(error.message, Catch::Matches("/etc/pfs/pfs.toml" + expected + ".*"));
+}
+
+TEST_CASE("the last pattern that matches a host wins") {
+  const std::string text =
+      "[network]\ndevices = 'plain'\n[network.hosts.'gpu*']\ndevices = 'any'\ntimeout = '7s'\n"
+      "[network.hosts.'*2']\ndevices = 'second'";
+  CHECK(must(parse_toml(text, "cpu1")).network.devices == "plain");
+  CHECK(must(parse_toml(text, "GPU1")).network.devices == "any");
+  CHECK(must(parse_toml(text, "gpu2")).network.devices == "second");
+  CHECK(must(parse_toml(text, "gpu2")).network.timeout.count() == 7000);
+}
+
+TEST_CASE("the sample configuration is valid, with its settings commented out or not") {
+  std::string text = read_file(SAMPLE_CONFIGURATION);
+  CHECK(must(parse_toml(text)).network.devices.empty());
+  for (std::size_t at = 0; (at = text.find("\n#", at + 1)) != std::string::npos;) {
+    if (text[at + 2] != ' ' && text[at + 2] != '\n') text[at + 1] = ' ';
+  }
+  CHECK(must(parse_toml(text, "gpu1")).network.devices == "^mlx5_2");
+}

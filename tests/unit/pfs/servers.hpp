@@ -1,0 +1,34 @@
+// Servers on threads of this process, and what tests do with their clients.
+#pragma once
+
+#include <catch2/catch.hpp>
+#include <pfs/client.hpp>
+#include <server/server.hpp>
+#include <support/must.hpp>
+
+namespace test {
+
+class Servers {
+ public:
+  /// One for each of `backings`, named s0, s1 and so on.
+  explicit Servers(std::vector<pfs::server::Backing> backings);
+  Servers(const Servers&) = delete;
+  Servers& operator=(const Servers&) = delete;
+  ~Servers();
+
+  [[nodiscard]] pfs::Client client() const { return must(pfs::Client::open(config)); }
+
+  pfs::Config config;
+
+ private:
+  std::vector<std::unique_ptr<pfs::server::Service>> services_;
+  std::vector<std::unique_ptr<pfs::server::Server>> servers_;
+  std::vector<std::jthread> threads_;
+};
+
+[[nodiscard]] std::string seeded_text(std::size_t size, std::uint64_t seed);
+pfs::Result<void> put(pfs::Client& client, const std::string& path, std::string_view data,
+                      pfs::WriteOptions options = {});
+pfs::Result<std::string> get(pfs::Client& client, const std::string& path);
+
+}  // namespace test
