@@ -1,0 +1,13 @@
+if(NOT TARGET bmi-ib)
+  add_test(NAME lab COMMAND sh -c "echo 'skipped: the ib method is not built'; [ -n \"$CI\" ] && exit 1; exit 77")
+  set_tests_properties(lab PROPERTIES LABELS lab SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+add_library(verbs-spy SHARED verbs-spy.c)
+target_include_directories(verbs-spy PRIVATE ${rdma_INCLUDE_DIRS})
+target_link_libraries(verbs-spy PRIVATE ${CMAKE_DL_LIBS})
+
+bmi_add_test_program(bmi-adapter
+  SOURCES adapter/memory_test.cpp adapter/peers_test.cpp adapter/verbs_test.cpp
+  LIBRARIES conformance_harness verbs-spy)

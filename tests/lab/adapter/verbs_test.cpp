@@ -1,0 +1,137 @@
+#include "lab/adapter/harness.hpp"
+
+namespace conformance {
+
+TEST_CASE("a burst shares sends, and posts, polls and acknowledges in batches") {
+  constexpr long messages = 4000;
+  const std::size_t size = GENERATE(std::size_t{8}, kib);
+  CAPTURE(size);
+  const Growth acknowledgements("ack_calls");
+  const Growth events("acked");
+  {
+    Cluster cluster;
+    const auto [from, to] = cluster.pair();
+    const Data& sent = cluster.room(size);
+    Data& room = cluster.room(size);
+    OpId last{};
+    for (long count = 0; count < messages; ++count) last = to.receive(1, room);
+    // These count both ends' calls.
+    const Growth posts("post_calls");
+    const Growth requests("posted");
+    const Growth signalled("signaled");
+    const Growth reposts("recv_calls");
+    const Growth receives("recvs");
+    const Growth polls("polls");
+    const Growth completions("completions");
+    for (long count = 0; count < messages; ++count) (void)from.send(1, sent);
+    cluster.finish(to, last);
+    CHECK(messages >= 8 * posts());
+    if (size < kib) return;  // So few frames make no chains.
+    CHECK(requests() >= 4 * posts());
+    CHECK(receives() >= 4 * reposts());
+    CHECK(completions() >= 4 * polls());
+    if (port_fact("link_layer") != "Ethernet (iWARP)") CHECK(requests() >= 4 * signalled());
+    for (int round = 0; round < 200; ++round) cluster.exchange({from, to}, 1);
+  }
+  CHECK(acknowledgements() <= 2 + events() / 64);
+}
+
+TEST_CASE("a small message goes inline") {
+  Cluster cluster;
+  const Ends ends = cluster.pair();
+  const Growth sends("sends");
+  const Growth inlined("inlined");
+  cluster.exchange(ends, 8);
+  CHECK(inlined() == (std::stoul(port_fact("inline_bytes")) >= 64 ? sends() : 0));
+}
+
+TEST_CASE("the listener drives every transfer, and adjacent pieces share a request") {
+  Cluster cluster;
+  const bool from_listener = GENERATE(false, true);
+  const auto [from, to] = cluster.pair(from_listener);
+  Data& sent = cluster.pattern(bulk_bytes, 1);
+  Data& room = cluster.room(bulk_bytes);
+  const auto requests_for = [&, &from = from, &to = to](std::size_t piece) {
+    std::vector<bmi::ConstBytes> sources;
+    std::vector<bmi::Bytes> targets;
+    for (std::size_t offset = 0; offset < bulk_bytes; offset += piece) {
+      sources.emplace_back(std::span(sent).subspan(offset, piece));
+      targets.push_back(std::span(room).subspan(offset, piece));
+    }
+    const Growth wanted(from_listener ? "writes" : "reads");
+    const Growth unwanted(from_listener ? "reads" : "writes");
+    const OpId receive = must(to.node->post_receive_list(to.peer, Tag{1}, targets));
+    cluster.finish(from, must(from.node->post_send_list(from.peer, Tag{1}, sources)));
+    cluster.finish(to, receive);
+    CHECK(unwanted() == 0);
+    return wanted();
+  };
+  cluster.exchange({from, to}, 4 * mib);  // A new link takes small pieces.
+  CHECK(requests_for(bulk_bytes) <= 2);
+  CHECK(requests_for(bulk_bytes / 72) <= 2);
+  CHECK(requests_for(bulk_bytes / 18) <= 2);
+  CHECK(test::holds(room, 1));
+}
+
+TEST_CASE("a READ's target is open to the peer on iWARP, and only there") {
+  Cluster cluster;
+  const Ends ends = cluster.pair();
+  const Growth reads("reads");
+  const Growth closed("closed_reads");
+  cluster.exchange(ends, mib);
+  REQUIRE(reads() > 0);
+  CHECK(closed() == (port_fact("link_layer") == "Ethernet (iWARP)" ? 0 : reads()));
+}
+
+TEST_CASE("more completions than one batch, and then silence, are all reported") {
+  Cluster cluster;
+  const auto [from, to] = cluster.pair();
+  Data& room = cluster.room(16 * kib);
+  // A link that has been busy may have a full window of frames outstanding.
+  for (int round = 0; round < 3; ++round) {
+    OpId last{};
+    for (int count = 0; count < 20; ++count) (void)from.send(1, room);
+    for (int count = 0; count < 20; ++count) last = to.receive(1, room);
+    cluster.finish(to, last);
+  }
+  to.node.paused = true;
+  std::size_t left = 0;
+  for (bool leaves = true; leaves && left < 60; left += leaves ? 1 : 0) {
+    const OpId send = from.send(2, {});
+    from.node.poll();
+    leaves = from.node.has_ended(send);
+  }
+  REQUIRE(left > 32);
+  for (std::size_t count = 0; count < left; ++count) (void)to.receive(2, {});
+  std::array<bmi::Completion, 1> completion;
+  while (left > 0 && to.node->wait(completion, 60s) == 1) --left;
+  CHECK(left == 0);
+}
+
+TEST_CASE("a verbs call that fails is named, and the peer is reached once it works again") {
+  using Case = std::pair<const char*, const char*>;
+  const auto [call, words] = GENERATE(Case{"create_cq", "completion queue"}, Case{"create_qp", "make a queue pair"},
+                                      Case{"modify_qp", "bring the queue pair"}, Case{"post_recv", "post receives"},
+                                      Case{"post_send", "no more requests"});
+  CAPTURE(call);
+  Cluster cluster;
+  Node& listener = cluster.add(listener_options());
+  Node& dialler = cluster.add(dialler_options());
+  std::optional<Quirk> broken(std::in_place, "SPY_FAIL", call);
+  const End from{dialler, must(dialler->lookup(listener.address()))};
+  const OpId greeting = from.tell(1);
+  cluster.run_until(
+      [&, words = words] { return dialler->pending().front().waiting_for.find(words) != std::string::npos; });
+  broken.reset();
+  cluster.finish(from, greeting);
+  cluster.exchange({from, {listener, cluster.next_arrival(listener).peer}}, mib);
+}
+
+TEST_CASE("an adapter that claims a shared receive queue, and makes none, works without") {
+  const Quirk broken("SPY_FAIL", "create_srq");
+  CHECK(port_fact("shared_receive_queue") == "no");
+  Cluster cluster;
+  cluster.exchange(cluster.pair(), mib);
+}
+
+}  // namespace conformance
