@@ -11,3 +11,18 @@ target_link_libraries(verbs-spy PRIVATE ${CMAKE_DL_LIBS})
 bmi_add_test_program(bmi-adapter
   SOURCES adapter/memory_test.cpp adapter/peers_test.cpp adapter/verbs_test.cpp
   LIBRARIES conformance_harness verbs-spy)
+
+# One boot of the lab: see `run` for the arguments.
+function(add_lab_test name hosts)
+  add_test(NAME lab.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${ARGN})
+  set_tests_properties(lab.${name} PROPERTIES LABELS lab SKIP_RETURN_CODE 77 PROCESSORS ${hosts} TIMEOUT 1800)
+endfunction()
+
+if(NOT BMI_SANITIZE)
+  add_lab_test(one-host.rxe 1 one-host rxe)
+  add_lab_test(one-host.siw 1 one-host siw)
+  add_lab_test(two-hosts.rxe 2 two-hosts rxe)
+  add_lab_test(two-hosts.siw 2 two-hosts siw)
+elseif(BMI_SANITIZE MATCHES address)
+  add_lab_test(one-host.rxe 1 one-host rxe conformance [lab])
+endif()

@@ -1,0 +1,73 @@
+"""Clients and rails come and go for $SOAK_SECONDS. No byte may be wrong, and the servers must not grow."""
+
+import concurrent.futures
+import os
+import random
+import signal
+import time
+
+from lab import DRIVER, RAILS, TCP, client, server, wait_until
+from scene import COPY, IB_AND_TCP, MIB, Case, perf
+
+SECONDS = int(os.environ.get("SOAK_SECONDS", 16))
+LAPS = max(2, SECONDS // 60)
+PERF = f"ib://{server.ip(0)}:4000,tcp://{server.ip(TCP)}:4001"
+
+
+def copy_a_file(draw):
+    size = draw.randrange(1 << draw.randrange(10, 24))
+    client.sh(f"tail -c +{draw.randrange(1, MIB)} /dev/shm/noise | head -c {size} >/dev/shm/in && "
+              f"{COPY} /dev/shm/in pfs:/file && {COPY} pfs:/file - | cmp - /dev/shm/in")
+
+
+def pass_messages(draw):
+    size, iterations = draw.choice([(100, 3000), (40_000, 100), (MIB, 9)])
+    perf(f"--test bw --size {size} --iterations {iterations} --window 8 --seed {draw.randrange(1, 1000)} --verify "
+         + draw.choice(["", "--reverse"]), address=PERF)
+    if draw.random() < 0.3:
+        doomed = client.start(f"bmi-perf {PERF} --test bw --size 256k --window 4 --iterations 1000000")
+        time.sleep(draw.uniform(0.2, 1.5))
+        doomed.stop(signal.SIGKILL)
+
+
+def break_a_rail(draw):
+    host = draw.choice([client, server])
+    with draw.choice([host.unplugged, host.silenced, host.removed])(draw.choice(RAILS)):
+        time.sleep(draw.uniform(0.1, 4))
+    time.sleep(draw.uniform(0, 1))
+
+
+def repeat(action, seed, until):
+    draw, count = random.Random(seed), 0
+    while time.monotonic() < until:
+        action(draw)
+        count += 1
+    return count
+
+
+class Soak(Case):
+    def held_at_rest(self, servers):
+        # Every adapter is then open, and every buffer of the file server's has been used on each.
+        for rail in RAILS:
+            perf("--test lat --size 8 --iterations 1", f"BMI_METHODS=ib BMI_DEVICES={DRIVER}{rail}", PERF)
+            client.sh(f"export BMI_METHODS=ib BMI_DEVICES={DRIVER}{rail}; {COPY} /dev/shm/noise pfs:/ && {COPY} pfs:/noise - >/dev/null")
+        wait_until("every link to close", lambda: not any(job.holds("qp") for job in servers))
+        time.sleep(0.5)  # Two rounds of housekeeping.
+        return [{"descriptors": job.descriptors(), "regions": job.holds("mr"), "pinned_kib": job.status_field("VmPin"),
+                 "private_kib": job.status_field("RssAnon")} for job in servers]
+
+    def test_servers_stay_flat_while_clients_and_rails_come_and_go(self):
+        self.scene.enter_context(client.changed(f"head -c {10 * MIB} /dev/urandom >/dev/shm/noise", "rm /dev/shm/noise"))
+        servers = [self.scene.file_server(IB_AND_TCP, 'methods = ["ib", "tcp"]'),
+                   self.scene.perf_listener(f"ib://*:4000,tcp://{server.ip(TCP)}:4001", "BMI_TIMEOUT=20s")]
+        laps = []
+        for lap in range(LAPS):
+            until = time.monotonic() + SECONDS / LAPS
+            with concurrent.futures.ThreadPoolExecutor(3) as pool:
+                runs = [pool.submit(repeat, action, lap, until) for action in (copy_a_file, pass_messages, break_a_rail)]
+            laps.append(self.held_at_rest(servers))
+            print("\n{} files, {} runs and {} faults;".format(*(run.result() for run in runs)), *laps[-1], flush=True)
+        for first, last in zip(laps[0], laps[-1]):
+            self.assertEqual(last["descriptors"], first["descriptors"])
+            self.assertLessEqual(last["regions"], first["regions"] + 6)
+            self.assertLessEqual(last["private_kib"], first["private_kib"] + 16 * 1024)
