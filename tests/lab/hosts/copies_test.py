@@ -64,7 +64,6 @@ class Copies(Case):
                 if DRIVER == "rxe":  # On iWARP a READ's target is open too.
                     self.assertEqual(theirs["remote_regs"], 0)
                 registrations.setdefault(verb, []).append((ours["reg_calls"], theirs["reg_calls"]))
-        print(registrations)
         for (ours, theirs), (ours_for_twice, theirs_for_twice) in registrations.values():
             self.assertLessEqual(ours_for_twice, ours)
             self.assertLessEqual(theirs_for_twice, theirs)

@@ -139,7 +139,7 @@ class Faults(Case):
 
         assert_sleeps()
         stream = self.endless()
-        stream.signal(signal.SIGSTOP)
+        stream.send(signal.SIGSTOP)
         time.sleep(0.5)
         assert_sleeps()
         stream.stop(signal.SIGKILL)

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 
-PATIENCE_S = 120  # No passing test waits it out.
+PATIENCE_S = 60  # No passing test waits it out.
 DRIVER = os.environ["DRIVER"]
 RAILS = range(3)
 TCP = 3  # The fabric with no adapter.
@@ -83,11 +83,11 @@ class Job:
             raise AssertionError(f"{self.command}: status {outcome.status}: {outcome.err}{outcome.out}")
         return outcome
 
-    def signal(self, number):
+    def send(self, number):
         self.host.ask("signal", self.pid, number)
 
     def stop(self, number=signal.SIGTERM):
-        self.signal(number)
+        self.send(number)
         return self.wait()
 
     def ready(self):

@@ -62,7 +62,7 @@ class Scene(contextlib.ExitStack):
     def start(self, host, command, before=""):
         job = host.start(command, before)
         self.callback(job.stop)
-        self.callback(job.signal, signal.SIGCONT)
+        self.callback(job.send, signal.SIGCONT)
         return job
 
     def serve(self, command, before=""):
@@ -91,6 +91,8 @@ class Scene(contextlib.ExitStack):
 
 class Case(unittest.TestCase):
     def setUp(self):
+        started = time.monotonic()
+        self.addCleanup(lambda: print(f"{time.monotonic() - started:.1f} s", end=" ", flush=True))
         self.scene = self.enterContext(Scene())
 
     def assert_says(self, text, *words):
