@@ -150,7 +150,9 @@ void Link::check(Clock::time_point now) {
   if (!probed_at_) {
     if (now - heard_at_ < agenda_.silence_limit / 5) return;
     probed_at_ = now;
-    return probe();
+    // Behind a READ, a probe would make rxe refuse that READ if it is ever sent again.
+    if (!sends_.awaits_answer()) probe();
+    return;
   }
   if (now - *probed_at_ < agenda_.silence_limit) return;
   // The answer may be waiting behind other links' completions.

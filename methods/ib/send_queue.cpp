@@ -71,6 +71,8 @@ Result<void> SendQueue::post() {
   for (std::size_t index = 0; index < count; ++index) {
     Work& work = posted_[next_++ % max_send_depth] = waiting_[index];
     if ((chain[index].send_flags & IBV_SEND_INLINE) != 0) release_buffer(work);
+    const bool signalled = (chain[index].send_flags & IBV_SEND_SIGNALED) != 0;
+    if (signalled && (!iwarp_ || work.opcode == IBV_WR_RDMA_READ)) answer_end_ = next_;
   }
   waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
   entries_.erase(entries_.begin(), entries_.begin() + static_cast<std::ptrdiff_t>(entries_used));

@@ -40,6 +40,8 @@ class SendQueue {
 
   /// Whether the peer's HCA is known to have every frame.
   [[nodiscard]] bool frames_confirmed() const { return confirmed_ >= frames_end_; }
+  /// Whether a request is under way whose completion will show that the peer's HCA has answered.
+  [[nodiscard]] bool awaits_answer() const { return answer_end_ > confirmed_; }
   /// Whether a probe is under way behind every frame.
   [[nodiscard]] bool probe_follows_frames() const { return probe_end_ > frames_end_; }
 
@@ -75,6 +77,7 @@ class SendQueue {
   std::uint64_t confirmed_ = 0;
   std::uint64_t frames_end_ = 0;
   std::uint64_t probe_end_ = 0;
+  std::uint64_t answer_end_ = 0;
 
   std::uint32_t unsignalled_ = 0;
   bool unsignalled_holds_buffer_ = false;

@@ -61,8 +61,9 @@ class Scene(contextlib.ExitStack):
 
     def start(self, host, command, before=""):
         job = host.start(command, before)
-        self.callback(job.stop)
-        self.callback(job.send, signal.SIGCONT)
+        self.callback(job.stop, signal.SIGKILL)
+        self.callback(job.look, 1)  # Time to write coverage counts, but not to wait for a client that was killed.
+        self.callback(job.send, signal.SIGTERM)
         return job
 
     def serve(self, command, before=""):
@@ -139,7 +140,10 @@ class LongCopy:
                 raise AssertionError(f"the copy has ended: {self.said()}")
             return len(self.taken_at) >= first + 48 and min(traffic()[fabric] for fabric in fabrics) > 2 * MIB
 
-        wait_until(f"the copy to use fabrics {fabrics}", has_moved)
+        try:
+            wait_until(f"the copy to use fabrics {fabrics}", has_moved)
+        except TimeoutError as error:
+            raise AssertionError(f"{error}; it has said: {self.said()}") from None
         return max(later - earlier for earlier, later in itertools.pairwise(self.taken_at[first:]))
 
     def finish(self):
