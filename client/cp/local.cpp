@@ -126,6 +126,8 @@ class LocalFolder final : public Folder, public std::enable_shared_from_this<Loc
   }
 
   std::vector<Result<Item>> look(std::span<const std::string> names) override {
+    // What is skipped as up to date may come from a run that was killed before its last sync.
+    if (directory_ && side_.syncs_what_it_finds) changed_ = true;
     std::vector<Result<Item>> items;
     for (const std::string& name : names) items.push_back(find(name, false));
     return items;

@@ -12,6 +12,7 @@ struct LocalSide {
   Tally& tally;
   Publisher publisher;
   bool force = false;  ///< Whether a file that may not be written to is replaced all the same.
+  bool syncs_what_it_finds = false;
 };
 
 }  // namespace pfs::cp

@@ -101,11 +101,11 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
   cli::Clients clients(
       arguments.config, [&tally](bmi::LogLevel level, std::string_view line) { tally.log(level, line); },
       arguments.client);
-  const SignalTrap trap(tally);
-  LocalSide local{tally, {tally, drafts}, arguments.force};
+  LocalSide local{tally, {tally, drafts}, arguments.force, arguments.rules.update && !arguments.rules.dry_run};
   Sides sides(clients, local, arguments.layout);
   auto plan = make_plan(operands, arguments.rules, sides, tally);
   if (!plan) tally.fail(plan.error());
+  const SignalTrap trap(tally);  // Until now there was nothing to clean up.
   const bool has_begun = plan && !plan->tasks.empty();
   const bool is_to_files = has_begun && plan->to;
   const bool created = has_begun && carry_out(*std::move(plan), arguments, sides, tally);

@@ -89,9 +89,7 @@ class Planner {
     plan_.stream =
         base::Descriptor(path.empty() ? dup(STDOUT_FILENO) : open(path.c_str(), O_WRONLY | O_NOCTTY | O_CLOEXEC));
     if (plan_.stream) return {};
-    const Error error = local_error("open", plan_.stream_name);
-    TRY(tally_.may_go_on());
-    return error;
+    return local_error("open", plan_.stream_name);
   }
 
   Result<void> aim(const Operand& destination) {

@@ -4,14 +4,9 @@
 
 namespace pfs::cp {
 
-void Tally::watch(Client& client) {
-  watched_ = nodes_.emplace_back(std::make_unique<Watched>(Watched{&client, watched_})).get();
-  if (stopped_) client.interrupt();
-}
-
 void Tally::stop() {
   stopped_ = true;
-  for (const Watched* node = watched_; node != nullptr; node = node->next) node->client->interrupt();
+  for (const Client* const client : watched_) client->interrupt();
 }
 
 Result<void> Tally::may_go_on() const {
@@ -54,8 +49,8 @@ void Tally::clear_line() {
 
 std::vector<bmi::RailCounters> Tally::rails() const {
   std::vector<bmi::RailCounters> used;
-  for (const auto& node : nodes_) {
-    for (const bmi::RailCounters& rail : node->client->rails()) {
+  for (const Client* const client : watched_) {
+    for (const bmi::RailCounters& rail : client->rails()) {
       if (rail.bytes_sent + rail.bytes_received == 0) continue;
       const auto is_same = [&](const auto& other) {
         return other.method == rail.method && other.device == rail.device;

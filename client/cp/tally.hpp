@@ -13,8 +13,8 @@ class Tally {
  public:
   explicit Tally(const base::Program& program) : program_(program), log_(program.log_sink()) {}
 
-  /// Stopping interrupts `client`. Call this before other threads use the tally.
-  void watch(Client& client);
+  /// Stopping interrupts `client`. Call this before any other thread or a signal handler uses the tally.
+  void watch(Client& client) { watched_.push_back(&client); }
   /// Safe from a signal handler too.
   void stop();
   [[nodiscard]] bool is_stopped() const { return stopped_; }
@@ -44,19 +44,13 @@ class Tally {
   std::atomic<std::uint64_t> skipped_bytes = 0;  ///< Of files that were up to date, or failed.
 
  private:
-  struct Watched {
-    Client* client;
-    Watched* next;
-  };
-
   void clear_line();
 
   const base::Program& program_;
   bmi::LogSink log_;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> misused_ = false;
-  std::vector<std::unique_ptr<Watched>> nodes_;
-  std::atomic<Watched*> watched_ = nullptr;  ///< A chain that a signal handler can walk.
+  std::vector<Client*> watched_;
   std::mutex mutex_;
   bool line_is_shown_ = false;
 };
