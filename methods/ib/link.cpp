@@ -52,6 +52,7 @@ void Link::flush() {
   if (const auto posted = sends_.flush(); !posted) [[unlikely]] {
     fail(posted.error());
     cause_is_vague_ = true;
+    agenda_.ports_in_doubt = true;
   }
 }
 

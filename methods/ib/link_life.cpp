@@ -173,6 +173,7 @@ void Link::on_error(const ibv_wc& completion) {
   } else if (!cause_) {
     fail({Errc::unreachable, "the connection was reset"});
     cause_is_vague_ = true;
+    agenda_.ports_in_doubt |= !device().limits().iwarp;  // There, every close looks like this.
   }
 }
 

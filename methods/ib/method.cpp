@@ -189,6 +189,13 @@ void Method::on_change() {
   follow_ports(now);
 }
 
+// Besides finding the cause, this waits for the kernel to finish taking a port down. If rxe sends a
+// disconnect or a new request before then, it can never connect again.
+void Method::look_at_ports() {
+  (void)Host::instance().scan();
+  follow_ports(Clock::now());
+}
+
 void Method::follow_ports(Clock::time_point now) {
   if (!ports_.update(now)) return;
   for (Link& link : agenda_.all) {
@@ -262,6 +269,7 @@ bool Method::poll(method::Scan scan, method::Acceptor& acceptor) {
   bool happened = scan == method::Scan::all && read_sources(acceptor);
   for (const auto& adapter : ports_.adapters()) happened = adapter->poll() || happened;
   for (answer_links(); !agenda_.failed.empty(); answer_links()) {
+    if (std::exchange(agenda_.ports_in_doubt, false)) look_at_ports();
     Link& link = agenda_.failed.front();
     agenda_.failed.pop_front();
     link.raise_failure();

@@ -34,6 +34,7 @@ class Method final : public method::Method {
   void on_connection_event(const ConnectionEvent& event, method::Acceptor& acceptor);
   Result<void> accept(const ConnectionEvent& request, method::Acceptor& acceptor);
   void on_change();
+  void look_at_ports();
   void follow_ports(Clock::time_point now);
   void settle_debts();
   void answer_links();
