@@ -14,7 +14,9 @@ std::string without_zone(Address address) {
 }
 
 Error gave_up(const Channel& channel) {
-  return base::fail(Errc::peer_lost, "lost {}: it has dropped its end of the connection", channel.name());
+  const std::string& loss = channel.last_loss();
+  return base::fail(Errc::peer_lost, "lost {}: it has dropped its end of the connection{}", channel.name(),
+                    loss.empty() ? "" : " (" + loss + ")");
 }
 
 Error introduced() {

@@ -64,6 +64,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void begin_transfer(Op& op);
   /// Whether enough bulk data has passed for a link on every rail to be worth its cost.
   [[nodiscard]] bool wants_every_rail() const { return bulk_bytes_ >= (std::uint64_t{1} << 20U); }
+  [[nodiscard]] const std::string& last_loss() const { return last_loss_; }
 
   // ---- Links, and the channel's life ----
 

@@ -71,7 +71,11 @@ Result<Cache::Lease> Cache::pin(Registrar& registrar, ConstBytes bytes, ConstByt
   if (!entry && lasts && stretch != needed) entry = add(registrar, needed, rights, share_for_transfers(policy));
   TRY(entry);
   (*entry)->watched = !kept;
-  if (lasts) shelve(**entry, rights);
+  try {
+    if (lasts) shelve(**entry, rights);
+  } catch (const std::bad_alloc&) {
+    ++counters_.failures;  // It then serves this one transfer.
+  }
   return lease(**entry);
 }
 

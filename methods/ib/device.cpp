@@ -104,7 +104,8 @@ bool Device::read_events() {
     // An error of a queue pair also shows in its completions, or in its probe's.
     const ibv_event_type type = event.event_type;
     ibv_ack_async_event(&event);
-    if (type == IBV_EVENT_DEVICE_FATAL) dead_ = true;
+    // A broken queue would fail every later link too.
+    if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) dead_ = true;
     concerns_port |= type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE;
   }
   if (errno == EIO) dead_ = true;

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <base/fail.hpp>
+#include <bit>
 
 namespace bmi::ib {
 
@@ -30,14 +31,15 @@ Result<void> FramePool::add_slab(std::size_t count) {
   auto lease = device_.cache().reserve(device_, {slab.memory.get(), size}, {.local_write = true}, policy_);
   TRY(lease);
   slab.lease = std::move(*lease);
+  free_.reserve(2 * std::bit_floor(buffers_.size() + size / buffer_bytes));  // Giving back never allocates.
+  const Slab& kept = slabs_.emplace_back(std::move(slab));
   for (std::size_t offset = 0; offset < size; offset += buffer_bytes) {
     FrameBuffer& buffer = buffers_.emplace_back();
-    buffer.data = slab.memory.get() + offset;
-    buffer.key = slab.lease.keys().local;
+    buffer.data = kept.memory.get() + offset;
+    buffer.key = kept.lease.keys().local;
     buffer.index = static_cast<std::uint32_t>(buffers_.size() - 1);
     free_.push_back(&buffer);
   }
-  slabs_.push_back(std::move(slab));
   return {};
 }
 

@@ -33,6 +33,7 @@ Result<void> Group::open(Device& device, ibv_comp_channel* channel) {
   };
   while (!fits() && shape_.links > 1) shape_.links /= 2;
   capacity_ = shape_.links * sends_each + receives();
+  backlog_.reserve(capacity_);  // So that closing a link needs no memory.
 
   completions_.reset(ibv_create_cq(device.context(), static_cast<int>(capacity_), this, channel, 0));
   if (!completions_) {
@@ -84,7 +85,7 @@ void Group::remove(Owned<ibv_qp> pair) {
 // ---- Completions ----
 
 std::size_t Group::fetch(std::span<ibv_wc> into) {
-  // A queue fails only with its HCA, which is announced.
+  // If the queue has failed, the device has an event that says so.
   return static_cast<std::size_t>(std::max(ibv_poll_cq(completions(), static_cast<int>(into.size()), into.data()), 0));
 }
 
@@ -109,7 +110,13 @@ void Group::hand_over(const ibv_wc& completion) {
 
 bool Group::poll() {
   if (!backlog_.empty()) [[unlikely]] {
-    for (const ibv_wc& completion : backlog_) hand_over(completion);
+    auto next = backlog_.begin();
+    try {
+      while (next != backlog_.end()) hand_over(*next++);
+    } catch (const std::bad_alloc&) {
+      backlog_.erase(backlog_.begin(), next);  // None may be handed over twice.
+      throw;
+    }
     backlog_.clear();
     return true;
   }

@@ -128,6 +128,10 @@ std::vector<Port> list_ports(const fs::path& sysfs, std::span<const base::Interf
       std::ranges::copy_if(addresses, std::back_inserter(port.addresses), [&](const auto& own) {
         return !own.address.is_link_local() && std::ranges::count(port.interfaces, own.interface) > 0;
       });
+      // The interface's flags lag its carrier. Reading this also makes the kernel finish acting on a change.
+      for (auto& own : port.addresses) {
+        if (read_attribute(sysfs / "class/net" / own.interface / "carrier") == "0") own.running = false;
+      }
     }
   }
   std::ranges::sort(ports, [](const Port& a, const Port& b) { return strverscmp(a.name.c_str(), b.name.c_str()) < 0; });

@@ -144,7 +144,7 @@ struct Agenda {
   List<&Link::failed> failed;
 
   bool ports_in_doubt = false;  ///< A link has failed for no reason that it knows.
-  int bell = -1;  ///< An eventfd. When it is written to, every link gets on_bell().
+  int bell = -1;                ///< An eventfd. When it is written to, every link gets on_bell().
   Clock::duration silence_limit{};
 };
 

@@ -31,8 +31,13 @@ void SendQueue::add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<meth
 }
 
 void SendQueue::add_probe(Extent local, Extent remote) {
-  waiting_.push_back({.opcode = IBV_WR_RDMA_READ, .is_probe = true, .remote = remote});
-  entries_.push_back({local.address, local.size, local.key});
+  // To some HCAs an entry of length 0 means 2 GiB.
+  const bool empty = local.size == 0;
+  waiting_.push_back({.opcode = IBV_WR_RDMA_READ,
+                      .is_probe = true,
+                      .entry_count = static_cast<std::uint8_t>(!empty),
+                      .remote = remote});
+  if (!empty) entries_.push_back({local.address, local.size, local.key});
   probe_end_ = end();
 }
 
@@ -59,7 +64,7 @@ Result<void> SendQueue::post() {
     const bool last = index + 1 == count;
     chain[index] = {.wr_id = send_queue_bit | (next_ + index),
                     .next = last ? nullptr : &chain[index + 1],
-                    .sg_list = &entries_[entries_used],
+                    .sg_list = entries_.data() + entries_used,
                     .num_sge = work.entry_count,
                     .opcode = work.opcode,
                     .send_flags = flags_for(work, last)};

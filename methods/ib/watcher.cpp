@@ -89,6 +89,7 @@ Watcher::~Watcher() {
     if (watched_.overlaps(mapping)) ioctl(faults_.get(), UFFDIO_UNREGISTER, &range);
     return true;
   });
+  stopping_ = true;
   eventfd_write(stop_.get(), 1);
   thread_.join();
 }
@@ -97,7 +98,7 @@ Watcher::~Watcher() {
 
 void Watcher::run() {
   std::array<pollfd, 2> sources{{{faults_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
-  while (sources[1].revents == 0) {
+  while (!stopping_) {
     if (::poll(sources.data(), sources.size(), -1) > 0) read_events();
   }
   faults_ = {};  // Now, as the thread frees memory when it ends.

@@ -5,6 +5,7 @@
 // held across an allocation. The cache takes them from there when it is next used.
 #pragma once
 
+#include <atomic>
 #include <base/descriptor.hpp>
 #include <bmi/result.hpp>
 #include <memory>
@@ -55,6 +56,7 @@ class Watcher {
 
   base::Descriptor faults_;
   base::Descriptor stop_;
+  std::atomic<bool> stopping_ = false;
   std::thread thread_;
 
   std::mutex mutex_;

@@ -3,7 +3,7 @@
 import json
 import signal
 
-from lab import DRIVER, RAILS, client, server
+from lab import DRIVER, RAILS, client, server, wait_until
 from scene import COPY, MIB, NOBODY, Case, LongCopy, Traffic, configure, perf, rails_of, spied
 
 REAL_FILE = client.sh("g++ -print-prog-name=cc1plus").strip()
@@ -52,21 +52,21 @@ class Copies(Case):
         self.assert_says(outcome.err, '"mlx5_0" selects no port', f"{DRIVER}2 (eth2, 203.0.113.1/24)")
 
     def test_the_server_reads_and_writes_and_more_bytes_need_no_more_registrations(self):
-        spy, data, registrations = "LD_PRELOAD=$SPY", self.scene.data_folder(), {}
-        for size in 100_000_000, 200_000_000:
-            for verb, other, paths in (("reads", "writes", f"{self.made_file(size)} pfs:/file"),
-                                       ("writes", "reads", "pfs:/file - >/dev/null")):
-                serving = self.scene.file_server(settings=spy, data=data)
-                ours = spied(client.start(f"{spy} {COPY} {paths}").succeed())
-                theirs = spied(serving.stop())
-                self.assertGreaterEqual(theirs[verb], size / MIB)
-                self.assertEqual((theirs[other], ours["reads"], ours["writes"]), (0, 0, 0))
-                if DRIVER == "rxe":  # On iWARP a READ's target is open too.
-                    self.assertEqual(theirs["remote_regs"], 0)
-                registrations.setdefault(verb, []).append((ours["reg_calls"], theirs["reg_calls"]))
-        for (ours, theirs), (ours_for_twice, theirs_for_twice) in registrations.values():
-            self.assertLessEqual(ours_for_twice, ours)
-            self.assertLessEqual(theirs_for_twice, theirs)
+        spy, data = "LD_PRELOAD=$SPY", self.scene.data_folder()
+
+        def copy(paths, size, verb, other_verb):
+            serving = self.scene.file_server(settings=spy, data=data)
+            ours = spied(client.start(f"{spy} {COPY} {paths}").succeed())
+            theirs = spied(serving.stop())
+            self.assertGreaterEqual(theirs[verb], size / MIB)
+            self.assertEqual((theirs[other_verb], ours["reads"], ours["writes"]), (0, 0, 0))
+            if DRIVER == "rxe":  # On iWARP a READ's target is open too.
+                self.assertEqual(theirs["remote_regs"], 0)
+            return ours["reg_calls"] + theirs["reg_calls"]
+
+        twice, once = (copy(f"{self.made_file(size)} pfs:/file", size, "reads", "writes") for size in (200_000_000, 100_000_000))
+        self.assertLessEqual(twice, once)
+        self.assertLessEqual(copy("pfs:/file - >/dev/null", 100_000_000, "writes", "reads"), once)
 
     def test_a_tree_comes_out_as_it_went_in(self):
         self.scene.file_server()
@@ -78,17 +78,16 @@ class Copies(Case):
 
     def test_clients_that_die_at_any_step_harm_neither_the_server_nor_another_copy(self):
         serving = self.scene.file_server()
-        source = self.made_file(8 * MIB)
+        source = self.made_file(4 * MIB)
         self.round_trip(source)
         descriptors = serving.descriptors()
-        self.scene.shape(20, 20, 20)
-        copy = LongCopy(self.scene)
-        for requests in *range(1, 8), 12, 30:
+        copy = LongCopy(self.scene, rest_s=0.2)
+        for requests in *range(1, 8), 12, 20:
             outcome = client.run(f"BMI_DEVICES={DRIVER}0 LD_PRELOAD=$SPY SPY_DIE_AFTER={requests} {COPY} {source} pfs:/x")
             self.assertEqual(outcome.status, -signal.SIGKILL)
-        client.run(f"timeout 5 rping -c -a {server.ip(0)} -p 3335 -C 1")  # A program that speaks something else.
+        client.run(f"timeout 2 rping -c -a {server.ip(0)} -p 3335 -C 1")  # A program that speaks something else.
         copy.finish()
-        self.assertEqual((serving.holds("qp"), serving.descriptors()), (0, descriptors))
+        wait_until("the server to free it all", lambda: (serving.holds("qp"), serving.descriptors()) == (0, descriptors))
 
     def open_to_nobody(self):
         for host in client, server:

@@ -106,7 +106,8 @@ class LongCopy:
 
     BLOCK = random.Random(1).randbytes(MIB // 4)
 
-    def __init__(self, scene):
+    def __init__(self, scene, rest_s=0):
+        self.rest_s = rest_s
         self.log = open("/tmp/long-copy.err", "w+")
         scene.callback(self.log.close)
         self.process = scene.enter_context(
@@ -125,6 +126,7 @@ class LongCopy:
             while not self.ending:
                 pipe.write(self._block(len(self.taken_at)))
                 self.taken_at.append(time.monotonic())
+                time.sleep(self.rest_s)
 
     def said(self):
         return client.ask("read", self.log.name)

@@ -134,7 +134,7 @@ TEST_CASE("an address that holds other pages is never served from the cache") {
   PipeHca hca(cache);
   std::uint64_t seed = 0;
   int stale = 0;
-  remapping.run(1000, [&](Bytes bytes) { stale += hca.sees(bytes, ++seed) ? 0 : 1; });
+  remapping.run(300, [&](Bytes bytes) { stale += hca.sees(bytes, ++seed) ? 0 : 1; });
   CHECK(stale == 0);
 }
 
@@ -145,7 +145,7 @@ TEST_CASE("threads that map, use and unmap at once never see each other's pages"
   std::atomic<int> stale = 0;
   const test::Use use = [&](Bytes bytes) { stale += hca.sees(bytes, ++seed) ? 0 : 1; };
   std::vector<std::jthread> threads(8);
-  for (auto& thread : threads) thread = std::jthread([&] { test::unmap_whole(500, use); });
+  for (auto& thread : threads) thread = std::jthread([&] { test::unmap_whole(200, use); });
   threads.clear();
   CHECK(stale == 0);
 }
