@@ -6,8 +6,6 @@ import signal
 from lab import DRIVER, RAILS, client, server, wait_until
 from scene import COPY, MIB, NOBODY, Case, LongCopy, Traffic, configure, perf, rails_of, spied
 
-REAL_FILE = client.sh("g++ -print-prog-name=cc1plus").strip()
-
 
 class Copies(Case):
     def round_trip(self, source, settings="", before=""):
@@ -27,10 +25,11 @@ class Copies(Case):
             self.scene.enter_context(client.changed(f"rdma dev set {DRIVER}{rail} name mthca{rail}",
                                                     f"rdma dev set mthca{rail} name {DRIVER}{rail}"))
         self.scene.file_server()
+        real_file = client.sh("g++ -print-prog-name=cc1plus").strip()
         for rail in RAILS:
             configure(client, network=f'methods = ["ib"]\ndevices = "mthca{rail}"')
             traffic = Traffic()
-            self.assertEqual(self.round_trip(REAL_FILE), [[f"mthca{rail}"]] * 2)
+            self.assertEqual(self.round_trip(real_file), [[f"mthca{rail}"]] * 2)
             carried = traffic()
             self.assertGreater(carried.pop(rail), 50e6)
             self.assertLess(max(carried), 50e3)

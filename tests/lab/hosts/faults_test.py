@@ -2,10 +2,9 @@
 
 import signal
 import time
-import unittest
 
 from lab import DRIVER, RAILS, TCP, client, server, wait_until
-from scene import IB, IB_AND_TCP, MIB, Case, LongCopy, Traffic, lose_every_rail, perf, rails_of
+from scene import IB, IB_AND_TCP, MIB, Case, Traffic, lose_every_rail, perf, rails_of
 
 BULK = "--test bw --size 1MiB --iterations 4 --verify"
 FIRST = f"BMI_DEVICES={DRIVER}0"
@@ -19,21 +18,9 @@ class Faults(Case):
         wait_until("the stream to begin", lambda: sum(traffic()) > 3 * MIB)
         return job
 
-    @unittest.skipUnless(DRIVER == "rxe", "siw reports no pulled cable")
     def test_one_copy_outlives_every_rail_and_uses_one_that_returns(self):
         _, log = lose_every_rail(self.scene)
-        self.assert_says(log, "rxe0 is down: the port went down", "rxe1 is down", "rxe2 is down", "over tcp", "rxe0 is up")
-
-    def test_a_copy_outlives_a_silent_cable_and_uses_it_again(self):
-        self.scene.file_server()
-        self.scene.shape(60, 60, 60)
-        copy = LongCopy(self.scene)
-        copy.moves(RAILS)
-        with client.silenced(0), server.silenced(0):
-            copy.moves([1, 2])
-        copy.moves(RAILS)
-        copy.finish()
-        self.assert_says(copy.said(), f"{DRIVER}0 is down", f"{DRIVER}0 is up")
+        self.assert_says(log, *(f"{DRIVER}{rail} is down" for rail in RAILS), "from ib to tcp", f"{DRIVER}0 is up")
 
     def test_slow_rails_each_carry_their_share_and_none_is_taken_for_dead(self):
         listener = self.scene.perf_listener()

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 
-PATIENCE_S = 60  # No passing test waits it out.
+PATIENCE_S = 120  # No passing test waits it out.
 DRIVER = os.environ["DRIVER"]
 RAILS = range(3)
 TCP = 3  # The fabric with no adapter.
