@@ -2,6 +2,7 @@
 #include "library.hpp"
 
 #include <fmt/format.h>
+#include <pthread.h>
 
 #include <cstring>
 
@@ -35,7 +36,12 @@ int give_methods(void* parameter, const std::vector<std::string>& methods) {
 }  // namespace
 
 Library& Library::instance() {
-  static auto* const library = new Library;
+  static auto* library = new Library;
+  // A forked child can neither use its parent's state, whose lock may be held, nor destroy it.
+  [[maybe_unused]] static const int on_fork = pthread_atfork(nullptr, nullptr, [] {
+    const Library* const parents = std::exchange(library, new Library);
+    library->parents_ = parents;
+  });
   return *library;
 }
 
@@ -116,7 +122,7 @@ int Library::change_references(BMI_addr_t addr, int option) {
     ++entry->references;
   } else if (option == BMI_DEC_ADDR_REF && entry->references > 1) {
     --entry->references;
-  } else if (state_.addresses.drop(peer)) {
+  } else if (state_.addresses.drop(peer) && !may_have_called(peer)) {
     context_->release(peer);
   }
   return 0;

@@ -92,7 +92,14 @@ class Library {
 
   template <class IsReady>
   void progress(SharedContext::Lock& held, Clock::duration limit, IsReady is_ready);
+  // These need the context claimed.
+  void take(std::span<const Completion> completions);
   void take_arrivals();
+  /// Makes progress if the program has not for a while, so that a send does not go to a peer that has ended.
+  void catch_up();
+  /// Whether an unexpected message from `peer` may be waiting.
+  [[nodiscard]] bool may_have_called(PeerId peer) const;
+
   void hand_out(Operation& operation, const Results& results, int index = 0);
   [[nodiscard]] Ended* find_context(bmi_context_id id);
   int change_references(BMI_addr_t addr, int option);
@@ -102,6 +109,8 @@ class Library {
   SharedContext shared_;
   std::optional<Context>& context_ = shared_.context();
   unsigned initializations_ = 0;
+  const Library* parents_ = nullptr;  ///< Only so that leak checkers see it is kept.
+  std::chrono::nanoseconds progressed_at_{};
   LogSink log_;
   State state_;
   std::map<void*, Buffer> buffers_;

@@ -1,5 +1,6 @@
 // The classic API's posts and tests, and the contexts that sort their completions.
 #include <algorithm>
+#include <base/clock.hpp>
 #include <cstdlib>
 #include <ranges>
 
@@ -28,15 +29,30 @@ Result<OpId> start(Context& context, const Post& what, std::span<const Bytes> li
 
 template <class IsReady>
 void Library::progress(SharedContext::Lock& held, Clock::duration limit, IsReady is_ready) {
-  shared_.progress(held, limit, is_ready, [this](std::span<const Completion> completions) {
-    for (const Completion& completion : completions) {
-      Operation& operation = state_.operations.at(static_cast<bmi_op_id_t>(completion.op));
-      operation.size = static_cast<bmi_size_t>(completion.size);
-      if (completion.error) operation.error = report(*completion.error);
-      find_context(operation.context)->push_back(operation);
-    }
-    take_arrivals();
-  });
+  shared_.progress(held, limit, is_ready, [this](std::span<const Completion> completions) { take(completions); });
+}
+
+void Library::take(std::span<const Completion> completions) {
+  progressed_at_ = base::coarse_time();
+  for (const Completion& completion : completions) {
+    Operation& operation = state_.operations.at(static_cast<bmi_op_id_t>(completion.op));
+    operation.size = static_cast<bmi_size_t>(completion.size);
+    if (completion.error) operation.error = report(*completion.error);
+    find_context(operation.context)->push_back(operation);
+  }
+  take_arrivals();
+}
+
+void Library::catch_up() {
+  if (base::coarse_time() - progressed_at_ < std::chrono::milliseconds(10)) return;
+  std::array<Completion, 16> batch;
+  take(std::span(batch).first(context_->test(batch)));
+  shared_.notify();
+}
+
+bool Library::may_have_called(PeerId peer) const {
+  const auto is_from_peer = [&](const Unexpected& waiting) { return waiting.arrival.peer == peer; };
+  return state_.more_unexpected || std::ranges::any_of(state_.unexpected, is_from_peer);
 }
 
 void Library::take_arrivals() {
@@ -45,8 +61,8 @@ void Library::take_arrivals() {
     if (!arrival) return;
     // The name is read now, as the peer may have gone by the time that its message is handed out.
     auto name = context_->peer_name(arrival->peer);
-    const auto is_from_peer = [&](const Unexpected& waiting) { return waiting.arrival.peer == arrival->peer; };
-    if (arrival->departure && std::ranges::none_of(state_.unexpected, is_from_peer)) {
+    if (arrival->departure && !may_have_called(arrival->peer)) {
+      if (state_.addresses.find(arrival->peer) == nullptr) context_->release(arrival->peer);  // It was dropped.
       state_.addresses.on_departure(arrival->peer);
     } else {
       state_.unexpected.push_back({std::move(*arrival), name ? *std::move(name) : "unknown"});
@@ -114,6 +130,7 @@ int Library::post(const Post& what, std::span<const Bytes> list) {
   if (find_context(what.context) == nullptr || state_.addresses.find(static_cast<PeerId>(what.addr)) == nullptr) {
     return -BMI_EINVAL;
   }
+  if (what.kind != Post::Kind::receive) catch_up();
   // The entry is made first, so that running out of memory leaves no operation unaccounted for.
   auto entry = state_.operations.extract(state_.operations.try_emplace(0).first);
   const auto op = start(*context_, what, list);

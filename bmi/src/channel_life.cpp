@@ -91,8 +91,10 @@ void Channel::report_loss(const Link& link, bool had_work) {
   last_loss_ = fmt::format("{}: {}", link.name(), link.cause()->message);
   ++link.rail().errors;
   if (had_work) ++link.rail().failovers;
-  // A peer that ends while it is still opening a link has no way to say goodbye on it.
-  const bool matters = had_work || link.heard() || link.role() == Role::dialler;
+  // A peer that ends while it is still opening a link has no way to say goodbye on it. A link within
+  // one host breaks only with its peer, whose loss is reported by itself.
+  const bool matters =
+      (had_work || link.heard() || link.role() == Role::dialler) && !link.method().plugin->traits().host_local;
   if (matters) ++lost_links_;
   engine.log(matters ? LogLevel::warning : LogLevel::info, "link to {} on {} is down: {}; {}", name(), link.name(),
              link.cause()->message, is_up() ? "going on over " + carrier_->name() : "waiting for a new one");

@@ -21,7 +21,15 @@ void Inbound::post(Op& receive) {
 
 void Inbound::meet(Op& receive, Early& message) {
   receive.queue.unlink();  // If it was parked.
-  message.transfer ? accept(receive, *message.transfer, message.size) : deliver(receive, message.data);
+  if (!message.transfer) {
+    if (!message.inherited) channel_.free_credit(channel_.eager_budget, cost_of(message.size));
+    deliver(receive, message.data);
+  } else if (message.inherited) {
+    channel_.engine.operations.fail(
+        receive, base::fail(Errc::peer_lost, "a message from {} was lost with its last connection", channel_.name()));
+  } else {
+    accept(receive, *message.transfer, message.size);
+  }
   matcher.drop(message);
 }
 
@@ -43,6 +51,7 @@ void Inbound::cancel(Op& receive, Error why) {
 bool Inbound::on_eager(Tag tag, ConstBytes data) {
   if (!channel_.eager_budget.charge(cost_of(data.size()))) return false;
   if (Op* const receive = matcher.take_receive(tag)) [[likely]] {
+    channel_.free_credit(channel_.eager_budget, cost_of(data.size()));
     deliver(*receive, data);
   } else {
     hold(tag, data);
@@ -56,7 +65,6 @@ void Inbound::hold(Tag tag, ConstBytes data) {
 }
 
 void Inbound::deliver(Op& receive, ConstBytes data) {
-  channel_.free_credit(channel_.eager_budget, cost_of(data.size()));
   if (data.size() > receive.memory.size()) [[unlikely]] {
     return fail_as_too_long(receive, data.size());
   }
@@ -277,13 +285,6 @@ void Inbound::on_link_lost(Link& link) {
       ask_again(receive, piece.range);
     }
   }
-}
-
-void Inbound::on_channel_ended() {
-  for (const auto& [id, transfer] : transfers_) {
-    if (Early* const* const offer = std::get_if<Early*>(&transfer)) matcher.drop(**offer);
-  }
-  transfers_.clear();
 }
 
 void Inbound::trim() {

@@ -27,8 +27,8 @@ class Inbound {
   void ask();
   /// The link's transport is closed.
   void on_link_lost(Link& link);
-  /// Drops what needs the peer. Eager messages stay, for receives yet to be posted.
-  void on_channel_ended();
+  /// Eager messages stay, for receives yet to be posted. So do offers, or a later message would take their place.
+  void on_channel_ended() { transfers_.clear(); }
 
   void trim();
 

@@ -14,6 +14,7 @@ struct Early {
   std::vector<std::byte> data;            ///< Of an eager message.
   std::optional<std::uint64_t> transfer;  ///< Of an offer.
   std::uint64_t size = 0;
+  bool inherited = false;  ///< From an earlier channel: it holds no credit, and an offer is void.
 };
 
 /// A line of T for each tag.
@@ -115,22 +116,41 @@ class Matcher {
     message->tag = tag;
     message->size = data.size();
     message->transfer.reset();
+    message->inherited = false;
     early_.push(*message);
     held_bytes_ += data.size();
+    ++early_count_;
     return *message.release();
   }
   [[nodiscard]] Early* first_early(Tag tag) { return early_.front(tag); }
   void drop(Early& message) {
     early_.erase(message);
     held_bytes_ -= message.data.size();
+    --early_count_;
     std::unique_ptr<Early> owner(&message);
     if (spare_bytes_ + footprint(message) > max_spare_bytes) return;
     spare_bytes_ += footprint(message);
     spare_.push_front(*owner.release());
   }
 
+  /// Takes over the messages of `older`, ahead of its own.
+  void inherit(Matcher& older) {
+    List<Early, &Early::queue> all;
+    older.early_.clear([&](Early* message) {
+      message->inherited = true;
+      all.push_back(*message);
+    });
+    early_.clear([&](Early* message) { all.push_back(*message); });
+    held_bytes_ += std::exchange(older.held_bytes_, 0);
+    early_count_ += std::exchange(older.early_count_, 0);
+    all.clear_and_dispose([&](Early* message) { early_.push(*message); });
+  }
+
   [[nodiscard]] bool has_early() const { return !early_.empty(); }
   [[nodiscard]] std::size_t held_bytes() const { return held_bytes_; }
+
+  /// With what it takes to hold them.
+  [[nodiscard]] std::size_t footprint_bytes() const { return held_bytes_ + early_count_ * sizeof(Early); }
 
   /// Frees what is empty or spare.
   void trim() {
@@ -155,6 +175,7 @@ class Matcher {
   Lines<Op> posted_;
   Lines<Early> early_;  ///< Owns them.
   std::size_t held_bytes_ = 0;
+  std::size_t early_count_ = 0;
   List<Early, &Early::queue> spare_;  ///< Owns them. They keep a steady stream from allocating.
   std::size_t spare_bytes_ = 0;
 };

@@ -18,6 +18,16 @@ Result<std::vector<std::string>> resolve_host(const std::string& host) {
   return hosts;
 }
 
+bool is_wildcard(const Address& address) {
+  const auto ip = base::SocketAddress::parse(address.host);
+  return address.host == "*" || (ip && ip->is_wildcard());
+}
+
+bool is_loopback(const Address& address) {
+  const auto ip = base::SocketAddress::parse(address.host);
+  return ip && ip->is_loopback();
+}
+
 /// A name may stand for addresses that this host lacks, such as ::1 where IPv6 is off.
 Result<void> listen_on_name(OpenMethod& open, const Address& address, const LogSink& log) {
   const auto hosts = resolve_host(address.host);
@@ -32,6 +42,9 @@ Result<void> listen_on_name(OpenMethod& open, const Address& address, const LogS
   for (const auto& host : *hosts) {
     outcome = open.method->listen({address.method, host, port});
     if (!outcome && outcome.error().code == Errc::address_in_use) return outcome;
+    if (outcome && port == 0 && hosts->size() > 1) {
+      for (const Address& own : open.method->addresses()) port = own.host == host ? own.port.value_or(0) : port;
+    }
     bound = bound || outcome;
   }
   return bound ? Result<void>{} : outcome;
@@ -72,6 +85,7 @@ Result<void> Methods::listen(const Options& options) {
     for (const Address& address : *addresses) {
       if (address.method != open.name) continue;
       asked = true;
+      open.listens_everywhere = open.listens_everywhere || is_wildcard(address);
       TRY(listen_on_name(open, address, options.log));
     }
     if (asked || !open.plugin->traits().host_local) continue;
@@ -118,7 +132,13 @@ Result<std::vector<Address>> Methods::resolve(std::string_view addresses) {
 std::vector<Address> Methods::listening() {
   std::vector<Address> all;
   for (OpenMethod& open : open_) {
-    if (!open.listens_unasked) std::ranges::move(open.method->addresses(), std::back_inserter(all));
+    if (open.listens_unasked) continue;
+    std::vector<Address> own = open.method->addresses();
+    // On another host loopback leads to another program, so it stands for "*" only if nothing else does.
+    if (open.listens_everywhere && std::ranges::all_of(own, is_loopback))
+      own.resize(std::min<std::size_t>(own.size(), 1));
+    if (open.listens_everywhere && own.size() > 1) std::erase_if(own, is_loopback);
+    std::ranges::move(own, std::back_inserter(all));
   }
   return all;
 }

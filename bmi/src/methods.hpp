@@ -14,6 +14,7 @@ struct OpenMethod {
   method::Plugin* plugin = nullptr;
   std::unique_ptr<method::Method> method;
   bool listens_unasked = false;
+  bool listens_everywhere = false;
   bool interrupted = false;  ///< Memory ran out in its poll, which may have left any link half read.
 
   // A method is either busy, and polled on every round, or armed, and watched by its descriptor.

@@ -5,6 +5,13 @@
 #include "engine.hpp"
 
 namespace bmi::core {
+namespace {
+
+/// Of unreceived messages: what a peer's new channel takes over, and what all departed peers together keep.
+constexpr std::size_t max_inherited_bytes = std::size_t{8} << 20U;
+constexpr std::size_t max_lingering_bytes = std::size_t{32} << 20U;
+
+}  // namespace
 
 Result<Peer*> Peers::add(std::string name) {
   if (full()) return base::fail(Errc::limit, "a context has at most {} peers; release some", max_peers);
@@ -90,6 +97,15 @@ void Peers::sweep() {
 
 void Peers::attach(Peer& peer, Channel& channel) {
   if (peer.channel.get() == &channel) return;
+  if (peer.channel && peer.channel->cause() && peer.channel->identity == channel.identity) {
+    Matcher& older = peer.channel->inbound.matcher;
+    if (older.footprint_bytes() <= max_inherited_bytes) {
+      channel.inbound.matcher.inherit(older);
+    } else {
+      engine_.log(LogLevel::warning, "dropped {} that {} sent before it reconnected, and that was never received",
+                  base::format_size(older.held_bytes()), peer.name);
+    }
+  }
   detach(peer);
   // A looked-up id takes the place of one that the caller has never seen.
   if (!channel.peers.empty() && !channel.peers.front()->dialler && !channel.peers.front()->has_arrivals) {
@@ -151,7 +167,7 @@ std::string Peers::explain_dials(const Channel& channel) {
 // ---- Arrivals ----
 
 void Peers::add_arrival(Channel& channel, Tag tag, ConstBytes data) {
-  if (channel.cause() || channel.is_closing()) return;
+  if (channel.cause()) return;
   Peer& peer = *channel.peers.front();
   arrivals_.push_back({{peer.id, tag, {data.begin(), data.end()}}, channel.weak_from_this()});
   peer.has_arrivals = news_ = true;
@@ -165,13 +181,23 @@ std::optional<Arrival> Peers::take_arrival() {
     channel->free_credit(channel->unexpected_budget, cost_of(next.arrival.data.size()));
   }
   if (const Peer* const peer = find(next.arrival.peer); next.arrival.departure && peer != nullptr && !peer->dialler) {
-    const bool has_messages = peer->channel->inbound.matcher.has_early();
-    engine_.insist([&] {
-      end_at(*peer, has_messages ? engine_.attentive_now() + engine_.options.timeout : Clock::time_point{});
-      sweep();
-    });
+    engine_.insist([&] { let_linger(*peer); });
+    sweep();
   }
   return std::move(next.arrival);
+}
+
+void Peers::let_linger(const Peer& peer) {
+  const std::size_t bytes = peer.channel->inbound.matcher.footprint_bytes();
+  end_at(peer, bytes > 0 ? engine_.attentive_now() + engine_.options.timeout : Clock::time_point{});
+  if (bytes == 0) return;
+  lingering_.emplace_back(peer.id, bytes);
+  for (lingering_bytes_ += bytes;; lingering_.pop_front()) {
+    const Peer* const oldest = find(lingering_.front().first);
+    if (oldest != nullptr && (lingering_bytes_ <= max_lingering_bytes || oldest == &peer)) return;
+    if (oldest != nullptr) end_at(*oldest, {});
+    lingering_bytes_ -= lingering_.front().second;
+  }
 }
 
 std::size_t Peers::held_bytes() const {

@@ -69,6 +69,8 @@ class Peers {
   };
 
   void detach(Peer& peer);
+  /// Ends a departed peer, after a while if it has left messages to receive.
+  void let_linger(const Peer& peer);
   void end_at(const Peer& peer, Clock::time_point when) { endings_.emplace(when, peer.id); }
 
   Engine& engine_;
@@ -78,6 +80,8 @@ class Peers {
   std::map<std::string, PeerId, std::less<>> looked_up_;
   std::multimap<std::string, PeerId> by_address_;  ///< Looked-up peers, by each resolved address.
   std::multimap<Clock::time_point, PeerId> endings_;
+  std::deque<std::pair<PeerId, std::size_t>> lingering_;  ///< Oldest first, with the bytes that each left.
+  std::size_t lingering_bytes_ = 0;
   std::deque<Queued> arrivals_;
   bool news_ = false;
 };

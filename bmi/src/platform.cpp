@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <base/clock.hpp>
 #include <base/fail.hpp>
 #include <base/text.hpp>
 #include <cstdlib>
@@ -42,11 +43,7 @@ class RealPlatform final : public Platform {
  public:
   Clock::time_point now() override { return Clock::now(); }
 
-  Clock::time_point coarse_now() override {
-    timespec time{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    return Clock::time_point(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
-  }
+  Clock::time_point coarse_now() override { return Clock::time_point(base::coarse_time()); }
 
   Result<method::Plugin*> load(const std::string& name) override {
     const auto path = find_method(name);

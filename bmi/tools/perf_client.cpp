@@ -96,7 +96,7 @@ class Client {
 
   bmi::Context& context_;
   bmi::PeerId peer_;
-  std::vector<std::byte> memory_;
+  Memory memory_;
   std::uint64_t runs_ = 0;
 };
 

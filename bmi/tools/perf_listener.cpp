@@ -45,7 +45,7 @@ class Listener {
     Served(bmi::Context& context, const bmi::Arrival& arrival, const Request& request, std::uint32_t slot)
         : memory(request.memory_bytes(), std::byte{1}),
           run(context, arrival.peer, arrival.tag, request, Run::Side::listener, memory, slot) {}
-    std::vector<std::byte> memory;
+    Memory memory;
     Run run;
     bool refused = false;
   };

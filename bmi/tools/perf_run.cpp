@@ -57,7 +57,7 @@ Run::Run(bmi::Context& context, bmi::PeerId peer, bmi::Tag number, const Request
       request_(request),
       iterations_(request.iterations),
       window_(request.ping_pong != 0 ? 1 : std::min(request.window, request.iterations).value()),
-      step_((window_ + 3) / 4),
+      step_((window_ + 1) / 2),
       side_(side),
       sends_first_((side == Side::client) == (request.reverse == 0)),
       memory_(memory),

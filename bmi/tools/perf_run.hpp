@@ -1,13 +1,17 @@
 // One end of one measurement. Both ends run this same code, driven by completions.
 //
-// The receiver sends an empty message to start the run, and another each time it has taken a quarter
-// of a window. So a window counts messages that the receiver has not confirmed.
+// The receiver sends an empty message to start the run, and another each time it has taken half
+// a window. So a window counts messages that the receiver has not confirmed.
 #pragma once
 
 #include <bmi/context.hpp>
+#include <boost/align/aligned_allocator.hpp>
 #include <boost/endian/arithmetic.hpp>
 
 namespace perf {
+
+/// Ordinary heap memory that starts on a page, as storage programs' buffers do.
+using Memory = std::vector<std::byte, boost::alignment::aligned_allocator<std::byte, 4096>>;
 
 /// What a client asks of the listener, as an unexpected message whose tag numbers the run.
 struct Request {

@@ -12,6 +12,7 @@ namespace {
 
 /// TCP_INFO counts in jiffies.
 constexpr std::chrono::milliseconds clock_slack{10};
+constexpr int tcp_rto_max_ms = 44;  // TCP_RTO_MAX_MS, from Linux 6.15.
 
 }  // namespace
 
@@ -34,6 +35,9 @@ void Link::start(method::LinkEvents& events) {
   events_ = &events;
   const int on = 1;
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  // Otherwise the probes of a closed window, which check() judges by, back off to two minutes apart.
+  const auto longest_gap = static_cast<int>(method::silence_limit(hub_.options).count());
+  setsockopt(socket_.get(), IPPROTO_TCP, tcp_rto_max_ms, &longest_gap, sizeof longest_gap);
   watch(EPOLLIN | EPOLLOUT);
 }
 

@@ -119,23 +119,23 @@ Result<void> Method::listen(const Address& address) {
 }
 
 std::vector<Address> Method::addresses() {
-  std::vector<Address> all;
+  std::vector<SocketAddress> all;
   for (const auto& [address, both_families] : bound_) {
-    const std::size_t before = all.size();
     if (!address.is_wildcard()) {
-      all.push_back(to_address(address));
+      all.push_back(address);
       continue;
     }
-    // Loopback is left out if there is anything else, as on another host it leads to another program.
     for (const auto& own : interfaces()) {
       const bool covered = both_families || own.address.family() == address.family();
-      if (!covered || own.address.is_loopback() || own.address.is_link_local()) continue;
-      all.push_back(to_address(own.address.with_port(address.port())));
+      if (covered && !own.address.is_link_local()) all.push_back(own.address.with_port(address.port()));
     }
-    const bool only_ipv6 = address.family() == AF_INET6 && !both_families;
-    if (all.size() == before) all.push_back({"tcp", only_ipv6 ? "::1" : "127.0.0.1", address.port()});
+    // On Debian, a host's own name leads here.
+    if (both_families || address.family() == AF_INET) all.push_back(*SocketAddress::parse("127.0.1.1", address.port()));
   }
-  return all;
+  std::ranges::stable_partition(all, [](const SocketAddress& address) { return !address.is_loopback(); });
+  std::vector<Address> listed(all.size());
+  std::ranges::transform(all, listed.begin(), to_address);
+  return listed;
 }
 
 // ---- Links ----

@@ -31,10 +31,14 @@ Result<std::size_t> receive_some(int socket, Bytes first, Bytes second) {
 
 }  // namespace
 
+void Receiver::hide(std::uint64_t key) {
+  exposed_.erase(key);
+  if (write_key_ == key) write_to_ = nullptr;
+}
+
 void Receiver::revoke(std::uint64_t key) {
   hide(key);
   highest_revoked_ = std::max(highest_revoked_, key);
-  if (write_key_ == key) write_to_ = nullptr;
 }
 
 Result<bool> Receiver::read(int socket, Bytes buffer, method::LinkEvents& events) {

@@ -16,7 +16,8 @@ class Receiver {
 
   /// Keys are of this link alone, and rise.
   void expose(std::uint64_t key, Bytes memory) { exposed_.emplace(key, memory); }
-  void hide(std::uint64_t key) { exposed_.erase(key); }
+  /// What remains of a write to it is dropped.
+  void hide(std::uint64_t key);
   /// As hide(), but the peer does not know yet: what it still writes there is dropped.
   void revoke(std::uint64_t key);
 

@@ -1,4 +1,6 @@
 /* Addresses, between processes. */
+#include <time.h>
+
 #include "harness.h"
 
 static int is_usable(BMI_addr_t addr) {
@@ -80,9 +82,17 @@ static void two_listeners(void) {
 static void serve_twice(void) {
   for (int life = 0, port = 0; life < 2; ++life) {
     tell(port = start_server(port, 0));
-    finish(post_send(take_unexpected(life), 1, NULL, 0));
+    const BMI_addr_t client = take_unexpected(life);
+    finish(post_send(client, 1, NULL, 0));
+    finish(post_receive(client, 5, NULL, 0));
     CHECK(BMI_finalize() == 0);
   }
+}
+
+static void visit(BMI_addr_t server, int life) {
+  send_unexpected(server, life);
+  finish(post_receive(server, 1, NULL, 0));
+  finish(post_send(server, 5, NULL, 0)); /* It carries the acknowledgement that lets the server end. */
 }
 
 static void restart(void) {
@@ -90,12 +100,69 @@ static void restart(void) {
   start_client();
   const BMI_addr_t server = look_up(hear());
   const bmi_op_id_t orphan = post_receive(server, 9, NULL, 0);
-  send_unexpected(server, 0);
-  finish(post_receive(server, 1, NULL, 0));
+  visit(server, 0);
   CHECK(await(orphan).error == -BMI_ECONNRESET);
   hear();
-  send_unexpected(server, 1);
-  finish(post_receive(server, 1, NULL, 0));
+  visit(server, 1);
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void restart_unnoticed(void) {
+  start_partner(serve_twice);
+  start_client();
+  const BMI_addr_t server = look_up(hear());
+  visit(server, 0);
+  hear(); /* The server has ended and started again, while no call was made here. */
+  nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+  visit(server, 1);
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void call_and_wait(void) {
+  const int port = start_server(0, 0);
+  tell(port);
+  const BMI_addr_t other = look_up(hear());
+  send_unexpected(other, 1);
+  finish(post_send(other, 2, NULL, 0));
+  finish(post_receive(other, 3, NULL, 0));
+  CHECK(BMI_finalize() == 0);
+}
+
+static void drop_with_request_waiting(void) {
+  start_partner(call_and_wait);
+  const int port = start_server(0, 0);
+  const BMI_addr_t other = look_up(hear());
+  tell(port);
+  finish(post_receive(other, 2, NULL, 0));
+  CHECK(BMI_set_info(other, BMI_DROP_ADDR, NULL) == 0);
+  finish(post_send(take_unexpected(1), 3, NULL, 0));
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void called_first(void) {
+  start_partner(call_and_wait);
+  const int port = start_server(0, 0);
+  const BMI_addr_t other = look_up(hear());
+  tell(port);
+  CHECK(take_unexpected(1) == other);
+  finish(post_send(other, 3, NULL, 0));
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void start_afresh(void) {
+  CHECK(BMI_get_info(0, BMI_CHECK_INIT, NULL) != 0);
+  ask_twice();
+}
+
+static void forked_child(void) {
+  const int port = start_server(0, 0);
+  start_partner(start_afresh);
+  tell(port);
+  for (bmi_msg_tag_t tag = 1; tag <= 2; ++tag) finish(post_send(take_unexpected(tag), tag, NULL, 0));
   CHECK(BMI_finalize() == 0);
   await_partner();
 }
@@ -179,6 +246,10 @@ const struct Case peer_cases[] = {
     {"an address is dropped with its last reference", references},
     {"two listeners that both send first receive on the address that they looked up", two_listeners},
     {"a looked-up address works again after its peer restarts", restart},
+    {"the first message after an unnoticed restart reaches the new peer", restart_unnoticed},
+    {"dropping an address does not cut off a request that is waiting", drop_with_request_waiting},
+    {"a listener that calls first is known by the address that it was looked up at", called_first},
+    {"a forked child starts afresh", forked_child},
     {"a lookup does not connect", lookup_does_not_connect},
     {"a message sent just before an exit arrives", last_message},
     {"a tcp listener binds every address, unless told not to", binding},

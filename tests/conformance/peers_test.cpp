@@ -164,6 +164,34 @@ TEST_CASE("two listeners that dial each other at once each hear on the id that t
   cluster.exchange({b_to_a, a_to_b}, 2 * mib);
 }
 
+TEST_CASE("what a looked-up peer sent is still received, in order, after it has connected anew") {
+  Cluster cluster;
+  Node& a = cluster.add(listener_options());
+  Node& b = cluster.add(listener_options());
+  const End a_to_b{a, must(a->lookup(b.address()))};
+  for (const std::size_t size : {1U, 2U, 3U}) {
+    const End b_to_a{b, must(b->lookup(a.address()))};
+    cluster.finish(b_to_a, b_to_a.send(1, cluster.room(size)));
+    (void)b_to_a.tell(0);
+    CHECK(cluster.next_arrival(a).peer == a_to_b.peer);
+    if (size == 3) break;
+    b->release(b_to_a.peer);
+    CHECK(cluster.next_arrival(a).departure);
+  }
+  for (const std::size_t size : {1U, 2U, 3U}) CHECK(cluster.finish(a_to_b, a_to_b.receive(1, cluster.room(9))) == size);
+}
+
+TEST_CASE("an unexpected message that crosses a release is handed out, or its sender hears of the loss") {
+  Cluster cluster;
+  const auto [from, to] = cluster.pair();
+  from.node.paused = true;
+  cluster.finish(to, to.send(1, {}));  // The release waits for this to be acknowledged.
+  to.node->release(to.peer);
+  (void)from.tell(2);
+  const bool delivered = static_cast<bool>(cluster.close(from.node));
+  CHECK(to.node.arrivals.size() >= (delivered ? 1U : 0U));
+}
+
 TEST_CASE("a context sends to its own address") {
   Cluster cluster;
   Node& node = cluster.add(listener_options());

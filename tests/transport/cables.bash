@@ -18,6 +18,7 @@ far=$!
 is_apart() { [[ $(readlink /proc/$far/ns/net) != "$(readlink /proc/$$/ns/net)" ]]; }
 wait_until "the server's namespace" is_apart
 on_server=(nsenter --target "$far" --net)
+ip link set lo up
 "${on_server[@]}" ip link set lo up
 for cable in 1 2; do
   ip link add name near$cable type veth peer name far$cable netns "$far"

@@ -103,6 +103,57 @@ TEST_CASE("a write outside the memory that was exposed touches nothing") {
   scene.check_unharmed();
 }
 
+TEST_CASE("a write that outlasts its receive touches nothing afterwards") {
+  Scene scene(2s);
+  {
+    RawPeer peer(scene.cluster, *scene.server, scene.secret);
+    Data& room = scene.cluster.room(2000);
+    const auto [receive, place] = offer(scene, peer, room);
+    scene.server->paused = true;
+    peer.send_frame(bytes_of(bmi::wire::Part{FrameKind::written, 0, 2000}));
+    peer.send_bytes(bytes_of(bmi::tcp::UnitHeader::of(bmi::tcp::UnitKind::write, room.size())));
+    peer.send_bytes(bytes_of(bmi::tcp::WriteTarget{place.key, place.address}));
+    scene.server->paused = false;
+    scene.cluster.await({*scene.server, {}}, receive);
+    peer.send_bytes(test::pattern(room.size(), 1));
+    peer.send_frame(bytes_of(bmi::wire::StreamHeader{FrameKind::goodbye}));
+    peer.wait_for_close();
+    CHECK(room == Data(room.size()));
+  }
+  scene.check_unharmed();
+}
+
+TEST_CASE("a message never takes the place of an earlier one that was lost with its sender") {
+  Scene scene(2s);
+  {
+    RawPeer peer(scene.cluster, *scene.server, scene.secret);
+    peer.join();
+    peer.send_record(RecordKind::unexpected, 0);
+    peer.send_record(RecordKind::offer, 1, bytes_of(bmi::wire::Offer{1, mib}));
+    for (const std::uint64_t tag : {1U, 2U}) peer.send_record(RecordKind::eager, tag, Data(10));
+    peer.send_frame(bytes_of(bmi::wire::StreamHeader{FrameKind::goodbye}));
+    peer.wait_for_close();
+  }
+  const End to{*scene.server, scene.cluster.next_arrival(*scene.server).peer};
+  CHECK(scene.cluster.failure(to, to.receive(1, scene.cluster.room(mib))) == Errc::peer_lost);
+  CHECK(scene.cluster.finish(to, to.receive(2, scene.cluster.room(mib))) == 10);
+  scene.check_unharmed();
+}
+
+TEST_CASE("a client that leaves unreceived messages and comes back, again and again, cannot grow the server") {
+  Scene scene;
+  const Data message(60 * kib);
+  for (int visit = 0; visit < 30; ++visit) {
+    RawPeer peer(scene.cluster, *scene.server, scene.secret);
+    peer.join();
+    peer.send_record(RecordKind::unexpected, 0);
+    for (int count = 0; count < 60; ++count) peer.send_record(RecordKind::eager, 1, message);
+    peer.send_frame(bytes_of(bmi::wire::StreamHeader{FrameKind::goodbye}));
+    peer.wait_for_close();
+  }
+  CHECK((*scene.server)->counters().buffered_bytes < 32 * mib + peer_bound_bytes);
+}
+
 TEST_CASE("a stranger learns no address and no signature, and delivers nothing") {
   Scene scene;
   {

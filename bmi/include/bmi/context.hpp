@@ -47,8 +47,8 @@ struct PendingOperation {
 };
 
 /// One thread's door to the network. One thread at a time may use it; only wake() is safe from
-/// others. Nothing moves between calls. In a forked child every call fails, and the parent's
-/// traffic is not disturbed.
+/// others. Nothing moves between calls. In a forked child posts fail and waits return at once; the
+/// parent's traffic is not disturbed.
 ///
 /// If memory runs out while messages move, the operations of the peers concerned fail with
 /// Errc::no_resources. A call that has a text or a list to build may throw std::bad_alloc.
@@ -72,9 +72,10 @@ class BMI_EXPORT Context {
   [[nodiscard]] Result<std::string> peer_name(PeerId peer) const;
   /// Whether some link to the peer is open now. One with none is not yet lost: it has `timeout` to return.
   [[nodiscard]] bool is_linked(PeerId peer) const;
-  /// Cancels the peer's operations, delivers what was sent, disconnects, and ends the id. A peer
-  /// that dialled us needs no release: its id ends once its departure is taken, or `timeout` later
-  /// if messages from it are still unreceived.
+  /// Cancels the peer's operations, delivers what was sent, disconnects, and ends the id. Its arrivals
+  /// that are under way are still handed out, with no departure after them. A peer that dialled us
+  /// needs no release: its id ends once its departure is taken, or up to `timeout` later if messages
+  /// from it are still unreceived.
   void release(PeerId peer);
 
   // A post never blocks. It borrows the data, but not the list, until its completion is collected,
