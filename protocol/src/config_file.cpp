@@ -47,7 +47,10 @@ enum Section : std::size_t { top, network, storage, server, host_overrides };
 
 class ConfigParser {
  public:
-  ConfigParser(const std::string& file, std::string host) : host_(std::move(host)) { config_.file = file; }
+  ConfigParser(const std::string& file, std::string host) : host_(std::move(host)) {
+    config_.file = file;
+    config_.network.spin = {};  // A network thread that spins takes the processor from those that move the data.
+  }
 
   Result<Config> parse(const toml::table& root) {
     TRY(check_keys(root, top));
