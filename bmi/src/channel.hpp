@@ -78,7 +78,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// Nothing would be lost if the peer turned out to have restarted.
   [[nodiscard]] bool is_quiet() const { return !has_operations() && stream.messages_delivered(); }
 
-  void tick();
+  /// Returns whether it has just fallen idle, and freed its buffers.
+  bool tick();
   /// Delivers what was sent, says goodbye and ends, within `timeout`.
   void close();
   [[nodiscard]] bool is_closing() const { return close_by_ != never; }
@@ -148,6 +149,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   std::uint64_t stalled_at_ = 0;             ///< ...past this offset.
   Clock::time_point checked_at_;
   std::uint64_t traffic_at_tick_ = 0;
+  std::uint64_t traffic_at_rest_ = 0;
 
   Clock::time_point close_by_ = never;
   bool said_goodbye_ = false;

@@ -102,20 +102,24 @@ void Channel::report_loss(const Link& link, bool had_work) {
 
 // ---- Time ----
 
-void Channel::tick() {
-  if (cause_) return mark_dirty();  // It is still here only if memory ran out as it was ending.
+bool Channel::tick() {
   const auto now = engine.attentive_now();
   const auto timeout = engine.options.timeout;
-  if (!is_up() && now + engine.tick_interval() >= down_since_ + timeout) {
+  if (!cause_ && !is_up() && now + engine.tick_interval() >= down_since_ + timeout) {
     const std::string attempts = engine.peers.explain_dials(*this);
-    return fail(base::fail(Errc::peer_lost, "lost {}: no link to it for {} ({}){}", name(), base::format_time(timeout),
-                           last_loss_, attempts.empty() ? "" : "; " + attempts));
+    fail(base::fail(Errc::peer_lost, "lost {}: no link to it for {} ({}){}", name(), base::format_time(timeout),
+                    last_loss_, attempts.empty() ? "" : "; " + attempts));
   }
-  if (is_closing()) mark_dirty();
+  // One that has failed is still here if memory ran out as it was ending.
+  if (cause_ || is_closing()) mark_dirty();
+  if (cause_) return false;
 
+  const std::uint64_t traffic = stream.end() + stream.received();
+  const bool idle = std::exchange(traffic_at_tick_, traffic) == traffic;
+  const bool fell_idle = idle && std::exchange(traffic_at_rest_, traffic) != traffic;
   // An idle link is probed in one tick of each long interval, and judged in the next.
   const bool pending = has_operations() || stream.unacknowledged() > 0;
-  if (pending || now - checked_at_ >= timeout / 4) {
+  if (pending || fell_idle || now - checked_at_ >= timeout / 4) {
     checked_at_ = now;
     for (Link* link : links_) {
       if (link->cause()) continue;
@@ -123,8 +127,8 @@ void Channel::tick() {
       link->flush();
     }
   }
-  const std::uint64_t traffic = stream.end() + stream.received();
-  if (std::exchange(traffic_at_tick_, traffic) == traffic) trim();
+  if (idle) trim();
+  return fell_idle;
 }
 
 void Channel::trim() {

@@ -156,6 +156,7 @@ class Engine final : private method::Acceptor {
   List<Channel, &Channel::dirty> dirty_channels_;
   List<Channel, &Channel::owing> owing_channels_;
   std::string advertisement_;
+  std::size_t rested_channels_ = 0;  ///< Since the heap was last trimmed.
 
   std::uint64_t round_ = 1;
   Clock::time_point now_;

@@ -1,4 +1,6 @@
 // Time: the engine's rounds, its timers, and how it waits.
+#include <malloc.h>
+
 #include "engine.hpp"
 
 namespace bmi::core {
@@ -16,6 +18,7 @@ constexpr std::chrono::seconds longest_attentive_gap{1};
 constexpr int polls_per_clock_reading = 64;
 /// What a round, and the caller's work between two, is taken to cost.
 constexpr int polls_per_round = 8;
+constexpr std::size_t crowd_channels = 64;
 
 }  // namespace
 
@@ -103,7 +106,13 @@ void Engine::tick() {
     open.busy = true;
   }
   while (!strangers_.empty() && attentive_now() - strangers_.front().born() > stranger_limit) drop_oldest_stranger();
-  for (Channel& channel : channels_) guard(&channel, [&] { channel.tick(); });
+  const std::size_t rested_before = rested_channels_;
+  for (Channel& channel : channels_) guard(&channel, [&] { rested_channels_ += channel.tick() ? 1U : 0U; });
+  // The buffers of a crowd lie between its lasting state, where free() alone cannot give them back.
+  if (rested_channels_ >= crowd_channels && rested_channels_ == rested_before) {
+    rested_channels_ = 0;
+    malloc_trim(0);
+  }
 
   if (options.listen.empty() || now_ < next_advertisement_) return;
   next_advertisement_ = now_ + advertisement_interval;

@@ -34,7 +34,7 @@ class Listener {
         if (const auto started = start(*arrival); !started) refuse(arrival->peer, started.error());
       }
     }
-    (void)context_.close();  // While the runs' buffers still exist.
+    (void)context_.close(std::chrono::seconds(1));  // While the runs' buffers still exist.
   }
 
  private:

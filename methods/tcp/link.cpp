@@ -165,12 +165,14 @@ void Link::check(Clock::time_point now) {
   if (unanswered && now - *unanswered_since_ >= limit) {
     return fail(base::fail(Errc::timed_out, "nothing was acknowledged for {}", base::format_time(limit)));
   }
-  if (quiet < limit / 8 || state.tcpi_unacked > 0 || !drained()) return;
-  sender_.add_probe();
-  flush();
+  if (quiet >= limit / 8 && state.tcpi_unacked == 0 && drained()) {
+    sender_.add_probe();
+    flush();
+    unanswered_since_ = now;
+  }
+  if (quiet < limit / 16) return;
   sender_.trim();
   receiver_.trim();
-  unanswered_since_ = now;
 }
 
 }  // namespace bmi::tcp

@@ -29,7 +29,7 @@ const char* address_at(const char* host_name, int port) {
 int start_server(int port, int flags) {
   char list[32];
   snprintf(list, sizeof list, "bmi_%s", method);
-  CHECK(INITIALIZE(list, address_at(host, port), BMI_INIT_SERVER | BMI_TCP_BIND_SPECIFIC | flags) == 0);
+  CHECK(INITIALIZE(list, address_at(host, port), BMI_INIT_SERVER | (BMI_TCP_BIND_SPECIFIC ^ flags)) == 0);
   CHECK(BMI_open_context(&context) == 0);
   CHECK(BMI_get_info(0, BMI_TCP_GET_PORT, &port) == 0 && port > 0);
   return port;

@@ -33,7 +33,9 @@ extern bmi_context_id context;
 
 /* In a buffer that the next call reuses. A port of 0 is left out. */
 const char* address_at(const char* host_name, int port);
-/* Initializes and opens `context`. Returns the port, which is a free one if `port` is 0. */
+/* Initializes and opens `context`. Returns the port, which is a free one if `port` is 0. It binds `host`
+ * alone, unless `flags` has bind_everything. */
+enum { bind_everything = BMI_TCP_BIND_SPECIFIC };
 int start_server(int port, int flags);
 void start_client(void);
 BMI_addr_t look_up(int port);

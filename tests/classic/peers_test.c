@@ -121,7 +121,7 @@ static void restart_unnoticed(void) {
 }
 
 static void call_and_wait(void) {
-  const int port = start_server(0, 0);
+  const int port = start_server(0, bind_everything);
   tell(port);
   const BMI_addr_t other = look_up(hear());
   send_unexpected(other, 1);

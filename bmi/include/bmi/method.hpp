@@ -143,7 +143,7 @@ class Link {
 
   /// Probes an open link, and fails it if the transport has been silent for silence_limit(). A peer
   /// that merely does not poll is alive. Called just after a poll: up to four times a second while
-  /// work is pending, and a few times in each `timeout` otherwise.
+  /// work is pending, once as the link falls idle, and then a few times in each `timeout`.
   virtual void check(Clock::time_point /*now*/) {}
 };
 
