@@ -132,9 +132,12 @@ std::vector<Address> Method::addresses() {
     // On Debian, a host's own name leads here.
     if (both_families || address.family() == AF_INET) all.push_back(*SocketAddress::parse("127.0.1.1", address.port()));
   }
-  std::ranges::stable_partition(all, [](const SocketAddress& address) { return !address.is_loopback(); });
-  std::vector<Address> listed(all.size());
-  std::ranges::transform(all, listed.begin(), to_address);
+  std::vector<Address> listed;
+  for (const bool loopback : {false, true}) {
+    for (const SocketAddress& address : all) {
+      if (address.is_loopback() == loopback) listed.push_back(to_address(address));
+    }
+  }
   return listed;
 }
 
