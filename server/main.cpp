@@ -116,6 +116,7 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
 }  // namespace pfs::server
 
 int main(int argc, char** argv) {
+  pfs::hold_standard_streams();
   namespace po = boost::program_options;
   base::Program program("pfs-server",
                         "Usage: pfs-server [--config FILE] [--name NAME] [--data DIR] [--listen ADDRESSES]\n\n"

@@ -128,6 +128,7 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
 }  // namespace pfs::cp
 
 int main(int argc, char** argv) {
+  pfs::hold_standard_streams();
   base::Program program("pfs-cp",
                         "Usage: pfs-cp [OPTIONS] SOURCE... DEST\n\n"
                         "Copies as cp does. Each file appears whole or not at all, and exit status 0 means that all\n"

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <base/text.hpp>
+#include <cmath>
 #include <deque>
 #include <protocol/rules.hpp>
 
@@ -100,7 +101,7 @@ std::string ProgressBar::line(double bytes_per_second, const std::string& rails)
   const double share = static_cast<double>(done) / static_cast<double>(total);
   std::string left = "--:--";
   if (const double seconds = static_cast<double>(total - done) / std::max(bytes_per_second, 1e-9); seconds < 1e7) {
-    const auto whole = static_cast<unsigned>(seconds + 0.5);
+    const auto whole = std::lround(seconds);
     left = whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
                         : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
   }

@@ -11,6 +11,7 @@ namespace {
 constexpr std::size_t most_synced_singly = 8;
 /// So that a run which is killed has lost little.
 constexpr std::chrono::seconds longest_unpublished{2};
+constexpr std::uint64_t worth_a_sync_bytes = std::uint64_t{64} << 20U;
 
 }  // namespace
 
@@ -19,7 +20,7 @@ void Publisher::add(Finished file) {
   const auto now = bmi::Clock::now();
   if (waiting_.empty()) due_ = now + longest_unpublished;
   waiting_.push_back(std::move(file));
-  if (waiting_.size() >= max_files_ || now >= due_) publish_waiting();
+  if (waiting_.size() >= max_files_ || now >= due_ || waiting_.back().size >= worth_a_sync_bytes) publish_waiting();
 }
 
 void Publisher::publish_waiting() {

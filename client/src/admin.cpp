@@ -7,6 +7,7 @@ namespace {
 template <class Message, class Convert>
 auto ask_every_server(client::Connection& connection, const Convert& convert) {
   std::vector<client::CallPtr> calls;
+  calls.reserve(connection.config().servers.size());
   for (std::size_t server = 0; server < connection.config().servers.size(); ++server) {
     calls.push_back(connection.start(server, Message{}));
   }

@@ -8,7 +8,9 @@ struct pfs::Batch::State {
   State(client::Connection& connection, Listener listener) : connection_(connection), listener_(std::move(listener)) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  ~State() { flush(); }
+  ~State() {
+    client::attempt([this] { flush(); });
+  }
 
   client::Connection& connection() { return connection_; }
   /// The edit's path need not have passed normalise().

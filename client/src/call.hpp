@@ -59,4 +59,12 @@ struct Call {
 
 using CallPtr = std::shared_ptr<Call>;
 
+/// For a destructor's last requests. What they leave undone for lack of memory, `pfs check --reclaim` clears away.
+template <class Step>
+void attempt(const Step& step) noexcept try {
+  step();
+} catch (...) {
+  return;
+}
+
 }  // namespace pfs::client

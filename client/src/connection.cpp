@@ -29,7 +29,9 @@ Connection::Connection(Config config, const ClientOptions& options, bmi::Context
     by_name_.emplace(config_.servers[index].name, index);
 }
 
-Connection::~Connection() { finish_discards(0); }
+Connection::~Connection() {
+  attempt([this] { finish_discards(0); });
+}
 
 Result<std::size_t> Connection::server_named(std::string_view name) const {
   if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
@@ -92,7 +94,8 @@ std::size_t Connection::window(const Layout& layout) const {
   constexpr std::size_t per_server = 8;
   constexpr std::size_t most = 96;
   // Long strips need a longer window to keep every server busy.
-  const std::size_t usual = layout.servers.size() * std::max(per_server, 2 * layout.strip_bytes / chunk_bytes);
+  const std::size_t usual =
+      layout.servers.size() * std::max(per_server, std::size_t{2} * layout.strip_bytes / chunk_bytes);
   const std::size_t all = options_.buffer_bytes > 0 ? options_.buffer_bytes / chunk_bytes : std::min(usual, most);
   return std::max<std::size_t>(all / std::max<std::size_t>(transfers_, 1), 2);
 }

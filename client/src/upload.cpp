@@ -44,13 +44,16 @@ Upload::Upload(Connection& connection, FileId file, Layout layout, const std::ve
 }
 
 Upload::~Upload() {
-  if (stage_ == Stage::committed) return;
+  if (stage_ != Stage::committed) attempt([this] { abort(); });
+}
+
+void Upload::abort() {
   for (const Sent& sent : sent_) (void)sent.call->wait();  // Or a late write would bring its object back.
   // Once a commit has been sent, only the keeper knows whether the objects are garbage.
   const bool is_garbage = stage_ == Stage::writing;
   if (is_garbage) connection_.discard({{file_, layout_.servers}});
-  const protocol::Change abort{{{.action = protocol::Action::abort, .entry = {.id = file_}}}};
-  const CallPtr call = connection_.start(*connection_.keeper(), abort, Call::Need::cleanup);
+  const protocol::Change request{{{.action = protocol::Action::abort, .entry = {.id = file_}}}};
+  const CallPtr call = connection_.start(*connection_.keeper(), request, Call::Need::cleanup);
   if (is_garbage) return;
   if (const auto reply = connection_.await<protocol::Change>(*call)) connection_.discard(reply->garbage);
 }

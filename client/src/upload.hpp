@@ -41,6 +41,7 @@ class Upload {
     std::uint64_t blocks;
   };
 
+  void abort();
   void close_last_block(std::uint16_t index);
   Result<void> send(std::uint16_t index);
   Result<void> await_oldest();

@@ -27,7 +27,7 @@ struct Writer::State {
     return *failure;
   }
 
-  Result<bmi::Bytes> room() {
+  Result<bmi::Bytes> room() const {
     if (upload) return upload->room();
     return head.bytes().first(2 * max_inline_bytes).subspan(stored_bytes);
   }

@@ -97,6 +97,7 @@ base::Exit run(base::Program& program, int argc, const char* const* argv) {
 }  // namespace pfs::tool
 
 int main(int argc, char** argv) {
+  pfs::hold_standard_streams();
   base::Program program("pfs",
                         "Usage: pfs [--config FILE] ls [-l] [-R] [--json] [PATH...]\n"
                         "       pfs [--config FILE] stat [--json] PATH...\n"

@@ -158,7 +158,8 @@ Result<Look::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, 
   std::size_t bytes = 0;
   for (const std::string& path : request.paths) {
     protocol::Found found = round.tree.look(path, request.with_contents);
-    if ((bytes += protocol::size_of(found)) > protocol::max_list_bytes) break;
+    bytes += protocol::size_of(found);
+    if (bytes > protocol::max_list_bytes) break;
     reply.found.push_back(std::move(found));
   }
   return reply;

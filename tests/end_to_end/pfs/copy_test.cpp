@@ -122,8 +122,7 @@ TEST_CASE("any name that Linux allows survives, and none reaches a terminal raw"
                     "caf\xc3\xa9",
                     std::string(255, 'n'),
                     "...",
-                    "\xe2\x80\xae"
-                    "txt\xe2\x80\xac"};
+                    "\xe2\x80\xaetxt\xe2\x80\xac"};
   for (const std::string& name : names) cluster.make_file("in/" + name, name.size());
   // Deeper than PATH_MAX.
   succeeds(cluster.shell("n=$(printf %0200d 0); cd in; for _ in {1..30}; do mkdir $n; cd $n; done; echo deep >f"));
@@ -165,6 +164,8 @@ TEST_CASE("pipes, devices and files of /proc are copied") {
     pfs-cp --json pfs:/piped - 2>totals | cmp - f; grep '"files":1' totals
     pfs-cp /proc/version pfs:/; pfs-cp pfs:/version - | cmp - /proc/version
     { pfs-cp pfs:/piped - || test $? = 141; } | head -c 1 >/dev/null)sh"));
+  fails(cluster.shell("pfs-cp - pfs:/piped <&-"), 1, {"standard input", "Bad file descriptor"});
+  fails(cluster.shell("pfs-cp pfs:/piped - >&-"), 1, {"standard output", "Bad file descriptor"});
   fails(cluster.cp({"pfs:/piped", "/dev/full"}), 1, {"No space left", "local"});
 }
 

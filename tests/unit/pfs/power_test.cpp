@@ -26,6 +26,7 @@ class Machine {
 
   [[nodiscard]] std::unique_ptr<Servers> boot() {
     std::vector<pfs::server::Backing> backings;
+    backings.reserve(disks_.size());
     for (ModelDisk& disk : disks_) backings.push_back(disk.backing());
     return std::make_unique<Servers>(std::move(backings));
   }
