@@ -59,8 +59,9 @@ void Tree::store(std::string_view key, const Entry& entry) {
 Tree::Slot Tree::find(std::string_view path) {
   if (path == "/") return {key_of(0), load(key_of(0))};
   if (const std::string_view directory = protocol::parent_of(path); directory != last_directory_) {
-    FileId id = root_id;
-    for (std::string_view rest = directory; rest.size() > 1;) {
+    const bool is_below = last_directory_.size() > 1 && protocol::is_within(directory, last_directory_);
+    FileId id = is_below ? last_directory_id_ : root_id;
+    for (std::string_view rest = directory.substr(is_below ? last_directory_.size() : 0); rest.size() > 1;) {
       const std::string_view name = rest.substr(1, rest.find('/', 1) - 1);
       const Found step = load(key_of(id).append(name));
       if (step.outcome != Errc::ok) return {{}, {step.outcome}};

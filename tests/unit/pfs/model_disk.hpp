@@ -14,6 +14,8 @@ struct Image {
 
   std::map<std::string, std::optional<std::string>> paths;  ///< A directory has no contents.
   Tables tables;
+
+  friend bool operator==(const Image&, const Image&) = default;
 };
 
 /// Safe from any thread. It must outlive what backing() returns.

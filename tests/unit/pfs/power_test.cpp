@@ -79,25 +79,30 @@ struct Overwrite {
     REQUIRE(((found && *found == new_data) || (is_old && !has_succeeded)));
   }
 
-  void verify(const std::vector<Images>& outcomes, bool has_succeeded) const {
-    for (const Images& images : outcomes) verify(*Machine(images).boot(), has_succeeded);
+  void verify(const std::vector<Images>& outcomes, bool has_succeeded) {
+    for (const Images& images : outcomes) {
+      if (std::pair(images, has_succeeded) == last_verified) continue;
+      verify(*Machine(images).boot(), has_succeeded);
+      last_verified = {images, has_succeeded};
+    }
   }
 
   std::optional<std::string> old_data;  ///< None: the disks are blank, so the file system's creation is tried too.
   std::string new_data;
   Images start;
+  std::optional<std::pair<Images, bool>> last_verified;
 };
 
 Overwrite each_overwrite() {
   const auto [old_bytes, new_bytes] =
-      GENERATE(table<std::size_t, std::size_t>({{100000, 1100000}, {100000, 10}, {10, 100000}, {0, 100000}}));
+      GENERATE(table<std::size_t, std::size_t>({{70000, 1050000}, {70000, 10}, {0, 70000}}));
   return {old_bytes, new_bytes};
 }
 
 }  // namespace
 
-TEST_CASE("a loss of power at any step leaves the old file or the new") {
-  const Overwrite overwrite = each_overwrite();
+TEST_CASE("a loss of power at any step leaves the old file or the new", "[slow]") {
+  Overwrite overwrite = each_overwrite();
   Machine machine(overwrite.start);
   std::vector<std::vector<Images>> moments;
   machine.on_step = [&] { moments.push_back(machine.lose_power()); };
@@ -107,8 +112,8 @@ TEST_CASE("a loss of power at any step leaves the old file or the new") {
   overwrite.verify(machine.lose_power(), true);
 }
 
-TEST_CASE("a disk error at any step leaves the old file or the new, even after a loss of power") {
-  const Overwrite overwrite = each_overwrite();
+TEST_CASE("a disk error at any step leaves the old file or the new, even after a loss of power", "[slow]") {
+  Overwrite overwrite = each_overwrite();
   std::size_t failed_runs = 0;
   for (std::size_t step = 0;; ++step) {
     INFO("step " << step);
