@@ -141,6 +141,12 @@ void Link::tick(Clock::time_point now) {
   if (std::exchange(sent_since_tick_, false)) sent_at_ = now;
   if (std::exchange(received_since_tick_, false)) received_at_ = now;
   if (!open_ || cause_) return;
+  // siw can miss a first frame that closely follows its acceptance, until more bytes arrive.
+  if (nudges_left_ > 0 && received_at_ == Clock::time_point{}) {
+    --nudges_left_;
+    probe();
+    flush();
+  }
   if (now - received_at_ >= rest_after) {
     credits_.relax();
     account();

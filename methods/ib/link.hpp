@@ -115,6 +115,7 @@ class Link final : public method::Link {
   std::size_t promised_ = 0;  ///< As the receive queue last heard it.
 
   bool open_ = false;
+  std::uint8_t nudges_left_ = 0;
   bool refused_send_ = false;
   bool sent_since_tick_ = false;
   bool received_since_tick_ = false;

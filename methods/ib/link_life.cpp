@@ -132,6 +132,7 @@ void Link::on_bell() {
 
 void Link::open() {
   open_ = true;
+  if (role_ == Role::dialler && device().limits().iwarp) nudges_left_ = 4;
   checked_at_ = sent_at_ = Clock::now();
   events_->on_open();
 }
