@@ -46,8 +46,9 @@ Result<std::shared_ptr<Device>> Device::open(const Port& port, Cache& cache) {
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
   auto context = open_context(port);
   TRY(context);
-  ibv_device_attr can{};
-  if (const int error = ibv_query_device(context->get(), &can)) {
+  ibv_device_attr_ex extended{};
+  const ibv_device_attr& can = extended.orig_attr;
+  if (const int error = ibv_query_device_ex(context->get(), nullptr, &extended)) {
     return base::fail_errno(error, "cannot query {}", port.hca);
   }
   if (can.max_qp_rd_atom < 1 || can.max_qp_init_rd_atom < 1) {
