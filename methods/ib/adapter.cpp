@@ -66,12 +66,23 @@ Group::Shape Adapter::next_shape(bool shares_receives) const {
   return shape;
 }
 
+// On hardware the queues are locked memory too. Idle registrations give way first, and then the group's size.
+Result<std::unique_ptr<Group>> Adapter::make_group(Group::Shape shape) {
+  for (bool may_evict = true;;) {
+    auto group = Group::create(*device_, channel_.get(), *pool_, shape);
+    if (group || group.error().code != Errc::no_resources) return group;
+    if (std::exchange(may_evict, false) && device_->cache().evict_idle()) continue;
+    if (shape.links == 1) return group;
+    shape.links /= 2;
+  }
+}
+
 Result<Group*> Adapter::admit() {
   auto found = std::ranges::find_if(groups_, &Group::has_room);
   if (found == groups_.end()) {
     const bool shares = device_->limits().shared_receives > 0;
-    auto group = Group::create(*device_, channel_.get(), *pool_, next_shape(shares));
-    if (!group && shares) group = Group::create(*device_, channel_.get(), *pool_, next_shape(false));
+    auto group = make_group(next_shape(shares));
+    if (!group && shares) group = make_group(next_shape(false));
     TRY(group);
     found = groups_.insert(groups_.end(), std::move(*group));
   }
@@ -99,6 +110,8 @@ void Adapter::read_event() {
 
 void Adapter::tick(bool unused) {
   pool_->tick();
+  // Such a group has lost too many of its receives with queue pairs that were destroyed.
+  std::erase_if(groups_, [](const auto& group) { return group->empty() && !group->has_room(); });
   while (groups_.size() > 1 && groups_.back()->empty()) groups_.pop_back();
   if (!unused || !pool_->has_grown()) return;
   groups_.clear();

@@ -50,6 +50,7 @@ class Adapter {
 
  private:
   [[nodiscard]] Group::Shape next_shape(bool shares_receives) const;
+  Result<std::unique_ptr<Group>> make_group(Group::Shape shape);
 
   std::shared_ptr<Device> device_;
   PinPolicy policy_;

@@ -35,11 +35,10 @@ bool serves(Rights held, Rights wanted) {
 }
 
 Error cannot_register(const Registrar& registrar, Range pages, std::size_t pinned_bytes, std::string_view why) {
-  const auto limit = locked_memory_limit();
   return base::fail(Errc::no_resources,
                     "cannot register {} with {}: {}; the locked-memory limit (ulimit -l) is {}, and {} is pinned",
-                    base::format_size(pages.size()), registrar.name(), why,
-                    limit ? base::format_size(*limit) : "unlimited", base::format_size(pinned_bytes));
+                    base::format_size(pages.size()), registrar.name(), why, describe_locked_memory_limit(),
+                    base::format_size(pinned_bytes));
 }
 
 }  // namespace
@@ -51,6 +50,11 @@ std::optional<std::size_t> locked_memory_limit() {
   rlimit limit{};
   if (exempt || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
   return limit.rlim_cur;
+}
+
+std::string describe_locked_memory_limit() {
+  const auto limit = locked_memory_limit();
+  return limit ? base::format_size(*limit) : "unlimited";
 }
 
 // ---- Pinning ----
@@ -210,6 +214,13 @@ void Cache::retire(Entry& entry) {
 void Cache::evict_oldest() {
   ++counters_.evictions;
   retire(idle_.front());
+}
+
+bool Cache::evict_idle() {
+  const std::scoped_lock lock(mutex_);
+  const bool any = !idle_.empty();
+  while (!idle_.empty()) evict_oldest();
+  return any;
 }
 
 void Cache::destroy(Entry& entry) {

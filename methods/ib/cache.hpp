@@ -43,6 +43,7 @@ struct PinPolicy {
 
 /// The most that the kernel lets this process pin, or nothing if it sets no limit.
 [[nodiscard]] std::optional<std::size_t> locked_memory_limit();
+[[nodiscard]] std::string describe_locked_memory_limit();
 
 /// Safe from any thread.
 class Cache {
@@ -74,6 +75,8 @@ class Cache {
   void forget(ConstBytes memory);
   /// Ends every registration with `registrar`, of which none is leased.
   void drop(const Registrar& registrar);
+  /// Makes room for an HCA's queues, which count against the same limit. False if nothing was idle.
+  bool evict_idle();
   /// Lets go of the pages of memory that has been unmapped.
   void sweep();
 

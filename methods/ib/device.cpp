@@ -86,16 +86,19 @@ Result<ibv_port_attr> Device::query(std::uint8_t port) const {
 Result<Owned<ibv_qp>> Device::create_queue_pair(ibv_qp_init_attr& wanted) {
   // No call tells the limit. The first size fills a 256-byte work request on mlx5.
   const ibv_qp_cap asked = wanted.cap;
+  int error = 0;
   for (const std::uint32_t inline_bytes : {220U, 96U, 64U, 48U, 0U}) {
     if (inline_bytes > inline_bytes_) continue;
     wanted.cap = asked;
     wanted.cap.max_inline_data = inline_bytes;
-    if (Owned<ibv_qp> pair{ibv_create_qp(domain(), &wanted)}) {
-      inline_bytes_ = inline_bytes;
-      return pair;
-    }
+    Owned<ibv_qp> pair(ibv_create_qp(domain(), &wanted));
+    if (!pair && errno == ENOMEM && cache_.evict_idle()) pair.reset(ibv_create_qp(domain(), &wanted));
+    if (pair && error == EINVAL) inline_bytes_ = inline_bytes;
+    if (pair) return pair;
+    error = errno;
   }
-  return base::fail_errno(errno, "cannot make a queue pair on {} (its queues count against ulimit -l)", name_);
+  return base::fail_errno(error, "cannot make a queue pair on {} (its queues count against ulimit -l, which is {})",
+                          name_, describe_locked_memory_limit());
 }
 
 bool Device::read_events() {

@@ -37,8 +37,10 @@ Result<void> Group::open(Device& device, ibv_comp_channel* channel) {
 
   completions_.reset(ibv_create_cq(device.context(), static_cast<int>(capacity_), this, channel, 0));
   if (!completions_) {
-    return base::fail_errno(errno, "cannot make a completion queue of {} entries on {} (it counts against ulimit -l)",
-                            capacity_, device.name());
+    const int error = errno;
+    return base::fail_errno(
+        error, "cannot make a completion queue of {} entries on {} (it counts against ulimit -l, which is {})",
+        capacity_, device.name(), describe_locked_memory_limit());
   }
   if (!shape_.shares_receives) return {};
   ibv_srq_init_attr wanted{.attr = {.max_wr = static_cast<std::uint32_t>(receives()), .max_sge = 1}};

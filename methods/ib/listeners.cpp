@@ -29,6 +29,7 @@ Result<void> Listeners::listen(const Address& address) {
     // `*` passes over a port that does not work, as it would over one that is not there yet.
     if (outcome || (!wish.host && outcome.error().code != Errc::address_in_use)) {
       wishes_.push_back(wish);
+      if (!outcome) failure_ = outcome.error().message;
       return {};
     }
     bound_.resize(before);
@@ -85,7 +86,18 @@ void Listeners::follow() {
     });
   });
   // An address can be bound only once its GID is in the port's table. The ports are then read again.
-  for (Wish& wish : wishes_) (void)fulfil(wish);
+  failure_.clear();
+  for (Wish& wish : wishes_) {
+    if (const auto outcome = fulfil(wish); !outcome) failure_ = outcome.error().message;
+  }
+  retry_at_ = Clock::now() + std::chrono::seconds(2);
+}
+
+void Listeners::tick(Clock::time_point now) {
+  if (failure_.empty()) return warned_of_.clear();
+  if (now < retry_at_) return;
+  follow();
+  if (std::exchange(warned_of_, failure_) != failure_ && !failure_.empty()) ports_.log(LogLevel::warning, failure_);
 }
 
 std::optional<DeviceId> Listeners::drop(const rdma_cm_id* id) {

@@ -20,6 +20,8 @@ class Listeners {
   [[nodiscard]] std::vector<Address> addresses() const;
   /// Catches up with the ports.
   void follow();
+  /// Tries again where it could not listen, and warns if it still cannot.
+  void tick(Clock::time_point now);
   /// Returns the HCA that `id` listened on.
   std::optional<DeviceId> drop(const rdma_cm_id* id);
 
@@ -41,6 +43,9 @@ class Listeners {
   rdma_event_channel* channel_;
   std::vector<Wish> wishes_;
   std::vector<Bound> bound_;
+  std::string failure_;  ///< Of the last try.
+  std::string warned_of_;
+  Clock::time_point retry_at_;
 };
 
 }  // namespace bmi::ib

@@ -140,7 +140,7 @@ Result<void> Method::accept(const ConnectionEvent& request, method::Acceptor& ac
       ports_.all(), [&](const Port& candidate) { return is_bound_to(*id, candidate.device, candidate.number); });
   const auto* const own = local && remote && port != ports_.all().end() ? port->find(*local) : nullptr;
   if (!offer || own == nullptr) {
-    reject(id.get(), offer ? Refusal::resources : Refusal::version);
+    reject(id.get(), offer ? Refusal::wrong_port : Refusal::version);
     if (!offer) return offer.error();
     return Error{Errc::unreachable, "it came in on a port that does not have the address dialled; see arp_ignore"};
   }
@@ -209,6 +209,7 @@ void Method::follow_ports(Clock::time_point now) {
 
 void Method::tick(Clock::time_point now) {
   follow_ports(now);
+  listeners_.tick(now);
   for (const auto& adapter : ports_.adapters()) adapter->tick(adapter.use_count() == 1);
   for (Link& link : agenda_.all) link.tick(now);
   Host::instance().cache().sweep();

@@ -28,6 +28,8 @@ class Ports {
   /// For an HCA that is on its way out, but may still be listed.
   void abandon(const DeviceId& device);
 
+  void log(LogLevel level, std::string_view line) const;
+
  private:
   struct Fault {
     std::string message;
@@ -37,7 +39,6 @@ class Ports {
   Result<std::shared_ptr<Adapter>> open_adapter(const Port& port);
   void note_fault(const DeviceId& device, std::string message);
   void rebuild();
-  void log(LogLevel level, std::string_view line) const;
 
   const Options& options_;
   Selector selector_;

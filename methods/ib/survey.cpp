@@ -91,8 +91,7 @@ MethodSurvey survey(Options options) {
   if (ports->empty()) return found;
 
   const PinPolicy policy = pin_policy(options);
-  const auto limit = locked_memory_limit();
-  found.facts = {{"locked_memory_limit", limit ? base::format_size(*limit) : "unlimited"},
+  found.facts = {{"locked_memory_limit", describe_locked_memory_limit()},
                  {"pin_limit", base::format_size(policy.limit_bytes)},
                  {"registration_cache", describe_cache(policy)}};
   const auto parsed = Selector::parse(options.devices);

@@ -14,6 +14,9 @@ Result<Hello> parse_hello(ConstBytes bytes) {
     return base::fail(Errc::version, "the peer speaks version {} of the ib method, and this end {}; upgrade the older",
                       hello.version, wire_version);
   }
+  if (hello.refusal == Refusal::wrong_port) {
+    return Error{Errc::unreachable, "another port of the peer answered for that address; set arp_ignore=1 there"};
+  }
   if (hello.refusal != Refusal::none) {
     return Error{Errc::no_resources,
                  "the listener cannot take a link on that port; its log says why, often a low `ulimit -l`"};

@@ -18,7 +18,7 @@ inline constexpr std::size_t buffer_bytes = 4096;
 inline constexpr std::uint8_t min_window = 2;
 inline constexpr std::uint8_t max_window = 64;
 
-enum class Refusal : std::uint8_t { none, version, resources };
+enum class Refusal : std::uint8_t { none, version, resources, wrong_port };
 
 /// The private data of a connection's request, and of its acceptance or rejection.
 struct Hello {

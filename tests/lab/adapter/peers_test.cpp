@@ -14,7 +14,7 @@ namespace {
 std::ptrdiff_t open_descriptors() { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); }
 
 /// The body of a child: `count` contexts each send one message to `address`, and then keep quiet.
-[[noreturn]] void be_quiet_peers(const std::string& address, std::size_t count, int started) noexcept {
+[[noreturn]] void be_quiet_peers(const std::string& address, std::size_t count, int started) try {
   rlimit descriptors{};
   getrlimit(RLIMIT_NOFILE, &descriptors);
   descriptors.rlim_cur = descriptors.rlim_max;
@@ -32,6 +32,9 @@ std::ptrdiff_t open_descriptors() { return std::distance(std::filesystem::direct
     }
     std::this_thread::sleep_for(20ms);
   }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "the quiet peers failed: %s\n", error.what());
+  _exit(1);
 }
 
 }  // namespace

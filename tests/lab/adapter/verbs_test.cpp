@@ -51,7 +51,7 @@ TEST_CASE("the listener drives every transfer, and adjacent pieces share a reque
   const auto [from, to] = cluster.pair(from_listener);
   Data& sent = cluster.pattern(bulk_bytes, 1);
   Data& room = cluster.room(bulk_bytes);
-  const auto requests_for = [&, &from = from, &to = to](std::size_t piece) {
+  const auto requests_for = [&](std::size_t piece) {
     std::vector<bmi::ConstBytes> sources;
     std::vector<bmi::Bytes> targets;
     for (std::size_t offset = 0; offset < bulk_bytes; offset += piece) {
@@ -120,11 +120,32 @@ TEST_CASE("a verbs call that fails is named, and the peer is reached once it wor
   std::optional<Quirk> broken(std::in_place, "SPY_FAIL", call);
   const End from{dialler, must(dialler->lookup(listener.address()))};
   const OpId greeting = from.tell(1);
-  cluster.run_until(
-      [&, words = words] { return dialler->pending().front().waiting_for.find(words) != std::string::npos; });
+  cluster.run_until([&] { return dialler->pending().front().waiting_for.find(words) != std::string::npos; });
   broken.reset();
   cluster.finish(from, greeting);
   cluster.exchange({from, {listener, cluster.next_arrival(listener).peer}}, mib);
+}
+
+TEST_CASE("when a completion queue does not fit, idle registrations go, and then it is made smaller") {
+  Cluster cluster;
+  const Ends first = cluster.pair();
+  transfer(cluster, first, cluster.room(bulk_bytes), cluster.room(bulk_bytes));
+  const auto evictions = cache_of(first.from).evictions;
+  const Quirk tight("SPY_MAX_CQ", "300");
+  cluster.exchange(cluster.pair(), bulk_bytes);
+  CHECK(cache_of(first.from).evictions > evictions);
+}
+
+TEST_CASE("a listener on `*` warns of a port that it cannot listen on", "[lab]") {
+  const std::string driver = port_fact("link_layer") == "Ethernet (iWARP)" ? "siw" : "rxe";
+  const Quirk broken("SPY_FAIL_REG", (driver + "1").c_str());
+  bmi::Options everywhere = listener_options();
+  everywhere.listen = "ib://*:0";
+  Cluster cluster;
+  Node& listener = cluster.add(everywhere);
+  CHECK(listener->addresses().size() == 2);
+  cluster.run_until([&] { return listener.warnings.size() == 2; });
+  CHECK_THAT(listener.warnings.back(), Catch::Contains("cannot listen on ib://198.51.100.1"));
 }
 
 TEST_CASE("an adapter that claims a shared receive queue, and makes none, works without") {

@@ -138,6 +138,7 @@ TEST_CASE("a hello is checked before it is believed") {
   CHECK(test::error_of(read(good, sizeof good - 1)).code == Errc::protocol);
   CHECK(test::error_of(read({.version = 2})).code == Errc::version);
   CHECK(test::error_of(read({.refusal = Refusal::resources})).code == Errc::no_resources);
+  CHECK_THAT(test::error_of(read({.refusal = Refusal::wrong_port})).message, Catch::Contains("arp_ignore"));
   CHECK_FALSE(read({.credits = 1, .reads = 1, .mtu = 1}));
   CHECK_FALSE(read({.credits = 65, .reads = 1, .mtu = 1}));
   CHECK_FALSE(read({.credits = 2, .reads = 0, .mtu = 1}));
