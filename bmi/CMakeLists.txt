@@ -9,7 +9,7 @@ add_library(bmi_core OBJECT
   src/operations.cpp src/options.cpp src/outbound.cpp src/paths.cpp src/peers.cpp src/pieces.cpp src/platform.cpp
   src/pool.cpp src/progress.cpp src/scatter.cpp src/shortage.cpp src/stable_memory.cpp src/stream.cpp src/wait_set.cpp)
 target_include_directories(bmi_core INTERFACE src)
-target_link_libraries(bmi_core PUBLIC base PkgConfig::sodium ${CMAKE_DL_LIBS})
+target_link_libraries(bmi_core PUBLIC bmi_base PkgConfig::sodium ${CMAKE_DL_LIBS})
 # One translation unit lets the compiler inline a message's whole path.
 set_target_properties(bmi_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Vector loads of fields that were just stored one by one stall the processor.

@@ -9,7 +9,7 @@ set_target_properties(pfs PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # What the two programs share.
 add_library(pfs_cli STATIC cli/operand.cpp)
 target_include_directories(pfs_cli PUBLIC .)
-target_link_libraries(pfs_cli PUBLIC pfs pfs_protocol base_program)
+target_link_libraries(pfs_cli PUBLIC pfs pfs_protocol bmi_base_program)
 add_dependencies(pfs_cli bmi_methods)
 
 add_executable(pfs-cp

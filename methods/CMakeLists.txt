@@ -3,7 +3,7 @@
 function(bmi_add_method name)
   add_library(bmi_${name} STATIC ${ARGN})
   target_include_directories(bmi_${name} PUBLIC ${PROJECT_SOURCE_DIR}/methods)
-  target_link_libraries(bmi_${name} PUBLIC bmi base)
+  target_link_libraries(bmi_${name} PUBLIC bmi bmi_base)
   # One translation unit lets the compiler inline a frame's whole path.
   set_target_properties(bmi_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_library(bmi-${name} MODULE plugin.cpp)

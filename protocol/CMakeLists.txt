@@ -5,7 +5,7 @@ target_link_libraries(pfs_headers INTERFACE bmi_headers)
 
 add_library(pfs_protocol STATIC src/blocks.cpp src/envelope.cpp src/pool.cpp src/rules.cpp src/stripes.cpp)
 target_include_directories(pfs_protocol PUBLIC include)
-target_link_libraries(pfs_protocol PUBLIC pfs_headers base bmi PRIVATE PkgConfig::isal)
+target_link_libraries(pfs_protocol PUBLIC pfs_headers bmi_base bmi PRIVATE PkgConfig::isal)
 set_target_properties(pfs_protocol PROPERTIES UNITY_BUILD ON)
 
 add_library(pfs_config OBJECT src/config.cpp src/config_file.cpp)

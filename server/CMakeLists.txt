@@ -7,5 +7,5 @@ target_link_libraries(pfs_server PUBLIC pfs_protocol PRIVATE PkgConfig::lmdb)
 set_target_properties(pfs_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(pfs-server main.cpp)
-target_link_libraries(pfs-server PRIVATE pfs_server pfs_config base_program)
+target_link_libraries(pfs-server PRIVATE pfs_server pfs_config bmi_base_program)
 add_dependencies(pfs-server bmi_methods)

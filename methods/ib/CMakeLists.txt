@@ -1,7 +1,7 @@
 # All that needs no verbs, and so is built, tested and fuzzed on any host.
 add_library(bmi_ib_logic STATIC cache.cpp inventory.cpp plan.cpp selector.cpp watcher.cpp wire.cpp)
 target_include_directories(bmi_ib_logic PUBLIC ${PROJECT_SOURCE_DIR}/methods)
-target_link_libraries(bmi_ib_logic PUBLIC base Threads::Threads)
+target_link_libraries(bmi_ib_logic PUBLIC bmi_base Threads::Threads)
 set_target_properties(bmi_ib_logic PROPERTIES UNITY_BUILD ON)
 
 pkg_check_modules(rdma IMPORTED_TARGET GLOBAL libibverbs>=1.14 librdmacm)
@@ -14,5 +14,3 @@ bmi_add_method(ib
   adapter.cpp connection.cpp device.cpp frame_pool.cpp group.cpp host.cpp link.cpp link_life.cpp listeners.cpp
   method.cpp ports.cpp receive_queue.cpp send_queue.cpp survey.cpp)
 target_link_libraries(bmi_ib PUBLIC bmi_ib_logic PkgConfig::rdma)
-# One translation unit lets the compiler inline a frame's whole path.
-set_target_properties(bmi_ib PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,5 +1,5 @@
 add_executable(bmi-simulation connection.cpp ledger.cpp main.cpp network.cpp program.cpp scenario.cpp)
-target_link_libraries(bmi-simulation PRIVATE bmi_core base_program test_tools)
+target_link_libraries(bmi-simulation PRIVATE bmi_core bmi_base_program test_tools)
 set_target_properties(bmi-simulation PROPERTIES UNITY_BUILD ON)
 
 if(BMI_SANITIZE)
