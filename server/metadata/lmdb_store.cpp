@@ -21,6 +21,8 @@ constexpr std::size_t headroom_bytes = std::size_t{256} << 20U;
 constexpr std::size_t reserve_bytes = std::size_t{1} << 20U;
 /// About how much of the map may become resident before it is dropped.
 constexpr std::size_t resident_bytes = std::size_t{8} << 20U;
+/// What a lookup counts for. It may fault in many pages, but neighbouring lookups share them.
+constexpr std::size_t lookup_bytes = 8192;
 
 MDB_val value_of(std::string_view text) { return {text.size(), const_cast<char*>(text.data())}; }
 std::string_view view_of(const MDB_val& value) { return {static_cast<const char*>(value.mv_data), value.mv_size}; }
@@ -102,17 +104,23 @@ class LmdbStore final : public Store {
 
   // Pages of the map stay in the page cache, but need not count against this process for ever. LMDB does not
   // tell where its map is. A reader's results lie in it, though, and it is twice as long as the part in use.
-  void drop_resident_pages() {
-    if (touched_bytes_ < resident_bytes) return;
-    touched_bytes_ = 0;
+  void find_map() {
     MDB_txn* reader = nullptr;
-    if (mdb_txn_begin(environment_.get(), nullptr, MDB_RDONLY, &reader) != MDB_SUCCESS) return;
+    if (lowest_seen_ != nullptr || mdb_txn_begin(environment_.get(), nullptr, MDB_RDONLY, &reader) != MDB_SUCCESS)
+      return;
     MDB_val key = value_of("file-system");
     MDB_val value{};
     if (mdb_get(reader, tables_[0], &key, &value) == MDB_SUCCESS) note_mapped(value);
     mdb_txn_abort(reader);
+  }
+
+  // The map is shared and read-only, so dropping its pages changes nothing that a transaction sees.
+  void touch(std::size_t bytes) {
+    touched_bytes_ += bytes;
+    if (touched_bytes_ < resident_bytes || lowest_seen_ == nullptr) return;
+    touched_bytes_ = 0;
     const auto [used, mapped] = extent();
-    if (lowest_seen_ == nullptr || mapped < 2 * used) return;
+    if (mapped < 2 * used) return;
     const auto page_bytes = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
     (void)madvise(lowest_seen_ - reinterpret_cast<std::uintptr_t>(lowest_seen_) % page_bytes, used, MADV_DONTNEED);
   }
@@ -139,6 +147,7 @@ class LmdbTransaction final : public Transaction {
   std::optional<std::string_view> get(Table table, std::string_view key) override {
     MDB_val wanted = value_of(key);
     MDB_val value{};
+    store_.touch(lookup_bytes);
     if (failure_ != 0 || !found(mdb_get(handle_.get(), handle_of(table), &wanted, &value))) return std::nullopt;
     return seen(value);
   }
@@ -146,7 +155,7 @@ class LmdbTransaction final : public Transaction {
   void put(Table table, std::string_view key, std::string_view value) override {
     MDB_val place = value_of(key);
     MDB_val data = value_of(value);
-    store_.touched_bytes_ += value.size();
+    store_.touch(value.size());
     if (failure_ == 0) failure_ = mdb_put(handle_.get(), handle_of(table), &place, &data, 0);
   }
 
@@ -184,7 +193,7 @@ class LmdbTransaction final : public Transaction {
 
   std::string_view seen(const MDB_val& value) {
     if (mode_ == Store::Mode::read) store_.note_mapped(value);  // A writer's results may be on the heap.
-    store_.touched_bytes_ += value.mv_size + 256;
+    store_.touch(value.mv_size + 256);
     return view_of(value);
   }
 
@@ -197,7 +206,7 @@ class LmdbTransaction final : public Transaction {
 Result<std::unique_ptr<Transaction>> LmdbStore::begin(Mode mode) {
   if (!environment_) TRY(open(IfMissing::fail));
   TRY(make_room());
-  drop_resident_pages();
+  find_map();
   if (mode == Mode::write) keep_reserve();
   MDB_txn* handle = nullptr;
   const int code = mdb_txn_begin(environment_.get(), nullptr, mode == Mode::read ? MDB_RDONLY : 0U, &handle);
