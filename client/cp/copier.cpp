@@ -2,6 +2,7 @@
 
 #include <base/text.hpp>
 #include <protocol/rules.hpp>
+#include <set>
 
 #include "crew.hpp"
 #include "local_io.hpp"
@@ -84,6 +85,12 @@ class Copier {
     if (depth > max_depth) return refuse(Errc::limit, fmt::format("it is more than {} directories deep", max_depth));
     if (old == nullptr) return {};
     if (old->device == item.device && old->id == item.id) return refuse(Errc::exists, "they are the same file");
+    if (item.kind == Kind::link && old->kind == Kind::file) {
+      const auto target = task.from->find(item.name, true);
+      if (!target && cli::ends_the_run(target.error())) return target.error();
+      if (target && target->device == old->device && target->id == old->id)
+        return refuse(Errc::exists, "they are the same file");
+    }
     if (old->nature == Item::Nature::special) return refuse(Errc::exists, "that is a pipe, a socket or a device");
     if ((old->kind == Kind::directory) == (item.kind == Kind::directory)) return {};
     if (old->kind == Kind::directory) return refuse(Errc::is_directory, "that is a directory");
@@ -192,10 +199,24 @@ class Copier {
 
 }  // namespace
 
-void copy_all(Plan plan, const Rules& rules, Tally& tally) {
-  Copier copier(rules, tally);
-  if (!plan.to) return copier.copy_to_stream(plan);
-  copier.copy_page(std::move(plan.tasks), {plan.to, plan.to->shown(".")}, 0);
+void copy_all(Plan plan, const Rules& rules, Sides& sides, Tally& tally) {
+  if (!plan.to) return Copier(rules, tally).copy_to_stream(plan);
+  std::vector<Task> group;
+  std::set<std::string> names;
+  const auto copy_group = [&] {
+    Copier(rules, tally).copy_page(std::exchange(group, {}), {plan.to, plan.to->shown(".")}, 0);
+  };
+  for (Task& task : plan.tasks) {
+    // A source that may merge with an earlier one must find that one in place.
+    if (!group.empty() && (task.name == "." || names.contains(".") || names.contains(task.name))) {
+      copy_group();
+      sides.finish();
+      names.clear();
+    }
+    names.insert(task.name);
+    group.push_back(std::move(task));
+  }
+  copy_group();
 }
 
 }  // namespace pfs::cp

@@ -6,6 +6,6 @@
 namespace pfs::cp {
 
 /// Goes on past what fails. Some outcomes reach `tally` only with Sides::finish().
-void copy_all(Plan plan, const Rules& rules, Tally& tally);
+void copy_all(Plan plan, const Rules& rules, Sides& sides, Tally& tally);
 
 }  // namespace pfs::cp

@@ -1,12 +1,20 @@
 // What a copy asks of a directory, on either side.
 #pragma once
 
+#include <ctime>
 #include <pfs/client.hpp>
 
 namespace pfs::cp {
 
 using bmi::Bytes;
 using bmi::ConstBytes;
+
+/// By the clock that stamps local files, which lags the precise one.
+inline Time coarse_now() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return {now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec)};
+}
 
 struct Item : Entry {
   enum class Nature {
@@ -18,6 +26,7 @@ struct Item : Entry {
   Nature nature = Nature::ordinary;
   bool followed = false;     ///< The name may be that of a link to it.
   std::uint64_t device = 0;  ///< With `id`, tells it from every other file.
+  Time written;              ///< When it came to be as it is, whatever time it was given.
 };
 
 /// A file that is being written. As pfs::Writer, it leaves nothing without a commit.

@@ -109,6 +109,7 @@ class LocalFolder final : public Folder, public std::enable_shared_from_this<Loc
     Item item{{.name = path, .id = FileId{status.st_ino}}, Item::Nature::ordinary, follow, status.st_dev};
     item.attributes = {status.st_mode & 07777U, status.st_uid, status.st_gid, time_of(status.st_atim),
                        time_of(status.st_mtim)};
+    item.written = time_of(status.st_ctim);
     if (S_ISREG(status.st_mode)) {
       item.size = static_cast<std::uint64_t>(status.st_size);
     } else if (S_ISDIR(status.st_mode)) {
@@ -170,7 +171,12 @@ class LocalFolder final : public Folder, public std::enable_shared_from_this<Loc
     if (file.nature == Item::Nature::ordinary && !S_ISREG(status.st_mode)) {
       return fail(Errc::changed, "{}: it was replaced while it was being copied", shown(file.name));
     }
-    return send_descriptor(opened.get(), status, shown(file.name), sink, progress);
+    TRY(send_descriptor(opened.get(), status, shown(file.name), sink, progress));
+    if (file.nature != Item::Nature::ordinary) return {};
+    struct stat after{};
+    if (fstat(opened.get(), &after) != 0) return error_of("read", file.name);
+    if (after.st_size == status.st_size && time_of(after.st_mtim) == time_of(status.st_mtim)) return {};
+    return fail(Errc::changed, "{}: it changed while it was being copied", shown(file.name));
   }
 
   Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) override {

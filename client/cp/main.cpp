@@ -6,6 +6,7 @@
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <csignal>
+#include <protocol/rules.hpp>
 
 #include "arguments.hpp"
 #include "copier.hpp"
@@ -49,13 +50,6 @@ std::size_t make_room_for_drafts() {
   return drafts;
 }
 
-/// By the clock that stamps local files, which lags the precise one.
-Time coarse_now() {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return {now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec)};
-}
-
 void print_totals(const Arguments& arguments, const Tally& tally, std::chrono::duration<double> took, std::FILE* out) {
   if (!arguments.timed && !arguments.json) return;
   boost::json::array rails;
@@ -85,7 +79,7 @@ bool carry_out(Plan plan, const Arguments& arguments, Sides& sides, Tally& tally
     bar.emplace(plan.tasks, arguments.rules, tally);
   }
   const bool creates_destination = plan.creates_destination;
-  copy_all(std::move(plan), arguments.rules, tally);
+  copy_all(std::move(plan), arguments.rules, sides, tally);
   sides.finish();
   return creates_destination;
 }
@@ -93,7 +87,7 @@ bool carry_out(Plan plan, const Arguments& arguments, Sides& sides, Tally& tally
 base::Exit run(const base::Program& program, Arguments& arguments, std::span<const char* const> typed) {
   const std::size_t drafts = make_room_for_drafts();
   const auto began = bmi::Clock::now();
-  const Time start = coarse_now();
+  const Time start = protocol::time_now();
   const auto& operands = program.operands();
   arguments.client.announce_waits = isatty(STDERR_FILENO) != 0;
 
@@ -118,7 +112,8 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
       std::ranges::count(operands, "-") == 0) {
     tally.say("to continue, run: " + arguments.continuation(typed, start, created));
   }
-  if (has_begun || tally.status() == base::Exit::success) {
+  arguments.timed = arguments.timed && has_begun;
+  if (tally.status() != base::Exit::usage) {
     print_totals(arguments, tally, bmi::Clock::now() - began, operands.back() == "-" ? stderr : stdout);
   }
   return tally.status();

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <protocol/rules.hpp>
 #include <set>
 
@@ -22,6 +23,20 @@ std::pair<std::string, std::string> split_path(std::string_view path) {
           name.empty() || name == ".." ? "." : std::string(name)};
 }
 
+/// The descriptor that a destination stands for. It is written to, even if it is open on a regular file.
+std::optional<int> descriptor_of(const Operand& operand) {
+  const std::string& path = operand.path;
+  if (operand.form == Operand::Form::remote) return std::nullopt;
+  if (operand.form == Operand::Form::stream || path == "/dev/stdout") return STDOUT_FILENO;
+  if (path == "/dev/stderr") return STDERR_FILENO;
+  const auto [directory, name] = split_path(path);
+  int number = 0;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+  const bool is_one =
+      (directory == "/dev/fd/" || directory == "/proc/self/fd/") && error == std::errc() && *end == '\0';
+  return is_one ? std::optional(number) : std::nullopt;
+}
+
 class Planner {
  public:
   Planner(const Rules& rules, Sides& sides, Tally& tally) : rules_(rules), sides_(sides), tally_(tally) {}
@@ -34,7 +49,8 @@ class Planner {
     }
     if (plan_.tasks.empty()) return std::move(plan_);
     is_several_ = is_several_ || operands.size() > 2;
-    TRY(destination.form == Operand::Form::stream ? aim_at_stream("") : aim(destination));
+    const auto descriptor = descriptor_of(destination);
+    TRY(descriptor ? aim_at_stream(destination.path, descriptor) : aim(destination));
     std::set<std::string> taken;
     std::erase_if(plan_.tasks, [&](const Task& task) {
       const auto allowed = check(task, taken);
@@ -83,11 +99,11 @@ class Planner {
     return {};
   }
 
-  Result<void> aim_at_stream(const std::string& path) {
+  Result<void> aim_at_stream(const std::string& path, std::optional<int> descriptor = std::nullopt) {
     plan_.stream_name = path.empty() ? "standard output" : path;
     if (rules_.dry_run) return {};
     plan_.stream =
-        base::Descriptor(path.empty() ? dup(STDOUT_FILENO) : open(path.c_str(), O_WRONLY | O_NOCTTY | O_CLOEXEC));
+        base::Descriptor(descriptor ? dup(*descriptor) : open(path.c_str(), O_WRONLY | O_NOCTTY | O_CLOEXEC));
     if (plan_.stream) return {};
     return local_error("open", plan_.stream_name);
   }

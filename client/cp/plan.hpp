@@ -17,7 +17,7 @@ class Sides {
 
   Result<FolderPtr> root_of(const cli::Operand& operand);
   Result<std::vector<Entry>> expand(const cli::Operand& pattern);
-  /// Waits until all that was written is durable, or has failed. No other folder may be held.
+  /// Waits until all that was written is durable, or has failed. A folder that is still held needs a later call.
   void finish();
 
  private:

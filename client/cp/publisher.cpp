@@ -1,5 +1,6 @@
 #include "publisher.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "local_io.hpp"
@@ -33,7 +34,10 @@ void Publisher::publish_waiting() {
 void Publisher::publish(Finished& file, std::map<std::uint64_t, int>* synced) {
   const int descriptor = file.draft.descriptor();
   if (synced != nullptr && !synced->contains(file.device)) (*synced)[file.device] = syncfs(descriptor) == 0 ? 0 : errno;
-  const bool is_durable = (synced != nullptr && synced->at(file.device) == 0) || fsync(descriptor) == 0;
+  // syncfs leaves out an error that an earlier one has reported, so each file is asked for its own.
+  const bool is_durable = synced != nullptr && synced->at(file.device) == 0
+                              ? sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WAIT_AFTER) == 0
+                              : fsync(descriptor) == 0;
   if (is_durable && file.draft.publish()) return tally_.count_file(file.size);
   const int cause = errno;
   const std::string shown = file.folder->shown(file.draft.name());

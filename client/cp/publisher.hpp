@@ -25,7 +25,7 @@ class Publisher {
   void add(Finished file);
   /// Takes over a directory whose names or attributes have changed, to sync it.
   void add_directory(base::Descriptor directory, std::uint64_t device, std::string shown);
-  /// Call it once no other folder is held. Afterwards, all that was added is durable or has failed.
+  /// Afterwards, all that was added is durable or has failed.
   void finish();
 
  private:

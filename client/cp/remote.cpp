@@ -36,7 +36,7 @@ class RemoteFolder final : public Folder {
   }
 
   Result<Item> find(const std::string& path, bool follow) override {
-    auto entry = cli::find_entry(side_.client, path, follow);
+    auto entry = cli::find_entry(side_.client, path_of(path), follow);
     TRY(entry);
     return item_of(*std::move(entry));
   }
@@ -118,7 +118,10 @@ class RemoteFolder final : public Folder {
   }
 
   [[nodiscard]] Item item_of(Entry entry) const {
-    return {std::move(entry), Item::Nature::ordinary, false, file_system_};
+    const auto microseconds = static_cast<std::uint64_t>(entry.id);  // The keeper takes ids from its clock.
+    const Time written{static_cast<std::int64_t>(microseconds / 1'000'000),
+                       static_cast<std::uint32_t>(microseconds % 1'000'000 * 1000)};
+    return {std::move(entry), Item::Nature::ordinary, false, file_system_, written};
   }
 
   static IfTaken if_taken(const Making& making) { return making.preserve ? IfTaken::replace : IfTaken::keep_mode; }
@@ -127,7 +130,7 @@ class RemoteFolder final : public Folder {
     static const uid_t user = geteuid();
     static const gid_t group = getegid();
     if (making.preserve) return making.source;
-    const Time now = protocol::time_now();
+    const Time now = coarse_now();
     return {making.source.mode & 0777U & ~side_.umask, user, group, now, now};
   }
 

@@ -20,13 +20,13 @@ bool Rules::excludes(const std::string& path, Kind kind) const {
 }
 
 bool Rules::is_up_to_date(const Item& source, const Item& copy) const {
-  if (!update || source.nature != Item::Nature::ordinary) return false;
+  if (!update || source.nature != Item::Nature::ordinary || source.kind != copy.kind) return false;
   const Time& theirs = copy.attributes.modified;
   if (!since) return theirs >= source.attributes.modified;
   // The first run was to replace even newer files, so only what it has itself written counts.
-  return source.kind == copy.kind && source.link_target == copy.link_target &&
+  return copy.written >= *since && source.link_target == copy.link_target &&
          (source.kind == Kind::link || source.size == copy.size) &&
-         (preserve ? theirs == source.attributes.modified : theirs >= std::max(*since, source.attributes.modified));
+         (preserve ? theirs == source.attributes.modified : theirs >= source.attributes.modified);
 }
 
 }  // namespace pfs::cp

@@ -128,6 +128,11 @@ Result<std::string> Client::resolve(std::string_view path) {
   for (int links = 0; !rest.empty();) {
     const std::string name = rest.substr(0, rest.find('/'));
     rest.erase(0, name.size() + 1);
+    if (name == "..") {
+      const auto left = stat(done);
+      TRY(left);
+      if (left->kind != Kind::directory) return refusal(Errc::not_directory, done);
+    }
     const auto next = normalise(protocol::join(done, name));
     TRY(next);
     const auto entry = stat(*next);

@@ -80,7 +80,12 @@ Result<void> make_directories(Command& command) {
     const auto place = command.place_of(operand);
     TRY(place);
     const auto path = cli::locate(place->client, place->path, command.flags.parents);
-    if (!path) {
+    if (!path && cli::ends_the_run(path.error())) return path.error();
+    const auto named = cli::find_entry(place->client, place->path, false);
+    if (!named && cli::ends_the_run(named.error())) return named.error();
+    if (path && named && named->kind == Kind::link && !place->client.stat(*path)) {
+      command.fail(refusal(Errc::exists, named->name));
+    } else if (!path) {
       TRY(command.go_past(path.error()));
     } else {
       TRY(command.go_past(command.flags.parents ? make_with_parents(place->client, *path, mode)
@@ -139,6 +144,13 @@ Result<void> move(Command& command) {
   std::set<std::string> taken;
   for (const Entry& entry : moved) {
     const std::string path = goes_inside ? protocol::join(*target, protocol::name_of(entry.name)) : *target;
+    if (entry.kind == Kind::link) {
+      const auto leads_to = to->client.resolve(entry.name);
+      if (leads_to && *leads_to == path && to->client.stat(path)) {
+        command.fail(fail(Errc::exists, "pfs:{}: not moved to pfs:{}: they are the same file", entry.name, path));
+        continue;
+      }
+    }
     TRY(command.go_past(
         taken.insert(path).second
             ? to->client.rename(entry.name, path)

@@ -121,6 +121,9 @@ Result<void> Keeper::run(std::span<NamespaceTask* const> tasks, Store::Mode mode
   if (tasks.empty()) return {};
   const auto begun = store_->begin(mode);
   TRY(begun);
+  // An id tells when its file was written, to within the second that a restart may skip.
+  const Time now = protocol::time_now();
+  next_id_ = std::max(next_id_, static_cast<std::uint64_t>(now.seconds) * 1'000'000 + now.nanoseconds / 1000);
   Round round{**begun, Tree(**begun)};
   for (NamespaceTask* const task : tasks) {
     std::visit(

@@ -315,3 +315,27 @@ TEST_CASE("a file above 2 GiB streams in and out in little memory", "[slow]") {
   CHECK(cluster.server(0).status_field("VmHWM") < 128 * kib);
 #endif
 }
+
+TEST_CASE("no copy or move that exits 0 loses the file that should win") {
+  const std::string side = GENERATE("pfs:/", "./");
+  const Cluster cluster;
+  cluster.make_file("a/x/f", 3 * mib);
+  succeeds(cluster.shell("side=" + side + R"sh(
+    mkdir -p b/x t s; echo b >b/x/f; touch -d 2020-01-01 b/x/f; echo data >t/f; ln -s f t/l; pfs-cp -r t pfs:/
+    pfs-cp -rp a/x b/x $side; pfs-cp ${side}x/f - | cmp - b/x/f
+    pfs-cp -rup a/x b/x $side; pfs-cp ${side}x/f - | cmp - a/x/f
+
+    echo 1 >s/f; touch -d 2020-01-01 s/f; pfs-cp -aT s ${side}o; echo 2 >s/f; touch -d 2020-01-01 s/f
+    pfs-cp -u --since "$(date -d tomorrow +%s%N)" -aT s ${side}o; test "$(pfs-cp ${side}o/f -)" = 2
+    { echo head; pfs-cp ${side}o/f /dev/stdout; echo tail; } >log; test "$(echo $(cat log))" = 'head 2 tail')sh"));
+  fails(cluster.cp({"-r", side + "t/l", side + "t/f"}), 1, {"same file"});
+  fails(cluster.pfs({"mv", "/t/l", "/t/f"}), 1, {"same file"});
+  fails(cluster.pfs({"rm", "/none/../t/f"}), 1, {"no such file"});
+  CHECK(succeeds(cluster.cp({side + "t/f", "-"})) == "data\n");
+}
+
+TEST_CASE("a source that shrinks in mid-read fails its copy") {
+  const Cluster cluster(0);
+  cluster.make_file("f", 4 * mib);
+  fails(cluster.shell("pfs-cp f - | { head -c 1; truncate -s 0 f; cat; } >/dev/null"), 1, {"f: it changed"});
+}
