@@ -7,12 +7,6 @@
 namespace bmi::core {
 namespace {
 
-/// An IPv6 zone names an interface of one host, so the two ends spell it differently.
-std::string without_zone(Address address) {
-  address.host = address.host.substr(0, address.host.find('%'));
-  return to_string(address);
-}
-
 Error gave_up(const Channel& channel) {
   const std::string& loss = channel.last_loss();
   return base::fail(Errc::peer_lost, "lost {}: it has dropped its end of the connection{}", channel.name(),

@@ -137,8 +137,9 @@ void Engine::drop_oldest_stranger() {
   oldest.fail({Errc::timed_out, "its handshake took too long"});
 }
 
-Result<Link*> Engine::dial(OpenMethod& method, const method::Route& route) {
+Result<Link*> Engine::dial(OpenMethod& method, method::Route route) {
   auto link = std::make_unique<Link>(*this, method, Role::dialler);
+  route.passwords = passwords(route.remote);
   auto transport = method.method->connect(route, *link);
   TRY(transport);
   link->adopt(std::move(*transport));

@@ -60,7 +60,7 @@ class Engine final : private method::Acceptor {
   [[nodiscard]] std::uint64_t round() const { return round_; }
   [[nodiscard]] const std::string& advertisement() const { return advertisement_; }
 
-  Result<Link*> dial(OpenMethod& method, const method::Route& route);
+  Result<Link*> dial(OpenMethod& method, method::Route route);
   void on_handshake_done(Link& link);
   Channel& add_channel(std::shared_ptr<Channel> channel);
   void on_channel_failed(Channel& channel, bool undelivered, bool had_operations);
@@ -120,6 +120,9 @@ class Engine final : private method::Acceptor {
   using LinkList = List<Link, &Link::all>;
 
   method::LinkEvents& accept(std::unique_ptr<method::Link> transport) override;
+  [[nodiscard]] method::Passwords passwords(const Address& local) const override {
+    return credentials.passwords(local);
+  }
   [[nodiscard, gnu::noinline]] Error refuse_post(Peer* peer) const;
   void place(Op& op, Peer& peer);
   [[gnu::noinline]] void park(Op& op, Peer& peer);

@@ -5,6 +5,7 @@
 
 #include <base/fail.hpp>
 #include <base/text.hpp>
+#include <bit>
 #include <boost/endian/conversion.hpp>
 #include <cstdio>
 #include <memory>
@@ -47,6 +48,11 @@ Result<wire::Mac> read_key(const std::string& path) {
 
 }  // namespace
 
+std::string without_zone(Address address) {
+  address.host = address.host.substr(0, address.host.find('%'));
+  return to_string(address);
+}
+
 Result<Credentials> Credentials::create(const std::string& secret_file) {
   if (sodium_init() < 0) return Error{Errc::system, "libsodium cannot start"};
   Credentials credentials;
@@ -62,6 +68,16 @@ Result<Credentials> Credentials::create(const std::string& secret_file) {
   TRY(key);
   credentials.key = *key;
   return credentials;
+}
+
+method::Passwords Credentials::passwords(const Address& listener) const {
+  if (!key) return {};
+  // No greeting starts with this word, so the digest is no handshake's MAC.
+  const std::string text = "passwords " + without_zone(listener);
+  wire::Mac digest;
+  crypto_generichash(digest.data(), digest.size(), reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+                     key->data(), key->size());
+  return std::bit_cast<method::Passwords>(digest);
 }
 
 Handshake::Handshake(const Credentials& credentials, Role role) : credentials_(credentials), role_(role) {

@@ -3,7 +3,7 @@
 //   dialler -> hello      listener -> challenge      dialler -> proof      listener -> welcome
 #pragma once
 
-#include <bmi/result.hpp>
+#include <bmi/method.hpp>
 #include <string>
 #include <vector>
 
@@ -13,10 +13,15 @@ namespace bmi::core {
 
 enum class Role : std::uint8_t { dialler, listener };
 
+/// An address as both ends spell it. An IPv6 zone names an interface of one host.
+[[nodiscard]] std::string without_zone(Address address);
+
 /// Who a context is, and what it can prove.
 struct Credentials {
   /// Reads `secret_file`, unless that is empty, and draws a new identity.
   static Result<Credentials> create(const std::string& secret_file);
+
+  [[nodiscard]] method::Passwords passwords(const Address& listener) const;
 
   wire::Token identity{};
   wire::Token host{};  ///< The same for all processes that share a kernel and a loopback interface.

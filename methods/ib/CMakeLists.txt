@@ -1,7 +1,7 @@
 # All that needs no verbs, and so is built, tested and fuzzed on any host.
 add_library(bmi_ib_logic STATIC cache.cpp inventory.cpp plan.cpp selector.cpp watcher.cpp wire.cpp)
 target_include_directories(bmi_ib_logic PUBLIC ${PROJECT_SOURCE_DIR}/methods)
-target_link_libraries(bmi_ib_logic PUBLIC bmi_base Threads::Threads)
+target_link_libraries(bmi_ib_logic PUBLIC bmi_base Threads::Threads PRIVATE PkgConfig::sodium)
 set_target_properties(bmi_ib_logic PROPERTIES UNITY_BUILD ON)
 
 pkg_check_modules(rdma IMPORTED_TARGET GLOBAL libibverbs>=1.14 librdmacm)

@@ -28,8 +28,8 @@ class Link final : public method::Link {
   Link(Agenda& agenda, Origin origin, Owned<rdma_cm_id> id, method::LinkInfo info, Role role);
   ~Link() override;
 
-  Result<void> dial(const base::SocketAddress& target);
-  Result<void> accept(const Hello& offer);
+  Result<void> dial(const base::SocketAddress& target, const method::Passwords& passwords);
+  Result<void> accept(const Hello& offer, const method::Passwords& passwords);
   /// Comes before the next poll.
   void start(method::LinkEvents& events) { events_ = &events; }
   [[nodiscard]] const Origin& origin() const { return origin_; }
@@ -96,6 +96,7 @@ class Link final : public method::Link {
   Origin origin_;
   method::LinkInfo info_;
   Role role_;
+  method::Passwords passwords_;
   method::LinkEvents* events_ = nullptr;
 
   // The HCA may use all of these for as long as the queue pair lives.

@@ -73,7 +73,8 @@ Result<Hello> Link::make_queues() {
                .reads = device().limits().reads,
                .mtu = static_cast<std::uint8_t>(std::clamp(port->active_mtu, IBV_MTU_256, IBV_MTU_4096)),
                .beacon_key = beacon.key,
-               .beacon_address = beacon.address};
+               .beacon_address = beacon.address,
+               .password = role_ == Role::dialler ? passwords_.dialler : passwords_.listener};
 }
 
 void Link::adopt(const Hello& peer) {
@@ -81,11 +82,13 @@ void Link::adopt(const Hello& peer) {
   if (device().limits().iwarp) peer_beacon_ = {peer.beacon_address, 1, peer.beacon_key};
 }
 
-Result<void> Link::dial(const base::SocketAddress& target) {
+Result<void> Link::dial(const base::SocketAddress& target, const method::Passwords& passwords) {
+  passwords_ = passwords;
   return connection_.resolve_address(origin_.address, target);
 }
 
-Result<void> Link::accept(const Hello& offer) {
+Result<void> Link::accept(const Hello& offer, const method::Passwords& passwords) {
+  passwords_ = passwords;
   auto agreed = make_queues();
   if (!agreed) reject(connection_.id(), Refusal::resources);
   TRY(agreed);
@@ -117,6 +120,7 @@ Result<void> Link::advance(const ConnectionEvent& event) {
         connection_.stop_request();
         const auto agreed = parse_hello(event.private_data);
         TRY(agreed);
+        TRY(check_password(*agreed, passwords_.listener));
         if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE) TRY(connection_.establish(*pair_, *agreed));
         adopt(*agreed);
       }

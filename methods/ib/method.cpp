@@ -127,7 +127,7 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
                                               .introduction_only = !ports_.selector().selects(*port, *source)},
                              Link::Role::dialler);
   link->start(events);
-  TRY(link->dial(target->ip));
+  TRY(link->dial(target->ip, route.passwords));
   return std::unique_ptr<method::Link>(std::move(link));
 }
 
@@ -144,6 +144,11 @@ Result<void> Method::accept(const ConnectionEvent& request, method::Acceptor& ac
     if (!offer) return offer.error();
     return Error{Errc::unreachable, "it came in on a port that does not have the address dialled; see arp_ignore"};
   }
+  const method::Passwords passwords = acceptor.passwords(to_address(*local));
+  if (const auto known = check_password(*offer, passwords.dialler); !known) {
+    reject(id.get(), Refusal::secret);
+    return base::fail(known.error().code, "{}: {}", remote->host(), known.error().message);
+  }
   auto adapter = ports_.adapter_for(*port);
   if (!adapter) reject(id.get(), Refusal::resources);
   TRY(adapter);
@@ -153,7 +158,7 @@ Result<void> Method::accept(const ConnectionEvent& request, method::Acceptor& ac
                                                       .remote = to_address(*remote),
                                                       .introduction_only = !ports_.selector().selects(*port, *own)},
                                      Link::Role::listener);
-  TRY(link->accept(*offer));
+  TRY(link->accept(*offer, passwords));
   Link& accepted = *link;
   accepted.start(acceptor.accept(std::move(link)));
   return {};

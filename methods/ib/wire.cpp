@@ -1,9 +1,19 @@
 #include "ib/wire.hpp"
 
+#include <sodium.h>
+
 #include <algorithm>
 #include <base/fail.hpp>
 
 namespace bmi::ib {
+namespace {
+
+Error different_secrets() {
+  return {Errc::authentication,
+          "the two ends hold different secrets, or only one has any; give both the same secret file"};
+}
+
+}  // namespace
 
 Result<Hello> parse_hello(ConstBytes bytes) {
   constexpr std::uint8_t largest_mtu = 5;  // IBV_MTU_4096
@@ -17,6 +27,7 @@ Result<Hello> parse_hello(ConstBytes bytes) {
   if (hello.refusal == Refusal::wrong_port) {
     return Error{Errc::unreachable, "another port of the peer answered for that address; set arp_ignore=1 there"};
   }
+  if (hello.refusal == Refusal::secret) return different_secrets();
   if (hello.refusal != Refusal::none) {
     return Error{Errc::no_resources,
                  "the listener cannot take a link on that port; its log says why, often a low `ulimit -l`"};
@@ -26,6 +37,11 @@ Result<Hello> parse_hello(ConstBytes bytes) {
     return Error{Errc::protocol, "the peer's connection parameters are out of range"};
   }
   return hello;
+}
+
+Result<void> check_password(const Hello& hello, const method::Passwords::Word& expected) {
+  static_assert(sizeof expected == crypto_verify_16_BYTES);
+  return crypto_verify_16(hello.password.data(), expected.data()) == 0 ? Result<void>{} : different_secrets();
 }
 
 }  // namespace bmi::ib

@@ -2,8 +2,7 @@
 #pragma once
 
 #include <array>
-#include <bmi/result.hpp>
-#include <bmi/types.hpp>
+#include <bmi/method.hpp>
 #include <boost/endian/arithmetic.hpp>
 #include <cstring>
 #include <optional>
@@ -18,7 +17,7 @@ inline constexpr std::size_t buffer_bytes = 4096;
 inline constexpr std::uint8_t min_window = 2;
 inline constexpr std::uint8_t max_window = 64;
 
-enum class Refusal : std::uint8_t { none, version, resources, wrong_port };
+enum class Refusal : std::uint8_t { none, version, resources, wrong_port, secret };
 
 /// The private data of a connection's request, and of its acceptance or rejection.
 struct Hello {
@@ -31,10 +30,14 @@ struct Hello {
   /// On iWARP, a byte that means nothing, for probes to read. Otherwise zero.
   boost::endian::little_uint32_t beacon_key = 0;
   boost::endian::little_uint64_t beacon_address = 0;
+  /// The sender's. A connected peer can try RDMA keys, so a stranger must not get that far.
+  method::Passwords::Word password{};
 };
 
 /// Reads a Hello, which the fabric may have padded. A refusal is an error.
 Result<Hello> parse_hello(ConstBytes bytes);
+/// Fails unless `hello` has that password.
+Result<void> check_password(const Hello& hello, const method::Passwords::Word& expected);
 
 /// Starts every send. The core's frame, if any, follows it.
 struct Header {

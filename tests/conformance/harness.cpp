@@ -1,7 +1,10 @@
 #include "conformance/harness.hpp"
 
 #include <poll.h>
+#include <unistd.h>
 
+#include <filesystem>
+#include <fstream>
 #include <future>
 #include <thread>
 
@@ -29,6 +32,18 @@ bmi::Options listener_options() {
 bmi::Options dialler_options() {
   bmi::Options options = listener_options();
   options.listen.clear();
+  return options;
+}
+
+SecretFile::SecretFile(const std::string& text) : path(std::filesystem::temp_directory_path() / "bmi-secret-XXXXXX") {
+  ::close(mkstemp(path.data()));
+  std::ofstream(path) << text;
+}
+
+SecretFile::~SecretFile() { unlink(path.c_str()); }
+
+bmi::Options with_secret(bmi::Options options, const SecretFile& secret) {
+  options.secret_file = secret.path;
   return options;
 }
 

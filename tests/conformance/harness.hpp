@@ -29,6 +29,18 @@ inline constexpr std::size_t mib = 1024 * kib;
 [[nodiscard]] bmi::Options dialler_options();
 [[nodiscard]] bmi::Options listener_options();
 
+class SecretFile {
+ public:
+  explicit SecretFile(const std::string& text);
+  SecretFile(const SecretFile&) = delete;
+  SecretFile& operator=(const SecretFile&) = delete;
+  ~SecretFile();
+
+  std::string path;
+};
+
+[[nodiscard]] bmi::Options with_secret(bmi::Options options, const SecretFile& secret);
+
 /// A context, and all that it has reported.
 class Node {
  public:

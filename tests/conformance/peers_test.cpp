@@ -1,34 +1,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <filesystem>
-#include <fstream>
 #include <future>
 
 #include "conformance/harness.hpp"
 
 namespace conformance {
-namespace {
-
-class SecretFile {
- public:
-  explicit SecretFile(const std::string& text) {
-    ::close(mkstemp(path.data()));
-    std::ofstream(path) << text;
-  }
-  SecretFile(const SecretFile&) = delete;
-  SecretFile& operator=(const SecretFile&) = delete;
-  ~SecretFile() { unlink(path.c_str()); }
-
-  std::string path = std::filesystem::temp_directory_path() / "bmi-secret-XXXXXX";
-};
-
-bmi::Options with_secret(bmi::Options options, const SecretFile& secret) {
-  options.secret_file = secret.path;
-  return options;
-}
-
-}  // namespace
 
 TEST_CASE("peers that hold one secret talk, however it was saved") {
   const SecretFile plain("open sesame");

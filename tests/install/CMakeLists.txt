@@ -1,3 +1,9 @@
+# The tests below build the examples. This target only puts them before the lint.
+file(GLOB examples ${PROJECT_SOURCE_DIR}/examples/*.c ${PROJECT_SOURCE_DIR}/examples/*.cpp)
+add_library(linted_examples OBJECT EXCLUDE_FROM_ALL ${examples})
+target_link_libraries(linted_examples PRIVATE bmi::bmi pfs::pfs)
+set_target_properties(linted_examples PROPERTIES UNITY_BUILD OFF)
+
 # A sanitized library cannot be linked into the plain programs that these build.
 if(BMI_SANITIZE)
   return()

@@ -10,6 +10,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bmi/address.hpp>
 #include <bmi/counters.hpp>
 #include <bmi/diagnose.hpp>
@@ -147,11 +148,20 @@ class Link {
   virtual void check(Clock::time_point /*now*/) {}
 };
 
+/// What only holders of the secret know about one listening address; zeros where there is no secret.
+/// A method needs them only if being connected gives a stranger a hold on memory before the handshake.
+struct Passwords {
+  using Word = std::array<std::uint8_t, 16>;
+  Word dialler{};   ///< Sent with the request for a link.
+  Word listener{};  ///< Sent back, and only to a dialler that knew its own.
+};
+
 /// One way to reach a peer.
 struct Route {
   std::string device;
   Address remote;
   bool introduction_only = false;  ///< As in LinkInfo. Dialled only when no other route serves.
+  Passwords passwords{};           ///< Filled in by the core, for connect().
 };
 
 struct RuledOut {
@@ -169,6 +179,8 @@ class Acceptor {
  public:
   /// Takes a link that a peer dialled, and returns where its events go, starting with on_open().
   virtual LinkEvents& accept(std::unique_ptr<Link> link) = 0;
+  /// Those of a link whose LinkInfo::local will be `local`.
+  [[nodiscard]] virtual Passwords passwords(const Address& local) const = 0;
 
  protected:
   ~Acceptor() = default;

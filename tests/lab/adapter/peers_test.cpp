@@ -63,6 +63,24 @@ TEST_CASE("256 clients connect at once, some early, and each then holds at most 
   CHECK((each <= 16 * kib || port_fact("shared_receive_queue") == "no"));
 }
 
+TEST_CASE("a dialler without the secret is never connected, so it can try no key") {
+  const SecretFile right("right");
+  const SecretFile wrong("wrong");
+  Cluster cluster;
+  Node& listener = cluster.add(with_secret(listener_options(), right));
+  Node& stranger = cluster.add(GENERATE(true, false) ? with_secret(dialler_options(), wrong) : dialler_options());
+  const Growth queue_pairs("queue_pairs");
+  const End end{stranger, must(stranger->lookup(listener.address()))};
+  const OpId hello = end.tell(1);
+  long most = 0;
+  cluster.run_until([&] {
+    most = std::max(most, queue_pairs());
+    return stranger.has_ended(hello);
+  });
+  CHECK(cluster.failure(end, hello) == Errc::authentication);
+  CHECK(most == 1);  // The stranger's own.
+}
+
 TEST_CASE("2,000 clients come and go, and leave no memory, descriptor or queue pair behind") {
   Cluster cluster;
   Node& listener = cluster.add(listener_options());

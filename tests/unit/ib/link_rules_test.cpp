@@ -139,6 +139,9 @@ TEST_CASE("a hello is checked before it is believed") {
   CHECK(test::error_of(read({.version = 2})).code == Errc::version);
   CHECK(test::error_of(read({.refusal = Refusal::resources})).code == Errc::no_resources);
   CHECK_THAT(test::error_of(read({.refusal = Refusal::wrong_port})).message, Catch::Contains("arp_ignore"));
+  CHECK(test::error_of(read({.refusal = Refusal::secret})).code == Errc::authentication);
+  CHECK(check_password({.password = {1, 2}}, {1, 2}));
+  CHECK(test::error_of(check_password({.password = {1, 2}}, {1, 3})).code == Errc::authentication);
   CHECK_FALSE(read({.credits = 1, .reads = 1, .mtu = 1}));
   CHECK_FALSE(read({.credits = 65, .reads = 1, .mtu = 1}));
   CHECK_FALSE(read({.credits = 2, .reads = 0, .mtu = 1}));
