@@ -3,6 +3,8 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+# Rises with any change to the layout of a public struct, an appended field included.
+set(abi_version 1)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR} OUTPUT_VARIABLE bin_to_lib)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}
@@ -15,7 +17,7 @@ endfunction()
 
 function(install_library name component description)
   export_only_api(${name})
-  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${abi_version})
   set_target_properties(${name}_headers PROPERTIES EXPORT_NAME headers)
   install(TARGETS ${name} ${name}_headers EXPORT ${name}
     LIBRARY COMPONENT ${component} NAMELINK_COMPONENT dev

@@ -1,11 +1,11 @@
 # shellcheck shell=bash
 # Completes the options that a program's --help lists, the commands of pfs, and otherwise file names.
 _bmi_complete() {
-  local words=
+  local words='' commands='init ls stat mkdir rm mv df ping stats check' typed=" ${COMP_WORDS[*]:1:COMP_CWORD-1} "
   if [[ $2 == -* ]]; then
     words=$("$1" --help | grep -oE -- '--[a-z][a-z-]+')
-  elif [[ ${1##*/} == pfs && $3 != --config && (${COMP_WORDS[COMP_CWORD - 2]} == --config || $COMP_CWORD == 1) ]]; then
-    words='init ls stat mkdir rm mv df ping stats check'
+  elif [[ ${1##*/} == pfs && $3 != --config && $3 != = && ! $typed =~ \ (${commands// /|})\  ]]; then
+    words=$commands
   fi
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$2")
 }

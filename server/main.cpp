@@ -1,8 +1,8 @@
 // pfs-server: one server of the file system.
-#include <base/ip.hpp>
 #include <base/text.hpp>
 #include <csignal>
 #include <protocol/config.hpp>
+#include <protocol/new_file.hpp>
 #include <protocol/program.hpp>
 #include <server/server.hpp>
 
@@ -53,19 +53,12 @@ std::string listen_addresses(const ServerConfig& self) {
   return to_string(addresses);
 }
 
-/// Debian gives a host's own name a loopback address, where no other host can reach it.
-void warn_of_loopback_names(const bmi::Options& network) {
-  const auto listed = bmi::parse_addresses(network.listen);
-  for (const bmi::Address& address : *listed) {
-    const std::string& host = address.host;
-    if (host == "*" || base::lower_case(host) == "localhost" || base::SocketAddress::parse(host)) continue;
-    const auto found = base::resolve_host(host);
-    if (!found || !std::ranges::all_of(*found, &base::SocketAddress::is_loopback)) continue;
-    network.log(bmi::LogLevel::warning,
-                fmt::format("{} is a loopback address here, so other hosts cannot reach {}; mend /etc/hosts, or pass "
-                            "--listen",
-                            host, to_string(address)));
-  }
+/// LMDB reads through a mapping, so a file that is cut short, or a disk that fails, arrives as this signal.
+void on_bus_error(int /*number*/) {
+  constexpr std::string_view text =
+      "pfs-server: namespace.mdb is cut short or unreadable; check its disk, or restore it\n";
+  std::ignore = write(STDERR_FILENO, text.data(), text.size());
+  _exit(static_cast<int>(base::Exit::failure));
 }
 
 Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
@@ -97,7 +90,6 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
                 20000 + getuid() % 10000, protocol::default_server_name);
   }
   TRY(server);
-  warn_of_loopback_names(network);
 
   running = server->get();
   for (const int number : {SIGTERM, SIGINT}) {
@@ -137,6 +129,7 @@ int main(int argc, char** argv) {
     // A closed log or a file size limit is an error to report, and no reason to die.
     (void)std::signal(SIGPIPE, SIG_IGN);
     (void)std::signal(SIGXFSZ, SIG_IGN);
+    (void)std::signal(SIGBUS, pfs::server::on_bus_error);
     const auto served = pfs::server::serve(arguments, program.log_sink());
     return served ? base::Exit::success : pfs::report(program, served.error());
   });

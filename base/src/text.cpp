@@ -66,6 +66,13 @@ bmi::Result<std::chrono::microseconds> parse_time(std::string_view text) {
               printable(text));
 }
 
+bmi::Result<bool> parse_switch(std::string_view text) {
+  const std::string word = lower_case(text);
+  if (word == "true" || word == "on" || word == "yes" || word == "1") return true;
+  if (word == "false" || word == "off" || word == "no" || word == "0") return false;
+  return fail(bmi::Errc::invalid_argument, "\"{}\" is neither true nor false", printable(text));
+}
+
 std::string format_size(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   static constexpr std::array units{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};

@@ -42,7 +42,7 @@ int post_list(const Post& what, const void* const* buffers, const bmi_size_t* si
   const bool holds = what.id != nullptr && total >= 0 && is_memory(static_cast<const void*>(buffers), count) &&
                      is_memory(sizes, count);
   return guarded(holds, [&](Library& library) {
-    if (static_cast<std::size_t>(count) > bmi::max_list_pieces) return -BMI_EMSGSIZE;
+    if (static_cast<std::size_t>(count) > bmi::max_list_buffers) return -BMI_EMSGSIZE;
     std::vector<Bytes> list;
     for (int index = 0; index < count; ++index) {
       if (!is_memory(buffers[index], sizes[index])) return -BMI_EINVAL;

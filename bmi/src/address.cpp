@@ -2,7 +2,6 @@
 #include <base/fail.hpp>
 #include <base/text.hpp>
 #include <bmi/address.hpp>
-#include <charconv>
 
 namespace bmi {
 namespace {
@@ -46,10 +45,8 @@ Result<Address> parse_address(std::string_view text) {
 
   Address address{base::lower_case(method), std::string(host), std::nullopt};
   if (rest.empty()) return address;
-  std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(rest.begin() + 1, rest.end(), port);
-  if (rest[0] != ':' || error != std::errc{} || end != rest.end()) return wrong("the port must be from 0 to 65535");
-  address.port = port;
+  address.port = base::whole_number<std::uint16_t>(rest.substr(1));
+  if (rest[0] != ':' || !address.port) return wrong("the port must be from 0 to 65535");
   return address;
 }
 

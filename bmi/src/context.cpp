@@ -45,8 +45,8 @@ template <class Piece>
 Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag, std::span<Piece> memory, const PostOptions& how) {
   if (engine == nullptr) return unusable();
   if (tag > max_tag) return Error{Errc::invalid_argument, "a tag must be below 2^63"};
-  if (sizeof(Piece) > 1 && memory.size() > max_list_pieces) {
-    return base::fail(Errc::limit, "a list of {} pieces is above the limit of {}", memory.size(), max_list_pieces);
+  if (sizeof(Piece) > 1 && memory.size() > max_list_buffers) {
+    return base::fail(Errc::limit, "a list of {} buffers is above the limit of {}", memory.size(), max_list_buffers);
   }
   const std::size_t limit = kind == Kind::unexpected ? max_unexpected_bytes : max_message_bytes;
   if (total_size(memory) > limit) {

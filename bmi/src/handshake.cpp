@@ -84,6 +84,7 @@ Handshake::Handshake(const Credentials& credentials, Role role) : credentials_(c
   ours_.kind = role == Role::dialler ? wire::FrameKind::hello : wire::FrameKind::challenge;
   ours_.has_secret = credentials.key.has_value();
   ours_.identity = credentials.identity;
+  ours_.features = 0;
   randombytes_buf(ours_.nonce.data(), ours_.nonce.size());
 }
 

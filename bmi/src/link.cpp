@@ -89,7 +89,7 @@ void Link::close_transport() {
   } catch (const std::bad_alloc&) {
     info_ = &unknown;
   }
-  transport_.reset();
+  if (transport_) method_.method->retire(std::move(transport_));
   method_.touch();
 }
 

@@ -32,9 +32,12 @@ bool is_loopback(const Address& address) {
 Result<void> listen_on_name(OpenMethod& open, const Address& address, const LogSink& log) {
   const auto hosts = resolve_host(address.host);
   TRY(hosts);
-  // Debian's installer gives a host's own name this address.
-  if (log && address.host != "127.0.1.1" && *hosts == std::vector<std::string>{"127.0.1.1"}) {
-    log(LogLevel::warning, address.host + " is 127.0.1.1 here, which other hosts cannot reach; mend /etc/hosts");
+  // Debian's installer gives a host's own name a loopback address.
+  const bool means_loopback =
+      is_loopback(address) || base::lower_case(address.host).find("localhost") != std::string::npos;
+  if (log && !means_loopback && std::ranges::all_of(*hosts, [](auto& host) { return is_loopback({.host = host}); })) {
+    log(LogLevel::warning,
+        address.host + " is a loopback address here, so other hosts cannot reach it; mend /etc/hosts");
   }
   std::uint16_t port = address.port.value_or(open.plugin->traits().default_port);
   Result<void> outcome = base::fail(Errc::unreachable, "the host {} has no IP address", address.host);

@@ -14,13 +14,6 @@ using namespace std::chrono_literals;
 constexpr auto option_keys = std::to_array<std::string_view>(
     {"methods", "devices", "timeout", "spin", "registration_cache", "pin_limit", "tcp_congestion"});
 
-Result<bool> parse_switch(std::string_view text) {
-  const std::string word = base::lower_case(text);
-  if (word == "true" || word == "on" || word == "yes" || word == "1") return true;
-  if (word == "false" || word == "off" || word == "no" || word == "0") return false;
-  return base::fail(Errc::invalid_argument, "\"{}\" is neither true nor false", base::printable(text));
-}
-
 template <class Field, class Parsed>
 Result<void> assign(Field& field, const Result<Parsed>& parsed) {
   TRY(parsed);
@@ -35,7 +28,7 @@ Result<void> assign(Field& field, const Result<Parsed>& parsed) {
 Result<void> assign_option(Options& options, std::string_view name, std::string_view value) {
   if (name == "timeout") return assign(options.timeout, base::parse_time(value));
   if (name == "spin") return assign(options.spin, base::parse_time(value));
-  if (name == "registration_cache") return assign(options.registration_cache, parse_switch(value));
+  if (name == "registration_cache") return assign(options.registration_cache, base::parse_switch(value));
   if (name == "pin_limit") return assign(options.pin_limit, base::parse_size(value));
   if (name == "methods") {
     options.methods.clear();
@@ -83,6 +76,7 @@ Result<void> set_option(Options& options, std::string_view name, std::string_vie
 
 Result<Options> with_environment(Options options) {
   TRY(core::validate(options));
+  if (!options.use_environment) return options;
   // Job scripts export variables that they leave empty, so empty counts as unset.
   const auto lookup = [](const std::string& variable) {
     const char* const value = secure_getenv(variable.c_str());

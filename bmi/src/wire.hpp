@@ -44,6 +44,7 @@ struct Greeting {
   std::uint8_t has_secret;
   Token nonce;
   Token identity;
+  U32 features;  ///< None yet. Unknown bits are ignored, and a feature is used only if both ends set its bit.
 };
 
 enum class Verdict : std::uint8_t { accepted, wrong_secret, relayed, forgotten, later };

@@ -3,7 +3,6 @@
 
 #include <base/fail.hpp>
 #include <base/text.hpp>
-#include <charconv>
 
 namespace {
 
@@ -22,9 +21,7 @@ struct Arguments {
 };
 
 bmi::Result<std::uint64_t> parse_count(std::string_view option, const std::string& text) {
-  std::uint64_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error == std::errc{} && *end == '\0') return count;
+  if (const auto count = base::whole_number<std::uint64_t>(text)) return *count;
   return base::fail(bmi::Errc::invalid_argument, "{} takes a whole number, not \"{}\"", option, text);
 }
 
@@ -74,7 +71,9 @@ int main(int argc, char** argv) {
       "Usage: bmi-perf --listen ADDRESSES\n"
       "       bmi-perf ADDRESSES --test lat|bw|rate [OPTION...]\n\n"
       "Measures libbmi between two processes. It obeys BMI_METHODS, BMI_DEVICES, BMI_SECRET_FILE and\n"
-      "the other BMI_ variables. Peers on one host move to shm unless BMI_METHODS leaves it out.",
+      "the other BMI_ variables. Peers on one host move to shm unless BMI_METHODS leaves it out.\n"
+      "--json gives test, size, iterations, bytes, latency_us (mean, one way), p50_us, p99_us, mb_per_s,\n"
+      "messages_per_s, cpu_s, and rails with the method, device and bytes of each.",
       "  bmi-perf --listen 'ib://*:3335,tcp://*:3334'\n"
       "  bmi-perf ib://node1:3335 --test lat\n"
       "  BMI_METHODS=tcp bmi-perf tcp://node1:3334 --test bw --size 1MiB --json");

@@ -1,7 +1,6 @@
 #include "arguments.hpp"
 
 #include <base/text.hpp>
-#include <charconv>
 #include <cli/operand.hpp>
 #include <protocol/fail.hpp>
 
@@ -22,9 +21,8 @@ Result<std::uint64_t> size_option(std::string_view name, const std::string& text
 }
 
 Result<std::uint64_t> number_option(std::string_view name, const std::string& text) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (text.empty() || (error == std::errc() && *end == '\0' && number > 0)) return number;
+  const std::uint64_t number = base::whole_number<std::uint64_t>(text).value_or(0);
+  if (text.empty() || number > 0) return number;
   return fail(Errc::invalid_argument, "{} takes a whole number above 0, not \"{}\"", name, text);
 }
 

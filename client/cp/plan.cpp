@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <charconv>
+#include <base/text.hpp>
 #include <protocol/rules.hpp>
 #include <set>
 
@@ -30,11 +30,7 @@ std::optional<int> descriptor_of(const Operand& operand) {
   if (operand.form == Operand::Form::stream || path == "/dev/stdout") return STDOUT_FILENO;
   if (path == "/dev/stderr") return STDERR_FILENO;
   const auto [directory, name] = split_path(path);
-  int number = 0;
-  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-  const bool is_one =
-      (directory == "/dev/fd/" || directory == "/proc/self/fd/") && error == std::errc() && *end == '\0';
-  return is_one ? std::optional(number) : std::nullopt;
+  return directory == "/dev/fd/" || directory == "/proc/self/fd/" ? base::whole_number<int>(name) : std::nullopt;
 }
 
 class Planner {

@@ -33,11 +33,6 @@ struct Call {
     settled_.notify_all();
   }
 
-  [[nodiscard]] bool is_settled() {
-    const std::scoped_lock lock(mutex_);
-    return outcome_.has_value();
-  }
-
   bool wait_for(std::chrono::milliseconds limit) {
     std::unique_lock lock(mutex_);
     return settled_.wait_for(lock, limit, [this] { return outcome_.has_value(); });

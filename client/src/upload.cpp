@@ -30,7 +30,7 @@ Result<std::unique_ptr<Upload>> Upload::begin(Connection& connection, const std:
   const auto reply = connection.ask_keeper(protocol::Begin{path, layout.servers});
   TRY(reply);
   connection.discard(reply->garbage);
-  if (reply->outcome != Errc::ok) return Error{reply->outcome, std::string(words_for(reply->outcome))};
+  if (reply->outcome != Errc::ok) return Error{known(reply->outcome), std::string(words_for(reply->outcome))};
   return std::make_unique<Upload>(connection, reply->file, std::move(layout), servers);
 }
 

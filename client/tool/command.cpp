@@ -21,6 +21,12 @@ Result<Place> Command::place_of(const std::string& operand) {
   return Place{**client, parsed.path};
 }
 
+Result<std::string> Command::addresses() const {
+  std::string given = operands.empty() ? "" : cli::parse_operand(operands.front()).addresses;
+  if (operands.empty() || !given.empty()) return given;
+  return Error{Errc::invalid_argument, "this command takes nothing, or an address such as tcp://node1:3334"};
+}
+
 Result<Client*> Command::file_system() {
   const auto place = place_of(operands.empty() ? "/" : operands.front());
   TRY(place);

@@ -33,6 +33,8 @@ class Command {
 
   /// Takes "/dir/file", "pfs:/dir/file" or "ib://node1:3335/dir/file".
   Result<Place> place_of(const std::string& operand);
+  /// Those that the one operand consists of. Empty if there is none.
+  [[nodiscard]] Result<std::string> addresses() const;
   /// The file system of the one operand, or with none, of the configuration.
   Result<Client*> file_system();
   /// Visits the entry that each operand names or, failing that, each that it matches as a glob, with its path for a

@@ -4,10 +4,10 @@
 #include <base/ip.hpp>
 #include <base/text.hpp>
 #include <bmi/address.hpp>
-#include <charconv>
 #include <filesystem>
 #include <protocol/config.hpp>
 #include <protocol/fail.hpp>
+#include <protocol/new_file.hpp>
 #include <protocol/rules.hpp>
 
 #include "command.hpp"
@@ -50,9 +50,8 @@ std::string toml_string(std::string_view text) {
 }
 
 Result<unsigned> first_port(const std::string& text) {
-  unsigned port = default_tcp_port;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  if (text.empty() || (error == std::errc() && *end == '\0' && port > 0 && port <= highest_port)) return port;
+  const unsigned port = text.empty() ? default_tcp_port : base::whole_number<unsigned>(text).value_or(0);
+  if (port > 0 && port <= highest_port) return port;
   return fail(Errc::invalid_argument, "--port takes a number from 1 to {}, not \"{}\"", highest_port, text);
 }
 

@@ -29,7 +29,7 @@ Result<std::vector<std::string>> names_to_change(std::span<const std::string> op
     while (path.size() > 1 && path.ends_with('/')) path.pop_back();
     const cli::Operand parsed = cli::parse_operand(path);
     const std::string_view name = protocol::name_of(parsed.form == cli::Operand::Form::remote ? parsed.path : path);
-    if (name.empty()) return refusal(Errc::limit, "/");
+    if (name.empty()) return refusal(Errc::is_root, "/");
     if (name == "." || name == "..")
       return fail(Errc::invalid_argument, "{}: name the directory itself, not {}", path, name);
     paths.push_back(std::move(path));

@@ -67,7 +67,8 @@ class TrialPrinter {
       JsonObject object;
       object.text("server", server).text("method", trial.remote.method).text("device", trial.device);
       object.text("remote", to_string(trial.remote)).text("result", verdict);
-      if (trial.error) return json_->add(object.text("error", trial.error->message));
+      if (trial.error) return json_->add(object.text("error", trial.error->message).raw("round_trip_us", "null"));
+      object.raw("error", "null");
       object.raw("round_trip_us", std::chrono::duration<double, std::micro>(trial.round_trip).count());
       return json_->add(command_.flags.bandwidth ? object.raw("mb_per_s", trial.bytes_per_second / 1e6) : object);
     }
@@ -85,7 +86,7 @@ class TrialPrinter {
     if (!json_) return;
     JsonObject object;
     object.text("server", server.name).text("remote", server.address).text("result", "failed");
-    json_->add(object.text("error", error.message));
+    json_->add(object.text("error", error.message).raw("round_trip_us", "null"));
   }
 
  private:
@@ -99,15 +100,13 @@ class TrialPrinter {
 Result<void> ping(Command& command) {
   const auto wait = base::parse_time(command.flags.wait.empty() ? "0" : command.flags.wait);
   if (!wait) return about("--wait", from_network(wait.error()));
-  const std::string addresses = command.operands.empty() ? "" : cli::parse_operand(command.operands.front()).addresses;
-  if (!command.operands.empty() && addresses.empty()) {
-    return Error{Errc::invalid_argument, "ping takes nothing, or an address such as tcp://node1:3334"};
-  }
-  const auto config = command.clients.config();
+  const auto addresses = command.addresses();
+  TRY(addresses);
+  auto config = command.clients.config();
   TRY(config);
-  unsetenv("BMI_TIMEOUT");  // It is in `config` by now, and must not override the limits that are set here.
+  config->network.use_environment = false;  // It is applied by now, and must not override the limits set here.
   if (command.is_verbose()) TRY(print_reasons(config->network));
-  const auto roll = await_servers(*config, addresses, std::chrono::ceil<milliseconds>(*wait));
+  const auto roll = await_servers(*config, *addresses, std::chrono::ceil<milliseconds>(*wait));
   TRY(roll);
 
   TrialPrinter printer(command);

@@ -112,6 +112,7 @@ void print_for_prometheus(const Named<Statistics>& all, const Config& config) {
 }  // namespace
 
 Result<void> show_space(Command& command) {
+  TRY(command.addresses());
   const auto client = command.file_system();
   TRY(client);
   auto all = gather(command, **client, (*client)->space());
@@ -147,6 +148,7 @@ Result<void> show_space(Command& command) {
 Result<void> show_statistics(Command& command) {
   if (command.flags.json && command.flags.prometheus)
     return Error{Errc::invalid_argument, "choose --json or --prometheus"};
+  TRY(command.addresses());
   const auto client = command.file_system();
   TRY(client);
   const auto all = gather(command, **client, (*client)->statistics());

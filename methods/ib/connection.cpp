@@ -147,7 +147,8 @@ Result<void> Connection::request(ibv_qp& pair, const Hello& offer, int bell) {
 
 void* Connection::connect_in_thread(void* connection) {
   auto* const self = static_cast<Connection*>(connection);
-  if (rdma_connect(self->id(), &self->terms_) != 0) {
+  self->requested_ = rdma_connect(self->id(), &self->terms_) == 0;
+  if (!self->requested_) {
     self->request_error_ = errno;
     eventfd_write(self->bell_, 1);
   }

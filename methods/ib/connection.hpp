@@ -51,6 +51,10 @@ class Connection {
   [[nodiscard]] std::optional<Error> request_failure() const;
   /// After this the request no longer uses the queue pair.
   void stop_request();
+  /// Whether an iWARP driver has taken the request, and not yet answered it. Until it has, destroying the
+  /// queue pair or the id waits, which on a dead path is minutes.
+  [[nodiscard]] bool awaits_driver() const { return requested_ && !answered_; }
+  void note_event(rdma_cm_event_type type) { answered_ |= type > RDMA_CM_EVENT_ROUTE_ERROR; }
 
   // ---- The listener's step ----
 
@@ -74,6 +78,8 @@ class Connection {
   std::optional<pthread_t> requester_;
   int bell_ = -1;
   std::atomic<int> request_error_ = 0;
+  std::atomic<bool> requested_ = false;
+  bool answered_ = false;
 };
 
 }  // namespace bmi::ib

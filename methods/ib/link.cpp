@@ -95,7 +95,9 @@ void Link::on_receive(ConstBytes bytes) {
   received_since_tick_ |= !frame->payload.empty();
   account();
   if (!open_) [[unlikely]] {
-    open();  // The dialler's first frame may overtake its confirmation.
+    // The dialler's first frame may overtake its confirmation, or that may be lost.
+    if (role_ == Role::listener && !device().limits().iwarp) rdma_notify(connection_.id(), IBV_EVENT_COMM_EST);
+    open();
   }
   if (!frame->payload.empty()) events_->on_frame(frame->payload);
 }

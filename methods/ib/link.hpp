@@ -66,6 +66,9 @@ class Link final : public method::Link {
   void tick(Clock::time_point now);
   /// Keeps the first cause, for the next poll to raise.
   void fail(Error cause);
+  /// Ends the link for the core. True if it must not be destroyed yet, and so has joined Agenda::parked.
+  bool park();
+  [[nodiscard]] bool awaits_driver() const { return connection_.awaits_driver(); }
 
   Hook all;
   Hook stirred;
@@ -140,6 +143,7 @@ struct Agenda {
                                       boost::intrusive::constant_time_size<false>>;
 
   List<&Link::all> all;
+  List<&Link::all> parked;  ///< These the method owns.
   List<&Link::stirred> stirred;
   List<&Link::owing> owing;
   List<&Link::short_of_buffers> short_of_buffers;

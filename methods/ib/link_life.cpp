@@ -99,6 +99,7 @@ Result<void> Link::accept(const Hello& offer, const method::Passwords& passwords
 }
 
 void Link::on_event(const ConnectionEvent& event) {
+  connection_.note_event(event.type);
   if (cause_ && !cause_is_vague_) return;
   if (const auto step = advance(event); !step) fail(step.error());
 }
@@ -188,6 +189,18 @@ void Link::fail(Error cause) {
   if (cause.code == Errc::refused) cause.code = Errc::unreachable;
   if (!cause_) agenda_.failed.push_back(*this);
   cause_ = std::move(cause);
+}
+
+bool Link::park() {
+  connection_.stop_request();
+  if (!awaits_driver()) return false;
+  cause_ = Error{Errc::cancelled, {}};
+  cause_is_vague_ = false;
+  deaf_ = true;
+  failed.unlink();
+  all.unlink();
+  agenda_.parked.push_back(*this);
+  return true;
 }
 
 void Link::raise_failure() {

@@ -96,6 +96,8 @@ Method::Method(const Options& options, Selector selector, PortList ports, Source
       ports_(options, std::move(selector), std::move(ports), sources_.poller.get()),
       listeners_(ports_, sources_.connections.get()) {}
 
+Method::~Method() { agenda_.parked.clear_and_dispose(std::default_delete<Link>()); }
+
 // ---- New links ----
 
 method::RoutePlan Method::plan(std::span<const Address> remote) {
@@ -113,6 +115,12 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
       target && port != ports_.all().end() ? choose_source(*port, *target, ports_.selector()) : nullptr;
   if (source == nullptr) return Error{Errc::unreachable, "the port has gone, or has lost its address"};
   if (auto why = why_unusable(*port)) return Error{Errc::unreachable, std::move(*why)};
+  const auto takes_route = [&, remote = to_address(target->ip)](const Link& link) {
+    return link.info().device == port->name && link.info().remote == remote;
+  };
+  if (std::ranges::any_of(agenda_.parked, takes_route)) {
+    return Error{Errc::timed_out, "the last request for a connection has had no answer"};
+  }
   auto adapter = ports_.adapter_for(*port);
   TRY(adapter);
   rdma_cm_id* id = nullptr;
@@ -129,6 +137,10 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
   link->start(events);
   TRY(link->dial(target->ip, route.passwords));
   return std::unique_ptr<method::Link>(std::move(link));
+}
+
+void Method::retire(std::unique_ptr<method::Link> link) noexcept {
+  if (static_cast<Link&>(*link).park()) std::ignore = link.release();
 }
 
 Result<void> Method::accept(const ConnectionEvent& request, method::Acceptor& acceptor) {
@@ -179,6 +191,7 @@ void Method::on_connection_event(const ConnectionEvent& event, method::Acceptor&
   if (auto* const link = static_cast<Link*>(event.id->context)) {
     link->on_event(event);
     device = link->origin().adapter->device().id();
+    agenda_.parked.remove_and_dispose_if(std::not_fn(&Link::awaits_driver), std::default_delete<Link>());
   } else {
     device = listeners_.drop(event.id);
   }

@@ -18,11 +18,13 @@ class Method final : public method::Method {
 
   static Result<std::unique_ptr<Method>> open(const Options& options);
   Method(const Options& options, Selector selector, PortList ports, Sources sources);
+  ~Method() override;
 
   Result<void> listen(const Address& address) override { return listeners_.listen(address); }
   [[nodiscard]] std::vector<Address> addresses() override { return listeners_.addresses(); }
   [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override;
   Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override;
+  void retire(std::unique_ptr<method::Link> link) noexcept override;
   bool poll(method::Scan scan, method::Acceptor& acceptor) override;
   [[nodiscard]] bool arm() override;
   [[nodiscard]] int descriptor() const override { return sources_.poller.get(); }

@@ -5,19 +5,13 @@
 #include <algorithm>
 #include <base/fail.hpp>
 #include <base/text.hpp>
-#include <charconv>
 
 namespace bmi::ib {
 namespace {
 
 constexpr std::size_t max_selector_bytes = 4096;
 
-template <class Number>
-std::optional<Number> whole_number(std::string_view text, int radix = 10) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, radix);
-  return error == std::errc{} && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
+using base::whole_number;
 
 /// As ibv_devices, ibv_devinfo, ibstat and `ip link` print one.
 std::optional<std::uint64_t> parse_guid(std::string_view text) {

@@ -117,6 +117,9 @@ Result<void> Link::read_greeting() {
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) return {};
   if (got <= 0) return other_end_closed();
   const base::Descriptor file = envelope.enclosed();
+  if (!file && (envelope.header.msg_flags & MSG_CTRUNC) != 0) {
+    return base::fail_errno(EMFILE, "cannot take the other end's shared memory");
+  }
   if (side_ == Side::listener) TRY(greet(-1));
   if (got != sizeof theirs || theirs.version != layout_version) {
     return base::fail(Errc::version, "the other end has shm layout {} and this one {}", theirs.version, layout_version);

@@ -167,9 +167,9 @@ class ConfigParser {
       const auto text = text_of(value, key.str());
       TRY(text);
       if (key == "sync") {
-        const std::string word = base::lower_case(*text);
-        if (word != "true" && word != "false") return wrong(value.source(), "sync is true or false");
-        config_.sync = word == "true";
+        const auto on = base::parse_switch(*text);
+        if (!on) return wrong(value.source(), "sync is true or false");
+        config_.sync = *on;
         continue;
       }
       const auto size = base::parse_size(*text);

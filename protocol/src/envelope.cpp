@@ -32,12 +32,9 @@ std::uint32_t checksum_of_body(Op op, ConstBytes body) {
 
 Error damaged_in_transit(std::string_view what) { return fail(Errc::damaged, "{} was damaged in transit", what); }
 
-bool is_code(Errc code) { return code <= Errc::cancelled; }
-
 bool is_found(const Found& found) {
   const Entry& entry = found.entry;
-  if (found.outcome != Errc::ok) return is_code(found.outcome);
-  return is_consistent(entry) && entry.contents.size() <= max_inline_bytes;
+  return found.outcome != Errc::ok || (is_consistent(entry) && entry.contents.size() <= max_inline_bytes);
 }
 
 bool is_garbage(const Garbage& garbage) { return garbage.servers.size() <= max_stripe_servers; }
@@ -132,7 +129,7 @@ Result<ConstBytes> open_reply(Op op, ConstBytes message) {
   const bool is_slots = op == Op::read && code == Errc::ok;
   if (body.size() != body_bytes || (!is_slots && crc32c(body) != body_checksum)) return damaged_in_transit("its reply");
   if (code == Errc::ok) return body;
-  return Error{is_code(code) ? code : Errc::system, std::string(text_of(body))};
+  return Error{known(code), std::string(text_of(body))};
 }
 
 std::optional<Error> failure_in(ConstBytes message) {
@@ -161,16 +158,13 @@ bool is_valid(const List::Reply& reply) {
     if (!is_found(found) || !is_name(found.entry.name) || found.entry.name <= last) return false;
     last = found.entry.name;
   }
-  return is_code(reply.outcome) && !(reply.more && reply.found.empty());
+  return !(reply.more && reply.found.empty());
 }
 
-bool is_valid(const Begin::Reply& reply) {
-  return is_code(reply.outcome) && std::ranges::all_of(reply.garbage, is_garbage);
-}
+bool is_valid(const Begin::Reply& reply) { return std::ranges::all_of(reply.garbage, is_garbage); }
 
 bool is_valid(const Change::Reply& reply) {
-  return !reply.outcomes.empty() && std::ranges::all_of(reply.outcomes, is_code) &&
-         std::ranges::all_of(reply.garbage, is_garbage);
+  return !reply.outcomes.empty() && std::ranges::all_of(reply.garbage, is_garbage);
 }
 
 bool is_valid(const Classify::Reply& reply) {

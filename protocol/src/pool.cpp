@@ -19,11 +19,6 @@ Result<Pool::Lease> Pool::take() try {
   return Error{Errc::no_resources, "out of memory"};
 }
 
-std::size_t Pool::leased() const {
-  const std::scoped_lock lock(mutex_);
-  return slabs_.size() * slab_buffers - free_.size();
-}
-
 void Pool::Lease::Return::operator()(std::byte* data) const noexcept {
   const std::scoped_lock lock(pool->mutex_);
   pool->free_.push_back(data);

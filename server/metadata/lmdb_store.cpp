@@ -141,8 +141,10 @@ class LmdbStore final : public Store {
 
 class LmdbTransaction final : public Transaction {
  public:
-  LmdbTransaction(LmdbStore& store, MDB_txn* handle, Store::Mode mode)
-      : store_(store), handle_(handle, mdb_txn_abort), mode_(mode) {}
+  using Handle = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
+
+  LmdbTransaction(LmdbStore& store, Handle handle, Store::Mode mode)
+      : store_(store), handle_(std::move(handle)), mode_(mode) {}
 
   std::optional<std::string_view> get(Table table, std::string_view key) override {
     MDB_val wanted = value_of(key);
@@ -198,7 +200,7 @@ class LmdbTransaction final : public Transaction {
   }
 
   LmdbStore& store_;
-  std::unique_ptr<MDB_txn, void (*)(MDB_txn*)> handle_;
+  Handle handle_;
   Store::Mode mode_;
   int failure_ = 0;
 };
@@ -215,7 +217,7 @@ Result<std::unique_ptr<Transaction>> LmdbStore::begin(Mode mode) {
     return begin(mode);
   }
   TRY(check(code));
-  return {std::make_unique<LmdbTransaction>(*this, handle, mode)};
+  return {std::make_unique<LmdbTransaction>(*this, LmdbTransaction::Handle(handle, mdb_txn_abort), mode)};
 }
 
 }  // namespace

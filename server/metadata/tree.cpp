@@ -162,7 +162,7 @@ Errc Tree::put(std::string_view path, Entry entry, IfTaken if_taken) {
 }
 
 Errc Tree::remove(std::string_view path) {
-  if (path == "/") return Errc::limit;
+  if (path == "/") return Errc::is_root;
   const auto [key, old] = find(path);
   if (key.empty() || old.outcome == Errc::not_found) return old.outcome;  // A damaged record can be removed.
   if (old.entry.kind == Kind::directory && !is_empty(old.entry.id)) return Errc::not_empty;
@@ -172,7 +172,7 @@ Errc Tree::remove(std::string_view path) {
 }
 
 Errc Tree::rename(std::string_view from, std::string_view to) {
-  if (from == "/" || to == "/") return Errc::limit;
+  if (from == "/" || to == "/") return Errc::is_root;
   const auto [from_key, moved] = find(from);
   if (moved.outcome != Errc::ok || from == to) return moved.outcome;
   const auto [to_key, old] = find(to);

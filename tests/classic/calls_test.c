@@ -61,6 +61,17 @@ static void options(void) {
   CHECK(BMI_finalize() == 0);
 }
 
+#ifdef ORANGEFS_DIALECT
+static void ib_port_option(void) {
+  const int flags = BMI_INIT_SERVER | BMI_TCP_BIND_SPECIFIC;
+  char list[32];
+  snprintf(list, sizeof list, "bmi_%s", method);
+  CHECK(BMI_initialize(list, address_at(host, 0), flags, "other=1,ib_port=1") == 0 && BMI_finalize() == 0);
+  const int no_such_port = BMI_initialize(list, address_at(host, 0), flags, "ib_port=9");
+  CHECK(strcmp(method, "ib") == 0 ? no_such_port < 0 : no_such_port == 0 && BMI_finalize() == 0);
+}
+#endif
+
 static void matching(void) {
   static char sent[small];
   static char got[small];
@@ -210,6 +221,9 @@ const struct Case call_cases[] = {
     {"initialize is counted", initialize_is_counted},
     {"wrong calls are refused", wrong_calls},
     {"options", options},
+#ifdef ORANGEFS_DIALECT
+    {"ib_port= chooses the port", ib_port_option},
+#endif
     {"messages match by tag, in order", matching},
     {"lists, and memory from the library", lists_and_library_memory},
     {"testsome, cancel and stale ids", testsome_cancel_and_stale_ids},

@@ -29,6 +29,11 @@ void expect_numbers(Cluster& cluster, const End& to, std::size_t count) {
   CHECK(in_order == count);
 }
 
+/// Failover would hide a link that a burst had broken.
+void expect_no_broken_link(Node& node) {
+  for (const bmi::RailCounters& rail : node->counters().rails) CHECK(rail.errors == 0);
+}
+
 }  // namespace
 
 TEST_CASE("10,000 sends to a receiver that pauses all arrive in order") {
@@ -40,6 +45,7 @@ TEST_CASE("10,000 sends to a receiver that pauses all arrive in order") {
   to.node.paused = false;
   expect_numbers(cluster, to, sends.size());
   for (const OpId send : sends) cluster.finish(from, send);
+  expect_no_broken_link(from.node);
 }
 
 TEST_CASE("clients that burst while the listener is not polling lose nothing") {
@@ -59,6 +65,7 @@ TEST_CASE("clients that burst while the listener is not polling lose nothing") {
   cluster.run_for(100ms);
   listener.paused = false;
   for (const Ends& client : clients) expect_numbers(cluster, client.to, 300);
+  expect_no_broken_link(listener);
 }
 
 TEST_CASE("unmatched messages take bounded memory, and do not block a posted receive") {

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "conformance/harness.hpp"
+#include "unit/ib/remapping.hpp"
 
 namespace conformance {
 
@@ -179,11 +180,37 @@ TEST_CASE("posts past a limit are refused at once") {
   const auto [from, to] = cluster.pair();
   const Data& large = cluster.room(bmi::max_unexpected_bytes + 1);
   CHECK(test::error_of(from.node->post_unexpected(from.peer, Tag{1}, large)).code == Errc::limit);
-  const std::vector<bmi::ConstBytes> long_list(bmi::max_list_pieces + 1);
+  const std::vector<bmi::ConstBytes> long_list(bmi::max_list_buffers + 1);
   CHECK(test::error_of(from.node->post_send_list(from.peer, Tag{1}, long_list)).code == Errc::limit);
   CHECK(test::error_of(from.node->post_send(from.peer, Tag{~0ULL}, {})).code == Errc::invalid_argument);
   CHECK(test::error_of(from.node->post_send(PeerId{12345}, Tag{1}, {})).code == Errc::peer_lost);
   cluster.exchange({from, to}, 1, static_cast<std::uint64_t>(bmi::max_tag));
+}
+
+TEST_CASE("one buffer above 4 GiB arrives intact", "[.huge]") {
+  // Every lap but the last shows the same pages.
+  constexpr std::size_t lap = 2 * mib;
+  constexpr std::size_t size = 2049 * lap;
+  std::list<test::Mapping> mappings;
+  const auto huge_buffer = [&] {
+    const base::Descriptor file(memfd_create("lap", MFD_CLOEXEC));
+    REQUIRE(ftruncate(file.get(), lap) == 0);
+    const bmi::Bytes bytes = mappings.emplace_back(size, file.get()).bytes();
+    for (std::size_t at = lap; at < size; at += lap)
+      test::Mapping::map(&bytes[at], lap, at + lap < size ? file.get() : -1);
+    return bytes;
+  };
+  const bmi::Bytes from = huge_buffer();
+  const bmi::Bytes into = huge_buffer();
+  test::fill(from.first(lap), 1);
+  test::fill(from.last(lap), 2);
+  Cluster cluster;
+  const Ends ends = cluster.pair();
+  const OpId receive = ends.to.receive(1, into);
+  CHECK(cluster.finish(ends.from, ends.from.send(1, from)) == size);
+  CHECK(cluster.finish(ends.to, receive) == size);
+  CHECK(test::holds(into.first(lap), 1));
+  CHECK(test::holds(into.last(lap), 2));
 }
 
 }  // namespace conformance

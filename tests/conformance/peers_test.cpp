@@ -1,6 +1,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <future>
 
 #include "conformance/harness.hpp"
@@ -244,6 +245,35 @@ TEST_CASE("try_peer() reaches any listener, whose program sees nothing") {
   CHECK(listener->counters().operations == 0);
   CHECK(listener.arrivals.empty());
   CHECK(listener.completions.empty());
+}
+
+TEST_CASE("a child keeps its bytes and drops its contexts, while its parent reuses the same buffers") {
+  Cluster cluster;
+  const Ends ends = cluster.pair(GENERATE(false, true));
+  Data& sent = cluster.room(mib);
+  Data& room = cluster.room(mib);
+  const auto carries = [&](std::uint64_t seed) {
+    test::fill(sent, seed);
+    const OpId receive = ends.to.receive(1, room);
+    cluster.finish(ends.from, ends.from.send(1, sent));
+    cluster.finish(ends.to, receive);
+    return test::holds(room, seed);
+  };
+  REQUIRE(carries(1));
+  const pid_t child = fork();
+  if (child == 0) {
+    for (Node* node : {&ends.from.node, &ends.to.node}) const bmi::Context dropped = std::move(*node->operator->());
+    (void)raise(SIGSTOP);
+    _exit(test::holds(sent, 1) && test::holds(room, 1) ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, WUNTRACED);
+  CHECK(carries(2));
+  kill(child, SIGCONT);
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(carries(3));
+  CHECK(ends.to.node.warnings.empty());
 }
 
 }  // namespace conformance

@@ -115,4 +115,45 @@ TEST_CASE("a server that has run out of descriptors sleeps, and serves again onc
 }
 
 }  // namespace
+TEST_CASE("a server that vanishes in silence is reported, and the same id reaches its successor", "[.isolated]") {
+  const auto nft = [](const std::string& rules) { REQUIRE(test::run({"nft", rules}).status == 0); };
+  Cluster cluster;
+  Node& first = cluster.add({.listen = "tcp://127.0.0.1:0", .methods = {"tcp"}});
+  const std::string address = first.address();
+  const End from = cluster.connect(cluster.add({.methods = {"tcp"}, .timeout = 4s}), first).from;
+  const OpId orphan = from.receive(1, {});
+  nft("add table inet cut; add chain inet cut in { type filter hook input priority 0; policy drop; }");
+  first.paused = true;
+  (void)first->close(0s);
+  const auto error = cluster.await(from, orphan).error;
+  nft("delete table inet cut");
+  REQUIRE(error);
+  CHECK(error->code == Errc::peer_lost);
+  CHECK_THAT(error->message, Catch::Contains(address));
+
+  Node& second = cluster.add({.listen = address, .methods = {"tcp"}});
+  cluster.finish(from, from.tell(2));
+  cluster.exchange({from, {second, cluster.next_arrival(second).peer}}, mib);
+}
+
+TEST_CASE("a message, an operation or a peer past its limit is refused by name") {
+  Cluster cluster;
+  const auto [from, to] = cluster.pair();
+  const bmi::ConstBytes never_read(cluster.room(1).data(), bmi::max_message_bytes + 1);
+  CHECK(test::error_of(from.node->post_send(from.peer, Tag{1}, never_read)).code == Errc::limit);
+
+  std::size_t posted = 0;
+  while (posted <= bmi::max_pending_operations && to.node->post_receive(to.peer, Tag{1}, {})) ++posted;
+  CHECK(posted == bmi::max_pending_operations);
+  CHECK_THAT(test::error_of(to.node->post_receive(to.peer, Tag{1}, {})).message, Catch::Contains("1048576 operations"));
+
+  Node& crowded = cluster.add({.methods = {"tcp"}});
+  const auto look_up = [&](std::size_t number) {  // A lookup dials nothing.
+    return crowded->lookup("tcp://127.0.0." + std::to_string(1 + number / 1000) + ":" +
+                           std::to_string(1 + number % 1000));
+  };
+  for (std::size_t count = 0; count < bmi::max_peers; ++count) must(look_up(count));
+  CHECK_THAT(test::error_of(look_up(bmi::max_peers)).message, Catch::Contains("65536 peers"));
+}
+
 }  // namespace conformance

@@ -261,5 +261,15 @@ TEST_CASE("a peer that never reads holds no more than its bound, and holds up no
   CHECK((*scene.server)->counters().operations > 9'000);
 }
 
+TEST_CASE("a newer peer may offer features that this one has never heard of") {
+  Scene scene;
+  RawPeer peer(scene.cluster, *scene.server, scene.secret);
+  const bmi::ConstBytes features = peer.handshake.greeting().last(sizeof(bmi::wire::Greeting::features));
+  std::fill_n(const_cast<std::byte*>(features.data()), features.size(), std::byte{0xff});
+  peer.join();
+  peer.send_record(RecordKind::unexpected, 77);
+  CHECK(scene.cluster.next_arrival(*scene.server).tag == Tag{77});
+}
+
 }  // namespace
 }  // namespace conformance

@@ -48,6 +48,7 @@ TEST_CASE("bmi-perf runs each test in both directions, on the method that the en
   }
   listener.process.signal(SIGTERM);
   CHECK(listener.process.wait().status == 0);
+  CHECK_THAT(listener.process.err(), !Contains("ended early"));
 }
 
 TEST_CASE("bmi-perf's listener ends the run of a killed client, and serves the next") {
@@ -66,8 +67,10 @@ TEST_CASE("bmi-perf's listener ends the run of a killed client, and serves the n
 
 TEST_CASE("bmi-perf draws the same sizes from a seed with and without --verify") {
   PerfListener listener;
+  const std::string count = GENERATE("1", "2", "3", "4", "5", "50");
   const auto bytes = [&](const std::string& seed, const std::string& flag) {
-    const Words words{listener.address, "--test=bw", "--size=100k", "--iterations=50", "--json", "--seed", seed, flag};
+    const Words words{listener.address, "--test=bw", "--size=100k", "--iterations", count, "--json",
+                      "--seed",         seed,        flag};
     return json_of(run_tool("bmi-perf", words)).at("bytes").as_int64();
   };
   CHECK(bytes("7", "--verify") == bytes("7", "-v"));

@@ -1,4 +1,4 @@
-bmi_add_test_program(bmi-unit SOURCES address_test.cpp text_test.cpp LIBRARIES bmi)
+bmi_add_test_program(bmi-unit SOURCES address_test.cpp options_test.cpp text_test.cpp LIBRARIES bmi)
 add_test(NAME unit.bmi COMMAND bmi-unit)
 add_subdirectory(ib)
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bmi/result.hpp>
+#include <charconv>
 #include <chrono>
 #include <cstdint>
 #include <string>
@@ -14,6 +15,16 @@ namespace base {
 bmi::Result<std::uint64_t> parse_size(std::string_view text);
 /// "500ms", "30s", "2 min". Any number but 0 needs its unit.
 bmi::Result<std::chrono::microseconds> parse_time(std::string_view text);
+/// "true", "on", "yes" or "1", and their opposites, in any case.
+bmi::Result<bool> parse_switch(std::string_view text);
+
+/// Nothing unless all of `text` is a number that fits.
+template <class Number>
+[[nodiscard]] std::optional<Number> whole_number(std::string_view text, int radix = 10) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, radix);
+  return error == std::errc{} && end == text.end() ? std::optional(number) : std::nullopt;
+}
 
 [[nodiscard]] std::string format_size(std::uint64_t bytes);
 [[nodiscard]] std::string format_time(std::chrono::nanoseconds time);

@@ -24,18 +24,20 @@ using LogSink = std::function<void(LogLevel, std::string_view line)>;
 struct Options {
   /// Addresses to accept peers on. One whose method this host lacks, or `methods` leaves out, is
   /// passed over, provided that another remains.
-  std::string listen;
+  std::string listen{};
   /// Peers must prove that they hold the same file's contents. Empty: no check.
-  std::string secret_file;
+  std::string secret_file{};
   /// Empty: libbmi says nothing.
-  LogSink log;
+  LogSink log{};
+  /// Whether the BMI_ variables override these options.
+  bool use_environment = true;
 
   // Each of the rest is also a `[network]` key of pfs.toml, and BMI_<NAME> in the environment.
 
   /// The methods allowed, best first.
   std::vector<std::string> methods{"shm", "ib", "tcp"};
   /// The ib ports to use. Empty: every active port that reaches the peer.
-  std::string devices;
+  std::string devices{};
   /// How long a peer may stay out of reach.
   std::chrono::milliseconds timeout{30'000};
   /// How long a wait polls before it sleeps.
@@ -45,7 +47,7 @@ struct Options {
   /// The most bytes that the process pins. 0: derived from RLIMIT_MEMLOCK.
   std::size_t pin_limit = 0;
   /// tcp's congestion control. Empty: the system's.
-  std::string tcp_congestion;
+  std::string tcp_congestion{};
 };
 
 /// The names that `set_option` takes.

@@ -22,7 +22,7 @@ enum class Tag : std::uint64_t {};
 inline constexpr Tag max_tag{(std::uint64_t{1} << 63) - 1};
 inline constexpr std::size_t max_message_bytes = std::size_t{1} << 40;
 inline constexpr std::size_t max_unexpected_bytes = std::size_t{64} << 10;
-inline constexpr std::size_t max_list_pieces = 4096;
+inline constexpr std::size_t max_list_buffers = 4096;
 inline constexpr std::size_t max_pending_operations = std::size_t{1} << 20;
 inline constexpr std::size_t max_peers = std::size_t{1} << 16;
 

@@ -11,13 +11,13 @@
 namespace pfs {
 
 struct ClientOptions {
-  /// The most file data that is in flight. 0: 4 MiB for each server of a file, up to 48 MiB.
+  /// The most file data that is in flight. 0: 4 MiB or two strips for each server of a file, up to 48 MiB.
   std::size_t buffer_bytes = 0;
   /// Whether a wait for a silent server is logged as a warning, for a person who is watching.
   bool announce_waits = false;
 };
 
-/// Whether small files' contents come along with their entries, which saves open() a request.
+/// Whether small files' contents come along with their entries, which saves read() a request.
 enum class Contents : bool { omit, include };
 
 struct Page {

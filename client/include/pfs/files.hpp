@@ -14,11 +14,11 @@ namespace pfs {
 using Progress = std::function<void(std::uint64_t bytes)>;
 
 struct WriteOptions {
-  std::optional<Attributes> attributes;  ///< None: mode 0644, this user, and now.
+  std::optional<Attributes> attributes{};  ///< None: mode 0644, this user, and now.
   IfTaken if_taken = IfTaken::replace;
   std::uint32_t strip_bytes = 0;  ///< 0: the configuration's.
   std::size_t servers = 0;        ///< How many to stripe over, at most. 0: all, up to 64.
-  Progress progress;
+  Progress progress{};
 };
 
 /// A new file, which nobody sees until commit(). Its first error is final, and every later call repeats it.

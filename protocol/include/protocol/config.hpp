@@ -19,9 +19,4 @@ Result<Config> parse_config(std::string_view text, const std::string& file, cons
 [[nodiscard]] std::string user_config_folder();
 [[nodiscard]] std::string user_data_folder();
 
-/// Durably makes a file that holds `text`, and the folders above it. Fails with Errc::exists if it is there.
-Result<void> create_file(const std::string& path, std::string_view text, unsigned mode);
-/// Makes a random secret that only its owner can read, unless there is one.
-Result<void> ensure_secret(const std::string& path);
-
 }  // namespace pfs::protocol

@@ -29,10 +29,9 @@ class Pool {
   };
 
   Result<Lease> take();
-  [[nodiscard]] std::size_t leased() const;
 
  private:
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::vector<bmi::Buffer> slabs_;
   std::vector<std::byte*> free_;
 };

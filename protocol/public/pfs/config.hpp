@@ -12,15 +12,15 @@ namespace pfs {
 struct ServerConfig {
   std::string name;
   std::string address;
-  std::string data;  ///< Its data folder. Clients do not need it.
+  std::string data{};  ///< Its data folder. Clients do not need it.
 };
 
 struct Config {
-  std::string file;      ///< Where this came from. Empty: there is none, and these are the defaults.
-  bmi::Options network;  ///< With `secret_file`, this host's overrides and the environment applied.
+  std::string file{};      ///< Where this came from. Empty: there is none, and these are the defaults.
+  bmi::Options network{};  ///< With `secret_file`, this host's overrides and the environment applied.
   std::uint32_t strip_bytes = std::uint32_t{1} << 20U;
   bool sync = true;
-  std::vector<ServerConfig> servers;
+  std::vector<ServerConfig> servers{};
 };
 
 /// Reads `file` or, if that is empty, the first of $PFS_CONFIG, $XDG_CONFIG_HOME/pfs/pfs.toml and

@@ -33,6 +33,7 @@ enum class Errc : std::uint8_t {
   wrong_server,  ///< The address leads to another server, or to another file system.
   protocol,      ///< The other side broke the request protocol.
   cancelled,
+  is_root,  ///< The root directory cannot be moved, replaced or removed.
 };
 
 struct Error {

@@ -3,6 +3,8 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <ctime>
+#include <thread>
 
 #include "cluster.hpp"
 
@@ -76,6 +78,7 @@ TEST_CASE("a server that cannot start says why, once") {
       {"rm identity", "no identity file"},
       {"rm namespace.mdb", "namespace.mdb is missing"},
       {"echo text >namespace.mdb", "namespace.mdb"},
+      {"truncate -s 8192 namespace.mdb", "namespace.mdb is cut short"},
   }));
   succeeds(cluster.shell("cd data/s0; " + change + "; cp -a . ../before"));
   fails(try_server(cluster, {"--name", "s0"}), 1, {part});
@@ -168,3 +171,47 @@ TEST_CASE("a server that is out of descriptors refuses, and serves again afterwa
   REQUIRE(prlimit(cluster.server(0).pid(), RLIMIT_NOFILE, &usual, nullptr) == 0);
   CHECK((cluster.remote("/f") == data));
 }
+
+TEST_CASE("an idle server sleeps before, with and after a client", "[slow]") {
+  const std::string methods = GENERATE("tcp", "shm,tcp");
+  const Cluster cluster;
+  clockid_t clock{};
+  REQUIRE(clock_getcpuclockid(cluster.server(0).pid(), &clock) == 0);
+  const auto spent = [&] {
+    timespec time{};
+    clock_gettime(clock, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  };
+  const auto falls_asleep = [&](const std::string& when) {
+    wait_until("the server to sleep " + when, [&] {
+      const auto before = spent();
+      std::this_thread::sleep_for(std::chrono::milliseconds(500));
+      return spent() - before < std::chrono::milliseconds(5);
+    });
+  };
+  falls_asleep("before a client");
+  Feed feed(cluster.folder / "pipe");
+  const auto copy = cluster.launch("pfs-cp", {"pipe", "pfs:/f"}, cluster.setup({"BMI_METHODS=" + methods}));
+  feed.write(std::string(2 * mib, 'x'));
+  falls_asleep("with a client");
+  feed.close();
+  succeeds(copy->wait());
+  falls_asleep("after a client");
+}
+
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+TEST_CASE("a server that is out of memory lives, and serves again afterwards") {
+  const Cluster cluster;
+  const std::string data = cluster.make_file("f", 8 * mib);
+  succeeds(cluster.pfs({"mkdir", "/d"}));
+  rlimit usual{};
+  REQUIRE(prlimit(cluster.server(0).pid(), RLIMIT_DATA, nullptr, &usual) == 0);
+  const rlimit none{4096, usual.rlim_max};
+  REQUIRE(prlimit(cluster.server(0).pid(), RLIMIT_DATA, &none, nullptr) == 0);
+  CHECK(cluster.cp({"f", "pfs:/d/starved"}, {"BMI_TIMEOUT=1s", "BMI_METHODS=tcp"}).status == 1);
+  REQUIRE(cluster.server(0).is_running());
+  REQUIRE(prlimit(cluster.server(0).pid(), RLIMIT_DATA, &usual, nullptr) == 0);
+  succeeds(cluster.cp({"f", "pfs:/d/f"}));
+  CHECK((cluster.remote("/d/f") == data));
+}
+#endif

@@ -47,6 +47,8 @@ TEST_CASE("pfs refuses a wrong call") {
       {{"stats", "--json", "--prometheus"}, "choose"},
       {{"ping", "--wait", "5"}, "--wait"},
       {{"ping", "node1"}, "tcp://"},
+      {{"df", "node1"}, "tcp://"},
+      {{"stats", "node1"}, "tcp://"},
       {{"init", "--port", "99999", "a"}, "--port"},
       {{"init", "node[1-3]"}, "in full"},
       {{"ls"}, "no [[server]]"},

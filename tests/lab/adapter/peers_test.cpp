@@ -161,4 +161,45 @@ TEST_CASE("an adapter that is removed in mid-transfer costs nothing, and is used
   CHECK(second_rail().bytes_received > before);
 }
 
+TEST_CASE("giving up on a listener that is not polling does not hold up the dialler") {
+  Cluster cluster;
+  Node& listener = cluster.add(listener_options());
+  Node& dialler = cluster.add(dialler_options());
+  const Growth queue_pairs("queue_pairs");
+  listener.paused = true;
+  const End from{dialler, must(dialler->lookup(listener.address()))};
+  const OpId hello = from.tell(1);
+  // The first shows only if the dialler polls while the driver still holds its request.
+  const bool iwarp = port_fact("link_layer") == "Ethernet (iWARP)";
+  const std::string words = iwarp ? "request for a connection has had no answer" : "no answer for";
+  cluster.run_until([&] { return dialler->pending().at(0).waiting_for.find(words) != std::string::npos; });
+  listener.paused = false;
+  cluster.finish(from, hello);
+  cluster.run_until([&] { return queue_pairs() == 2; });
+}
+
+TEST_CASE("when the only adapter is removed in mid-transfer, each operation ends once", "[lab]") {
+  const std::string driver = port_fact("link_layer") == "Ethernet (iWARP)" ? "siw" : "rxe";
+  bmi::Options options = dialler_options();
+  options.devices = driver + "1";
+  options.timeout = 5s;
+  Cluster cluster;
+  Node& dialler = cluster.add(options);
+  options.listen = "ib://198.51.100.1:0";
+  const Ends ends = cluster.connect(dialler, cluster.add(options));
+  // Far more than can move before the removal.
+  const std::vector<bmi::ConstBytes> from(4096, cluster.pattern(mib, 1));
+  const std::vector<bmi::Bytes> into(4096, cluster.room(mib));
+  const OpId receive = must(ends.to.node->post_receive_list(ends.to.peer, Tag{1}, into));
+  const OpId send = must(ends.from.node->post_send_list(ends.from.peer, Tag{1}, from));
+  cluster.run_until([&] { return total(ends.to.node, &bmi::RailCounters::bytes_received) > mib; });
+
+  test::Process removal({"rdma", "link", "delete", options.devices});
+  cluster.run_until([&] { return !removal.is_running(); });
+  CHECK(cluster.await(ends.from, send).error);
+  CHECK(cluster.await(ends.to, receive).error);
+  REQUIRE(test::run({"rdma", "link", "add", options.devices, "type", driver, "netdev", "eth1"}).status == 0);
+  (void)pair_on_every_rail(cluster);  // Later cases need it up.
+}
+
 }  // namespace conformance

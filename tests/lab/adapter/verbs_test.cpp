@@ -64,6 +64,7 @@ TEST_CASE("the listener drives every transfer, and adjacent pieces share a reque
     cluster.finish(from, must(from.node->post_send_list(from.peer, Tag{1}, sources)));
     cluster.finish(to, receive);
     CHECK(unwanted() == 0);
+    CHECK(wanted() > 0);
     return wanted();
   };
   cluster.exchange({from, to}, 4 * mib);  // A new link takes small pieces.
@@ -129,7 +130,9 @@ TEST_CASE("a verbs call that fails is named, and the peer is reached once it wor
 TEST_CASE("when a completion queue does not fit, idle registrations go, and then it is made smaller") {
   Cluster cluster;
   const Ends first = cluster.pair();
-  transfer(cluster, first, cluster.room(bulk_bytes), cluster.room(bulk_bytes));
+  // Heap that an earlier case has trimmed is never cached, so it would leave nothing idle.
+  const auto pooled = must(bmi::Buffer::allocate(bulk_bytes));
+  transfer(cluster, first, pooled.bytes(), pooled.bytes());
   const auto evictions = cache_of(first.from).evictions;
   const Quirk tight("SPY_MAX_CQ", "300");
   cluster.exchange(cluster.pair(), bulk_bytes);

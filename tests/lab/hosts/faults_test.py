@@ -37,6 +37,11 @@ class Faults(Case):
             self.assertEqual(rails_of(perf(BULK, address=f"{IB},ib://{server.ip(1)}")), [f"{DRIVER}1", f"{DRIVER}2"])
             self.assertIn(f"{DRIVER}0: skipped: the port is down", client.sh("bmi-info"))
 
+    def test_a_first_port_that_is_up_and_reaches_nothing_is_passed_over(self):
+        self.scene.perf_listener()
+        with client.silenced(0):
+            self.assertEqual(rails_of(perf(BULK, address=f"{IB},ib://{server.ip(1)}")), [f"{DRIVER}1", f"{DRIVER}2"])
+
     def test_a_named_port_that_is_down_is_never_passed_over_in_silence(self):
         self.scene.perf_listener(f"ib://*:3335,tcp://{server.ip(TCP)}")
         with client.unplugged(0):

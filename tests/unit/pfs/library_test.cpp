@@ -96,7 +96,7 @@ TEST_CASE_METHOD(FileSystem, "what is past a limit is refused") {
   CHECK(error_of(client.make_link("/m", std::string(pfs::max_link_bytes + 1, 't'))).code == Errc::invalid_argument);
   CHECK(error_of(client.create("/f", {.strip_bytes = 1})).code == Errc::invalid_argument);
   CHECK(error_of(client.create("/f", {.attributes = pfs::Attributes{010000}})).code == Errc::invalid_argument);
-  CHECK(error_of(client.remove("/")).code == Errc::limit);
+  CHECK(error_of(client.remove("/")).code == Errc::is_root);
 
   pfs::Writer largest = must(client.create("/f"));
   must(largest.skip(pfs::max_file_bytes));

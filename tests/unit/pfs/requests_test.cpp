@@ -238,3 +238,18 @@ TEST_CASE("a client that takes no replies, or never sends its data, holds up no 
   must(put(client, "/f", data));
   CHECK((must(get(client, "/f")) == data));
 }
+
+TEST_CASE("an error code from a newer server reads as a system error, with its text") {
+  std::vector<std::byte> reply(4096);
+  reply.resize(encode_failure({static_cast<Errc>(200), "over quota"}, reply));
+  const auto failure = decode_reply<Change>(reply);
+  REQUIRE_FALSE(failure);
+  CHECK(failure.error().code == Errc::system);
+  CHECK(failure.error().message == "over quota");
+
+  Change::Reply refused;
+  refused.outcomes = {static_cast<Errc>(200)};
+  reply.resize(4096);
+  reply.resize(encode_reply<Change>(refused, reply));
+  CHECK(refusal(must(decode_reply<Change>(reply)).outcomes.at(0), "/f").code == Errc::system);
+}
