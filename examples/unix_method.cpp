@@ -56,7 +56,9 @@ class UnixLink final : public method::Link {
   bool send(ConstBytes head, ConstBytes body) override {
     std::array<iovec, 2> parts{
         {{const_cast<std::byte*>(head.data()), head.size()}, {const_cast<std::byte*>(body.data()), body.size()}}};
-    const msghdr packet{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    msghdr packet{};
+    packet.msg_iov = parts.data();
+    packet.msg_iovlen = parts.size();
     if (sendmsg(socket_.number, &packet, MSG_NOSIGNAL) >= 0) return true;
     watch(EPOLL_CTL_MOD, EPOLLIN | EPOLLOUT);  // The next poll finds room, or finds the socket closed.
     return false;

@@ -193,6 +193,8 @@ void Courier::on_trouble(Errand& errand, const Error& error) {
   cancel_operations(errand);
   if (error.code != Errc::again) {
     settle(errand, error);
+  } else if (const Age longest = timeouts_per_request * config_.network.timeout; now_ - errand.taken_at > longest) {
+    settle(errand, fail(Errc::unreachable, "{}, for {} now", error.message, base::format_time(longest)));
   } else if (std::chrono::system_clock::now() > errand.expires) {
     settle(errand, Error{Errc::unreachable, error.message + "; the request is too old to repeat safely"});
   }

@@ -20,14 +20,14 @@ struct RailSurvey {
   std::string device;
   bool chosen = false;
   std::string reason;  ///< Why it is chosen or skipped, and what would mend it.
-  std::vector<Fact> facts;
+  std::vector<Fact> facts{};
 };
 
 struct MethodSurvey {
-  std::string method;
-  std::optional<Error> error;  ///< Why a context cannot use it.
-  std::vector<RailSurvey> rails;
-  std::vector<Fact> facts;
+  std::string method{};
+  std::optional<Error> error{};  ///< Why a context cannot use it.
+  std::vector<RailSurvey> rails{};
+  std::vector<Fact> facts{};
 };
 
 /// Describes each of `options.methods`, as a context opened with `options` would find it.

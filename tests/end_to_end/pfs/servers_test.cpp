@@ -200,7 +200,7 @@ TEST_CASE("an idle server sleeps before, with and after a client", "[slow]") {
 }
 
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-TEST_CASE("a server that is out of memory lives, and serves again afterwards") {
+TEST_CASE("a server that is out of memory lives, and serves again afterwards", "[slow]") {
   const Cluster cluster;
   const std::string data = cluster.make_file("f", 8 * mib);
   succeeds(cluster.pfs({"mkdir", "/d"}));
