@@ -76,10 +76,14 @@ Context& Context::operator=(Context&& other) noexcept {
 }
 
 Context::~Context() {
-  if (usable(engine_) != nullptr) {
-    guarded(engine_, [&] { (void)engine_->close(); });
-  } else {
+  if (usable(engine_) == nullptr) {
     [[maybe_unused]] const Engine* const left_to_parent = engine_.release();
+    return;
+  }
+  try {
+    (void)engine_->close();
+  } catch (...) {
+    engine_.reset();  // Nobody is left to tell, and this frees all that a goodbye would have.
   }
 }
 

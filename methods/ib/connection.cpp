@@ -74,7 +74,7 @@ bool is_bound_to(const rdma_cm_id& id, const DeviceId& device, std::uint8_t port
 
 // ---- The queue pair's states ----
 
-Result<void> Connection::move(ibv_qp& pair, ibv_qp_state state) {
+Result<void> Connection::move(ibv_qp& pair, ibv_qp_state state) const {
   ibv_qp_attr next{.qp_state = state};
   int given = 0;
   if (rdma_init_qp_attr(id(), &next, &given) != 0) return base::fail_errno(errno, "the connection has gone");
@@ -126,7 +126,7 @@ Result<void> Connection::resolve_address(base::SocketAddress source, base::Socke
   return {};
 }
 
-Result<void> Connection::resolve_route() {
+Result<void> Connection::resolve_route() const {
   if (rdma_resolve_route(id(), resolve_limit_ms) != 0) return base::fail_errno(errno, "cannot look for a path");
   return {};
 }

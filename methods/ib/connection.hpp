@@ -41,7 +41,7 @@ class Connection {
   // ---- The dialler's steps, each after the event that answers the one before ----
 
   Result<void> resolve_address(base::SocketAddress source, base::SocketAddress target);
-  Result<void> resolve_route();
+  Result<void> resolve_route() const;
   /// If the request fails later, and with no event, this writes to the eventfd `bell`.
   Result<void> request(ibv_qp& pair, const Hello& offer, int bell);
   /// Not on iWARP, whose kernel driver does it.
@@ -64,7 +64,7 @@ class Connection {
   Result<void> prepare(ibv_qp& pair, bool peer_writes);
 
  private:
-  Result<void> move(ibv_qp& pair, ibv_qp_state state);
+  Result<void> move(ibv_qp& pair, ibv_qp_state state) const;
   Result<void> make_ready(ibv_qp& pair);
   void set_terms(const ibv_qp& pair, const Hello& hello);
   static void* connect_in_thread(void* connection);

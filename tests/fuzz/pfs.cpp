@@ -16,7 +16,7 @@ using protocol::Op;
 template <class Visit>
 void with_message(Op op, Visit visit) {
   using namespace protocol;
-  const auto one_of = [&](auto... message) { ((message.op == op ? visit(message) : void()), ...); };
+  const auto one_of = [&](const auto&... message) { ((message.op == op ? visit(message) : void()), ...); };
   one_of(Hello{}, Status{}, Roster{}, Join{}, Space{}, Write{}, Seal{}, Read{}, Discard{}, Objects{}, Look{}, List{},
          Begin{}, Change{}, Classify{});
 }
