@@ -1,5 +1,5 @@
 // One connection between processes of one host. Its socket passes the segment, wakes a sleeper,
-// and tells of the other process's end.
+// and tells of the other process's end: the kernel closes a dead process's socket, so there is nothing to probe.
 #pragma once
 
 #include <boost/container/static_vector.hpp>
@@ -47,7 +47,6 @@ class Link final : public method::Link, public AwakeHook {
   [[nodiscard]] bool revoke(method::RegionId region) override;
   void read(method::RequestId request, std::span<const method::LocalSegment> into,
             std::span<const method::RemoteSegment> from) override;
-  /// The kernel closes a dead process's socket, so there is nothing to probe.
 
  private:
   enum class State { greeting, open, failed };
