@@ -29,8 +29,8 @@ def beside_perftest(count):
     with Scene() as scene:
         scene.perf_listener(IB, ONE_RAIL)
         for verb, direction in ("read", ""), ("write", "--reverse"):
-            figures = rounds(count, ours=lambda: perf(f"{STREAM} --iterations 48 {direction}", ONE_RAIL)["mb_per_s"],
-                             theirs=lambda: perftest(f"ib_{verb}_bw", f"-s {MIB} -n 48 -t 8", server, 3) * MIB / 1e6)
+            figures = rounds(count, ours=lambda: perf(f"{STREAM} --iterations 256 {direction}", ONE_RAIL)["mb_per_s"],
+                             theirs=lambda: perftest(f"ib_{verb}_bw", f"-s {MIB} -n 256 -t 8", server, 3) * MIB / 1e6)
             row(f"1 MiB stream, RDMA {verb.upper()}, MB/s", median(figures["ours"]), median(figures["theirs"]),
                 ratio(figures["ours"], figures["theirs"]))
         figures = rounds(count, ours=lambda: perf("--test rate --size 8 --iterations 40000", ONE_RAIL)["messages_per_s"] / 1e3,
