@@ -2,6 +2,7 @@
 
 #include <base/fail.hpp>
 #include <bit>
+#include <boost/align/align_up.hpp>
 #include <cstring>
 
 namespace perf {
@@ -9,6 +10,9 @@ namespace {
 
 constexpr std::size_t most_round_trips_kept = std::size_t{1} << 22U;
 constexpr unsigned message_bits = 24;
+
+/// Some processors copy several times slower between buffers whose offsets in a page differ slightly.
+std::size_t whole_pages(std::size_t bytes) { return boost::alignment::align_up(bytes, page_bytes); }
 
 std::uint64_t mix(std::uint64_t a, std::uint64_t b) {
   const std::uint64_t product = (a * 0xd1342543de82ef95 + b + 1) * 0x9e3779b97f4a7c15;
@@ -40,7 +44,7 @@ bmi::Result<void> Request::check() const {
 }
 
 std::size_t Request::memory_bytes() const {
-  if (ping_pong != 0) return 2 * size;
+  if (ping_pong != 0) return whole_pages(size) + size;
   return size * (verify != 0 ? std::min(window, iterations).value() : 1);
 }
 
@@ -68,8 +72,8 @@ Run::Run(bmi::Context& context, bmi::PeerId peer, bmi::Tag number, const Request
 }
 
 bmi::Bytes Run::buffer(std::uint64_t message, bool outgoing) const {
-  std::size_t index = request_.verify != 0 ? message % window_ : 0;
-  if (request_.ping_pong != 0) index = outgoing ? 0 : 1;
+  if (request_.ping_pong != 0) return memory_.subspan(outgoing ? 0 : whole_pages(request_.size), request_.size);
+  const std::size_t index = request_.verify != 0 ? message % window_ : 0;
   return memory_.subspan(index * request_.size, request_.size);
 }
 

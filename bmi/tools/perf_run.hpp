@@ -10,8 +10,10 @@
 
 namespace perf {
 
+inline constexpr std::size_t page_bytes = 4096;
+
 /// Ordinary heap memory that starts on a page, as storage programs' buffers do.
-using Memory = std::vector<std::byte, boost::alignment::aligned_allocator<std::byte, 4096>>;
+using Memory = std::vector<std::byte, boost::alignment::aligned_allocator<std::byte, page_bytes>>;
 
 /// What a client asks of the listener, as an unexpected message whose tag numbers the run.
 struct Request {
