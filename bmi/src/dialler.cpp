@@ -67,7 +67,9 @@ void Dialler::drive() {
                            "cannot reach {} within {}: {}; check that it is running, and its address", peer_.name,
                            base::format_time(timeout), explain()));
   }
-  if (channel == nullptr && peer_.parked.empty()) return drop_dials();
+  const bool is_idle = channel == nullptr && peer_.parked.empty();
+  sought_since_ = up || is_idle ? never : std::min(sought_since_, now);
+  if (is_idle) return drop_dials();
   if (!peer_.parked.empty()) look_again_at(parked_since_ + timeout);
 
   if (!single_attempt_ && (!planned_at_ || now - *planned_at_ >= replan_interval)) {
@@ -95,14 +97,18 @@ void Dialler::drive() {
 }
 
 bool Dialler::wanted_while_down(const Path& path, bool first_contact) {
+  // Paths take turns for half of the timeout only, or silent ones could use all of it up.
+  const auto turns_end = sought_since_ + Clock::duration(engine_.options.timeout) / 2;
+  const bool takes_turns = engine_.attentive_now() < turns_end;
+  look_again_at(turns_end);
   for (const Path& other : paths_) {
-    if (path.route.introduction_only && !other.route.introduction_only && !other.error) return false;
+    if (takes_turns && path.route.introduction_only && !other.route.introduction_only && !other.error) return false;
     // After a break every rail is tried at once. A first contact waits for the best.
     if (!other.is_dialling() || !(first_contact || same_rail(path, other))) continue;
     const bool answered = other.link->opened() && same_rail(path, other);
     const bool has_head_start = !other.error && engine_.attentive_now() < other.link->born() + head_start;
     look_again_at(other.link->born() + head_start);
-    if (answered || has_head_start) return false;
+    if (answered || (takes_turns && has_head_start)) return false;
   }
   return true;
 }

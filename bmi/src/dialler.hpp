@@ -65,6 +65,7 @@ class Dialler : public Timer {
   std::optional<Clock::time_point> planned_at_;
   Clock::time_point parked_since_;
   Clock::time_point up_since_ = never;
+  Clock::time_point sought_since_ = never;  ///< While a link is needed, and none is up.
   std::optional<unsigned> announced_rank_;  ///< The method last fallen back to.
   Clock::time_point next_look_ = never;
 };

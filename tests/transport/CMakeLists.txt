@@ -3,7 +3,7 @@ add_library(bmi-future MODULE future_method.cpp)
 target_link_libraries(bmi-future PRIVATE bmi_headers)
 
 bmi_add_test_program(bmi-transport
-  SOURCES crowd_test.cpp raw_peer.cpp rogue_test.cpp shm_test.cpp tools_test.cpp
+  SOURCES crowd_test.cpp dial_test.cpp raw_peer.cpp rogue_test.cpp shm_test.cpp tools_test.cpp
     ${PROJECT_SOURCE_DIR}/bmi/src/handshake.cpp
   LIBRARIES conformance_harness PkgConfig::sodium Boost::json)
 target_include_directories(bmi-transport PRIVATE ${PROJECT_SOURCE_DIR}/bmi/src ${PROJECT_SOURCE_DIR}/methods)
