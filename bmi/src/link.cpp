@@ -89,7 +89,7 @@ void Link::close_transport() {
   } catch (const std::bad_alloc&) {
     info_ = &unknown;
   }
-  if (transport_) method_.method->retire(std::move(transport_));
+  if (transport_) method_.method->retire(std::move(transport_), cause_ ? cause_->code : Errc::cancelled);
   method_.touch();
 }
 

@@ -54,7 +54,13 @@ class Connection {
   /// Whether an iWARP driver has taken the request, and not yet answered it. Until it has, destroying the
   /// queue pair or the id waits, which on a dead path is minutes.
   [[nodiscard]] bool awaits_driver() const { return requested_ && !answered_; }
-  void note_event(rdma_cm_event_type type) { answered_ |= type > RDMA_CM_EVENT_ROUTE_ERROR; }
+  void note_event(rdma_cm_event_type type) {
+    answered_ |= type > RDMA_CM_EVENT_ROUTE_ERROR;
+    ended_ |= type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_DEVICE_REMOVAL;
+  }
+  /// Whether the peer has closed it, or its HCA has gone.
+  [[nodiscard]] bool has_ended() const { return ended_; }
+  [[nodiscard]] Owned<rdma_cm_id> give_up_id() { return std::move(id_); }
 
   // ---- The listener's step ----
 
@@ -80,6 +86,7 @@ class Connection {
   std::atomic<int> request_error_ = 0;
   std::atomic<bool> requested_ = false;
   bool answered_ = false;
+  bool ended_ = false;
 };
 
 }  // namespace bmi::ib

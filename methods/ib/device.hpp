@@ -12,6 +12,7 @@ namespace bmi::ib {
 /// What the HCA can do, cut down to what the method uses.
 struct DeviceLimits {
   bool iwarp = false;
+  bool soft_roce = false;
   std::uint32_t queue_depth = 0;
   std::uint32_t completions = 0;
   std::uint32_t shared_receives = 0;  ///< 0 without a shared receive queue.

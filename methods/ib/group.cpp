@@ -66,17 +66,40 @@ ibv_qp_init_attr Group::queue_pair_terms(const DeviceLimits& limits) const {
 }
 
 bool Group::has_room() const {
-  return links_.size() < shape_.links && (!receives_ || receives_->room() > shape_.loans / 2 + shape_.floor);
+  return links_.size() + resting_ < shape_.links && (!receives_ || receives_->room() > shape_.loans / 2 + shape_.floor);
 }
 
 void Group::remove(Owned<ibv_qp> pair) {
   const std::uint32_t number = pair->qp_num;
-  links_.erase(number);
+  stop(*pair);
+  pair.reset();
+  drop_completions(number);
+}
+
+Group::RestingPair Group::put_to_rest(Owned<ibv_qp> pair) {
+  const std::uint32_t number = pair->qp_num;
+  stop(*pair);
+  ibv_qp_attr reset{.qp_state = IBV_QPS_RESET};
+  if (ibv_modify_qp(pair.get(), &reset, IBV_QP_STATE) != 0) pair.reset();
+  drop_completions(number);
+  if (pair) ++resting_;
+  return {pair.release(), Dismiss{this}};
+}
+
+void Group::Dismiss::operator()(ibv_qp* pair) const {
+  const Owned<ibv_qp> destroyed(pair);
+  --group->resting_;
+}
+
+void Group::stop(ibv_qp& pair) {
+  links_.erase(pair.qp_num);
   // Some drivers erase a queue pair's completions with it, and those name shared buffers.
   ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
-  ibv_modify_qp(pair.get(), &stopped, IBV_QP_STATE);
+  ibv_modify_qp(&pair, &stopped, IBV_QP_STATE);
   fill_backlog();
-  pair.reset();
+}
+
+void Group::drop_completions(std::uint32_t number) {
   fill_backlog();
   std::erase_if(backlog_, [&](const ibv_wc& completion) {
     if (completion.qp_num == number) hand_over(completion);

@@ -19,6 +19,13 @@ class Group {
     bool shares_receives = false;
   };
 
+  struct Dismiss {
+    Group* group;
+    void operator()(ibv_qp* pair) const;
+  };
+  /// A queue pair that has been reset, and so touches no memory. It keeps its place in the group.
+  using RestingPair = std::unique_ptr<ibv_qp, Dismiss>;
+
   static Result<std::unique_ptr<Group>> create(Device& device, ibv_comp_channel* channel, FramePool& pool, Shape shape);
   Group(FramePool& pool, Shape shape) : pool_(pool), shape_(shape) {}
   Group(const Group&) = delete;
@@ -30,11 +37,13 @@ class Group {
   /// Null if each link has its own.
   [[nodiscard]] ReceiveQueue* receives() { return receives_ ? &*receives_ : nullptr; }
 
-  [[nodiscard]] bool empty() const { return links_.empty(); }
+  [[nodiscard]] bool empty() const { return links_.empty() && resting_ == 0; }
   [[nodiscard]] bool has_room() const;
   void add(Link& link, const ibv_qp& pair) { links_.emplace(pair.qp_num, &link); }
   /// Destroys a link's queue pair, and drops its completions.
   void remove(Owned<ibv_qp> pair);
+  /// The same, but it is destroyed only if it cannot be reset.
+  [[nodiscard]] RestingPair put_to_rest(Owned<ibv_qp> pair);
 
   /// Hands a batch of completions to their links. Returns whether there were any.
   bool poll();
@@ -54,6 +63,8 @@ class Group {
   [[nodiscard]] ibv_cq* completions() const { return completions_.get(); }
   Result<void> open(Device& device, ibv_comp_channel* channel);
   [[nodiscard]] std::size_t fetch(std::span<ibv_wc> into);
+  void stop(ibv_qp& pair);
+  void drop_completions(std::uint32_t number);
   void fill_backlog();
   void hand_over(const ibv_wc& completion);
 
@@ -65,6 +76,7 @@ class Group {
   Owned<ibv_srq> shared_queue_;
   boost::unordered_flat_map<std::uint32_t, Link*> links_;  ///< By queue pair: a failed completion says little else.
   std::vector<ibv_wc> backlog_;                            ///< Polled when no event could be raised.
+  std::size_t resting_ = 0;
   std::uint64_t handled_ = 0;
   bool caught_up_ = true;
   bool armed_ = false;

@@ -6,6 +6,7 @@
 #include "ib/adapter.hpp"
 #include "ib/connection.hpp"
 #include "ib/credits.hpp"
+#include "ib/remains.hpp"
 #include "ib/send_queue.hpp"
 
 namespace bmi::ib {
@@ -68,6 +69,8 @@ class Link final : public method::Link {
   void fail(Error cause);
   /// Ends the link for the core. True if it must not be destroyed yet, and so has joined Agenda::parked.
   bool park();
+  /// Ends a link whose path may be dead, and gives what must outlast it, if anything must.
+  [[nodiscard]] std::optional<Remains> leave_remains(Clock::time_point until);
   [[nodiscard]] bool awaits_driver() const { return connection_.awaits_driver(); }
 
   Hook all;

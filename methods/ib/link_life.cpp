@@ -203,6 +203,13 @@ bool Link::park() {
   return true;
 }
 
+std::optional<Remains> Link::leave_remains(Clock::time_point until) {
+  if (!open_ || !device().limits().soft_roce || connection_.has_ended()) return std::nullopt;
+  hold({}, 0);
+  receives_ = nullptr;
+  return Remains{origin_.adapter, connection_.give_up_id(), group_->put_to_rest(std::move(pair_)), until};
+}
+
 void Link::raise_failure() {
   if (pair_) group_->poll_all();
   deaf_ = true;

@@ -16,6 +16,8 @@ namespace {
 using base::SocketAddress;
 
 constexpr int connection_events_per_poll = 16;
+constexpr std::size_t most_remains = 256;
+constexpr std::chrono::minutes longest_remains{1};
 
 Result<Method::Sources> open_sources() {
   Method::Sources sources;
@@ -139,8 +141,18 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
   return std::unique_ptr<method::Link>(std::move(link));
 }
 
-void Method::retire(std::unique_ptr<method::Link> link) noexcept {
-  if (static_cast<Link&>(*link).park()) std::ignore = link.release();
+void Method::retire(std::unique_ptr<method::Link> link, Errc why) noexcept {
+  auto& own = static_cast<Link&>(*link);
+  if (own.park()) {
+    std::ignore = link.release();
+  } else if ((why == Errc::unreachable || why == Errc::timed_out) && remains_.size() < most_remains) {
+    auto remains = own.leave_remains(Clock::now() + std::min<Clock::duration>(options_.timeout, longest_remains));
+    try {
+      if (remains) remains_.push_back(std::move(*remains));
+    } catch (const std::bad_alloc&) {
+      remains.reset();
+    }
+  }
 }
 
 Result<void> Method::accept(const ConnectionEvent& request, method::Acceptor& acceptor) {
@@ -188,7 +200,11 @@ void Method::on_connection_event(const ConnectionEvent& event, method::Acceptor&
                         "turned away an ib connection: " + accepted.error().message);
   }
   std::optional<DeviceId> device;
-  if (auto* const link = static_cast<Link*>(event.id->context)) {
+  const auto remains = std::ranges::find(remains_, event.id, [](const Remains& kept) { return kept.id.get(); });
+  if (remains != remains_.end()) {
+    device = remains->adapter->device().id();
+    remains_.erase(remains);
+  } else if (auto* const link = static_cast<Link*>(event.id->context)) {
     link->on_event(event);
     device = link->origin().adapter->device().id();
     agenda_.parked.remove_and_dispose_if(std::not_fn(&Link::awaits_driver), std::default_delete<Link>());
@@ -228,6 +244,7 @@ void Method::follow_ports(Clock::time_point now) {
 void Method::tick(Clock::time_point now) {
   follow_ports(now);
   listeners_.tick(now);
+  remains_.remove_if([&](const Remains& kept) { return now >= kept.until || kept.adapter->device().is_dead(); });
   for (const auto& adapter : ports_.adapters()) adapter->tick(adapter.use_count() == 1);
   for (Link& link : agenda_.all) link.tick(now);
   Host::instance().cache().sweep();

@@ -1,6 +1,8 @@
 // The ib method in one context.
 #pragma once
 
+#include <list>
+
 #include "ib/link.hpp"
 #include "ib/listeners.hpp"
 
@@ -24,7 +26,7 @@ class Method final : public method::Method {
   [[nodiscard]] std::vector<Address> addresses() override { return listeners_.addresses(); }
   [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override;
   Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override;
-  void retire(std::unique_ptr<method::Link> link) noexcept override;
+  void retire(std::unique_ptr<method::Link> link, Errc why) noexcept override;
   bool poll(method::Scan scan, method::Acceptor& acceptor) override;
   [[nodiscard]] bool arm() override;
   [[nodiscard]] int descriptor() const override { return sources_.poller.get(); }
@@ -49,6 +51,7 @@ class Method final : public method::Method {
   Agenda agenda_;
   Ports ports_;
   Listeners listeners_;
+  std::list<Remains> remains_;
   Clock::time_point warn_after_;
 };
 

@@ -206,9 +206,10 @@ class Method {
   [[nodiscard]] virtual RoutePlan plan(std::span<const Address> remote) = 0;
   /// Starts to dial. The core bounds how long that may take.
   virtual Result<std::unique_ptr<Link>> connect(const Route& route, LinkEvents& events) = 0;
-  /// Takes a link that the core is done with. If destroying it would wait for the network, the method may keep
-  /// it for now, provided that it raises no event and touches no caller's memory.
-  virtual void retire(std::unique_ptr<Link> /*link*/) noexcept {}
+  /// Takes a link that the core is done with; `why` is `unreachable` or `timed_out` if its path may be dead. If
+  /// destroying it would wait for the network, the method may keep it for now, provided that it raises no event and
+  /// touches no caller's memory.
+  virtual void retire(std::unique_ptr<Link> /*link*/, Errc /*why*/) noexcept {}
 
   /// Raises a bounded batch of events. Returns whether anything happened.
   virtual bool poll(Scan scan, Acceptor& acceptor) = 0;
