@@ -89,7 +89,9 @@ void Link::close_transport() {
   } catch (const std::bad_alloc&) {
     info_ = &unknown;
   }
-  if (transport_) method_.method->retire(std::move(transport_), cause_ ? cause_->code : Errc::cancelled);
+  // A handshake that ends short of a channel says nothing against the path, and the peer waits for the close.
+  const Errc why = cause_ && channel() != nullptr ? cause_->code : Errc::cancelled;
+  if (transport_) method_.method->retire(std::move(transport_), why);
   method_.touch();
 }
 

@@ -2,6 +2,7 @@
 
 import signal
 import time
+import unittest
 
 from lab import DRIVER, RAILS, TCP, client, server, wait_until
 from scene import IB, IB_AND_TCP, MIB, Case, Traffic, lose_every_rail, perf, rails_of
@@ -21,6 +22,22 @@ class Faults(Case):
     def test_one_copy_outlives_every_rail_and_uses_one_that_returns(self):
         _, log = lose_every_rail(self.scene)
         self.assert_says(log, *(f"{DRIVER}{rail} is down" for rail in RAILS), "from ib to tcp", f"{DRIVER}0 is up")
+
+    @unittest.skipUnless(DRIVER == "rxe", "siw does not notice a cable")
+    def test_a_port_whose_cable_is_pulled_with_packets_in_flight_carries_data_again(self):
+        self.scene.perf_listener(settings="BMI_TIMEOUT=60s")
+        self.scene.shape(20, 20, 20)
+        job = self.endless("BMI_TIMEOUT=60s")
+        with client.changed("ip link set cable0 down", "ip link set cable0 up"):
+            wait_until("the loss", lambda: "rxe0 is down" in job.look().err)
+            time.sleep(4)  # For the listener to give its end up too.
+        traffic = Traffic()
+        wait_until("the port to carry data", lambda: traffic()[0] > MIB)
+
+    def test_a_link_that_only_introduced_the_peer_is_closed_at_once(self):
+        self.scene.perf_listener()
+        job = self.endless(f"BMI_DEVICES={DRIVER}1")
+        self.assertNotIn(f" pid {job.pid} ", client.sh(f"rdma resource show qp link {DRIVER}0/1"))
 
     def test_slow_rails_each_carry_their_share_and_none_is_taken_for_dead(self):
         listener = self.scene.perf_listener()

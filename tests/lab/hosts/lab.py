@@ -145,8 +145,12 @@ class Host:
 
     def unplugged(self, rail):
         """The port goes down, and the host is told."""
-        interface = f"eth{rail}" if DRIVER == "siw" else f"cable{rail}"
-        return self.changed(f"ip link set {interface} down", f"ip link set {interface} up")
+        if DRIVER == "siw":
+            return self.changed(f"ip link set eth{rail} down", f"ip link set eth{rail} up")
+        # Dropped first, no packet stays in the card's ring. One that outlives its process there crashes the kernel.
+        return self.changed(f"tc qdisc add dev eth{rail} root netem loss 100% && ip link set cable{rail} down",
+                            f"ip link set cable{rail} up && cat /sys/class/net/eth{rail}/carrier && "
+                            f"tc qdisc del dev eth{rail} root")
 
     def queued(self, interface, discipline):
         return self.changed(f"tc qdisc add dev {interface} root {discipline}", f"tc qdisc del dev {interface} root")
