@@ -75,6 +75,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   [[nodiscard]] std::span<Link* const> links() const { return {links_.data(), links_.size()}; }
   [[nodiscard]] const Link* carrier() const { return carrier_; }
   [[nodiscard]] bool is_up() const { return carrier_ != nullptr; }
+  /// When the peer was last within reach, while no link is up.
+  [[nodiscard]] Clock::time_point down_since() const { return down_since_; }
   /// Nothing would be lost if the peer turned out to have restarted.
   [[nodiscard]] bool is_quiet() const { return !has_operations() && stream.messages_delivered(); }
 

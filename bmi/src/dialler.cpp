@@ -79,7 +79,7 @@ void Dialler::drive() {
   drop_slow_dials();
   for (Path& path : paths_) {
     if (path.link != nullptr || (single_attempt_ && path.error)) continue;
-    if (!(up ? wanted_while_up(path, *channel) : wanted_while_down(path, channel == nullptr))) continue;
+    if (!(up ? wanted_while_up(path, *channel) : wanted_while_down(path, channel))) continue;
     now >= path.retry_at(up) ? dial(path) : look_again_at(path.retry_at(up));
   }
   if (up) {
@@ -96,9 +96,11 @@ void Dialler::drive() {
   if (!is_linked()) engine_.diallers.set(*this, next_look_);
 }
 
-bool Dialler::wanted_while_down(const Path& path, bool first_contact) {
-  // Paths take turns for half of the timeout only, or silent ones could use all of it up.
-  const auto turns_end = sought_since_ + Clock::duration(engine_.options.timeout) / 2;
+bool Dialler::wanted_while_down(const Path& path, const Channel* channel) {
+  const bool first_contact = channel == nullptr;
+  // Paths take turns for half of the time that is left, or silent ones could use all of it up.
+  const auto give_up_at = (first_contact ? sought_since_ : channel->down_since()) + engine_.options.timeout;
+  const auto turns_end = sought_since_ + (give_up_at - sought_since_) / 2;
   const bool takes_turns = engine_.attentive_now() < turns_end;
   look_again_at(turns_end);
   for (const Path& other : paths_) {

@@ -43,7 +43,7 @@ class Dialler : public Timer {
 
  private:
   [[nodiscard]] bool is_given(const Path& path) const { return std::ranges::count(given_, path.route.remote) > 0; }
-  [[nodiscard]] bool wanted_while_down(const Path& path, bool first_contact);
+  [[nodiscard]] bool wanted_while_down(const Path& path, const Channel* channel);
   [[nodiscard]] bool wanted_while_up(const Path& path, const Channel& channel);
   void dial(Path& path);
   void on_failure(Path& path, Error error);

@@ -1,6 +1,9 @@
 // Reaching a peer of whose addresses most lead nowhere.
+#include <linux/filter.h>
+
 #include <base/descriptor.hpp>
 #include <base/ip.hpp>
+#include <filesystem>
 
 #include "conformance/harness.hpp"
 
@@ -28,6 +31,26 @@ class SilentPort {
   base::Descriptor filler_{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
 };
 
+/// Makes this process's sockets at or to a port of `addresses` drop all that comes to them. Returns how many there are.
+std::size_t silence(std::span<const bmi::Address> addresses) {
+  sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+  const sock_fprog filter{1, &drop};
+  std::size_t count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int descriptor = std::stoi(entry.path().filename());
+    const auto is_listed = [&](auto* name_of) {
+      sockaddr name{};
+      socklen_t length = sizeof name;
+      return name_of(descriptor, &name, &length) == 0 && name.sa_family == AF_INET &&
+             std::ranges::count(addresses, base::SocketAddress::from(&name).value().port(), &bmi::Address::port) > 0;
+    };
+    if (!is_listed(&getsockname) && !is_listed(&getpeername)) continue;
+    REQUIRE(setsockopt(descriptor, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0);
+    ++count;
+  }
+  return count;
+}
+
 TEST_CASE("a peer is reached behind more silent addresses than its timeout has seconds") {
   const std::array<SilentPort, 7> silent;
   Cluster cluster;
@@ -38,6 +61,17 @@ TEST_CASE("a peer is reached behind more silent addresses than its timeout has s
   const End from{dialler, must(dialler->lookup(addresses + listener.address()))};
   cluster.finish(from, from.tell(7));
   CHECK(cluster.next_arrival(listener).tag == Tag{7});
+}
+
+TEST_CASE("a peer is reached again when all of its addresses but the last fall silent") {
+  std::string ports = "tcp://127.0.0.1:0";
+  for (int host = 2; host <= 8; ++host) ports += ",tcp://127.0.0." + std::to_string(host) + ":0";
+  Cluster cluster;
+  Node& listener = cluster.add({.listen = ports, .methods = {"tcp"}});
+  const Ends ends = cluster.connect(cluster.add({.methods = {"tcp"}, .timeout = 6s}), listener);
+  const auto addresses = listener->addresses();
+  REQUIRE(silence(std::span(addresses).first(7)) == 9);  // With both ends of the link.
+  cluster.exchange(ends, 100);
 }
 
 }  // namespace
