@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <base/fail.hpp>
+#include <base/pages.hpp>
 #include <base/text.hpp>
 #include <bmi/memory.hpp>
 #include <set>
@@ -20,11 +21,9 @@ std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)
 
 // A spare page follows each arena, so that no free range or merged list piece spans two of them.
 Result<Bytes> map_arena(std::size_t size) {
-  void* const start = mmap(nullptr, size + page_bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return base::fail_errno(errno, "cannot allocate {}", base::format_size(size));
-  const Bytes arena{static_cast<std::byte*>(start), size};
-  if (core::StableMemory::instance().add(arena)) return arena;
-  munmap(start, size + page_bytes());
+  auto pages = base::Pages::map(size + page_bytes());
+  TRY(pages);
+  if (core::StableMemory::instance().add(pages->bytes().first(size))) return pages->release().first(size);
   return Error{Errc::invalid_argument, "memory was unmapped while its Registration lived"};
 }
 

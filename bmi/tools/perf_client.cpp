@@ -52,11 +52,15 @@ class Client {
  private:
   bmi::Result<Figures> run(const Request& request) {
     TRY(request.check());
-    if (memory_.size() < request.memory_bytes()) memory_.assign(request.memory_bytes(), std::byte{1});
+    if (memory_.bytes().size() < request.memory_bytes()) {
+      auto larger = request.allocate();
+      TRY(larger);
+      memory_ = std::move(*larger);
+    }
     const bmi::Counters before = context_.counters();
     const std::clock_t cpu_before = std::clock();
     const bmi::Tag number{++runs_};
-    Run run(context_, peer_, number, request, Run::Side::client, memory_, 0);
+    Run run(context_, peer_, number, request, Run::Side::client, memory_.bytes(), 0);
     if (const auto outcome = drive(run, number, request); !outcome) {
       context_.release(peer_);
       (void)context_.close();  // While the buffers still exist.
@@ -96,7 +100,7 @@ class Client {
 
   bmi::Context& context_;
   bmi::PeerId peer_;
-  Memory memory_;
+  base::Pages memory_;
   std::uint64_t runs_ = 0;
 };
 

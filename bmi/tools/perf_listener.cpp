@@ -42,10 +42,7 @@ class Listener {
   static constexpr std::size_t max_runs = 4096;
 
   struct Served {
-    Served(bmi::Context& context, const bmi::Arrival& arrival, const Request& request, std::uint32_t slot)
-        : memory(request.memory_bytes(), std::byte{1}),
-          run(context, arrival.peer, arrival.tag, request, Run::Side::listener, memory, slot) {}
-    Memory memory;
+    base::Pages memory;
     Run run;
     bool refused = false;
   };
@@ -60,12 +57,12 @@ class Listener {
     if (slot == max_runs || memory_bytes_ + request.memory_bytes() > Request::max_memory_bytes) {
       return bmi::Error{bmi::Errc::limit, "it is busy with other runs"};
     }
+    auto memory = request.allocate();
+    TRY(memory);
+    const bmi::Bytes bytes = memory->bytes();
     runs_.resize(std::max<std::size_t>(runs_.size(), slot + 1));
-    try {
-      runs_[slot] = std::make_unique<Served>(context_, arrival, request, slot);
-    } catch (const std::bad_alloc&) {
-      return bmi::Error{bmi::Errc::no_resources, "it is out of memory"};
-    }
+    runs_[slot] = std::make_unique<Served>(
+        std::move(*memory), Run(context_, arrival.peer, arrival.tag, request, Run::Side::listener, bytes, slot));
     memory_bytes_ += request.memory_bytes();
     advance(slot);
     return {};
@@ -76,7 +73,7 @@ class Listener {
     served.run.advance();
     if (served.run.error() && !std::exchange(served.refused, true)) refuse(served.run.peer(), *served.run.error());
     if (!served.run.is_over()) return;
-    memory_bytes_ -= served.memory.size();
+    memory_bytes_ -= served.memory.bytes().size();
     runs_[slot].reset();
   }
 

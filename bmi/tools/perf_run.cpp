@@ -8,6 +8,7 @@
 namespace perf {
 namespace {
 
+constexpr std::size_t page_bytes = 4096;
 constexpr std::size_t most_round_trips_kept = std::size_t{1} << 22U;
 constexpr unsigned message_bits = 24;
 
@@ -46,6 +47,12 @@ bmi::Result<void> Request::check() const {
 std::size_t Request::memory_bytes() const {
   if (ping_pong != 0) return whole_pages(size) + size;
   return size * (verify != 0 ? std::min(window, iterations).value() : 1);
+}
+
+bmi::Result<base::Pages> Request::allocate() const {
+  auto memory = base::Pages::map(memory_bytes());
+  if (memory) std::ranges::fill(memory->bytes(), std::byte{1});
+  return memory;
 }
 
 std::size_t Request::size_of(std::uint64_t message) const {

@@ -4,16 +4,11 @@
 // a window. So a window counts messages that the receiver has not confirmed.
 #pragma once
 
+#include <base/pages.hpp>
 #include <bmi/context.hpp>
-#include <boost/align/aligned_allocator.hpp>
 #include <boost/endian/arithmetic.hpp>
 
 namespace perf {
-
-inline constexpr std::size_t page_bytes = 4096;
-
-/// Ordinary heap memory that starts on a page, as storage programs' buffers do.
-using Memory = std::vector<std::byte, boost::alignment::aligned_allocator<std::byte, page_bytes>>;
 
 /// What a client asks of the listener, as an unexpected message whose tag numbers the run.
 struct Request {
@@ -33,6 +28,8 @@ struct Request {
   [[nodiscard]] bmi::Result<void> check() const;
   /// Checked messages each need a buffer of their own. Others share one, as a hot buffer is the usual case.
   [[nodiscard]] std::size_t memory_bytes() const;
+  /// That much ordinary memory, which libbmi has not been told of, with every page present.
+  [[nodiscard]] bmi::Result<base::Pages> allocate() const;
   [[nodiscard]] std::size_t size_of(std::uint64_t message) const;
 };
 

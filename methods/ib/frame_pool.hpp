@@ -1,6 +1,7 @@
 // The registered buffers that one context's frames cross one HCA in, both ways.
 #pragma once
 
+#include <base/pages.hpp>
 #include <deque>
 
 #include "ib/device.hpp"
@@ -58,12 +59,8 @@ class FramePool {
   static constexpr std::size_t slab_buffers = 32;
   static constexpr std::size_t max_sending = 8 * std::size_t{max_window};
 
-  struct Unmap {
-    std::size_t size;
-    void operator()(std::byte* memory) const;
-  };
   struct Slab {
-    std::unique_ptr<std::byte, Unmap> memory;
+    base::Pages memory;
     Cache::Lease lease;
   };
 

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <bmi/memory.hpp>
+
+namespace base {
+
+/// Owns a private mapping of zeros. Unlike the heap's memory, it goes back to the kernel when it ends.
+class Pages {
+ public:
+  Pages() = default;
+  [[nodiscard]] static bmi::Result<Pages> map(std::size_t size);
+
+  Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Pages& operator=(Pages&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Pages();
+
+  [[nodiscard]] bmi::Bytes bytes() const { return bytes_; }
+  /// Leaves the memory mapped.
+  bmi::Bytes release() { return std::exchange(bytes_, {}); }
+
+ private:
+  bmi::Bytes bytes_;
+};
+
+}  // namespace base
