@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import pathlib
+import re
 import signal
 import socket
 import subprocess
@@ -110,6 +111,11 @@ class Job:
     def holds(self, kind):
         """How many of a kind of verbs object ("qp", "mr") it has, as the kernel says."""
         return self.host.sh(f"rdma resource show {kind}").count(f" pid {self.pid} ")
+
+    def regions(self):
+        """The sizes of its registrations, in order."""
+        listing = self.host.sh("rdma resource show mr")
+        return sorted(map(int, re.findall(rf"mrlen (\d+) .* pid {self.pid} ", listing)))
 
 
 class Host:

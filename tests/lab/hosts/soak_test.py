@@ -10,7 +10,9 @@ from lab import DRIVER, RAILS, TCP, client, server, wait_until
 from scene import COPY, IB_AND_TCP, MIB, Case, perf
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", 16))
-LAPS = max(2, SECONDS // 60)
+LAPS = max(1, SECONDS // 60)
+TIMEOUT_S = 20
+SLAB_BYTES = 12 * 516 * 1024  # The file server keeps as many slabs of buffers as it once needed at a time.
 PERF = f"ib://{server.ip(0)}:4000,tcp://{server.ip(TCP)}:4001"
 
 
@@ -45,29 +47,43 @@ def repeat(action, seed, until):
     return count
 
 
-class Soak(Case):
-    def held_at_rest(self, servers):
-        # Every adapter is then open, and every buffer of the file server's has been used on each.
-        for rail in RAILS:
-            perf("--test lat --size 8 --iterations 1", f"BMI_METHODS=ib BMI_DEVICES={DRIVER}{rail}", PERF)
-            client.sh(f"export BMI_METHODS=ib BMI_DEVICES={DRIVER}{rail}; {COPY} /dev/shm/noise pfs:/ && {COPY} pfs:/noise - >/dev/null")
-        wait_until("every link to close", lambda: not any(job.holds("qp") for job in servers))
-        time.sleep(0.5)  # Two rounds of housekeeping.
-        return [{"descriptors": job.descriptors(), "regions": job.holds("mr"), "pinned_kib": job.status_field("VmPin"),
-                 "private_kib": job.status_field("RssAnon")} for job in servers]
+def use_every_rail():
+    """Every adapter is then open, and memory is being watched."""
+    for rail in RAILS:
+        only = f"BMI_METHODS=ib BMI_DEVICES={DRIVER}{rail}"
+        perf("--test bw --size 256k --iterations 1", only, PERF)
+        client.sh(f"export {only}; {COPY} /dev/shm/noise pfs:/ && {COPY} pfs:/noise - >/dev/null")
 
+
+def held_at_rest(servers):
+    wait_until("every link to close", lambda: not any(job.holds("qp") for job in servers))
+    time.sleep(0.5)  # Two rounds of housekeeping.
+    return [{"descriptors": job.descriptors(), "regions": [size for size in job.regions() if size != SLAB_BYTES]}
+            for job in servers]
+
+
+class Soak(Case):
     def test_servers_stay_flat_while_clients_and_rails_come_and_go(self):
         self.scene.enter_context(client.changed(f"head -c {10 * MIB} /dev/urandom >/dev/shm/noise", "rm /dev/shm/noise"))
         servers = [self.scene.file_server(IB_AND_TCP, 'methods = ["ib", "tcp"]'),
-                   self.scene.perf_listener(f"ib://*:4000,tcp://{server.ip(TCP)}:4001", "BMI_TIMEOUT=20s")]
-        laps = []
+                   self.scene.perf_listener(f"ib://*:4000,tcp://{server.ip(TCP)}:4001", f"BMI_TIMEOUT={TIMEOUT_S}s")]
+        use_every_rail()
+        at_first = held_at_rest(servers)
+        private_kib = [job.status_field("RssAnon") for job in servers]
         for lap in range(LAPS):
             until = time.monotonic() + SECONDS / LAPS
             with concurrent.futures.ThreadPoolExecutor(3) as pool:
                 runs = [pool.submit(repeat, action, lap, until) for action in (copy_a_file, pass_messages, break_a_rail)]
-            laps.append(self.held_at_rest(servers))
-            print("\n{} files, {} runs and {} faults;".format(*(run.result() for run in runs)), *laps[-1], flush=True)
-        for first, last in zip(laps[0], laps[-1]):
-            self.assertEqual(last["descriptors"], first["descriptors"])
-            self.assertLessEqual(last["regions"], first["regions"] + 6)
-            self.assertLessEqual(last["private_kib"], first["private_kib"] + 16 * 1024)
+            use_every_rail()
+            # A killed client's transfers keep their memory until the server gives it up for lost.
+            all_given_up = time.monotonic() + 2 * TIMEOUT_S
+            while (held := held_at_rest(servers)) != at_first and time.monotonic() < all_given_up:
+                pass
+            now_kib = [job.status_field("RssAnon") for job in servers]
+            slabs = servers[0].regions().count(SLAB_BYTES)
+            print("\n{} files, {} runs and {} faults;".format(*(run.result() for run in runs)), *held,
+                  f"{slabs} slabs registered; private KiB {private_kib} -> {now_kib}", flush=True)
+            self.assertEqual(held, at_first)
+            self.assertLessEqual(slabs, 3 * len(RAILS))
+            for before, now in zip(private_kib, now_kib):
+                self.assertLessEqual(now, before + 16 * 1024)
