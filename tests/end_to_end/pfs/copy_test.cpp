@@ -104,7 +104,7 @@ TEST_CASE("modes, times and links are treated as cp treats them") {
     pfs-cp -r t/link pfs:/unfollowed; pfs stat /unfollowed | grep 'type *link'
     pfs-cp t/setuid pfs:/kept/link; test "$(pfs-cp pfs:/kept/shut/f -)" = y
     ln -s mine through; pfs-cp pfs:/followed through; test -L through -a "$(cat mine)" = x
-    pfs-cp -rpT pfs:/kept kept; test -L kept/link
+    ln -sf elsewhere kept/link; pfs-cp -rpT pfs:/kept kept; test "$(readlink kept/link)" = shut/f
     chmod -R u+w .)sh"));
   fails(cluster.cp({"mine", "t/dangling"}), 1, {"leads nowhere"});
   fails(cluster.cp({"mine", "pfs:/kept/dangling"}), 1, {"leads nowhere"});

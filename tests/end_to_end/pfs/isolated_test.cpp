@@ -57,6 +57,14 @@ TEST_CASE("a full local disk fails the copy, and keeps the old file", "[.isolate
   CHECK(names_in(cluster.folder / "out") == Words{"f"});
 }
 
+TEST_CASE("an address that is not this host's, or has no route, is named", "[.isolated]") {
+  Cluster cluster(0);
+  cluster.configure({0});
+  const Words listen{"--name", "s0", "--listen", "tcp://198.51.100.1"};
+  fails(cluster.launch("pfs-server", listen, cluster.setup())->wait(), 2, {"198.51.100.1", "no interface"});
+  fails(cluster.cp({"secret", "tcp://198.51.100.1/f"}, {"BMI_TIMEOUT=100ms"}), 1, {"198.51.100.1", "no route"});
+}
+
 TEST_CASE("with no configuration there is one server on loopback", "[.isolated]") {
   const Cluster cluster(0);
   const Words bare{"PFS_CONFIG"};

@@ -63,6 +63,8 @@ TEST_CASE("a server that cannot start says why, once") {
   fails(try_server(cluster, {"--name", "s0", "--data", "never"}, {"BMI_SECRET_FILE=lost"}), 2, {"lost"});
   fails(try_server(cluster, {"--name", "s0", "--data", "never", "--listen", "nonsense"}), 2, {"nonsense"});
   CHECK_FALSE(fs::exists(cluster.folder / "never"));
+  succeeds(cluster.shell("grep -v '^data' pfs.toml >homeless.toml"));
+  fails(try_server(cluster, {"--name", "s0"}, {"PFS_CONFIG=homeless.toml"}), 2, {"no data folder", "--data"});
 
   cluster.kill(0);
   cluster.kill(1);
@@ -83,6 +85,12 @@ TEST_CASE("a server that cannot start says why, once") {
   succeeds(cluster.shell("cd data/s0; " + change + "; cp -a . ../before"));
   fails(try_server(cluster, {"--name", "s0"}), 1, {part});
   succeeds(cluster.shell("diff -r data/s0 data/before"));
+}
+
+TEST_CASE("a namespace whose making was cut short is made again") {
+  const Cluster cluster;
+  succeeds(cluster.shell("echo half >data/s0/namespace.mdb; pfs-cp secret pfs:/f"));
+  CHECK(cluster.remote("/f") == cluster.local("secret"));
 }
 
 TEST_CASE("servers can be added and reordered") {

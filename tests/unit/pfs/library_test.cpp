@@ -2,6 +2,7 @@
 #include <random>
 #include <support/process.hpp>
 
+#include "model_disk.hpp"
 #include "servers.hpp"
 
 using namespace test;
@@ -156,6 +157,35 @@ TEST_CASE_METHOD(FileSystem, "a large directory is made in batches and listed in
   CHECK(pages > 2);
   CHECK(std::ranges::count_if(client.stat(paths), [](const auto& entry) { return entry && entry->size == 8; }) ==
         count);
+}
+
+TEST_CASE("a batch is finished though what it replaces overfills the keeper's reply") {
+  // A reply names each server of each file replaced, and is full at half a buffer.
+  std::array<ModelDisk, 16> disks;
+  const std::string prefix(61, 's');
+  const std::size_t count = pfs::protocol::buffer_bytes / 2 / (disks.size() * prefix.size()) + 10;
+  std::vector<pfs::server::Backing> backings;
+  for (ModelDisk& disk : disks) backings.push_back(disk.backing());
+  const Servers servers(std::move(backings), prefix);
+  pfs::Client client = servers.client();
+  const auto write_all = [&](const std::string& text) {
+    std::size_t heard = 0;
+    pfs::Batch batch = client.batch([&](const pfs::Batch::Outcome& outcome) { heard += outcome.error ? 0U : 1U; });
+    for (std::size_t number = 0; number < count; ++number) {
+      const std::string path = fmt::format("/{}", number);
+      pfs::Writer writer = must(batch.create(path, {.strip_bytes = 4096}));
+      must(writer.write(pfs::protocol::bytes_of(text + path)));
+      must(writer.commit());
+    }
+    batch.flush();
+    CHECK(heard == count);
+  };
+  write_all(std::string(pfs::max_inline_bytes, 'x'));
+  write_all("new");
+  for (std::size_t number = 0; number < count; ++number) {
+    const std::string path = fmt::format("/{}", number);
+    REQUIRE((must(get(client, path)) == "new" + path));
+  }
 }
 
 TEST_CASE_METHOD(FileSystem, "an interrupted client fails every call at once") {

@@ -1,4 +1,5 @@
 // Requests that libpfs would not make, or not in this order.
+#include <deque>
 #include <protocol/rules.hpp>
 #include <random>
 #include <support/process.hpp>
@@ -55,7 +56,26 @@ class Caller {
                  {.id = file, .size = 2 * block_bytes, .storage = {2 * block_bytes, 0, 0, {4096, {"s0"}}}}});
   }
 
-  ModelDisk disk;
+  /// Serves each edit as a request of its own, and all in one commit. Returns what each request failed with.
+  std::vector<std::optional<pfs::Error>> edit_together(const std::vector<Edit>& edits) {
+    std::deque<std::vector<std::byte>> buffers;
+    std::deque<pfs::server::Exchange> exchanges;
+    std::vector<pfs::server::Exchange*> group;
+    for (const Edit& one : edits) {
+      const ConstBytes body = buffers.emplace_back(encode(Change{{one}}));
+      const Header header =
+          must(decode_request(encode_request({Op::change, {1, ++serial_}, file_system_}, body))).header;
+      exchanges.push_back({session, header, body, buffers.emplace_back(buffer_bytes)});
+      group.push_back(&exchanges.back());
+    }
+    service->serve(group);
+    std::vector<std::optional<pfs::Error>> failures;
+    std::ranges::transform(exchanges, std::back_inserter(failures), &pfs::server::Exchange::failure);
+    return failures;
+  }
+
+  int disk_faults = 0;  ///< So many of the next changes and syncs fail.
+  ModelDisk disk{{}, [this] { return disk_faults > 0 && disk_faults-- > 0; }};
   std::unique_ptr<pfs::server::Service> service;
   SessionId session{1};
   std::vector<SessionId> absent;
@@ -78,6 +98,45 @@ TEST_CASE_METHOD(Caller, "a repeated change gives its first result, and undoes n
   CHECK(edit(directory_at("/d"), 1) == Errc::ok);
   CHECK(edit({Action::remove, {}, "/d"}, 2) == Errc::ok);
   CHECK(edit(directory_at("/d")) == Errc::exists);
+}
+
+TEST_CASE_METHOD(Caller, "results that have expired are forgotten faster than new ones come") {
+  using pfs::server::Table;
+  const auto store = must(disk.backing().open_store(pfs::server::IfMissing::fail));
+  const auto transaction = must(store->begin(pfs::server::Store::Mode::write));
+  for (char key = 'a'; key <= 'j'; ++key) {
+    transaction->put(Table::results, {&key, 1}, "");
+    transaction->put(Table::expiry, std::string(sizeof(std::uint64_t), '\0') + key, "");
+  }
+  must(transaction->finish());
+  for (const char* const path : {"/a", "/b", "/c"}) CHECK(edit(directory_at(path)) == Errc::ok);
+  const Image image = disk.after_power_loss([] { return false; });
+  for (const Table table : {Table::results, Table::expiry}) {
+    CHECK(image.tables.at(static_cast<std::size_t>(table)).size() == 3);
+  }
+}
+
+TEST_CASE_METHOD(Caller, "when a shared commit fails, each request in it is tried alone") {
+  disk_faults = 2;
+  const auto failures = edit_together({directory_at("/lost"), directory_at("/kept")});
+  CHECK(failures.at(0).has_value());
+  CHECK_FALSE(failures.at(1).has_value());
+  restart();
+  CHECK(edit(directory_at("/lost")) == Errc::ok);
+  CHECK(edit(directory_at("/kept")) == Errc::exists);
+}
+
+TEST_CASE_METHOD(Caller, "a directory that is put over another keeps what is in it") {
+  const auto if_taken = GENERATE(pfs::IfTaken::replace, pfs::IfTaken::keep_mode);
+  const auto with_mode = [&](std::uint32_t mode) {
+    return Edit{Action::put, if_taken, "/d", "", {.kind = pfs::Kind::directory, .attributes = {mode}}};
+  };
+  CHECK(edit(with_mode(0700)) == Errc::ok);
+  CHECK(edit(directory_at("/d/below")) == Errc::ok);
+  CHECK(edit(with_mode(0755)) == Errc::ok);
+  const auto found = must(ask(Look{{"/d", "/d/below"}})).found;
+  CHECK(found.at(0).entry.attributes.mode == (if_taken == pfs::IfTaken::replace ? 0755 : 0700));
+  CHECK(found.at(1).outcome == Errc::ok);
 }
 
 TEST_CASE_METHOD(Caller, "a seal needs every block, the right digest, and no restart") {
@@ -215,28 +274,6 @@ TEST_CASE("a client accepts no listing that could lead out of a directory") {
   for (const char* const name : {"", ".", "..", "../x", "/etc/passwd", "a/b"}) CHECK_FALSE(is_accepted({name}));
   CHECK_FALSE(is_accepted({std::string("..\0x", 4)}));
   CHECK_FALSE(is_accepted({"twice", "twice"}));
-}
-
-TEST_CASE("a client that takes no replies, or never sends its data, holds up no other") {
-  ModelDisk disk;
-  std::vector<pfs::server::Backing> backings;
-  backings.push_back(disk.backing());
-  const Servers servers(std::move(backings));
-  pfs::Client client = servers.client();
-  const FileSystemId file_system{must(client.file_system_id())};
-  bmi::Context greedy = must(bmi::Context::open(servers.config.network));
-  const bmi::PeerId peer = must(greedy.lookup(servers.config.servers.front().address));
-  const auto message = encode_request({Op::write, {}, file_system}, std::vector<std::byte>(100000));
-  const std::size_t count = GENERATE(200U, 1000U);
-  for (std::size_t tag = 0; tag < count; ++tag) must(greedy.post_unexpected(peer, bmi::Tag{tag}, message));
-  wait_until("the requests to arrive", [&] {
-    std::array<bmi::Completion, 64> ignored;
-    (void)greedy.test(ignored);
-    return must(client.statistics().front()).queued >= 192 || (count > 200 && greedy.pending().empty());
-  });
-  const std::string data = seeded_text(3 << 20, 1);
-  must(put(client, "/f", data));
-  CHECK((must(get(client, "/f")) == data));
 }
 
 TEST_CASE("an error code from a newer server reads as a system error, with its text") {

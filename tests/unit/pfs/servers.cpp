@@ -5,7 +5,7 @@
 
 namespace test {
 
-Servers::Servers(std::vector<pfs::server::Backing> backings) {
+Servers::Servers(std::vector<pfs::server::Backing> backings, const std::string& prefix) {
   config.file = "a test's configuration";
   config.network.methods = {"tcp"};
   config.network.timeout = patience;
@@ -13,7 +13,7 @@ Servers::Servers(std::vector<pfs::server::Backing> backings) {
   bmi::Options network = config.network;
   network.listen = "tcp://127.0.0.1:0";
   for (pfs::server::Backing& backing : backings) {
-    pfs::ServerConfig& self = config.servers.emplace_back(pfs::ServerConfig{"s" + std::to_string(servers_.size())});
+    pfs::ServerConfig& self = config.servers.emplace_back(pfs::ServerConfig{prefix + std::to_string(servers_.size())});
     services_.push_back(must(pfs::server::Service::open(config, self, std::move(backing))));
     self.address = servers_.emplace_back(must(pfs::server::Server::open(*services_.back(), network)))->addresses();
   }

@@ -10,8 +10,8 @@ namespace test {
 
 class Servers {
  public:
-  /// One for each of `backings`, named s0, s1 and so on.
-  explicit Servers(std::vector<pfs::server::Backing> backings);
+  /// One for each of `backings`, named `prefix` and its number from 0.
+  explicit Servers(std::vector<pfs::server::Backing> backings, const std::string& prefix = "s");
   Servers(const Servers&) = delete;
   Servers& operator=(const Servers&) = delete;
   ~Servers();
