@@ -17,6 +17,8 @@ constexpr std::uint8_t transport_retries = 6;
 // Credits rule this out, unless another peer oversteps them on a shared queue. 7 is without end.
 constexpr std::uint8_t not_ready_retries = 7;
 constexpr std::uint8_t not_ready_pause = 12;  // 0.64 ms
+// A TCP connection that closes before siw has accepted it ruins the listener, so a live path gets time to finish.
+constexpr std::chrono::milliseconds request_grace{500};
 
 // Reasons for a rejection, from the InfiniBand specification.
 constexpr int no_such_service = 8;
@@ -24,6 +26,11 @@ constexpr int stale_connection = 10;
 constexpr int rejected_by_program = 28;
 
 Error nothing_listens() { return {Errc::unreachable, "nothing listens there"}; }
+
+timespec monotonic_time_in(std::chrono::nanoseconds delay) {
+  const std::chrono::nanoseconds then = std::chrono::steady_clock::now().time_since_epoch() + delay;
+  return {.tv_sec = then.count() / std::nano::den, .tv_nsec = then.count() % std::nano::den};
+}
 
 }  // namespace
 
@@ -136,6 +143,7 @@ Result<void> Connection::request(ibv_qp& pair, const Hello& offer, int bell) {
   if (!iwarp_) return rdma_connect(id(), &terms_) == 0 ? Result<void>{} : base::fail_errno(errno, "cannot connect");
   // siw makes its TCP connection inside the call, which on a dead cable takes minutes.
   bell_ = bell;
+  stoppable_at_ = monotonic_time_in(request_grace);
   const BlockedSignals inherited;
   pthread_t thread{};
   if (const int error = pthread_create(&thread, nullptr, connect_in_thread, this)) {
@@ -162,8 +170,10 @@ std::optional<Error> Connection::request_failure() const {
 
 void Connection::stop_request() {
   if (!requester_) return;
-  pthread_cancel(*requester_);  // It is inside write(), and holds no lock.
-  pthread_join(*std::exchange(requester_, std::nullopt), nullptr);
+  const pthread_t thread = *std::exchange(requester_, std::nullopt);
+  if (pthread_clockjoin_np(thread, nullptr, CLOCK_MONOTONIC, &stoppable_at_) == 0) return;
+  pthread_cancel(thread);  // It is inside write(), and holds no lock.
+  pthread_join(thread, nullptr);
 }
 
 Result<void> Connection::establish(ibv_qp& pair, const Hello& agreed) {

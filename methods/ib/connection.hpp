@@ -49,7 +49,7 @@ class Connection {
 
   /// What `bell` was rung for, if it was for this connection.
   [[nodiscard]] std::optional<Error> request_failure() const;
-  /// After this the request no longer uses the queue pair.
+  /// After this the request no longer uses the queue pair. It may wait for half a second.
   void stop_request();
   /// Whether an iWARP driver has taken the request, and not yet answered it. Until it has, destroying the
   /// queue pair or the id waits, which on a dead path is minutes.
@@ -82,6 +82,7 @@ class Connection {
   rdma_conn_param terms_{};
 
   std::optional<pthread_t> requester_;
+  timespec stoppable_at_{};
   int bell_ = -1;
   std::atomic<int> request_error_ = 0;
   std::atomic<bool> requested_ = false;
