@@ -27,8 +27,8 @@ constexpr int rejected_by_program = 28;
 
 Error nothing_listens() { return {Errc::unreachable, "nothing listens there"}; }
 
-timespec monotonic_time_in(std::chrono::nanoseconds delay) {
-  const std::chrono::nanoseconds then = std::chrono::steady_clock::now().time_since_epoch() + delay;
+timespec to_wall_clock(Clock::time_point time) {
+  const std::chrono::nanoseconds then = std::chrono::system_clock::now().time_since_epoch() + (time - Clock::now());
   return {.tv_sec = then.count() / std::nano::den, .tv_nsec = then.count() % std::nano::den};
 }
 
@@ -143,7 +143,7 @@ Result<void> Connection::request(ibv_qp& pair, const Hello& offer, int bell) {
   if (!iwarp_) return rdma_connect(id(), &terms_) == 0 ? Result<void>{} : base::fail_errno(errno, "cannot connect");
   // siw makes its TCP connection inside the call, which on a dead cable takes minutes.
   bell_ = bell;
-  stoppable_at_ = monotonic_time_in(request_grace);
+  grace_ends_ = Clock::now() + request_grace;
   const BlockedSignals inherited;
   pthread_t thread{};
   if (const int error = pthread_create(&thread, nullptr, connect_in_thread, this)) {
@@ -171,7 +171,8 @@ std::optional<Error> Connection::request_failure() const {
 void Connection::stop_request() {
   if (!requester_) return;
   const pthread_t thread = *std::exchange(requester_, std::nullopt);
-  if (pthread_clockjoin_np(thread, nullptr, CLOCK_MONOTONIC, &stoppable_at_) == 0) return;
+  const timespec limit = to_wall_clock(grace_ends_);
+  if (pthread_timedjoin_np(thread, nullptr, &limit) == 0) return;
   pthread_cancel(thread);  // It is inside write(), and holds no lock.
   pthread_join(thread, nullptr);
 }

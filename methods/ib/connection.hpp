@@ -49,11 +49,15 @@ class Connection {
 
   /// What `bell` was rung for, if it was for this connection.
   [[nodiscard]] std::optional<Error> request_failure() const;
-  /// After this the request no longer uses the queue pair. It may wait for half a second.
+  /// After this the request no longer uses the queue pair. It first waits out what is left of the request's grace.
   void stop_request();
-  /// Whether an iWARP driver has taken the request, and not yet answered it. Until it has, destroying the
+  /// Stops the request if its grace is over, and so never waits.
+  void stop_late_request(Clock::time_point now) {
+    if (now >= grace_ends_) stop_request();
+  }
+  /// Whether an iWARP driver has the request, and has not yet answered it. Until it has, destroying the
   /// queue pair or the id waits, which on a dead path is minutes.
-  [[nodiscard]] bool awaits_driver() const { return requested_ && !answered_; }
+  [[nodiscard]] bool awaits_driver() const { return (requester_ || requested_) && !answered_ && request_error_ == 0; }
   void note_event(rdma_cm_event_type type) {
     answered_ |= type > RDMA_CM_EVENT_ROUTE_ERROR;
     ended_ |= type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_DEVICE_REMOVAL;
@@ -82,7 +86,7 @@ class Connection {
   rdma_conn_param terms_{};
 
   std::optional<pthread_t> requester_;
-  timespec stoppable_at_{};
+  Clock::time_point grace_ends_;
   int bell_ = -1;
   std::atomic<int> request_error_ = 0;
   std::atomic<bool> requested_ = false;

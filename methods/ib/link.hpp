@@ -71,7 +71,8 @@ class Link final : public method::Link {
   bool park();
   /// Ends a link whose path may be dead, and gives what must outlast it, if anything must.
   [[nodiscard]] std::optional<Remains> leave_remains(Clock::time_point until);
-  [[nodiscard]] bool awaits_driver() const { return connection_.awaits_driver(); }
+  /// For a link that has ended: abandons its request once that is safe, and tells whether the driver still has it.
+  [[nodiscard]] bool awaits_driver(Clock::time_point now);
 
   Hook all;
   Hook stirred;

@@ -191,9 +191,13 @@ void Link::fail(Error cause) {
   cause_ = std::move(cause);
 }
 
+bool Link::awaits_driver(Clock::time_point now) {
+  connection_.stop_late_request(now);
+  return connection_.awaits_driver();
+}
+
 bool Link::park() {
-  connection_.stop_request();
-  if (!awaits_driver()) return false;
+  if (!awaits_driver(Clock::now())) return false;
   cause_ = Error{Errc::cancelled, {}};
   cause_is_vague_ = false;
   deaf_ = true;

@@ -155,6 +155,13 @@ void Method::retire(std::unique_ptr<method::Link> link, Errc why) noexcept {
   }
 }
 
+void Method::free_parked(Clock::time_point now) {
+  for (auto next = agenda_.parked.begin(); next != agenda_.parked.end();) {
+    next = next->awaits_driver(now) ? std::next(next)
+                                    : agenda_.parked.erase_and_dispose(next, std::default_delete<Link>());
+  }
+}
+
 Result<void> Method::accept(const ConnectionEvent& request, method::Acceptor& acceptor) {
   Owned<rdma_cm_id> id(request.id);
   const auto offer = parse_hello(request.private_data);
@@ -207,7 +214,7 @@ void Method::on_connection_event(const ConnectionEvent& event, method::Acceptor&
   } else if (auto* const link = static_cast<Link*>(event.id->context)) {
     link->on_event(event);
     device = link->origin().adapter->device().id();
-    agenda_.parked.remove_and_dispose_if(std::not_fn(&Link::awaits_driver), std::default_delete<Link>());
+    free_parked(Clock::now());
   } else {
     device = listeners_.drop(event.id);
   }
@@ -244,6 +251,7 @@ void Method::follow_ports(Clock::time_point now) {
 void Method::tick(Clock::time_point now) {
   follow_ports(now);
   listeners_.tick(now);
+  free_parked(now);
   remains_.remove_if([&](const Remains& kept) { return now >= kept.until || kept.adapter->device().is_dead(); });
   for (const auto& adapter : ports_.adapters()) adapter->tick(adapter.use_count() == 1);
   for (Link& link : agenda_.all) link.tick(now);

@@ -40,6 +40,7 @@ class Method final : public method::Method {
   void on_change();
   void look_at_ports();
   void follow_ports(Clock::time_point now);
+  void free_parked(Clock::time_point now);
   void settle_debts();
   void answer_links();
   [[nodiscard]] bool has_buffer_to_offer() const;
