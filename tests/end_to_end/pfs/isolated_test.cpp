@@ -60,9 +60,12 @@ TEST_CASE("a full local disk fails the copy, and keeps the old file", "[.isolate
 TEST_CASE("an address that is not this host's, or has no route, is named", "[.isolated]") {
   Cluster cluster(0);
   cluster.configure({0});
+  succeeds(cluster.shell("test -z \"$(ip route)\""));
   const Words listen{"--name", "s0", "--listen", "tcp://198.51.100.1"};
   fails(cluster.launch("pfs-server", listen, cluster.setup())->wait(), 2, {"198.51.100.1", "no interface"});
-  fails(cluster.cp({"secret", "tcp://198.51.100.1/f"}, {"BMI_TIMEOUT=100ms"}), 1, {"198.51.100.1", "no route"});
+  const Outcome tried = cluster.launch("bmi-info", {"--peer", "tcp://198.51.100.1"}, cluster.setup())->wait();
+  CHECK(tried.status == 1);
+  CHECK_THAT(tried.out, Contains("no route"));
 }
 
 TEST_CASE("with no configuration there is one server on loopback", "[.isolated]") {

@@ -56,7 +56,10 @@ TEST_CASE("256 clients connect at once, some early, and each then holds at most 
 
   Cluster cluster;
   Node& listener = cluster.add(listens);
-  cluster.run_until([&] { return listener.arrivals.size() == clients; });
+  // One emulated processor serves them all, so the wait's limit is on each client, not on the crowd.
+  for (std::size_t heard = 1; heard <= clients; ++heard)
+    cluster.run_until([&] { return listener.arrivals.size() >= heard; });
+  CHECK(listener.arrivals.size() == clients);
   CHECK(listener->counters().peers == clients);
   const auto each = listener->counters().cache.pinned_bytes / clients;
   CAPTURE(each);

@@ -165,7 +165,7 @@ TEST_CASE("a batch is finished though what it replaces overfills the keeper's re
   const std::string prefix(61, 's');
   const std::size_t count = pfs::protocol::buffer_bytes / 2 / (disks.size() * prefix.size()) + 10;
   std::vector<pfs::server::Backing> backings;
-  for (ModelDisk& disk : disks) backings.push_back(disk.backing());
+  std::ranges::transform(disks, std::back_inserter(backings), &ModelDisk::backing);
   const Servers servers(std::move(backings), prefix);
   pfs::Client client = servers.client();
   const auto write_all = [&](const std::string& text) {

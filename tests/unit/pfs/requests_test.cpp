@@ -75,7 +75,7 @@ class Caller {
   }
 
   int disk_faults = 0;  ///< So many of the next changes and syncs fail.
-  ModelDisk disk{{}, [this] { return disk_faults > 0 && disk_faults-- > 0; }};
+  ModelDisk disk{{}, [this] { return disk_faults-- > 0; }};
   std::unique_ptr<pfs::server::Service> service;
   SessionId session{1};
   std::vector<SessionId> absent;
