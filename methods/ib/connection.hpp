@@ -60,9 +60,10 @@ class Connection {
   [[nodiscard]] bool awaits_driver() const { return (requester_ || requested_) && !answered_ && request_error_ == 0; }
   void note_event(rdma_cm_event_type type) {
     answered_ |= type > RDMA_CM_EVENT_ROUTE_ERROR;
-    ended_ |= type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_DEVICE_REMOVAL;
+    ended_ |=
+        type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_REJECTED || type == RDMA_CM_EVENT_DEVICE_REMOVAL;
   }
-  /// Whether the peer has closed it, or its HCA has gone.
+  /// Whether the peer has closed it, which is a rejection until it has our confirmation, or its HCA has gone.
   [[nodiscard]] bool has_ended() const { return ended_; }
   [[nodiscard]] Owned<rdma_cm_id> give_up_id() { return std::move(id_); }
 

@@ -94,9 +94,10 @@ void Link::on_receive(ConstBytes bytes) {
   heard_since_check_ = true;
   received_since_tick_ |= !frame->payload.empty();
   account();
+  // The dialler's first frame may overtake its confirmation. If that is lost the kernel asks again, so there is no
+  // rdma_notify() here: a disconnect soon after it leaves the kernel's reply pending, and rdma_destroy_id() then
+  // blocks for over a minute.
   if (!open_) [[unlikely]] {
-    // The dialler's first frame may overtake its confirmation, or that may be lost.
-    if (role_ == Role::listener && !device().limits().iwarp) rdma_notify(connection_.id(), IBV_EVENT_COMM_EST);
     open();
   }
   if (!frame->payload.empty()) events_->on_frame(frame->payload);
