@@ -39,6 +39,19 @@ class Faults(Case):
         job = self.endless(f"BMI_DEVICES={DRIVER}1")
         self.assertNotIn(f" pid {job.pid} ", client.sh(f"rdma resource show qp link {DRIVER}0/1"))
 
+    @unittest.skipUnless(DRIVER == "rxe", "iWARP has no confirmation")
+    def test_a_connection_whose_confirmation_is_lost_works_and_is_closed(self):
+        listener = self.scene.perf_listener()
+        self.scene.enter_context(client.queued("eth0", "handle 1: prio bands 2 priomap" + " 0" * 16))
+        # The confirmation is management attribute 0x14, sent to queue pair 1.
+        client.sh("tc qdisc add dev eth0 parent 1:2 netem loss 100% && tc filter add dev eth0 parent 1: protocol ip "
+                  "u32 match u32 1 0xffffff at 32 match u16 0x14 0xffff at 64 flowid 1:2")
+        for direction in "", "--reverse":
+            perf(f"{BULK} {direction}", FIRST)
+        self.assertRegex(client.sh("tc -s qdisc show dev eth0 parent 1:2"), "dropped [1-9]")
+        wait_until("the listener to close its links", lambda: not listener.holds("qp"))
+        self.assertEqual(listener.look().err, "")
+
     def test_slow_rails_each_carry_their_share_and_none_is_taken_for_dead(self):
         listener = self.scene.perf_listener()
         self.scene.shape(16, 8, 4)
