@@ -88,25 +88,32 @@ TEST_CASE("more completions than one batch, and then silence, are all reported")
   Cluster cluster;
   const auto [from, to] = cluster.pair();
   Data& room = cluster.room(16 * kib);
-  // A link that has been busy may have a full window of frames outstanding.
-  for (int round = 0; round < 3; ++round) {
-    OpId last{};
-    for (int count = 0; count < 20; ++count) (void)from.send(1, room);
-    for (int count = 0; count < 20; ++count) last = to.receive(1, room);
-    cluster.finish(to, last);
-  }
-  to.node.paused = true;
+  constexpr std::size_t batch = 32;
+  // A link that has been busy may have a full window of frames outstanding. How much of it is granted at a given
+  // moment is chance, so this goes on until more than a batch has been.
   std::size_t left = 0;
-  for (bool leaves = true; leaves && left < 60; left += leaves ? 1 : 0) {
-    const OpId send = from.send(2, {});
-    from.node.poll();
-    leaves = from.node.has_ended(send);
+  for (std::uint64_t tag = 2; tag < 50 && left <= batch; ++tag) {
+    for (int round = 0; round < 3; ++round) {
+      OpId last{};
+      for (int count = 0; count < 20; ++count) (void)from.send(1, room);
+      for (int count = 0; count < 20; ++count) last = to.receive(1, room);
+      cluster.finish(to, last);
+    }
+    to.node.paused = true;
+    left = 0;
+    for (bool leaves = true; leaves && left < 60; left += leaves ? 1 : 0) {
+      const OpId send = from.send(tag, {});
+      from.node.poll();
+      leaves = from.node.has_ended(send);
+    }
+    for (std::size_t count = 0; count < left; ++count) (void)to.receive(tag, {});
+    std::array<bmi::Completion, 1> completion;
+    std::size_t reported = 0;
+    while (reported < left && to.node->wait(completion, 60s) == 1) ++reported;
+    REQUIRE(reported == left);
+    to.node.paused = false;
   }
-  REQUIRE(left > 32);
-  for (std::size_t count = 0; count < left; ++count) (void)to.receive(2, {});
-  std::array<bmi::Completion, 1> completion;
-  while (left > 0 && to.node->wait(completion, 60s) == 1) --left;
-  CHECK(left == 0);
+  CHECK(left > batch);
 }
 
 TEST_CASE("a verbs call that fails is named, and the peer is reached once it works again") {
