@@ -21,7 +21,7 @@ Rights rights_for(method::Access access, bool iwarp) {
 // ---- Frames out ----
 
 bool Link::send(ConstBytes head, ConstBytes body) {
-  const bool allowed = open_ && !cause_ && credits_.can_send();
+  const bool allowed = open_ && has_room();
   FrameBuffer* const buffer = allowed ? pool().take_for_send() : nullptr;
   if (buffer == nullptr) [[unlikely]] {
     refused_send_ = true;
@@ -64,7 +64,7 @@ bool Link::drained() {
 }
 
 void Link::offer_room() {
-  if (!cause_ && credits_.can_send() && std::exchange(refused_send_, false)) events_->on_room();
+  if (has_room() && std::exchange(refused_send_, false)) events_->on_room();
 }
 
 // ---- Completions ----

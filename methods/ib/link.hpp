@@ -84,6 +84,9 @@ class Link final : public method::Link {
   [[nodiscard]] Device& device() const { return origin_.adapter->device(); }
   [[nodiscard]] FramePool& pool() const { return origin_.adapter->pool(); }
 
+  /// A frame that is taken counts as gone, so none is taken that would have to wait here for a later poll.
+  [[nodiscard]] bool has_room() const { return !cause_ && credits_.can_send() && sends_.has_room(); }
+
   Result<Hello> make_queues();
   Result<void> advance(const ConnectionEvent& event);
   void adopt(const Hello& peer);

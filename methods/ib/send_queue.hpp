@@ -26,6 +26,8 @@ class SendQueue {
     inline_bytes_ = inline_bytes;
   }
 
+  /// Whether the next flush() would post one more request.
+  [[nodiscard]] bool has_room() const { return end() - oldest_ < depth_; }
   void add_frame(FrameBuffer& buffer, std::size_t size);
   /// `ends` is given with the last cut of a request.
   void add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends);

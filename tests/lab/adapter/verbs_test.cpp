@@ -116,6 +116,28 @@ TEST_CASE("more completions than one batch, and then silence, are all reported")
   CHECK(left > batch);
 }
 
+TEST_CASE("a send that completes behind many WRITEs needs no further poll") {
+  Cluster cluster;
+  const auto [from, to] = cluster.pair(true);
+  cluster.exchange({from, to}, 4 * mib);  // A new link takes small pieces.
+  const Data& sent = cluster.pattern(4 * mib, 1);
+  Data& room = cluster.room(2 * sent.size());
+  // The gaps make each target a request of its own, and so more requests than the send queue holds.
+  constexpr std::size_t piece = 4 * kib;
+  std::vector<bmi::Bytes> targets;
+  for (std::size_t at = 0; at < room.size(); at += 2 * piece) targets.push_back(std::span(room).subspan(at, piece));
+  const OpId receive = must(to.node->post_receive_list(to.peer, Tag{1}, targets));
+  const OpId bulk = from.send(1, sent);
+  while (!from.node.has_ended(bulk)) {
+    cluster.finish(from, from.send(2, {}));
+    from.node.paused = true;
+    cluster.finish(to, to.receive(2, {}));
+    from.node.paused = false;
+    from.node.poll();
+  }
+  CHECK(cluster.finish(to, receive) == sent.size());
+}
+
 TEST_CASE("a verbs call that fails is named, and the peer is reached once it works again") {
   using Case = std::pair<const char*, const char*>;
   const auto [call, words] = GENERATE(Case{"create_cq", "completion queue"}, Case{"create_qp", "make a queue pair"},
