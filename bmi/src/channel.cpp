@@ -215,6 +215,21 @@ void Channel::transmit() {
   }
 }
 
+void Channel::advance_stream() {
+  const std::uint64_t sent = stream.sent();
+  transmit();
+  const Link* stuck = stream.unsent() > 0 ? carrier_ : nullptr;
+  if (must_acknowledge_) {
+    Link& back = heard_on_ != nullptr ? *heard_on_ : *carrier_;
+    must_acknowledge_ = !stream.send_acknowledgement(back);
+    if (must_acknowledge_ && stuck == nullptr) stuck = &back;
+  }
+  if (stream.sent() != sent) stuck = nullptr;
+  if (stuck != stuck_on_) [[unlikely]] {
+    if (std::exchange(stuck_on_, stuck) != nullptr) mark_dirty();
+  }
+}
+
 void Channel::pump() {
   if (cause_) return end_operations();
   if (is_up()) {
@@ -224,9 +239,7 @@ void Channel::pump() {
     }
     inbound.ask();
     return_credits();
-    transmit();  // Before bulk data, which would fill the link.
-    if (must_acknowledge_)
-      must_acknowledge_ = !stream.send_acknowledgement(heard_on_ != nullptr ? *heard_on_ : *carrier_);
+    advance_stream();  // Before bulk data, which would fill the link.
     for (Link* link : links_) {
       if (link->cause()) continue;
       if (!link->pieces.served.empty()) outbound_.advance(*link);
@@ -244,6 +257,7 @@ Link* Channel::link_with_room() const {
   for (Link* link : links_) {
     const Pieces& pieces = link->pieces;
     if (link->cause() || link->method().rank != carrier_->method().rank) continue;
+    if (link == stuck_on_) continue;  // Asks, and the reads that they bring, would go on overtaking the stream.
     if (!pieces.window.has_room() || pieces.asked.size() == wire::max_pieces_per_link) continue;
     if (best == nullptr || pieces.window.fill() < best->pieces.window.fill()) best = link;
   }

@@ -122,6 +122,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   [[gnu::noinline]] void send_now();
   void return_credits();
   void transmit();
+  void advance_stream();
 
   void choose_carrier();
   void report_loss(const Link& link, bool had_work);
@@ -135,8 +136,9 @@ class Channel : public std::enable_shared_from_this<Channel> {
   List<Op, &Op::in_transfer> transfers_;
 
   boost::container::small_vector<Link*, 2> links_;
-  Link* carrier_ = nullptr;   ///< Carries our side of the stream.
-  Link* heard_on_ = nullptr;  ///< Last carried the peer's side, so acknowledgements go there.
+  Link* carrier_ = nullptr;         ///< Carries our side of the stream.
+  Link* heard_on_ = nullptr;        ///< Last carried the peer's side, so acknowledgements go there.
+  const Link* stuck_on_ = nullptr;  ///< Had no room for any of the stream, or for an acknowledgement, when last tried.
   std::size_t eager_bytes_ = 0;
   std::size_t batch_bytes_ = 0;  ///< Posts share frames until this much waits.
   std::uint64_t round_ = 0;      ///< The engine's round in which a send last left at once.

@@ -57,6 +57,7 @@ void Channel::remove_link(Link& link) {
   links_.erase(std::ranges::find(links_, &link));
   --link.rail().links;
   if (heard_on_ == &link) heard_on_ = nullptr;
+  if (stuck_on_ == &link) stuck_on_ = nullptr;
   if (was_carrier) carrier_ = nullptr;
   inbound.on_link_lost(link);
   outbound_.on_link_lost(link);

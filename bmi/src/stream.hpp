@@ -46,6 +46,7 @@ class Stream {
   void abandon();
 
   [[nodiscard]] std::uint64_t end() const { return replay_.end(); }
+  [[nodiscard]] std::uint64_t sent() const { return sent_; }
   [[nodiscard]] std::uint64_t left() const { return left_; }
   [[nodiscard]] std::uint64_t acknowledged() const { return replay_.begin(); }
   [[nodiscard]] std::size_t unsent() const { return replay_.end() - sent_; }

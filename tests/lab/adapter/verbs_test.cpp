@@ -116,26 +116,37 @@ TEST_CASE("more completions than one batch, and then silence, are all reported")
   CHECK(left > batch);
 }
 
-TEST_CASE("a send that completes behind many WRITEs needs no further poll") {
+TEST_CASE("a small send overtakes more WRITEs or READs than the send queue holds, and then needs no further poll") {
+  const Quirk narrow("SPY_MAX_SGE", "1");
+  const Quirk shallow("SPY_MAX_REQUESTS", "4");
   Cluster cluster;
-  const auto [from, to] = cluster.pair(true);
+  const bool writes = GENERATE(true, false);
+  CAPTURE(writes);
+  const auto [from, to] = cluster.pair(writes);
+  const auto [listener, dialler] = writes ? Ends{from, to} : Ends{to, from};
   cluster.exchange({from, to}, 4 * mib);  // A new link takes small pieces.
-  const Data& sent = cluster.pattern(4 * mib, 1);
+  const Data& sent = cluster.pattern(24 * mib, 1);
   Data& room = cluster.room(2 * sent.size());
-  // The gaps make each target a request of its own, and so more requests than the send queue holds.
-  constexpr std::size_t piece = 4 * kib;
+  // The gaps keep the targets from sharing a request.
+  constexpr std::size_t piece = 6 * kib;
   std::vector<bmi::Bytes> targets;
   for (std::size_t at = 0; at < room.size(); at += 2 * piece) targets.push_back(std::span(room).subspan(at, piece));
   const OpId receive = must(to.node->post_receive_list(to.peer, Tag{1}, targets));
   const OpId bulk = from.send(1, sent);
+  const auto received = [&] { return total(to.node, &bmi::RailCounters::bytes_received); };
+  std::uint64_t longest = 0;
   while (!from.node.has_ended(bulk)) {
-    cluster.finish(from, from.send(2, {}));
-    from.node.paused = true;
-    cluster.finish(to, to.receive(2, {}));
-    from.node.paused = false;
-    from.node.poll();
+    const std::uint64_t before = received();
+    cluster.finish(listener, listener.send(2, {}));
+    listener.node.paused = true;
+    cluster.finish(dialler, dialler.receive(2, {}));
+    listener.node.paused = false;
+    const std::uint64_t after = received();
+    longest = std::max(longest, after - before);
+    cluster.run_until([&] { return received() > after + mib || from.node.has_ended(bulk); });
   }
   CHECK(cluster.finish(to, receive) == sent.size());
+  CHECK(longest < sent.size() / 2);  // At most 8 MiB has been asked for at any time.
 }
 
 TEST_CASE("a verbs call that fails is named, and the peer is reached once it works again") {
