@@ -70,7 +70,7 @@ Result<Cache::Lease> Cache::pin(Registrar& registrar, ConstBytes bytes, ConstByt
   ++counters_.misses;
   const auto kept = kept_around(Range::of(bytes));
   const Range stretch = stretch_around(Range::of(bytes), kept.value_or(Range::of(buffer)), policy);
-  const bool lasts = kept || (policy.watch && start_watching(stretch));
+  const bool lasts = kept || (policy.watch && start_watching(stretch, needed));
   auto entry = add(registrar, lasts ? stretch : needed, rights, share_for_transfers(policy));
   if (!entry && lasts && stretch != needed) entry = add(registrar, needed, rights, share_for_transfers(policy));
   TRY(entry);
@@ -116,11 +116,14 @@ std::optional<Range> Cache::kept_around(Range bytes) const {
 }
 
 // Watching comes before pinning, so that no change falls between the two.
-bool Cache::start_watching(Range pages) {
+bool Cache::start_watching(Range pages, Range needed) {
   if (!has_watcher()) return false;
+  // Asking reads all the process's mappings, so a refusal stands for the later pieces of its stretch.
+  if (needed.begin > pages.begin && refused_.covers(pages)) return false;
   // The first call may go by what was known of an earlier mapping at that address.
   const bool watching = watcher_->watch(pages) && watcher_->catch_up(pages.begin) && watcher_->watch(pages);
   apply_changes();
+  if (!watching) refused_.add(pages);
   return watching && !watcher_->is_doubtful(pages);
 }
 
@@ -252,6 +255,7 @@ void Cache::drop(const Registrar& registrar) {
 void Cache::sweep() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || watcher_ == nullptr) return;
+  refused_ = {};
   watcher_->collect();
   apply_changes();
 }

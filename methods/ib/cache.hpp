@@ -102,7 +102,7 @@ class Cache {
   [[nodiscard]] Entry* find(const Registrar& registrar, Range pages, Rights rights);
   [[nodiscard]] Entry* find_fresh(const Registrar& registrar, Range pages, Rights rights, const PinPolicy& policy);
   [[nodiscard]] std::optional<Range> kept_around(Range bytes) const;
-  [[nodiscard]] bool start_watching(Range pages);
+  [[nodiscard]] bool start_watching(Range pages, Range needed);
   Result<Entry*> add(Registrar& registrar, Range pages, Rights rights, std::size_t limit_bytes);
   void shelve(Entry& entry, Rights rights);
   [[nodiscard]] Lease lease(Entry& entry);
@@ -122,6 +122,7 @@ class Cache {
   std::map<std::uintptr_t, std::uintptr_t> kept_ends_;
   std::optional<Result<std::unique_ptr<Watcher>>> started_;
   Watcher* watcher_ = nullptr;
+  RangeSet refused_;  ///< What the watcher would not take, since the last sweep.
   CacheCounters counters_;
 };
 

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <catch2/catch.hpp>
+#include <fstream>
 #include <random>
 
 #include "support/must.hpp"
@@ -257,6 +258,35 @@ TEST_CASE("when the kernel refuses, the cache evicts, then asks for less, then s
   must(hca.pin(large.bytes().first(mib)));
   CHECK(hca.pinned == mib);
   CHECK_THAT(test::error_of(hca.pin(large.bytes().last(4 * mib))).message, Catch::Contains("ENOMEM"));
+}
+
+TEST_CASE("the mappings are read once for a buffer that cannot be cached, and afresh for the next at its address") {
+  const auto read_calls = [] {
+    std::ifstream counts("/proc/thread-self/io");
+    for (std::string name; counts >> name && name != "syscr:";) {
+    }
+    long calls = 0;
+    REQUIRE(counts >> calls);
+    return calls;
+  };
+  Cache cache;
+  if (!can_watch(cache)) return;
+  CountingHca hca(cache);
+  constexpr long pieces = 256;
+  const base::Descriptor file(memfd_create("shared", MFD_CLOEXEC));
+  const Mapping mapping(pieces * 16 * kib, file.get());
+  const Bytes buffer = mapping.bytes();
+  const auto pin_each_piece = [&] {
+    for (std::size_t at = 0; at < buffer.size(); at += 16 * kib) must(hca.pin(buffer.subspan(at, 16 * kib), buffer));
+  };
+  const long before = read_calls();
+  pin_each_piece();
+  CHECK(read_calls() - before < pieces / 4);
+  CHECK(hca.added.size() == pieces);
+
+  Mapping::map(buffer.data(), buffer.size());
+  pin_each_piece();
+  CHECK(hca.added.size() == pieces + 1);
 }
 
 TEST_CASE("a forked child does not hold up its parent's munmap") {
