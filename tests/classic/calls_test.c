@@ -35,6 +35,8 @@ static void wrong_calls(void) {
   CHECK(INITIALIZE("bmi_gm", address_at(host, 0), BMI_INIT_SERVER) == -BMI_ENOPROTOOPT);
   const BMI_addr_t self = start_alone(0);
   CHECK(LOOKUP(&addr, "node1:3334") == -BMI_EINVAL && LOOKUP(&addr, NULL) == -BMI_EINVAL);
+  char too_long[BMI_MAX_ADDR_LEN + 2] = {0};
+  CHECK(LOOKUP(&addr, memset(too_long, 'x', BMI_MAX_ADDR_LEN + 1)) == -BMI_ENAMETOOLONG);
   CHECK(BMI_post_send(&id, self + 1, "", 1, BMI_EXT_ALLOC, 0, NULL, context, NULL) == -BMI_EINVAL && id == 0);
   CHECK(BMI_post_send(&id, self, "", 1, BMI_EXT_ALLOC, 0, NULL, context + 1, NULL) == -BMI_EINVAL);
   CHECK(BMI_post_send(&id, self, "", -1, BMI_EXT_ALLOC, 0, NULL, context, NULL) == -BMI_EINVAL);

@@ -1,6 +1,7 @@
 /* Usage: PROGRAM METHOD HOST [WORD]    WORD keeps the cases whose name holds it. */
 #include "harness.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -75,6 +76,8 @@ void start_partner(void (*body)(void)) {
 
 void await_partner(void) { CHECK(succeeds(partner)); }
 void tell(int number) { CHECK(write(partner_socket, &number, sizeof number) == sizeof number); }
+
+int partner_has_told(void) { return poll(&(struct pollfd){.fd = partner_socket, .events = POLLIN}, 1, 0) == 1; }
 
 int hear(void) {
   int number = 0;

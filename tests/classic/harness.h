@@ -47,6 +47,7 @@ void start_partner(void (*body)(void));
 void await_partner(void);
 void tell(int number);
 int hear(void);
+int partner_has_told(void);
 
 struct Outcome {
   bmi_error_code_t error;

@@ -1,5 +1,6 @@
 /* Addresses, between processes. */
 #include <time.h>
+#include <unistd.h>
 
 #include "harness.h"
 
@@ -176,6 +177,44 @@ static void lookup_does_not_connect(void) {
   CHECK(BMI_finalize() == 0);
 }
 
+static void knock_in_vain(void) {
+  start_client();
+  CHECK(await(post_send(look_up(hear()), 1, NULL, 0)).error == -BMI_EACCES);
+  CHECK(BMI_finalize() == 0);
+  tell(0);
+}
+
+static void wrong_secret(void) {
+  char path[] = "/tmp/classic-secret-XXXXXX";
+  start_partner(knock_in_vain);
+  const int file = mkstemp(path);
+  CHECK(file >= 0 && write(file, "secret", 6) == 6 && close(file) == 0);
+  setenv("BMI_SECRET_FILE", path, 1);
+  const int port = start_server(0, 0);
+  CHECK(unlink(path) == 0);
+  tell(port);
+  while (!partner_has_told()) {
+    struct BMI_unexpected_info info;
+    int count = 0;
+    CHECK(BMI_testunexpected(1, &count, &info, 10) == 0 && count == 0);
+  }
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void listen_in_vain(void) {
+  char list[32];
+  snprintf(list, sizeof list, "bmi_%s", method);
+  CHECK(INITIALIZE(list, address_at(host, hear()), BMI_INIT_SERVER | BMI_TCP_BIND_SPECIFIC) == -BMI_EADDRINUSE);
+}
+
+static void taken_address(void) {
+  start_partner(listen_in_vain);
+  tell(start_server(0, 0));
+  await_partner();
+  CHECK(BMI_finalize() == 0);
+}
+
 static void send_and_exit(void) {
   start_client();
   const BMI_addr_t server = look_up(hear());
@@ -251,6 +290,8 @@ const struct Case peer_cases[] = {
     {"a listener that calls first is known by the address that it was looked up at", called_first},
     {"a forked child starts afresh", forked_child},
     {"a lookup does not connect", lookup_does_not_connect},
+    {"a peer without the secret is denied", wrong_secret},
+    {"an address that is taken is reported", taken_address},
     {"a message sent just before an exit arrives", last_message},
     {"a tcp listener binds every address, unless told not to", binding},
     {"the method list chooses listeners, and BMI_METHODS what carries data", method_list},
