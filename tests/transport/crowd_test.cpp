@@ -125,7 +125,9 @@ TEST_CASE("a server that vanishes in silence is reported, and the same id reache
   nft("add table inet cut; add chain inet cut in { type filter hook input priority 0; policy drop; }");
   first.paused = true;
   (void)first->close(0s);
+  const auto vanished = bmi::Clock::now();
   const auto error = cluster.await(from, orphan).error;
+  CHECK(bmi::Clock::now() - vanished < 8s);  // The timeout, and as much again for a loaded machine.
   nft("delete table inet cut");
   REQUIRE(error);
   CHECK(error->code == Errc::peer_lost);

@@ -67,7 +67,7 @@ TEST_CASE("an address that holds other pages moves the new bytes", "[stale]") {
   // Each of the four kinds of access, for several rounds in a row.
   std::uint64_t round = 0;
   int stale = 0;
-  remapping.run(remapping.name == "munmap" ? 1000 : 100, [&](bmi::Bytes bytes) {
+  remapping.run(1000, [&](bmi::Bytes bytes) {
     const std::uint64_t kind = ++round / 8;
     const Ends ends = kind / 2 % 2 == 0 ? Ends{dialler, listener} : Ends{listener, dialler};
     stale += moves_fresh_bytes(cluster, ends, bytes, other.bytes(), 2 * round + kind % 2) ? 0 : 1;

@@ -63,9 +63,10 @@ class Copies(Case):
                 self.assertEqual(theirs["remote_regs"], 0)
             return ours["reg_calls"] + theirs["reg_calls"]
 
-        twice, once = (copy(f"{self.made_file(size)} pfs:/file", size, "reads", "writes") for size in (200_000_000, 100_000_000))
-        self.assertLessEqual(twice, once)
-        self.assertLessEqual(copy("pfs:/file - >/dev/null", 100_000_000, "writes", "reads"), once)
+        sizes = 25_000_000, 250_000_000
+        once, ten_times = (copy(f"{self.made_file(size)} pfs:/{size}", size, "reads", "writes") for size in sizes)
+        self.assertLessEqual(ten_times, once)
+        self.assertLessEqual(copy(f"pfs:/{sizes[0]} - >/dev/null", sizes[0], "writes", "reads"), once)
 
     def test_a_tree_comes_out_as_it_went_in(self):
         self.scene.file_server()

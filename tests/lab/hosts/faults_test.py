@@ -109,7 +109,7 @@ class Faults(Case):
         stream = self.endless(f"BMI_TIMEOUT=2s {FIRST}")
         with server.silenced(0):
             listener.stop(signal.SIGKILL)
-            outcome = stream.wait()
+            outcome = stream.look(10)  # The timeout, and time for an emulated host to end a process.
             self.assertEqual(outcome.status, 1)
             self.assert_says(outcome.err.splitlines()[-1], f"lost {IB}")
             early = self.scene.start(client, f"{FIRST} bmi-perf {IB} {BULK}")
