@@ -11,8 +11,6 @@
 namespace conformance {
 namespace {
 
-constexpr auto patience = 90s;
-
 bmi::Options with_log(bmi::Options options, std::vector<std::string>& warnings) {
   options.log = [&warnings](bmi::LogLevel level, std::string_view line) {
     if (level == bmi::LogLevel::warning) warnings.emplace_back(line);

@@ -115,6 +115,8 @@ class Cluster {
   /// Closes `node` while the others go on polling.
   bmi::Result<void> close(Node& node);
 
+  bmi::Clock::duration patience = 90s;  ///< For each wait.
+
  private:
   void step();
 

@@ -24,6 +24,7 @@ TEST_CASE("messages of every size around each threshold arrive intact") {
 TEST_CASE("a message above 4 GiB arrives intact", "[.huge]") {
   // Each side repeats one buffer, so the last lap is what remains in the receiver's.
   Cluster cluster;
+  cluster.patience = 6min;  // For an emulated adapter.
   const Ends ends = cluster.pair();
   constexpr std::size_t lap = 2 * mib;
   std::vector<bmi::ConstBytes> from(2048, cluster.pattern(lap, 1));
@@ -205,6 +206,7 @@ TEST_CASE("one buffer above 4 GiB arrives intact", "[.huge]") {
   test::fill(from.first(lap), 1);
   test::fill(from.last(lap), 2);
   Cluster cluster;
+  cluster.patience = 6min;
   const Ends ends = cluster.pair();
   const OpId receive = ends.to.receive(1, into);
   CHECK(cluster.finish(ends.from, ends.from.send(1, from)) == size);
