@@ -1,5 +1,7 @@
 """What `lab` runs on the two hosts. Their processors and adapters are emulated, so only ratios mean anything."""
 
+import json
+import statistics
 import sys
 import time
 from functools import partial
@@ -81,6 +83,14 @@ def streams(address, settings, connections):
         return moved / seconds / 1e6, busy / moved * (1 << 30)
 
 
+def latencies(address, settings, connections):
+    """The mean of their medians. They start within a second or two, and each runs for many."""
+    command = f"{settings} bmi-perf {address} --json --test lat --size 8 --iterations 1500"
+    with Scene() as scene:
+        jobs = [scene.start(client, command) for _ in range(connections)]
+        return [statistics.mean(json.loads(job.succeed().out)["p50_us"] for job in jobs)]
+
+
 def beside_tcp(count):
     heading("emulated, on one adapter", "ib", "tcp", "ib / tcp")
     contenders = {"ib": (IB, ONE_RAIL), "tcp": (SAME_ADAPTER, "BMI_METHODS=tcp")}
@@ -96,8 +106,8 @@ def beside_tcp(count):
             ib, tcp = ([figure[index] for figure in figures[method]] for method in contenders)
             row(name, median(ib), median(tcp), ratio(ib, tcp))
 
-    compare(["8 B, one way, us"], lambda *each: [latency(*each)])
     for connections in 1, 2, 4, 8:
+        compare([f"8 B, one way, {connections} at once, us"], partial(latencies, connections=connections))
         compare([f"1 MiB streams, {connections} at once, MB/s", "processor seconds a GiB, both hosts"],
                 partial(streams, connections=connections))
 
