@@ -3,7 +3,7 @@
 #include "connection.hpp"
 
 /// One request fills while the one before it is being served. With no more than that, order is kept.
-struct pfs::Batch::State {
+struct [[gnu::visibility("hidden")]] pfs::Batch::State {
  public:
   State(client::Connection& connection, Listener listener) : connection_(connection), listener_(std::move(listener)) {}
   State(const State&) = delete;
