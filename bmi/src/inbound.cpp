@@ -199,8 +199,7 @@ bool Inbound::on_part(Link& link, wire::FrameKind kind, const wire::Part& part, 
     link.rail().bytes_copied += part.size;
   } else if (kind == wire::FrameKind::exposed) {
     const std::size_t before = piece->remote.size();
-    // Only a part at either end of a piece can be tiny.
-    const bool too_many = before > piece->range.size / Scatter::tiny_bytes + 2;
+    const bool too_many = before > piece->range.size / wire::min_segment_bytes + 2;
     if (piece->bulk != method::Bulk::receiver_reads || too_many || !parse_segments(rest, part.size, piece->remote)) {
       return false;
     }

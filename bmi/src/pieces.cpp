@@ -63,7 +63,7 @@ void try_detach(Link& link, Piece& piece, bool peer_has_key) {
 }
 
 bool parse_segments(ConstBytes bytes, std::size_t size, RemoteSegments& segments) {
-  if (bytes.size() > method::max_segments * sizeof(wire::Segment)) return false;
+  if (bytes.size() > wire::max_segments * sizeof(wire::Segment)) return false;
   for (wire::Segment segment; wire::take(bytes, segment); size -= segment.size) {
     if (segment.size == 0 || segment.size > size) return false;
     segments.push_back({segment.address, segment.key, segment.size});

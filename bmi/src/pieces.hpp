@@ -13,9 +13,12 @@
 
 namespace bmi::core {
 
+static_assert(method::max_segments == wire::max_segments && Scatter::tiny_bytes >= wire::min_segment_bytes,
+              "a peer of this wire version would refuse our segments");
+
 using LocalSegments = boost::container::small_vector<method::LocalSegment, 1>;
 using RemoteSegments = boost::container::small_vector<method::RemoteSegment, 1>;
-using WireSegments = boost::container::static_vector<wire::Segment, method::max_segments>;
+using WireSegments = boost::container::static_vector<wire::Segment, wire::max_segments>;
 
 [[nodiscard]] inline ConstBytes bytes_of(const WireSegments& segments) {
   return std::as_bytes(std::span(segments.data(), segments.size()));

@@ -143,6 +143,9 @@ struct Segment {
 };
 
 inline constexpr std::size_t max_pieces_per_link = 64;
+inline constexpr std::size_t max_segments = 32;  ///< In one frame.
+/// The least that a sender exposes as one segment, except at either end of a piece.
+inline constexpr std::size_t min_segment_bytes = 1024;
 
 template <class T>
 concept Packed = std::is_trivially_copyable_v<T> && alignof(T) == 1;
