@@ -9,6 +9,7 @@ add_library(bmi_core OBJECT
   src/operations.cpp src/options.cpp src/outbound.cpp src/paths.cpp src/peers.cpp src/pieces.cpp src/platform.cpp
   src/pool.cpp src/progress.cpp src/scatter.cpp src/shortage.cpp src/stable_memory.cpp src/stream.cpp src/wait_set.cpp)
 target_include_directories(bmi_core INTERFACE src)
+target_compile_definitions(bmi_core PRIVATE BMI_METHOD_FOLDER="${method_folder}")
 target_link_libraries(bmi_core PUBLIC bmi_base PkgConfig::sodium ${CMAKE_DL_LIBS})
 # One translation unit lets the compiler inline a message's whole path.
 set_target_properties(bmi_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

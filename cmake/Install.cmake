@@ -3,8 +3,6 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# Rises with any change to the layout of a public struct, an appended field included.
-set(abi_version 1)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR} OUTPUT_VARIABLE bin_to_lib)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}
@@ -55,7 +53,8 @@ endfunction()
 
 function(install_method name component)
   export_only_api(bmi-${name})
-  install(TARGETS bmi-${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT ${component})
+  set_target_properties(bmi-${name} PROPERTIES INSTALL_RPATH $ORIGIN/..)
+  install(TARGETS bmi-${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${method_folder} COMPONENT ${component})
 endfunction()
 
 install_library(bmi bmi "A message layer over RDMA, TCP and shared memory")
@@ -64,12 +63,12 @@ install_method(shm bmi)
 if(TARGET bmi-ib)
   install_method(ib ib)
 endif()
-install_program(bmi-info bmi "show the rails that libbmi can use, and try them against a peer")
-install_program(bmi-perf bmi "measure latency, bandwidth and message rate")
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT bmi)
-install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT bmi)
+install_program(bmi-info tools "show the rails that libbmi can use, and try them against a peer")
+install_program(bmi-perf tools "measure latency, bandwidth and message rate")
+install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT tools)
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT tools)
 
-install_library(pfs pfs "The client library of the pfs parallel file system" bmi)
+install_library(pfs client "The client library of the pfs parallel file system" bmi)
 install_program(pfs-server pfs "serve a parallel file system")
 install_program(pfs-cp pfs "copy files into, out of and within a parallel file system")
 install_program(pfs-tool pfs "set up, list, change and check a parallel file system")

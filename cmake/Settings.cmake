@@ -12,6 +12,11 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# Rises with any change to the layout of a public struct, an appended field included, and with the methods'
+# interface_version. It names the libraries, the methods' folder and their packages, so two of them install side by side.
+set(abi_version 1)
+set(method_folder bmi-${abi_version})
+
 add_compile_options(
   -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conversion -Wcast-qual -Wformat=2 -Wimplicit-fallthrough
   -Wno-missing-field-initializers # Designated initializers leave fields at their defaults on purpose.

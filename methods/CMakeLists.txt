@@ -1,5 +1,5 @@
-# Builds libbmi-NAME.so beside libbmi, from the static library bmi_NAME (which tests link too) and
-# the folder's plugin.cpp.
+# Builds libbmi-NAME.so in the methods' folder, from the static library bmi_NAME (which tests link too) and
+# its own folder's plugin.cpp.
 function(bmi_add_method name)
   add_library(bmi_${name} STATIC ${ARGN})
   target_include_directories(bmi_${name} PUBLIC ${PROJECT_SOURCE_DIR}/methods)
@@ -8,6 +8,7 @@ function(bmi_add_method name)
   set_target_properties(bmi_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_library(bmi-${name} MODULE plugin.cpp)
   target_link_libraries(bmi-${name} PRIVATE bmi_${name})
+  set_target_properties(bmi-${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${method_folder})
   add_dependencies(bmi_methods bmi-${name})
 endfunction()
 

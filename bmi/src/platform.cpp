@@ -16,15 +16,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path find_own_folder() {
+fs::path find_method_folder() {
   Dl_info self{};
   std::error_code ignored;
-  if (dladdr(reinterpret_cast<void*>(&find_own_folder), &self) == 0) return {};
-  return fs::absolute(self.dli_fname, ignored).parent_path();
+  if (dladdr(reinterpret_cast<void*>(&find_method_folder), &self) == 0) return {};
+  return fs::absolute(self.dli_fname, ignored).parent_path() / BMI_METHOD_FOLDER;
 }
 
 // Found at load time, as the library's path may be relative to a folder that the program leaves.
-const fs::path own_folder = find_own_folder();
+const fs::path method_folder = find_method_folder();
 
 Result<fs::path> find_method(const std::string& name) {
   const std::string file = "libbmi-" + name + ".so";
@@ -34,9 +34,9 @@ Result<fs::path> find_method(const std::string& name) {
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (!folder.empty() && fs::exists(fs::path(folder) / file, ignored)) return fs::path(folder) / file;
   }
-  if (fs::exists(own_folder / file, ignored)) return own_folder / file;
+  if (fs::exists(method_folder / file, ignored)) return method_folder / file;
   return base::fail(Errc::unavailable, "the method {} is not installed: {} is neither in {} nor on BMI_METHOD_PATH",
-                    name, file, base::printable(own_folder.string()));
+                    name, file, base::printable(method_folder.string()));
 }
 
 class RealPlatform final : public Platform {
