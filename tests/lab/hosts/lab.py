@@ -102,7 +102,12 @@ class Job:
         return int(self.host.ask("read", f"/proc/{self.pid}/status").split(f"\n{field}:")[1].split()[0])
 
     def descriptors(self):
-        return self.host.ask("count", f"/proc/{self.pid}/fd")
+        """Those that it keeps. The ib method opens one more for a moment each second, to look for new adapters."""
+        counts = []
+        for _ in range(3):
+            counts.append(self.host.ask("count", f"/proc/{self.pid}/fd"))
+            time.sleep(0.05)
+        return min(counts)
 
     def processor_s(self):
         fields = self.host.ask("read", f"/proc/{self.pid}/stat").split()
