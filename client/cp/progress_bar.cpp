@@ -18,12 +18,6 @@ constexpr std::chrono::milliseconds redraw_interval{200};
 constexpr std::size_t samples_kept = 15;
 constexpr std::size_t bar_columns = 16;
 
-struct Sample {
-  bmi::Clock::time_point time;
-  std::uint64_t bytes;
-  std::vector<bmi::RailCounters> rails;
-};
-
 std::string rails_between(const Sample& before, const Sample& after) {
   std::string names;
   for (const bmi::RailCounters& rail : after.rails) {
@@ -52,7 +46,10 @@ ProgressBar::ProgressBar(std::vector<Task> tasks, const Rules& rules, Tally& tal
         is_total_known_ =
             std::ranges::all_of(all, [](auto& task) { return task.item.nature == Item::Nature::ordinary; });
       }),
-      drawer_([this](const std::stop_token& stop) { draw(stop); }) {}
+      // The first sample is taken here, as the copy may be well under way before the thread runs.
+      drawer_([this, first = Sample{bmi::Clock::now(), 0, tally.rails()}](const std::stop_token& stop) {
+        draw(first, stop);
+      }) {}
 
 ProgressBar::~ProgressBar() {
   adder_.request_stop();
@@ -75,12 +72,12 @@ void ProgressBar::add_up(Folder& from, const Item& item, const std::string& path
   }
 }
 
-void ProgressBar::draw(const std::stop_token& stop) {
+void ProgressBar::draw(const Sample& start, const std::stop_token& stop) {
   block_signals();
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any never;
-  std::deque<Sample> samples{{bmi::Clock::now(), 0, tally_.rails()}};
+  std::deque<Sample> samples{start};
   while (!never.wait_for(lock, stop, redraw_interval, [&] { return stop.stop_requested(); })) {
     samples.push_back({bmi::Clock::now(), tally_.moved_bytes, tally_.rails()});
     if (samples.size() > samples_kept) samples.pop_front();

@@ -7,6 +7,12 @@
 
 namespace pfs::cp {
 
+struct Sample {
+  bmi::Clock::time_point time;
+  std::uint64_t bytes;
+  std::vector<bmi::RailCounters> rails;
+};
+
 class ProgressBar {
  public:
   /// Adds up the sizes of `tasks` in the background, so that the copy need not wait for that.
@@ -15,7 +21,7 @@ class ProgressBar {
 
  private:
   void add_up(Folder& from, const Item& item, const std::string& path, const std::stop_token& stop, std::size_t depth);
-  void draw(const std::stop_token& stop);
+  void draw(const Sample& start, const std::stop_token& stop);
   [[nodiscard]] std::string line(double bytes_per_second, const std::string& rails) const;
 
   const Rules& rules_;
