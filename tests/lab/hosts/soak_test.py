@@ -3,6 +3,7 @@
 import concurrent.futures
 import os
 import random
+import re
 import signal
 import time
 
@@ -47,6 +48,14 @@ def repeat(action, seed, until):
     return count
 
 
+def replace_ruined_adapters():
+    """A cable that moves in the wrong moment ruins rxe's connection manager (docs/lab.md), whatever the servers do."""
+    for host in client, server:
+        for rail in re.findall(r"link rxe(\d)/1 .* type GSI state ERR", host.sh("rdma resource show qp")):
+            with host.removed(rail):
+                print(f"\nthe kernel has ruined rxe{rail} on node{host.number}, so it is added again", flush=True)
+
+
 def use_every_rail():
     """Every adapter is then open, and memory is being watched."""
     for rail in RAILS:
@@ -74,6 +83,7 @@ class Soak(Case):
             until = time.monotonic() + SECONDS / LAPS
             with concurrent.futures.ThreadPoolExecutor(3) as pool:
                 runs = [pool.submit(repeat, action, lap, until) for action in (copy_a_file, pass_messages, break_a_rail)]
+            replace_ruined_adapters()
             use_every_rail()
             # A killed client's transfers keep their memory until the server gives it up for lost.
             all_given_up = time.monotonic() + 2 * TIMEOUT_S
