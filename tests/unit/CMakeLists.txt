@@ -1,4 +1,5 @@
-bmi_add_test_program(bmi-unit SOURCES address_test.cpp options_test.cpp text_test.cpp window_test.cpp LIBRARIES bmi)
+bmi_add_test_program(bmi-unit SOURCES address_test.cpp options_test.cpp program_test.cpp text_test.cpp window_test.cpp
+  LIBRARIES bmi bmi_base_program)
 target_include_directories(bmi-unit PRIVATE ${PROJECT_SOURCE_DIR}/bmi/src)
 add_test(NAME unit.bmi COMMAND bmi-unit)
 add_subdirectory(ib)
