@@ -3,7 +3,7 @@ add_library(pfs_headers INTERFACE)
 target_include_directories(pfs_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/public>)
 target_link_libraries(pfs_headers INTERFACE bmi_headers)
 
-add_library(pfs_protocol STATIC src/blocks.cpp src/envelope.cpp src/fail.cpp src/new_file.cpp src/pool.cpp src/rules.cpp src/stripes.cpp)
+add_library(pfs_protocol STATIC src/blocks.cpp src/envelope.cpp src/fail.cpp src/network_fs.cpp src/new_file.cpp src/pool.cpp src/rules.cpp src/stripes.cpp)
 target_include_directories(pfs_protocol PUBLIC include)
 target_link_libraries(pfs_protocol PUBLIC pfs_headers bmi_base bmi PRIVATE PkgConfig::isal)
 set_target_properties(pfs_protocol PROPERTIES UNITY_BUILD ON)

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <protocol/config.hpp>
 #include <protocol/fail.hpp>
+#include <protocol/network_fs.hpp>
 #include <protocol/new_file.hpp>
 #include <protocol/rules.hpp>
 
@@ -75,6 +76,18 @@ Result<ServerConfig> server_on(std::string host, unsigned port, unsigned earlier
   return ServerConfig{name, to_string(addresses)};
 }
 
+/// A folder that the user names is not judged here: it is on the servers' hosts, which need not include this one.
+Result<std::filesystem::path> data_folder(const std::string& given) {
+  if (!given.empty()) return std::filesystem::absolute(given);
+  const std::string in_home = protocol::user_data_folder();
+  if (const auto type = protocol::network_file_system(in_home)) {
+    return fail(Errc::invalid_argument,
+                "the default data folder, {}, is on a network file system ({}); name one on a local disk with --data",
+                in_home, *type);
+  }
+  return std::filesystem::absolute(in_home);
+}
+
 Result<std::string> config_text(const Command& command) {
   const auto port = first_port(command.flags.port);
   TRY(port);
@@ -82,15 +95,15 @@ Result<std::string> config_text(const Command& command) {
   for (const std::string& operand : command.operands)
     std::ranges::copy(base::split_list(operand), std::back_inserter(hosts));
   if (hosts.empty()) return Error{Errc::invalid_argument, "init needs at least one host"};
-  const std::filesystem::path data =
-      std::filesystem::absolute(command.flags.data.empty() ? protocol::user_data_folder() : command.flags.data);
+  const auto data = data_folder(command.flags.data);
+  TRY(data);
   std::string text(preamble);
   std::map<std::string_view, unsigned> seen;
   for (const std::string_view host : hosts) {
     const auto server = server_on(std::string(host), *port, seen[host]++);
     TRY(server);
     // Hosts may share the folder, as they often do a home.
-    const std::filesystem::path own = hosts.size() > 1 ? data / server->name : data;
+    const std::filesystem::path own = hosts.size() > 1 ? *data / server->name : *data;
     text += fmt::format("\n[[server]]\nname = \"{}\"\naddress = \"{}\"\ndata = {}\n", server->name, server->address,
                         toml_string(own.string()));
   }
