@@ -19,6 +19,7 @@ add_subdirectory(conformance)
 add_subdirectory(lab)
 add_subdirectory(classic)
 add_subdirectory(end_to_end/pfs)
+add_subdirectory(black_box)
 
 # These give the thread sanitizer nothing to see.
 if(NOT BMI_SANITIZE MATCHES thread)

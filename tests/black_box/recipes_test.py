@@ -1,0 +1,156 @@
+"""Takes the recipes out of docs/cluster.md, and runs them where things go wrong."""
+
+import contextlib
+import os
+import pathlib
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import unittest
+
+from harness import PATIENCE_S, run, scratch_folder, wait_until
+
+HERE = pathlib.Path(__file__).resolve().parent
+MANUAL = (HERE / "../../docs/cluster.md").read_text()
+NODES = "127.0.0.2,127.0.0.3"
+RESULT = os.urandom(3 << 20)
+
+
+def recipe(holding):
+    [script] = [block for block in re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL) if holding in block]
+    return script
+
+
+def write_program(path, text):
+    path.write_text(text)
+    path.chmod(0o755)
+
+
+def catches(process, signal_number):
+    mask = re.search(r"SigCgt:\s*(\w+)", pathlib.Path(f"/proc/{process.pid}/status").read_text())[1]
+    return int(mask, 16) >> (signal_number - 1) & 1
+
+
+class SlurmJob(unittest.TestCase):
+    def setUp(self):
+        self.home = self.enterContext(scratch_folder())
+        self.disks = self.home / "disks"
+        self.disks.mkdir()
+        self.script = recipe("#SBATCH")
+        self.assertEqual(self.script.count("data=/tmp/"), 1)
+        write_program(self.home / "job.sh", self.script.replace("data=/tmp/", f"data={self.disks}/"))
+        (self.home / "input").mkdir()
+        (self.home / "input/data").write_bytes(RESULT)
+
+    def submit(self, number, *arguments):
+        slurm = {"SLURM_JOB_ID": str(number), "SLURM_JOB_NODELIST": NODES, "PATH": f"{HERE}/slurm:{os.environ['PATH']}"}
+        with open(f"slurm-{number}.out", "w") as log:
+            job = subprocess.Popen(["./job.sh", *arguments], env=os.environ | slurm, stdin=subprocess.DEVNULL,
+                                   stdout=log, stderr=log, start_new_session=True)
+        self.addCleanup(self.finish, job, signal.SIGKILL)
+        return job
+
+    def simulate(self, then):
+        """Submits job 7, whose program writes its result and goes on with `then`."""
+        write_program(self.home / "simulate", "#!/bin/sh -e\npfs mkdir -p /output\n"
+                      f"pfs-cp pfs:/input/data pfs:/output/result\ntouch written\n{then}\n")
+        job = self.submit(7)
+        wait_until("the job's result", lambda: os.path.exists("written") or job.poll() is not None)
+        return job
+
+    def finish(self, job, sent_to_all=None):
+        """Returns its status. Then, as under Slurm, nothing of it is left running."""
+        if job.returncode is None and sent_to_all:
+            os.killpg(job.pid, sent_to_all)
+        status = job.wait(PATIENCE_S)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGKILL)
+        wait_until("the servers to end", lambda: not run("ss", "--listening", "--tcp", "--no-header").stdout)
+        return status
+
+    def log(self, number=7):
+        return (self.home / f"slurm-{number}.out").read_text()
+
+    def rescue(self):
+        """Does what the log of job 7 says."""
+        advice = re.search(r"sbatch .*", self.log())
+        self.assertTrue(advice, self.log())
+        _, nodes, _, *arguments = shlex.split(advice[0])
+        self.assertEqual(nodes, f"--nodelist={NODES}")
+        return self.finish(self.submit(8, *arguments))
+
+    def assert_saved_and_tidy(self):
+        copies = [path.read_bytes() == RESULT for path in self.home.glob("**/output/result")]
+        self.assertEqual(copies.count(True), 1, self.log())
+        self.assertEqual(list(self.disks.iterdir()), [])
+        self.assertEqual(list(self.home.glob(".pfs-jobs/*")), [])
+
+    def test_a_job_that_succeeds(self):
+        self.assertEqual(self.finish(self.simulate("")), 0, self.log())
+        self.assert_saved_and_tidy()
+
+    def test_a_job_that_fails_saves_its_output_and_fails(self):
+        self.assertEqual(self.finish(self.simulate("exit 3")), 3, self.log())
+        self.assert_saved_and_tidy()
+
+    def test_a_job_leaves_the_output_of_an_earlier_one(self):
+        self.finish(self.simulate(""))
+        (self.home / "input/data").write_bytes(b"another")
+        self.assertEqual(self.finish(self.submit(9)), 0, self.log(9))
+        self.assert_saved_and_tidy()
+
+    def test_a_job_near_its_time_limit_saves_its_output_and_fails(self):
+        job = self.simulate("exec sleep 600")
+        warning = re.search(r"^#SBATCH --signal=B:(\w+)@", self.script, re.MULTILINE)
+        self.assertTrue(warning, "the job asks for no warning")
+        number = signal.Signals["SIG" + warning[1]]
+        wait_until("the job to catch the warning", lambda: catches(job, number))
+        job.send_signal(number)
+        self.assertNotEqual(self.finish(job), 0)
+        self.assert_saved_and_tidy()
+
+    def test_a_failed_copy_out_can_be_made_good(self):
+        in_the_way = [self.home / "output", self.home / "results-7"]
+        for path in in_the_way:
+            path.touch()
+        self.assertNotEqual(self.finish(self.simulate("")), 0)
+        for path in in_the_way:
+            path.unlink()
+        self.assertEqual(self.rescue(), 0, self.log(8))
+        self.assert_saved_and_tidy()
+
+    def test_a_cancelled_job_can_be_rescued(self):
+        self.assertNotEqual(self.finish(self.simulate("exec sleep 600"), signal.SIGTERM), 0)
+        self.assertEqual(self.rescue(), 0, self.log(8))
+        self.assert_saved_and_tidy()
+
+    def test_a_killed_job_can_be_rescued(self):
+        self.finish(self.simulate("exec sleep 600"), signal.SIGKILL)
+        self.assertEqual(self.rescue(), 0, self.log(8))
+        self.assert_saved_and_tidy()
+
+    def test_a_rescue_from_wiped_disks_fails(self):
+        self.finish(self.simulate("exec sleep 600"), signal.SIGKILL)
+        shutil.rmtree(self.disks)
+        self.assertNotEqual(self.rescue(), 0)
+
+
+class HandingOutTheSecret(unittest.TestCase):
+    def test_another_cluster_keeps_its_secret(self):
+        folder = self.enterContext(scratch_folder())
+        for host, secret in [("node1", "new"), ("node2", "in use")]:
+            (folder / host / "etc/pfs").mkdir(parents=True)
+            (folder / host / "etc/pfs/secret").write_text(secret)
+        (folder / "node3/etc").mkdir(parents=True)
+        [line] = [line for line in recipe("ssh").splitlines() if "ssh" in line]
+        ssh = 'ssh() { cd "../$1" && "${@:2}"; }'
+        outcome = run("bash", "-c", f"{ssh}\n{line.replace('/etc', 'etc')}", cwd="node1")
+        self.assertEqual((folder / "node3/etc/pfs/secret").read_text(), "new")
+        self.assertEqual((folder / "node2/etc/pfs/secret").read_text(), "in use")
+        self.assertIn("secret", outcome.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
