@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(bmi VERSION 1.0.0 DESCRIPTION "A message layer for parallel file systems" LANGUAGES C CXX)
+project(bmi VERSION 2.0.0 DESCRIPTION "A message layer for parallel file systems" LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 include(cmake/Settings.cmake)

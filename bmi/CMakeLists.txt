@@ -7,7 +7,8 @@ add_library(bmi_core OBJECT
   src/address.cpp src/admission.cpp src/channel.cpp src/channel_life.cpp src/context.cpp src/diagnose.cpp
   src/dialler.cpp src/echo.cpp src/engine.cpp src/handshake.cpp src/inbound.cpp src/link.cpp src/methods.cpp
   src/operations.cpp src/options.cpp src/outbound.cpp src/paths.cpp src/peers.cpp src/pieces.cpp src/platform.cpp
-  src/pool.cpp src/progress.cpp src/scatter.cpp src/shortage.cpp src/stable_memory.cpp src/stream.cpp src/wait_set.cpp)
+  src/pool.cpp src/progress.cpp src/scatter.cpp src/secret.cpp src/shortage.cpp src/stable_memory.cpp src/stream.cpp
+  src/wait_set.cpp)
 target_include_directories(bmi_core INTERFACE src)
 target_compile_definitions(bmi_core PRIVATE BMI_METHOD_FOLDER="${method_folder}")
 target_link_libraries(bmi_core PUBLIC bmi_base PkgConfig::sodium ${CMAKE_DL_LIBS})

@@ -14,7 +14,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # Rises with any change to the layout of a public struct, an appended field included, and with the methods'
 # interface_version. It names the libraries, the methods' folder and their packages, so two of them install side by side.
-set(abi_version 1)
+set(abi_version 2)
 set(method_folder bmi-${abi_version})
 
 add_compile_options(

@@ -1,6 +1,8 @@
 // Ownership: opening and closing, and the links, channels and operations in between.
 #include "engine.hpp"
 
+#include "secret.hpp"
+
 namespace bmi::core {
 namespace {
 
@@ -10,6 +12,9 @@ constexpr std::size_t max_strangers = 1024;
 }  // namespace
 
 Result<std::unique_ptr<Engine>> Engine::open(Options settings, Platform& platform) {
+  auto secret_file = choose_secret_file(settings);
+  TRY(secret_file);
+  settings.secret_file = *std::move(secret_file);
   const auto own = Credentials::create(settings.secret_file);
   TRY(own);
   auto engine = std::make_unique<Engine>(std::move(settings), *own, platform);
@@ -22,7 +27,7 @@ Result<std::unique_ptr<Engine>> Engine::open(Options settings, Platform& platfor
 
 Engine::Engine(Options settings, Credentials own, Platform& platform)
     : options(std::move(settings)),
-      credentials(own),
+      credentials(std::move(own)),
       platform_(platform),
       now_(platform.now()),
       tick_interval_(std::clamp<Clock::duration>(options.timeout / 8, std::chrono::milliseconds(10),

@@ -5,6 +5,7 @@
 
 #include <base/fail.hpp>
 #include <base/text.hpp>
+#include <base/user_files.hpp>
 #include <bit>
 #include <boost/endian/conversion.hpp>
 #include <cstdio>
@@ -67,7 +68,12 @@ Result<Credentials> Credentials::create(const std::string& secret_file) {
   const auto key = read_key(secret_file);
   TRY(key);
   credentials.key = *key;
+  credentials.secret_file = secret_file;
   return credentials;
+}
+
+Error Credentials::refusal(std::string_view why) const {
+  return base::fail(Errc::authentication, "{}; {}", why, base::secret_advice(secret_file));
 }
 
 method::Passwords Credentials::passwords(const Address& listener) const {
@@ -101,8 +107,8 @@ Result<void> Handshake::read_greeting(ConstBytes frame) {
   }
   if (frame.size() != sizeof theirs_) return Error{Errc::protocol, "the other end sent a malformed greeting"};
   if (theirs_.has_secret != ours_.has_secret) {
-    return base::fail(Errc::authentication, "{} end has a secret and {} has none; give both the same secret file",
-                      ours_.has_secret != 0 ? "this" : "the other", ours_.has_secret != 0 ? "the other" : "this one");
+    return credentials_.refusal(ours_.has_secret != 0 ? "this end has a secret and the other has none"
+                                                      : "the other end has a secret and this one has none");
   }
   return {};
 }
@@ -154,7 +160,7 @@ Result<Voucher> Handshake::read_voucher(ConstBytes frame) const {
                   {reinterpret_cast<const char*>(frame.data()), frame.size()}};
   if (crypto_verify_32(head.mac.data(), sign(head, std::as_bytes(std::span(voucher.text))).data()) != 0) {
     if (!credentials_.key) return Error{Errc::protocol, "the handshake was damaged on its way"};
-    return Error{Errc::authentication, "the two ends hold different secrets; give both the same secret file"};
+    return credentials_.refusal("the two ends hold different secrets");
   }
   return voucher;
 }

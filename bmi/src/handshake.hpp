@@ -23,9 +23,13 @@ struct Credentials {
 
   [[nodiscard]] method::Passwords passwords(const Address& listener) const;
 
+  /// `why`, and what to do about two ends that do not hold one secret.
+  [[nodiscard]] Error refusal(std::string_view why) const;
+
   wire::Token identity{};
   wire::Token host{};  ///< The same for all processes that share a kernel and a loopback interface.
   std::optional<wire::Mac> key;
+  std::string secret_file{};  ///< Where `key` came from.
 };
 
 struct Voucher {

@@ -126,6 +126,12 @@ void Link::on_open() {
   }
 }
 
+void Link::on_failed(Error cause) {
+  // A method that checks passwords has refused the link, or was refused.
+  if (cause.code == Errc::authentication) cause = engine_.credentials.refusal(cause.message);
+  fail(std::move(cause));
+}
+
 void Link::on_room() {
   full_ = false;
   mark_dirty();

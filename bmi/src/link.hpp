@@ -79,7 +79,7 @@ class Link final : public method::LinkEvents {
   void on_frame(ConstBytes frame) override;
   void on_room() override;
   void on_done(method::RequestId request, bool whole) override;
-  void on_failed(Error cause) override { fail(std::move(cause)); }
+  void on_failed(Error cause) override;
 
   void mark_dirty();
 

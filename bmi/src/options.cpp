@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto option_keys = std::to_array<std::string_view>(
-    {"methods", "devices", "timeout", "spin", "registration_cache", "pin_limit", "tcp_congestion"});
+    {"methods", "devices", "timeout", "spin", "registration_cache", "pin_limit", "tcp_congestion", "auth"});
 
 template <class Field, class Parsed>
 Result<void> assign(Field& field, const Result<Parsed>& parsed) {
@@ -25,11 +25,19 @@ Result<void> assign(Field& field, const Result<Parsed>& parsed) {
   return {};
 }
 
+Result<Auth> parse_auth(std::string_view text) {
+  const std::string word = base::lower_case(text);
+  if (word == "secret") return Auth::secret;
+  if (word == "none") return Auth::none;
+  return Error{Errc::invalid_argument, R"(auth is "secret" or "none")"};
+}
+
 Result<void> assign_option(Options& options, std::string_view name, std::string_view value) {
   if (name == "timeout") return assign(options.timeout, base::parse_time(value));
   if (name == "spin") return assign(options.spin, base::parse_time(value));
   if (name == "registration_cache") return assign(options.registration_cache, base::parse_switch(value));
   if (name == "pin_limit") return assign(options.pin_limit, base::parse_size(value));
+  if (name == "auth") return assign(options.auth, parse_auth(value));
   if (name == "methods") {
     options.methods.clear();
     for (const auto item : base::split_list(value)) options.methods.push_back(base::lower_case(item));

@@ -67,7 +67,11 @@ Result<Client> Client::open(Config config, const ClientOptions& options) {
 }
 
 Result<Client> Client::open_at(std::string_view addresses, Config config, const ClientOptions& options) {
-  if (lacks_default_secret(config)) config.network.secret_file.clear();
+  // With no configuration and no secret, only a file system that asks for none can be meant.
+  if (lacks_default_secret(config)) {
+    config.network.secret_file.clear();
+    config.network.auth = bmi::Auth::none;
+  }
   config.servers = {{.address = std::string(addresses)}};
   auto context = open_context(config);
   TRY(context);

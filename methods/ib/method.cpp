@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 
 #include <base/fail.hpp>
+#include <base/user_files.hpp>
 
 #include "ib/inventory.hpp"
 #include "ib/plan.hpp"
@@ -178,7 +179,8 @@ Result<void> Method::accept(const ConnectionEvent& request, method::Acceptor& ac
   const method::Passwords passwords = acceptor.passwords(to_address(*local));
   if (const auto known = check_password(*offer, passwords.dialler); !known) {
     reject(id.get(), Refusal::secret);
-    return base::fail(known.error().code, "{}: {}", remote->host(), known.error().message);
+    return base::fail(known.error().code, "{}: {}; {}", remote->host(), known.error().message,
+                      base::secret_advice(options_.secret_file));
   }
   auto adapter = ports_.adapter_for(*port);
   if (!adapter) reject(id.get(), Refusal::resources);

@@ -8,10 +8,7 @@
 namespace bmi::ib {
 namespace {
 
-Error different_secrets() {
-  return {Errc::authentication,
-          "the two ends hold different secrets, or only one has any; give both the same secret file"};
-}
+Error different_secrets() { return {Errc::authentication, "the two ends hold different secrets, or only one has any"}; }
 
 }  // namespace
 

@@ -1,8 +1,8 @@
 // Finding the configuration, and the defaults for when there is none.
-#include <pwd.h>
 #include <unistd.h>
 
 #include <array>
+#include <base/user_files.hpp>
 #include <cstdio>
 #include <memory>
 #include <protocol/config.hpp>
@@ -18,15 +18,8 @@ std::string variable(const char* name) {
 }
 
 std::string user_folder(const char* name, std::string_view below_home) {
-  if (const std::string folder = variable(name); folder.starts_with('/')) return folder + "/pfs";
-  std::string home = variable("HOME");
-  std::array<char, 4096> strings{};
-  passwd account{};
-  passwd* found = nullptr;
-  if (home.empty() && getpwuid_r(getuid(), &account, strings.data(), strings.size(), &found) == 0 && found != nullptr) {
-    home = account.pw_dir;
-  }
-  return fmt::format("{}/{}/pfs", home, below_home);
+  if (const std::string folder = base::xdg_folder(name); !folder.empty()) return folder + "/pfs";
+  return fmt::format("{}/{}/pfs", base::home_folder(), below_home);
 }
 
 std::string find_config(const std::string& given) {
@@ -56,6 +49,17 @@ Result<Config> default_config() {
                       short_host_name());
 }
 
+/// Applies the BMI_ variables, and then settles which secret is used.
+Result<bmi::Options> network_in_force(bmi::Options written) {
+  const std::string own_secret = written.secret_file.empty() ? user_config_folder() + "/secret" : written.secret_file;
+  // `pfs init` always writes a secret_file, so the file's own auth = "none" sets that aside. BMI_AUTH cannot.
+  if (written.auth == bmi::Auth::none) written.secret_file.clear();
+  auto network = bmi::with_environment(std::move(written));
+  if (!network) return from_network(network.error());
+  if (network->auth == bmi::Auth::secret && network->secret_file.empty()) network->secret_file = own_secret;
+  return *std::move(network);
+}
+
 }  // namespace
 
 std::string short_host_name() {
@@ -75,8 +79,8 @@ Result<Config> load_config(const std::string& file) {
   auto config = path.empty() ? protocol::default_config() : protocol::read_config(path);
   TRY(config);
   if (path.empty()) config->servers.front().data = protocol::user_data_folder();
-  auto network = bmi::with_environment(config->network);
-  if (!network) return from_network(network.error());
+  auto network = protocol::network_in_force(config->network);
+  TRY(network);
   config->network = *std::move(network);
   return config;
 }

@@ -30,7 +30,11 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-Keys network_keys() { return {bmi::option_names().begin(), bmi::option_names().end()}; }
+Keys network_keys() {
+  Keys keys(bmi::option_names().begin(), bmi::option_names().end());
+  std::erase(keys, "auth");  // It stands at the top, as all hosts must agree on it.
+  return keys;
+}
 
 /// Each table by the name that errors give it, with its keys.
 std::vector<std::pair<std::string_view, Keys>> sections() {
@@ -114,7 +118,6 @@ class ConfigParser {
   }
 
   Result<void> read_secret(const toml::table& root) {
-    config_.network.secret_file = user_config_folder() + "/secret";
     if (const toml::node* const node = root.get("secret_file")) {
       const auto path = path_of(*node, "secret_file");
       TRY(path);
@@ -124,9 +127,8 @@ class ConfigParser {
     if (node == nullptr) return {};
     const auto text = text_of(*node, "auth");
     TRY(text);
-    const std::string auth = base::lower_case(*text);
-    if (auth != "none" && auth != "secret") return wrong(node->source(), R"(auth is "secret" or "none")");
-    if (auth == "none") config_.network.secret_file.clear();
+    const auto set = bmi::set_option(config_.network, "auth", *text);
+    if (!set) return wrong(node->source(), set.error().message);
     return {};
   }
 

@@ -20,15 +20,41 @@ TEST_CASE("a wrong or missing secret fails at once, and the listener hears no me
   const SecretFile right("right");
   const SecretFile wrong("wrong");
   const auto [listener_has, dialler_has] = GENERATE(table<bool, bool>({{true, true}, {true, false}, {false, true}}));
+  bmi::Options listens = listener_options();
+  bmi::Options dials = dialler_options();
+  listens.auth = dials.auth = bmi::Auth::none;
   Cluster cluster;
-  Node& listener = cluster.add(listener_has ? with_secret(listener_options(), right) : listener_options());
-  Node& dialler = cluster.add(dialler_has ? with_secret(dialler_options(), wrong) : dialler_options());
+  Node& listener = cluster.add(listener_has ? with_secret(listens, right) : listens);
+  Node& dialler = cluster.add(dialler_has ? with_secret(dials, wrong) : dials);
   const End end{dialler, must(dialler->lookup(listener.address()))};
-  CHECK(cluster.failure(end, end.tell(1)) == Errc::authentication);
+  const bmi::OpId told = end.tell(1);
+  CHECK(cluster.failure(end, told) == Errc::authentication);
+  CHECK_THAT(dialler.completions.at(told).error->message,
+             Catch::Contains(dialler_has ? wrong.path : "BMI_SECRET_FILE"));
   CHECK(listener.arrivals.empty());
   CHECK(listener->counters().peers == 0);
   REQUIRE(listener.warnings.size() == 1);
-  CHECK_THAT(listener.warnings.front(), Catch::Contains("secret"));
+  CHECK_THAT(listener.warnings.front(), Catch::Contains(listener_has ? right.path : "BMI_SECRET_FILE"));
+}
+
+TEST_CASE("a listener that names no secret still turns strangers away") {
+  bmi::Options stranger = dialler_options();
+  stranger.auth = bmi::Auth::none;
+  Cluster cluster;
+  Node& listener = cluster.add(listener_options());
+  Node& dialler = cluster.add(stranger);
+  const End end{dialler, must(dialler->lookup(listener.address()))};
+  CHECK(cluster.failure(end, end.tell(1)) == Errc::authentication);
+  CHECK(listener.arrivals.empty());
+}
+
+TEST_CASE("peers that both ask for no secret talk") {
+  bmi::Options listens = listener_options();
+  bmi::Options dials = dialler_options();
+  listens.auth = dials.auth = bmi::Auth::none;
+  Cluster cluster;
+  Node& listener = cluster.add(listens);
+  cluster.exchange(cluster.connect(cluster.add(dials), listener), 100 * kib);
 }
 
 TEST_CASE("a peer that never comes up fails its operations by name") {

@@ -20,7 +20,8 @@ class Stage {
   explicit Stage(Input input)
       : input_(input),
         engine_(test::must(bmi::core::Engine::open(
-            {.listen = "puppet://127.0.0.1", .log = [](auto, auto) {}, .methods = {"puppet"}}, puppet_))) {}
+            {.listen = "puppet://127.0.0.1", .log = [](auto, auto) {}, .methods = {"puppet"}, .auth = bmi::Auth::none},
+            puppet_))) {}
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
 

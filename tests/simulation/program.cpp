@@ -22,7 +22,7 @@ Program::Program(Network& network, Ledger& ledger, std::size_t host, Settings se
 // ---- Its life ----
 
 void Program::start() {
-  bmi::Options options{.methods = {"fast", "slow"}, .timeout = settings_.timeout};
+  bmi::Options options{.methods = {"fast", "slow"}, .timeout = settings_.timeout, .auth = bmi::Auth::none};
   if (settings_.listens) options.listen = host_.network.addresses(host_.number);
   if (world_.verbose()) options.log = [this](auto, auto line) { world_.trace("host {}: {}", host_.number, line); };
   world_.trace("host {} starts", host_.number);

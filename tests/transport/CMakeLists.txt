@@ -16,7 +16,9 @@ add_test(NAME transport.two-interfaces
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two-interfaces ${PROJECT_BINARY_DIR}/bin $<TARGET_FILE:classic-standalone>)
 add_test(NAME transport.isolated
   COMMAND ${PROJECT_SOURCE_DIR}/tests/end_to_end/pfs/isolate $<TARGET_FILE:bmi-transport> [isolated])
-set_tests_properties(transport.two-interfaces transport.isolated PROPERTIES SKIP_RETURN_CODE 77)
+add_test(NAME transport.default-secret
+  COMMAND ${PROJECT_SOURCE_DIR}/tests/end_to_end/pfs/isolate ${CMAKE_CURRENT_SOURCE_DIR}/default-secret ${PROJECT_BINARY_DIR}/bin)
+set_tests_properties(transport.two-interfaces transport.isolated transport.default-secret PROPERTIES SKIP_RETURN_CODE 77)
 
 add_test(NAME transport.soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak ${PROJECT_BINARY_DIR}/bin 20)
 set_tests_properties(transport.two-cables transport.soak PROPERTIES LABELS slow SKIP_RETURN_CODE 77)

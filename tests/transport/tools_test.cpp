@@ -99,7 +99,7 @@ TEST_CASE("a method built for another interface version is refused by name") {
   const auto outcome = run_tool("bmi-perf", {"--listen", "tcp://127.0.0.1:0"},
                                 {"BMI_METHODS=future,tcp", "BMI_METHOD_PATH=/nowhere:" TEST_LIBRARY_DIR});
   CHECK(outcome.status == 1);
-  CHECK_THAT(outcome.err, Contains("the method future") && Contains("interface version 2") && Contains("has 1"));
+  CHECK_THAT(outcome.err, Contains("the method future") && Contains("interface version 3") && Contains("has 2"));
 }
 
 TEST_CASE("bmi-info lists the rails, and tries each against a peer") {

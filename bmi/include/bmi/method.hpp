@@ -24,7 +24,7 @@
 namespace bmi::method {
 
 /// Rises with any change to a type that crosses this interface, Options and MethodSurvey among them.
-inline constexpr std::uint32_t interface_version = 1;
+inline constexpr std::uint32_t interface_version = 2;
 
 /// Every link carries frames of at least this size.
 inline constexpr std::size_t min_frame_bytes = 2000;

@@ -21,18 +21,23 @@ enum class LogLevel {
 /// Called on the thread that is using the context, which it must not call back into.
 using LogSink = std::function<void(LogLevel, std::string_view line)>;
 
+enum class Auth {
+  secret,  ///< Peers must prove that they hold the same secret.
+  none,    ///< Anyone who can connect is let in, unless a `secret_file` is named.
+};
+
 struct Options {
   /// Addresses to accept peers on. One whose method this host lacks, or `methods` leaves out, is
   /// passed over, provided that another remains.
   std::string listen{};
-  /// Peers must prove that they hold the same file's contents. Empty: no check.
+  /// Peers must prove that they hold the same file's contents. Empty: `auth` decides.
   std::string secret_file{};
   /// Empty: libbmi says nothing.
   LogSink log{};
   /// Whether the BMI_ variables override these options.
   bool use_environment = true;
 
-  // Each of the rest is also a `[network]` key of pfs.toml, and BMI_<NAME> in the environment.
+  // Each of the rest is also a key of pfs.toml, and BMI_<NAME> in the environment.
 
   /// The methods allowed, best first.
   std::vector<std::string> methods{"shm", "ib", "tcp"};
@@ -48,6 +53,9 @@ struct Options {
   std::size_t pin_limit = 0;
   /// tcp's congestion control. Empty: the system's.
   std::string tcp_congestion{};
+  /// With no `secret_file`, the secret is /etc/bmi/secret if that is readable, and else
+  /// $XDG_CONFIG_HOME/bmi/secret, which is made at first use.
+  Auth auth = Auth::secret;
 };
 
 /// The names that `set_option` takes.

@@ -16,8 +16,10 @@ struct ServerConfig {
 };
 
 struct Config {
-  std::string file{};      ///< Where this came from. Empty: there is none, and these are the defaults.
-  bmi::Options network{};  ///< With `secret_file`, this host's overrides and the environment applied.
+  std::string file{};  ///< Where this came from. Empty: there is none, and these are the defaults.
+  /// With `secret_file`, this host's overrides and the environment applied. In a Config that is made by
+  /// hand, an empty `secret_file` means libbmi's default secret, unless `auth` is none.
+  bmi::Options network{};
   std::uint32_t strip_bytes = std::uint32_t{1} << 20U;
   bool sync = true;
   std::vector<ServerConfig> servers{};

@@ -34,6 +34,30 @@ TEST_CASE("pfs.toml reads the same however it was saved") {
         "n ib://n:1,tcp://n:2 /etc/pfs/d");
 }
 
+TEST_CASE("pfs uses its own secret, which BMI_AUTH=none cannot set aside once it is named") {
+  const std::string own = pfs::protocol::user_config_folder() + "/secret";
+  using Row = std::array<std::string, 4>;
+  const auto [text, auth, named, expected] = GENERATE_COPY(values<Row>({
+      {"", "", "", own},
+      {"", "none", "", ""},
+      {"secret_file = '/key'", "none", "", "/key"},
+      {"auth = 'none'", "", "", ""},
+      {"auth = 'none'", "", "/other", "/other"},
+      {"auth = 'none'", "secret", "", own},
+      {"auth = 'none'\nsecret_file = '/key'", "", "", ""},
+      {"auth = 'none'\nsecret_file = '/key'", "secret", "", "/key"},
+  }));
+  const test::Folder folder;
+  test::write_file(folder / "pfs.toml", text);
+  setenv("BMI_AUTH", auth.c_str(), 1);
+  setenv("BMI_SECRET_FILE", named.c_str(), 1);
+  const auto config = pfs::load_config(folder / "pfs.toml");
+  unsetenv("BMI_AUTH");
+  unsetenv("BMI_SECRET_FILE");
+  CHECK(must(config).network.secret_file == expected);
+  if (expected.empty()) CHECK(config->network.auth == bmi::Auth::none);
+}
+
 TEST_CASE("a mistake in pfs.toml is given with its line and its cause") {
   const auto [text, expected] = GENERATE(table<std::string, std::string>({
       {"\nsecretfile = 'x'", ":2: unknown key \"secretfile\".*did you mean \"secret_file\""},
@@ -48,6 +72,8 @@ TEST_CASE("a mistake in pfs.toml is given with its line and its cause") {
       {"secret_file = '~/x'", ":1: .*not expanded"},
       {"secret_file = ['a', 'b']", ":1: .*one value"},
       {"auth = 'off'", ":1: auth is"},
+      {"[network]\nauth = 'none'", ":2: .*belongs in the top"},
+      {"[network.hosts.other]\nauth = 'none'", ":2: .*belongs in the top"},
       {"[storage]\nstrip_size = '2GiB'", ":2: .*between"},
       {"[storage]\nsync = 'maybe'", ":2: sync is"},
       {"[[server]]\nname = 'a'", ":1: .*no address"},
