@@ -16,7 +16,7 @@ from differential.interruptions import Interrupter
 from differential.places import Place
 from harness import Cluster, run, scratch_folder, succeed
 from seeds import require, require_none
-from trees import Kind
+from trees import Kind, parent_of
 
 SERVERS = 3
 
@@ -81,6 +81,8 @@ class Round:
         require(outcome.returncode in (1, -getattr(signal, way, 0)), "that is no status for a run that is broken off")
         halfway = to.read()
         self.check_whole_files(halfway)
+        if way == "an unreadable source" and self.expected.status == 0:
+            self.check_nothing_deleted(halfway)
         self.log.count(f"runs broken off by {way}")
         if all(oracle.differences(self.scenario, end, halfway) for end in (self.scenario.before, self.expected.tree)):
             self.log.count("runs broken off with part of the work done")
@@ -98,6 +100,13 @@ class Round:
             if not is_draft and held(halfway, path) not in [held(end, path) for end in ends]:
                 wrong.append(f"{path!a}: {halfway.get(path)}")
         require_none("these are neither old nor new", wrong)
+
+    def check_nothing_deleted(self, halfway):
+        """But for what was in a directory that has had to give way to a file."""
+        lost = [ascii(path) for path in self.scenario.before.keys() - halfway.keys()
+                if parent_of(path) in halfway and halfway[parent_of(path)].kind == Kind.DIRECTORY
+                and path not in self.expected.tree]
+        require_none("these were deleted, though not all of the source could be read", lost)
 
     def continuation(self, outcome, to):
         if printed := re.search(r"^pfs-cp: to continue, run: (.*)$", outcome.stderr, re.MULTILINE):
