@@ -1,13 +1,13 @@
 add_library(pfs SHARED
-  src/admin.cpp src/batch.cpp src/client.cpp src/connection.cpp src/courier.cpp src/download.cpp src/reader.cpp
-  src/upload.cpp src/writer.cpp)
+  src/admin.cpp src/batch.cpp src/cleaner.cpp src/client.cpp src/client_state.cpp src/connection.cpp src/download.cpp
+  src/history.cpp src/listing.cpp src/place.cpp src/reader.cpp src/rpc_client.cpp src/upload.cpp src/writer.cpp)
 add_library(pfs::pfs ALIAS pfs)
 target_include_directories(pfs PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(pfs PUBLIC pfs_headers bmi PRIVATE pfs_config pfs_protocol)
 set_target_properties(pfs PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # What the two programs share.
-add_library(pfs_cli STATIC cli/operand.cpp)
+add_library(pfs_cli STATIC cli/glob.cpp cli/operand.cpp)
 target_include_directories(pfs_cli PUBLIC .)
 target_link_libraries(pfs_cli PUBLIC pfs pfs_protocol bmi_base_program)
 add_dependencies(pfs_cli bmi_methods)
@@ -21,6 +21,6 @@ set_target_properties(pfs-cp PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # The library has the name `pfs` as a target.
 add_executable(pfs-tool
   tool/check.cpp tool/command.cpp tool/init.cpp tool/json.cpp tool/main.cpp tool/names.cpp tool/ping.cpp
-  tool/servers.cpp tool/show.cpp)
+  tool/servers.cpp tool/show.cpp tool/walk.cpp)
 target_link_libraries(pfs-tool PRIVATE pfs_cli pfs_config)
 set_target_properties(pfs-tool PROPERTIES OUTPUT_NAME pfs UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,14 +1,13 @@
-// Whose a data folder is: the `identity` file.
+// A server's claim on its data folder, and the folder's tie to one file system.
 #pragma once
 
 #include <mutex>
-#include <server/data/disk.hpp>
+#include <server/identity.hpp>
 
 namespace pfs::server {
 
-inline constexpr unsigned stored_format = 1;
-
-using Identity = protocol::Hello::Reply;
+/// Whether the administrator gives up any other folder that the file system knows under this server's name.
+enum class Replace : bool { no, yes };
 
 /// Safe from any thread.
 class DataFolder {
@@ -17,7 +16,7 @@ class DataFolder {
   DataFolder(Disk& disk, std::string shown) : disk_(disk), shown_(std::move(shown)) {}
 
   /// Claims an unused folder for the server `name`. Refuses one of another server or format, and changes nothing.
-  Result<void> claim(const std::string& name);
+  Result<void> claim(const std::string& name, Replace replace);
   /// Never waits for the disk.
   [[nodiscard]] Identity identity() const;
   /// Fails if the folder belongs to another file system than `file_system`.
@@ -27,7 +26,8 @@ class DataFolder {
 
  private:
   Result<Identity> read();
-  Result<void> write(const Identity& identity);
+  Result<void> check_unused();
+  void remember(const Identity& identity);
 
   Disk& disk_;
   std::string shown_;

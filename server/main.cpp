@@ -4,6 +4,7 @@
 #include <protocol/config.hpp>
 #include <protocol/new_file.hpp>
 #include <protocol/program.hpp>
+#include <server/metadata/lmdb_store.hpp>
 #include <server/server.hpp>
 
 namespace pfs::server {
@@ -14,6 +15,7 @@ struct Arguments {
   std::string name;
   std::string data;
   std::string listen;
+  bool replace = false;
 };
 
 std::atomic<Server*> running;
@@ -53,12 +55,28 @@ std::string listen_addresses(const ServerConfig& self) {
   return to_string(addresses);
 }
 
-/// LMDB reads through a mapping, so a file that is cut short, or a disk that fails, arrives as this signal.
-void on_bus_error(int /*number*/) {
+/// What each signal did before report_damage_on_crash().
+std::array<struct sigaction, NSIG> earlier_actions;
+
+void on_fatal_signal(int number) {
+  if (!is_using_lmdb()) {
+    sigaction(number, &earlier_actions[static_cast<std::size_t>(number)], nullptr);
+    (void)raise(number);
+    return;
+  }
   constexpr std::string_view text =
-      "pfs-server: namespace.mdb is cut short or unreadable; check its disk, or restore it\n";
+      "pfs-server: the namespace is damaged (namespace.mdb is cut short, unreadable or corrupt); check its disk, then "
+      "restore the file from a backup and run `pfs recover`\n";
   std::ignore = write(STDERR_FILENO, text.data(), text.size());
   _exit(static_cast<int>(base::Exit::failure));
+}
+
+void report_damage_on_crash() {
+  struct sigaction action{};
+  action.sa_handler = on_fatal_signal;
+  for (const int number : {SIGBUS, SIGSEGV, SIGFPE, SIGABRT}) {
+    sigaction(number, &action, &earlier_actions.at(static_cast<std::size_t>(number)));
+  }
 }
 
 Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
@@ -80,10 +98,11 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   trial.log = nullptr;
   if (const auto opened = bmi::Context::open(trial); !opened) return from_network(opened.error());
   if (const auto parsed = bmi::parse_addresses(network.listen); !parsed) return from_network(parsed.error());
-  auto backing = open_backing(self->data, config->sync);
+  auto backing = open_backing(*config, *self);
   TRY(backing);
-  const auto service = Service::open(*config, *self, *std::move(backing));
+  const auto service = Service::open(*config, *self, *std::move(backing), Replace{arguments.replace});
   TRY(service);
+  if (const auto stale = (*service)->staleness()) log(bmi::LogLevel::warning, stale->message);
   const auto server = Server::open(**service, network);
   if (!server && server.error().code == Errc::exists && config->file.empty()) {
     return fail(Errc::exists, "{}; to use another port, run: pfs init --port {} {}", server.error().message,
@@ -110,12 +129,13 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
 int main(int argc, char** argv) {
   pfs::hold_standard_streams();
   namespace po = boost::program_options;
-  base::Program program("pfs-server",
-                        "Usage: pfs-server [--config FILE] [--name NAME] [--data DIR] [--listen ADDRESSES]\n\n"
-                        "Serves part of a file system until SIGTERM. Prints \"ready ADDRESSES\" once it does.",
-                        "  pfs-server                                  one server on loopback, with no configuration\n"
-                        "  pfs-server --config pfs.toml                the server that is named like this host\n"
-                        "  pfs-server --name node2 --data /scratch/pfs");
+  base::Program program(
+      "pfs-server",
+      "Usage: pfs-server [--config FILE] [--name NAME] [--data DIR] [--listen ADDRESSES] [--replace]\n\n"
+      "Serves part of a file system until SIGTERM. Prints \"ready ADDRESSES\" once it does.",
+      "  pfs-server                                  one server on loopback, with no configuration\n"
+      "  pfs-server --config pfs.toml                the server that is named like this host\n"
+      "  pfs-server --name node2 --data /scratch/pfs");
   return program.run([&] {
     pfs::server::Arguments arguments;
     auto add = program.add_options();
@@ -123,13 +143,14 @@ int main(int argc, char** argv) {
     add("name", po::value(&arguments.name)->value_name("NAME"), "which of its servers this is");
     add("data", po::value(&arguments.data)->value_name("DIR"), "the data folder, in place of `data`");
     add("listen", po::value(&arguments.listen)->value_name("ADDRESSES"), "where to listen, in place of `address`");
+    add("replace", po::bool_switch(&arguments.replace), "join with a blank folder, and give up the old one's data");
     if (const auto done = program.parse(argc, argv)) return *done;
     if (!program.operands().empty()) return program.misuse("unexpected argument " + program.operands().front());
     pfs::raise_descriptor_limit();
     // A closed log or a file size limit is an error to report, and no reason to die.
     (void)std::signal(SIGPIPE, SIG_IGN);
     (void)std::signal(SIGXFSZ, SIG_IGN);
-    (void)std::signal(SIGBUS, pfs::server::on_bus_error);
+    pfs::server::report_damage_on_crash();
     const auto served = pfs::server::serve(arguments, program.log_sink());
     return served ? base::Exit::success : pfs::report(program, served.error());
   });

@@ -187,13 +187,30 @@ void Server::dispatch(Request& request) {
     service_.serve(std::array<Exchange*, 1>{&request});
     return reply(request);
   }
-  if (request.header.op == protocol::Op::begin || request.header.op == protocol::Op::classify) {
-    for (const auto& [id, session] : sessions_) {
-      if (session.departed || !context_.is_linked(session.peer)) request.absent.push_back(id);
-    }
-  }
+  if (request.header.op == protocol::Op::begin) note_absent_rival(request);
+  if (request.header.op == protocol::Op::classify) note_all_absent(request);
   request.strand = strand_of(request);
   workers_.submit(request);
+}
+
+bool Server::is_absent(const Session& session) const { return session.departed || !context_.is_linked(session.peer); }
+
+// Asking after every client at each upload would make N uploads cost N squared. If another name has taken the slot
+// meanwhile, a killed client's upload only lasts until that client departs.
+void Server::note_absent_rival(Request& request) {
+  const auto begin = protocol::decode<protocol::Begin>(request.body);
+  if (!begin) return;
+  const std::uint32_t hash =
+      protocol::crc32c(protocol::bytes_of(begin->path), static_cast<std::uint32_t>(begin->directory));
+  const auto rival = sessions_.find(std::exchange(last_uploaders_.at(hash % last_uploaders_.size()), request.session));
+  if (rival != sessions_.end() && is_absent(rival->second)) request.absent.push_back(rival->first);
+}
+
+void Server::note_all_absent(Request& request) const {
+  for (const auto& [id, session] : sessions_) {
+    if (is_absent(session)) request.absent.push_back(id);
+  }
+  std::ranges::sort(request.absent);
 }
 
 void Server::on_done(Job& job) {
@@ -263,10 +280,15 @@ void Server::end_if_idle(Session& session) {
 // ---- Reports ----
 
 void Server::note_failure(const Request& request) {
+  const Errc code = request.failure->code;
+  // A client answers these by asking the keeper, and then sends the request again.
+  const bool is_query =
+      protocol::needs_folder(request.header.op) &&
+      (code == Errc::stale || (code == Errc::wrong_server && request.header.folder == protocol::FolderId::none));
+  if (is_query) return;
   ++totals_.failures;
   const auto now = bmi::Clock::now();
   if (!log_ || now < next_log_) return;
-  const Errc code = request.failure->code;
   const bool routine = code == Errc::again || code == Errc::not_found || code == Errc::upload_lost;
   if (!routine) next_log_ = now + 1s;  // A full disk fails many requests at once.
   const auto client = context_.peer_name(request.client->peer);

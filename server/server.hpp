@@ -58,6 +58,9 @@ class Server {
   void take_back_from_absent();
   void start(Request& request);
   void dispatch(Request& request);
+  [[nodiscard]] bool is_absent(const Session& session) const;
+  void note_absent_rival(Request& request);
+  void note_all_absent(Request& request) const;
   void on_done(Job& job);
   void reply(Request& request);
   void on_completion(Request& request, const bmi::Completion& completion);
@@ -75,6 +78,7 @@ class Server {
   bmi::Clock::time_point next_log_;
   bmi::Clock::time_point next_take_back_;
   std::uint64_t next_number_ = 0;
+  std::array<SessionId, 16384> last_uploaders_{};  ///< By a hash of the file's name.
 
   // Operations and workers borrow from the requests, so those are declared first and end last.
   protocol::Pool pool_;

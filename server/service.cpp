@@ -46,24 +46,22 @@ std::optional<FileId> strand_of(const Exchange& exchange) {
   return ordered && protocol::Decoder(exchange.body).get(file) ? std::optional(file) : std::nullopt;
 }
 
-Result<Backing> open_backing(const std::string& folder, bool sync) {
-  auto disk = open_local_disk(folder, sync);
-  TRY(disk);
-  return Backing{*std::move(disk), [=](IfMissing if_missing) { return open_lmdb_store(folder, sync, if_missing); }};
-}
-
 Service::Service(const Config& config, const ServerConfig& self, Backing backing)
     : roster_{self.name, config.strip_bytes},
       backing_(std::move(backing)),
       folder_(*backing_.disk, self.data),
+      history_(*backing_.disk),
       objects_(*backing_.disk) {
   for (const ServerConfig& server : config.servers) roster_.servers.push_back({server.name, server.address});
 }
 
-Result<std::unique_ptr<Service>> Service::open(const Config& config, const ServerConfig& self, Backing backing) {
+Result<std::unique_ptr<Service>> Service::open(const Config& config, const ServerConfig& self, Backing backing,
+                                               Replace replace) {
   auto service = std::make_unique<Service>(config, self, std::move(backing));
-  TRY(service->folder_.claim(self.name));
-  if (const Identity identity = service->folder_.identity(); identity.keeps_namespace) {
+  TRY(service->folder_.claim(self.name, replace));
+  const Identity identity = service->folder_.identity();
+  TRY(service->history_.start());
+  if (identity.keeps_namespace) {
     TRY(service->open_keeper(IfMissing::fail));
     if (service->keeper_->file_system() != identity.file_system) {
       return fail(Errc::wrong_server, "the namespace in {} is that of another file system than its identity names",
@@ -75,9 +73,10 @@ Result<std::unique_ptr<Service>> Service::open(const Config& config, const Serve
 }
 
 Result<void> Service::open_keeper(IfMissing if_missing) {
+  if (backing_.unfit_for_namespace) return *backing_.unfit_for_namespace;
   auto store = backing_.open_store(if_missing);
   TRY(store);
-  auto keeper = Keeper::open(*std::move(store), if_missing);
+  auto keeper = Keeper::open(*std::move(store), if_missing, folder_.identity(), history_);
   TRY(keeper);
   keeper_ = *std::move(keeper);
   return {};
@@ -94,14 +93,35 @@ Result<Identity> Service::join(FileSystemId file_system) {
   return folder_.identity();
 }
 
-Result<void> Service::admit(const Exchange& exchange) const {
+Result<void> Service::admit(const Exchange& exchange) {
   const protocol::Header& header = exchange.header;
   TRY(check_body(header, exchange.body));
   if (!header.server.empty() && header.server != roster_.name) {
     return fail(Errc::wrong_server, "the server at that address is {}; check the names and addresses in pfs.toml",
                 roster_.name);
   }
-  return header.op <= Op::space ? Result<void>() : folder_.admit(header.file_system);
+  if (header.op <= Op::space) return {};
+  TRY(folder_.admit(header.file_system));
+  if (!protocol::needs_folder(header.op)) return {};
+  if (header.folder != folder_.identity().folder) {
+    return Error{Errc::wrong_server, "its data folder is not the one that the file system lists for it"};
+  }
+  return folder_.bind(header.file_system, false);
+}
+
+Result<void> Service::discard(const protocol::Discard& request) {
+  if (request.files.size() > protocol::max_items || request.decided.epoch == protocol::Epoch::none) {
+    return Error{Errc::protocol, "the request is malformed"};
+  }
+  for (const FileId file : request.files) TRY(objects_.discard_unsealed(file));
+  TRY(history_.allow_removal(request.decided));
+  for (const FileId file : request.files) TRY(objects_.discard_sealed(file));
+  return {};
+}
+
+Result<protocol::Witness::Reply> Service::witness(const protocol::Witness& request) {
+  TRY(history_.advance(request.reached, request.confirmed));
+  return protocol::Witness::Reply{history_.positions()};
 }
 
 void Service::serve_alone(Exchange& exchange) {
@@ -113,24 +133,22 @@ void Service::serve_alone(Exchange& exchange) {
     case Op::roster: return answer_with<Roster>(exchange, [&](auto&) { return Result<Roster::Reply>(roster_); });
     case Op::join: return answer_with<Join>(exchange, [&](auto&) { return join(file_system); });
     case Op::space: return answer_with<Space>(exchange, [&](auto&) { return backing_.disk->space(); });
-    case Op::seal: return answer_with<Seal>(exchange, [&](const Seal& request) { return objects_.seal(request); });
-    case Op::write:
-      return answer_with<Write>(exchange, [&](const Write& request) -> Result<void> {
-        TRY(folder_.bind(file_system, false));
-        return objects_.write(exchange.session, request);
+    case Op::seal:
+      return answer_with<Seal>(exchange, [&](const Seal& request) -> Result<void> {
+        TRY(history_.note(request.begun));
+        return objects_.seal(request);
       });
+    case Op::write:
+      return answer_with<Write>(exchange,
+                                [&](const Write& request) { return objects_.write(exchange.session, request); });
     case Op::read:
       return answer_with<Read>(exchange, [&](const Read& request) -> Result<Read::Reply> {
         const auto slots = objects_.read(request, exchange.room.subspan(reply_header_bytes));
         TRY(slots);
         return Read::Reply{{*slots}};
       });
-    case Op::discard:
-      return answer_with<Discard>(exchange, [&](const Discard& request) -> Result<void> {
-        if (request.files.size() > max_items) return Error{Errc::protocol, "the request is malformed"};
-        for (const FileId file : request.files) TRY(objects_.discard(file));
-        return {};
-      });
+    case Op::discard: return answer_with<Discard>(exchange, [&](const Discard& request) { return discard(request); });
+    case Op::witness: return answer_with<Witness>(exchange, [&](const Witness& request) { return witness(request); });
     default:
       return answer_with<protocol::Objects>(exchange, [&](auto& request) { return objects_.list(request.cursor); });
   }
@@ -143,7 +161,12 @@ Result<NamespaceTask> Service::task_for(Exchange& exchange) const {
     case Op::list: return task_of<protocol::List>(exchange);
     case Op::begin: return task_of<protocol::Begin>(exchange);
     case Op::change: return task_of<protocol::Change>(exchange);
-    default: return task_of<protocol::Classify>(exchange);
+    case Op::classify: return task_of<protocol::Classify>(exchange);
+    case Op::abort: return task_of<protocol::Abort>(exchange);
+    case Op::members: return task_of<protocol::Members>(exchange);
+    case Op::enrol: return task_of<protocol::Enrol>(exchange);
+    case Op::confirm: return task_of<protocol::Confirm>(exchange);
+    default: return task_of<protocol::Audit>(exchange);
   }
 }
 

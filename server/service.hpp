@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pfs/config.hpp>
+#include <server/backing.hpp>
 #include <server/data/objects.hpp>
 #include <server/data_folder.hpp>
 #include <server/metadata/keeper.hpp>
@@ -13,7 +14,7 @@ struct Exchange {
   protocol::Header header;
   ConstBytes body;
   Bytes room;                     ///< For the reply: reply_room(op) or more. It may hold the body too.
-  std::vector<SessionId> absent;  ///< For begin and classify: the sessions that have no link now.
+  std::vector<SessionId> absent;  ///< For begin and classify, as in NamespaceTask.
   std::size_t reply_bytes = 0;
   std::optional<Error> failure;  ///< What the reply says, if it is a failure.
 
@@ -34,19 +35,15 @@ enum class Lane {
 /// The file that a write or a seal is for, and otherwise none.
 [[nodiscard]] std::optional<FileId> strand_of(const Exchange& exchange);
 
-struct Backing {
-  std::unique_ptr<Disk> disk;
-  std::function<Result<std::unique_ptr<Store>>(IfMissing)> open_store;
-};
-
-/// The real thing: files and LMDB in `folder`.
-Result<Backing> open_backing(const std::string& folder, bool sync);
-
 class Service {
  public:
   /// `config.servers` must hold `self`.
-  static Result<std::unique_ptr<Service>> open(const Config& config, const ServerConfig& self, Backing backing);
+  static Result<std::unique_ptr<Service>> open(const Config& config, const ServerConfig& self, Backing backing,
+                                               Replace replace = Replace::no);
   Service(const Config& config, const ServerConfig& self, Backing backing);
+
+  /// Why it will serve no files, if it keeps a namespace that has gone back in time. Ask before serving.
+  [[nodiscard]] std::optional<Error> staleness() const { return keeper_ ? keeper_->staleness() : std::nullopt; }
 
   /// Gives each exchange its reply. Those of the names lane share a commit.
   void serve(std::span<Exchange* const> exchanges);
@@ -57,15 +54,18 @@ class Service {
   std::function<protocol::Status::Reply()> status = [] { return protocol::Status::Reply{}; };
 
  private:
-  Result<void> admit(const Exchange& exchange) const;
+  Result<void> admit(const Exchange& exchange);
   void serve_alone(Exchange& exchange);
   Result<NamespaceTask> task_for(Exchange& exchange) const;
   Result<Identity> join(protocol::FileSystemId file_system);
+  Result<void> discard(const protocol::Discard& request);
+  Result<protocol::Witness::Reply> witness(const protocol::Witness& request);
   Result<void> open_keeper(IfMissing if_missing);
 
   protocol::Roster::Reply roster_;
   Backing backing_;
   DataFolder folder_;
+  History history_;
   Objects objects_;
   std::unique_ptr<Keeper> keeper_;
 };

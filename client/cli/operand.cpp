@@ -1,7 +1,5 @@
 #include "operand.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <base/text.hpp>
 #include <protocol/fail.hpp>
@@ -15,29 +13,6 @@ bool is_made_of(std::string_view text, std::string_view marks) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 || marks.find(letter) != std::string_view::npos;
   };
   return !text.empty() && std::ranges::all_of(text, allowed);
-}
-
-bool is_absence(const Error& error) { return error.code == Errc::not_found || error.code == Errc::not_directory; }
-
-Result<void> add_matches(Client& client, const std::string& directory, const std::string& pattern,
-                         std::vector<Entry>& matches) {
-  const auto real = client.resolve(directory);
-  if (!real) return is_absence(real.error()) ? Result<void>() : real.error();
-  for (std::optional<std::string> after = ""; after;) {
-    auto page = client.list(*real, *after);
-    if (!page) return is_absence(page.error()) ? Result<void>() : page.error();
-    const auto fits = [&](const std::string& name) { return fnmatch(pattern.c_str(), name.c_str(), FNM_PERIOD) == 0; };
-    if (const auto damaged = std::ranges::find_if(page->damaged, fits); damaged != page->damaged.end()) {
-      return refusal(Errc::damaged, protocol::join(*real, *damaged));
-    }
-    for (Entry& entry : page->entries) {
-      if (!fits(entry.name)) continue;
-      entry.name = protocol::join(*real, entry.name);
-      matches.push_back(std::move(entry));
-    }
-    after = page->next;
-  }
-  return {};
 }
 
 }  // namespace
@@ -88,24 +63,6 @@ Result<Entry> find_entry(Client& client, const std::string& path, bool follow) {
   if (path.ends_with('/') && entry->kind != Kind::directory) return refusal(Errc::not_directory, path);
   entry->name = *real;
   return entry;
-}
-
-bool has_wildcard(std::string_view path) { return path.find_first_of("*?[") != std::string_view::npos; }
-
-Result<std::vector<Entry>> expand_glob(Client& client, std::string_view pattern) {
-  const auto clean = protocol::normalise(pattern);
-  TRY(clean);
-  const std::size_t start = clean->rfind('/', clean->find_first_of("*?[\\"));
-  std::vector<Entry> matches{{.name = clean->substr(0, start)}};
-  for (std::string_view rest = std::string_view(*clean).substr(start); !rest.empty();) {
-    const std::string name(rest.substr(1, rest.find('/', 1) - 1));
-    rest.remove_prefix(1 + name.size());
-    for (const Entry& parent : std::exchange(matches, {})) TRY(add_matches(client, parent.name, name, matches));
-    if (!rest.empty() || pattern.ends_with('/')) {
-      std::erase_if(matches, [](const Entry& entry) { return entry.kind == Kind::file; });
-    }
-  }
-  return matches;
 }
 
 bool ends_the_run(const Error& error) {

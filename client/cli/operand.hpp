@@ -40,10 +40,6 @@ Result<Entry> find_entry(Client& client, const std::string& path, bool follow);
 /// That real path, whether or not its last name exists.
 Result<std::string> locate(Client& client, const std::string& path, bool follow);
 
-[[nodiscard]] bool has_wildcard(std::string_view path);
-/// The entries that `pattern` matches as a shell would match it, in order, each with its path for a name.
-Result<std::vector<Entry>> expand_glob(Client& client, std::string_view pattern);
-
 /// Whether all further requests would fail as this one did.
 [[nodiscard]] bool ends_the_run(const Error& error);
 

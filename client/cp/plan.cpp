@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <base/text.hpp>
+#include <cli/glob.hpp>
 #include <protocol/rules.hpp>
 #include <set>
 
@@ -202,7 +203,14 @@ Result<FolderPtr> Sides::root_of(const Operand& operand) {
 }
 
 Result<std::vector<Entry>> Sides::expand(const Operand& pattern) {
-  return cli::expand_glob(remote_.at(pattern.addresses).client, pattern.path);
+  std::vector<Entry> entries;
+  for (cli::Glob glob(remote_.at(pattern.addresses).client, pattern.path);;) {
+    auto match = glob.next();
+    TRY(match);
+    if (!*match) return entries;
+    (*match)->entry.name = (*match)->path();
+    entries.push_back(std::move((*match)->entry));
+  }
 }
 
 void Sides::finish() {

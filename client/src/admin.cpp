@@ -1,22 +1,114 @@
 // The calls that concern servers, not files.
-#include "connection.hpp"
+#include "client_state.hpp"
+#include "history.hpp"
 
 namespace pfs {
 namespace {
 
-template <class Message, class Convert>
-auto ask_every_server(client::Connection& connection, const Convert& convert) {
+using client::Connection;
+using protocol::FileSystemId;
+
+using Identities = std::vector<Result<protocol::Hello::Reply>>;
+
+template <class Message>
+std::vector<client::CallPtr> start_everywhere(Connection& connection) {
   std::vector<client::CallPtr> calls;
   calls.reserve(connection.config().servers.size());
   for (std::size_t server = 0; server < connection.config().servers.size(); ++server) {
     calls.push_back(connection.start(server, Message{}));
   }
-  std::vector<Result<std::invoke_result_t<Convert, typename Message::Reply>>> results;
-  for (const client::CallPtr& call : calls) {
-    const auto reply = connection.await<Message>(*call);
-    reply ? results.emplace_back(convert(*reply)) : results.emplace_back(reply.error());
+  return calls;
+}
+
+/// With no keeper to ask, a blank folder beside used ones shows that the keeper's own disk is missing.
+std::vector<Result<void>> judge_without_keeper(const Connection& connection, const Identities& identities) {
+  std::vector<Result<void>> verdicts(identities.size());
+  const auto has_answered = [](const auto& identity) { return static_cast<bool>(identity); };
+  const auto is_blank = [](const auto& identity) { return identity->file_system == FileSystemId::none; };
+  if (!std::ranges::all_of(identities, has_answered) || std::ranges::all_of(identities, is_blank)) return verdicts;
+  for (std::size_t server = 0; server < identities.size(); ++server) {
+    if (!is_blank(identities[server])) continue;
+    verdicts[server] = connection.blame(
+        server, {Errc::wrong_server,
+                 "its data folder is blank, and no listed server keeps the namespace; mount its disk, or restore it"});
   }
-  return results;
+  return verdicts;
+}
+
+/// Whether each server that answered runs on the data folder that the file system knows. This creates nothing.
+std::vector<Result<void>> judge_folders(Connection& connection, const Identities& identities) {
+  const auto keeps_namespace = [](const auto& identity) { return identity && identity->keeps_namespace; };
+  const auto keeper = std::ranges::find_if(identities, keeps_namespace);
+  if (keeper == identities.end()) return judge_without_keeper(connection, identities);
+  std::vector<Result<void>> verdicts(identities.size());
+  const auto home = connection.keeper();
+  const auto listed = home ? connection.listed_folders(*home) : home.error();
+  if (!listed) {
+    verdicts[static_cast<std::size_t>(keeper - identities.begin())] = listed.error();
+    return verdicts;
+  }
+  for (std::size_t server = 0; server < identities.size(); ++server) {
+    const auto& identity = identities[server];
+    if (!identity) continue;
+    const auto known = listed->find(identity->name);
+    const bool is_right =
+        known == listed->end() ? identity->file_system == FileSystemId::none : known->second == identity->folder;
+    if (!is_right) verdicts[server] = connection.enrol(server, Connection::Need::awaited);
+  }
+  return verdicts;
+}
+
+template <class Message, class Convert>
+auto ask_every_server(Client::State& state, const Convert& convert) {
+  using Answers = std::vector<Result<std::invoke_result_t<Convert, typename Message::Reply>>>;
+  auto all = state.run([&](Connection& connection) -> Result<Answers> {
+    auto hellos = start_everywhere<protocol::Hello>(connection);
+    auto calls = start_everywhere<Message>(connection);
+    Identities identities;
+    for (client::CallPtr& hello : hellos) identities.push_back(connection.await<protocol::Hello>(hello));
+    const auto verdicts = judge_folders(connection, identities);
+    Answers answers;
+    for (std::size_t server = 0; server < calls.size(); ++server) {
+      const auto reply = verdicts[server] ? connection.await<Message>(calls[server]) : verdicts[server].error();
+      if (reply) {
+        answers.emplace_back(convert(*reply));
+      } else {
+        answers.emplace_back(reply.error());
+      }
+    }
+    return answers;
+  });
+  return all ? *std::move(all) : Answers(state.config().servers.size(), all.error());
+}
+
+// An object is seen first and judged afterwards. Its upload began before it was made, so one that is then
+// neither live nor committed can never be committed.
+Result<Orphans> find_orphans_on(Connection& connection, std::size_t server, bool reclaim) {
+  Orphans orphans;
+  for (protocol::Objects request;;) {
+    const auto page = connection.ask(server, request);
+    TRY(page);
+    protocol::Classify question{.reclaim = reclaim};
+    for (const protocol::Object& object : page->objects) question.files.push_back(object.file);
+    const auto answer = connection.ask_keeper(question);
+    TRY(answer);
+    const bool stuck = page->more && fields(page->cursor) <= fields(std::as_const(request.cursor));
+    if (answer->fates.size() != question.files.size() || stuck) return Error{Errc::protocol, "a reply is malformed"};
+
+    protocol::Discard discard{.decided = answer->position};
+    for (std::size_t at = 0; at < question.files.size(); ++at) {
+      if (answer->fates[at] == protocol::Fate::uploading) ++orphans.uploading;
+      if (answer->fates[at] != protocol::Fate::orphan) continue;
+      ++orphans.objects;
+      orphans.bytes += page->objects[at].bytes;
+      discard.files.push_back(question.files[at]);
+    }
+    if (reclaim && !discard.files.empty()) {
+      TRY(client::finish_discard(connection, connection.start(server, discard), discard));
+    }
+    if (!page->more) return orphans;
+    request.cursor = page->cursor;
+  }
 }
 
 }  // namespace
@@ -43,35 +135,44 @@ std::vector<Result<Statistics>> Client::statistics() {
   });
 }
 
-// An object is seen first and judged afterwards. Its upload began before it was made, so one that is then
-// neither live nor committed can never be committed.
 Result<Orphans> Client::find_orphans(std::string_view server, bool reclaim) {
-  const auto index = state_->server_named(server);
-  TRY(index);
-  TRY(state_->keeper());
-  Orphans orphans;
-  for (protocol::Objects request;;) {
-    const auto page = state_->ask(*index, request);
-    TRY(page);
-    protocol::Classify question{.reclaim = reclaim};
-    for (const protocol::Object& object : page->objects) question.files.push_back(object.file);
-    const auto answer = state_->ask_keeper(question);
-    TRY(answer);
-    const bool stuck = page->more && fields(page->cursor) <= fields(std::as_const(request.cursor));
-    if (answer->fates.size() != question.files.size() || stuck) return Error{Errc::protocol, "a reply is malformed"};
+  return state_->run([&](Connection& connection) -> Result<Orphans> {
+    const auto index = connection.server_named(server);
+    if (!index) return Error{Errc::not_found, index.error().message};
+    TRY(connection.keeper());
+    client::HistoryCheck history(connection, {&*index, 1}, Connection::Need::awaited);
+    TRY(history.all_answered());
+    TRY(history.verify());
+    return find_orphans_on(connection, *index, reclaim);
+  });
+}
 
-    protocol::Discard discard;
-    for (std::size_t at = 0; at < question.files.size(); ++at) {
-      if (answer->fates[at] == protocol::Fate::uploading) ++orphans.uploading;
-      if (answer->fates[at] != protocol::Fate::orphan) continue;
-      ++orphans.objects;
-      orphans.bytes += page->objects[at].bytes;
-      discard.files.push_back(question.files[at]);
+Result<void> Client::check_history() {
+  return state_->run([](Connection& connection) -> Result<void> {
+    TRY(connection.keeper());
+    return client::HistoryCheck(connection, Connection::Need::cleanup).verify();
+  });
+}
+
+Result<void> Client::check_namespace() {
+  return state_->run([](Connection& connection) -> Result<void> {
+    for (protocol::Audit request;;) {
+      auto reply = connection.ask_keeper(request);
+      TRY(reply);
+      if (reply->cursor.empty()) return {};
+      if (reply->cursor <= request.cursor) return Error{Errc::protocol, "a reply is malformed"};
+      request.cursor = std::move(reply->cursor);
     }
-    if (reclaim && !discard.files.empty()) TRY(state_->ask(*index, discard));
-    if (!page->more) return orphans;
-    request.cursor = page->cursor;
-  }
+  });
+}
+
+Result<void> Client::recover() {
+  return state_->run([](Connection& connection) -> Result<void> {
+    TRY(connection.keeper());
+    client::HistoryCheck history(connection, Connection::Need::awaited);
+    TRY(history.accept());
+    return history.all_answered();
+  });
 }
 
 }  // namespace pfs

@@ -1,120 +1,231 @@
 #include "batch.hpp"
 
+#include <unordered_map>
+
 namespace pfs {
 
-void Batch::State::add(protocol::Edit edit) {
-  Outcome outcome{edit.path, edit.entry.kind, edit.entry.size};
-  auto path = protocol::normalise(edit.path);
-  if (!path || !protocol::is_attributes(edit.entry.attributes)) {
-    outcome.error = path ? client::about_path(*path, {Errc::invalid_argument, "invalid attributes"}) : path.error();
-    return tell(outcome);
-  }
-  edit.path = *std::move(path);
-  const std::size_t size = protocol::size_of(edit);
-
-  const std::scoped_lock lock(mutex_);
-  if (filling_.bytes + size > protocol::buffer_bytes || filling_.outcomes.size() == protocol::max_items) send_filling();
-  if (!filling_.buffer) {
-    auto buffer = connection_.pool().take();
-    if (!buffer) {
-      outcome.error = client::about_path(edit.path, buffer.error());
-      return listener_(outcome);
-    }
-    filling_.buffer = *std::move(buffer);
-  }
-  filling_.starts.push_back(filling_.bytes);
-  filling_.bytes += protocol::encode(edit, filling_.buffer.bytes().subspan(filling_.bytes));
-  filling_.has_directory |= outcome.kind == Kind::directory;
-  filling_.outcomes.push_back(std::move(outcome));
+void Batch::State::Change::fail(const Error& error) noexcept {
+  is_done = true;
+  outcome.error = out_of_memory();
+  client::attempt([&] { outcome.error = client::about_path(outcome.path, error); });
 }
 
-void Batch::State::tell(const Outcome& outcome) {
+// ---- Queueing ----
+
+void Batch::State::queue(Change change) {
+  const std::size_t size = protocol::size_of(change.edit);
+  if (filling_bytes_ + size > protocol::max_list_bytes || filling_.size() == protocol::max_items) send_filling();
+  filling_.push_back(std::move(change));
+  filling_bytes_ += size;
+}
+
+void Batch::State::add(const client::Place& place, protocol::Edit edit) {
+  edit.path = place.path;
+  Outcome outcome{place.shown(), edit.entry.kind, edit.entry.size};
   const std::scoped_lock lock(mutex_);
-  listener_(outcome);
+  queue({place.directory, std::move(edit), std::move(outcome)});
+}
+
+void Batch::State::add(const Directory& directory, std::string_view name, Result<protocol::Edit> edit, Outcome outcome,
+                       std::optional<Directory> made) {
+  if (connection.is_inherited()) {
+    outcome.error = client::belongs_to_parent();
+    return listener_(outcome);
+  }
+  auto place = client::place_in(directory, name);
+  if (!place) {
+    outcome.error = place.error();
+  } else if (!edit) {
+    outcome.error = client::about_path(place->shown(), edit.error());
+  } else if (!protocol::is_attributes(edit->entry.attributes)) {
+    outcome.error = client::about_path(place->shown(), {Errc::invalid_argument, "invalid attributes"});
+  }
+  const std::scoped_lock lock(mutex_);
+  if (outcome.error) return listener_(outcome);
+  edit->path = std::move(place->path);
+  outcome.size = edit->entry.size;
+  queue({directory, *std::move(edit), std::move(outcome), std::move(made)});
+}
+
+Result<void> Batch::State::add_and_wait(const client::Place& place, protocol::Edit edit) {
+  edit.path = place.path;
+  Outcome outcome{place.shown(), edit.entry.kind, edit.entry.size};
+  const auto result = std::make_shared<std::optional<Result<void>>>();
+  std::unique_lock lock(mutex_);
+  queue({place.directory, std::move(edit), std::move(outcome), std::nullopt, result});
+  while (!*result) {
+    // Other threads go on filling the next request meanwhile, and one of them may hear the reply first.
+    if (const client::CallPtr call = call_) {
+      lock.unlock();
+      (void)call->wait();
+      lock.lock();
+      if (call == call_) advance();
+    } else if (sent_.empty()) {
+      send_filling();
+    } else {
+      advance();
+    }
+  }
+  return std::move(**result);
 }
 
 void Batch::State::flush() {
+  if (connection.is_inherited()) return;
   const std::scoped_lock lock(mutex_);
   send_filling();
-  finish_sent();
+  while (!sent_.empty()) advance();
 }
 
-void Batch::State::flush_directories() {
-  const std::scoped_lock lock(mutex_);
-  if (filling_.has_directory) send_filling();
-  if (sent_.has_directory) finish_sent();
-}
+// ---- Sending ----
 
 void Batch::State::send_filling() {
-  finish_sent();
-  sent_ = std::exchange(filling_, {});
-  if (!sent_.outcomes.empty()) send(sent_);
+  while (!sent_.empty()) advance();
+  sent_.swap(filling_);
+  filling_bytes_ = 0;
+  if (!sent_.empty()) advance();
 }
 
-void Batch::State::send(Lot& lot) {
-  const auto keeper = connection_.keeper();
-  if (!keeper) return fail_lot(lot, keeper.error());
-  protocol::encode(static_cast<std::uint32_t>(lot.outcomes.size()), lot.buffer.bytes());
-  lot.call = connection_.start(*keeper, protocol::Op::change, std::move(lot.buffer), lot.bytes);
-}
-
-void Batch::State::fail_lot(Lot& lot, const Error& error) {
-  for (Outcome& outcome : lot.outcomes) {
-    outcome.error = client::about_path(outcome.path, error);
-    listener_(outcome);
+void Batch::State::advance() {
+  if (sent_.front().is_done) {
+    Change change = std::move(sent_.front());
+    sent_.pop_front();
+    std::optional<Error>& error = change.outcome.error;
+    const bool is_for_listener = !change.waiter || !error;
+    if (change.waiter) *change.waiter = error ? Result<void>(std::move(*error)) : Result<void>();
+    if (is_for_listener) listener_(change.outcome);
+    return;
   }
-  lot = {};
-}
-
-void Batch::State::finish_sent() {
-  while (sent_.call) {
-    const auto reply = connection_.await<protocol::Change>(*sent_.call);
-    if (!reply) return fail_lot(sent_, reply.error());
-    connection_.discard(reply->garbage);
-    const std::size_t made = std::min(reply->outcomes.size(), sent_.outcomes.size());
-    for (std::size_t index = 0; index < made; ++index) {
-      Outcome& outcome = sent_.outcomes[index];
-      if (reply->outcomes[index] != Errc::ok) outcome.error = refusal(reply->outcomes[index], outcome.path);
-      listener_(outcome);
-    }
-    const Lot old = std::exchange(sent_, {});
-    if (made == old.outcomes.size()) return;
-
-    // The keeper stopped where its reply was full, so the rest go again.
-    const bmi::ConstBytes rest = old.call->body_buffer.bytes().first(old.bytes).subspan(old.starts[made]);
-    for (std::size_t index = made; index < old.outcomes.size(); ++index) {
-      sent_.outcomes.push_back(old.outcomes[index]);
-      sent_.starts.push_back(old.starts[index] - old.starts[made] + sent_.bytes);
-    }
-    auto buffer = connection_.pool().take();
-    if (!buffer) return fail_lot(sent_, buffer.error());
-    sent_.buffer = *std::move(buffer);
-    sent_.bytes += protocol::encode(protocol::Tail{rest}, sent_.buffer.bytes().subspan(sent_.bytes));
-    send(sent_);
+  const auto stepped = client::catching([this] { return call_ ? take_reply() : send(); });
+  if (stepped) return;
+  if (stepped.error().code == Errc::no_space) return fail_for_lack_of_space(stepped.error());
+  for (Change& change : sent_) {
+    if (!change.is_done) change.fail(stepped.error());
   }
 }
+
+// The keeper had no room for even the first change. Removals further on may make some, so they go again.
+void Batch::State::fail_for_lack_of_space(const Error& error) {
+  const auto frees = [](const Change& change) { return change.edit.action == protocol::Action::remove; };
+  const auto kept = frees(sent_.front()) ? sent_.end() : std::ranges::find_if(sent_, frees);
+  for (auto change = sent_.begin(); change != kept; ++change) change->fail(error);
+}
+
+Result<void> Batch::State::send() {
+  const auto keeper = connection.keeper();
+  TRY(keeper);
+  auto buffer = connection.pool().take();
+  TRY(buffer);
+  protocol::Encoder encoder(buffer->bytes());
+  encoder.put(static_cast<std::uint32_t>(sent_.size()));
+  // A directory that an earlier request made has its id by now. One that this request makes is named by its edit.
+  std::unordered_map<const Directory::State*, std::uint32_t> makers;
+  std::uint32_t number = 0;
+  for (Change& change : sent_) {
+    const auto maker = makers.find(&change.directory.state());
+    change.edit.directory = change.directory.state().id;
+    change.edit.directory_edit = maker != makers.end() ? maker->second : 0;
+    encoder.put(change.edit);
+    ++number;
+    if (change.made) makers.emplace(&change.made->state(), number);
+  }
+  call_ = connection.start(*keeper, protocol::Op::change, *std::move(buffer), encoder.size());
+  return {};
+}
+
+// The keeper may have stopped short, where its reply or its disk was full. The rest then go again.
+Result<void> Batch::State::take_reply() {
+  client::CallPtr call = std::exchange(call_, nullptr);
+  const auto reply = connection.await<protocol::Change>(call);
+  TRY(reply);
+  connection.cleaner().follow_up(*reply);
+  auto directory = reply->directories.begin();
+  for (std::size_t index = 0; index < std::min(reply->outcomes.size(), sent_.size()); ++index) {
+    Change& change = sent_[index];
+    const protocol::Edit& edit = change.edit;
+    if (reply->outcomes[index] != Errc::ok) {
+      change.outcome.error = refusal(reply->outcomes[index], change.outcome.path);
+    } else if (change.made) {
+      if (directory == reply->directories.end()) return Error{Errc::protocol, "the keeper's reply is malformed"};
+      change.made->state().id = *directory++;
+    } else {
+      connection.cleaner().report_commit(edit.entry.storage, reply->garbage.position);
+    }
+    change.is_done = true;
+  }
+  return {};
+}
+
+// ---- The public face ----
+
+namespace {
+
+protocol::Edit directory_edit(const Attributes& attributes, IfTaken if_taken) {
+  return {.if_taken = if_taken, .entry = {.kind = Kind::directory, .attributes = attributes}};
+}
+
+}  // namespace
 
 Batch::Batch(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Batch::Batch(Batch&& other) noexcept = default;
-Batch& Batch::operator=(Batch&& other) noexcept = default;
-Batch::~Batch() = default;
+
+Batch& Batch::operator=(Batch&& other) noexcept {
+  client::leak_if_inherited(state_);
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+Batch::~Batch() { client::leak_if_inherited(state_); }
 
 Result<Writer> Batch::create(std::string_view path, WriteOptions options) {
-  return client::make_writer(state_->connection(), state_.get(), path, std::move(options));
+  return create(Directory::root(), path, std::move(options));
+}
+
+Result<Writer> Batch::create(const Directory& directory, std::string_view name, WriteOptions options) {
+  return client::catching([&]() -> Result<Writer> {
+    if (state_->connection.is_inherited()) return client::belongs_to_parent();
+    return client::make_writer(state_->connection, state_.get(), directory, name, std::move(options));
+  });
 }
 
 void Batch::make_directory(std::string_view path, const Attributes& attributes, IfTaken if_taken) {
-  state_->add(
-      {.if_taken = if_taken, .path = std::string(path), .entry = {.kind = Kind::directory, .attributes = attributes}});
+  state_->add(Directory::root(), path, directory_edit(attributes, if_taken), {std::string(path), Kind::directory},
+              Directory("", FileId{}));
+}
+
+Directory Batch::make_directory(const Directory& directory, std::string_view name, const Attributes& attributes,
+                                IfTaken if_taken) {
+  Directory made = client::subdirectory(directory, name, FileId{});
+  state_->add(directory, name, directory_edit(attributes, if_taken), {made.path(), Kind::directory}, made);
+  return made;
 }
 
 void Batch::make_link(std::string_view path, std::string_view target, const Attributes& attributes, IfTaken if_taken) {
-  auto edit = client::link_edit(path, target, attributes, if_taken);
-  edit ? state_->add(*std::move(edit)) : state_->tell({std::string(path), Kind::link, 0, edit.error()});
+  state_->add(Directory::root(), path, client::link_edit(target, attributes, if_taken),
+              {std::string(path), Kind::link});
+}
+
+void Batch::make_link(const Directory& directory, std::string_view name, std::string_view target,
+                      const Attributes& attributes, IfTaken if_taken) {
+  state_->add(directory, name, client::link_edit(target, attributes, if_taken), {directory.path_of(name), Kind::link});
 }
 
 void Batch::remove(std::string_view path) {
-  state_->add({.action = protocol::Action::remove, .path = std::string(path)});
+  state_->add(Directory::root(), path, protocol::Edit{protocol::Action::remove},
+              {.path = std::string(path), .action = Action::remove});
+}
+
+void Batch::remove(const Directory& directory, std::string_view name, std::optional<FileId> only) {
+  state_->add(directory, name,
+              protocol::Edit{.action = protocol::Action::remove, .entry = {.id = only.value_or(FileId{})}},
+              {.path = directory.path_of(name), .action = Action::remove});
+}
+
+void Batch::set_attributes(const Directory& directory, std::string_view name, FileId file,
+                           const Attributes& attributes) {
+  state_->add(
+      directory, name,
+      protocol::Edit{.action = protocol::Action::set_attributes, .entry = {.id = file, .attributes = attributes}},
+      {.path = directory.path_of(name), .action = Action::set_attributes});
 }
 
 void Batch::flush() { state_->flush(); }

@@ -1,50 +1,63 @@
 #pragma once
 
+#include <deque>
+
 #include "connection.hpp"
 
 /// One request fills while the one before it is being served. With no more than that, order is kept.
 struct [[gnu::visibility("hidden")]] pfs::Batch::State {
  public:
-  State(client::Connection& connection, Listener listener) : connection_(connection), listener_(std::move(listener)) {}
+  State(client::Connection& opened, Listener listener) : connection(opened), listener_(std::move(listener)) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
     client::attempt([this] { flush(); });
   }
 
-  client::Connection& connection() { return connection_; }
-  /// The edit's path need not have passed normalise().
-  void add(protocol::Edit edit);
-  void tell(const Outcome& outcome);
+  /// Completes `edit` with its place, and queues it.
+  void add(const client::Place& place, protocol::Edit edit);
+  /// As above, from a name and an edit that may be wrong, which the listener then hears. An edit that puts a
+  /// directory comes with `made`, which gets its id.
+  void add(const Directory& directory, std::string_view name, Result<protocol::Edit> edit, Outcome outcome,
+           std::optional<Directory> made = std::nullopt);
+  /// As add(), and returns once the edit is made or has failed. The listener hears only of a success.
+  Result<void> add_and_wait(const client::Place& place, protocol::Edit edit);
   void flush();
-  /// Flushes if a directory that a later request may need is still in the batch.
-  void flush_directories();
+
+  client::Connection& connection;
 
  private:
-  struct Lot {
-    protocol::Pool::Lease buffer;
-    std::size_t bytes = sizeof(std::uint32_t);  ///< The count of edits comes first.
-    std::vector<Outcome> outcomes;
-    std::vector<std::size_t> starts;
-    bool has_directory = false;
-    client::CallPtr call;
+  struct Change {
+    Directory directory;
+    protocol::Edit edit;
+    Outcome outcome;
+    std::optional<Directory> made;
+    std::shared_ptr<std::optional<Result<void>>> waiter;
+    bool is_done = false;
+
+    void fail(const Error& error) noexcept;
   };
 
+  void queue(Change change);
   void send_filling();
-  void send(Lot& lot);
-  void finish_sent();
-  void fail_lot(Lot& lot, const Error& error);
+  /// Takes one step towards an empty `sent_`: hears a reply, tells the listener of one change, or sends.
+  void advance();
+  Result<void> send();
+  Result<void> take_reply();
+  void fail_for_lack_of_space(const Error& error);
 
-  client::Connection& connection_;
   Listener listener_;
   std::mutex mutex_;
-  Lot filling_;
-  Lot sent_;
+  std::deque<Change> filling_;
+  std::size_t filling_bytes_ = 0;
+  std::deque<Change> sent_;  ///< Those that are done come first.
+  client::CallPtr call_;     ///< The request that holds all of `sent_`, if there is one.
 };
 
 namespace pfs::client {
 
 /// `batch` may be null.
-Result<Writer> make_writer(Connection& connection, Batch::State* batch, std::string_view path, WriteOptions options);
+Result<Writer> make_writer(Connection& connection, Batch::State* batch, const Directory& directory,
+                           std::string_view name, WriteOptions options);
 
 }  // namespace pfs::client

@@ -1,17 +1,36 @@
 #pragma once
 
 #include <array>
+#include <bmi/types.hpp>
+#include <boost/intrusive/list.hpp>
 #include <condition_variable>
 #include <protocol/pool.hpp>
 
 namespace pfs::client {
 
+struct Call;
+using CallPtr = std::shared_ptr<Call>;
+
 /// One request, until it has its reply. Whoever made it may let go of it at any time.
-struct Call {
+struct Call : boost::intrusive::list_base_hook<> {
   enum class Need {
     awaited,
-    cleanup,  ///< Outlasts an interrupt and holds up the client's end, but soon gives up on a silent server.
+    cleanup,  ///< Outlasts an interrupt, but soon gives up on a silent server.
     probe,    ///< Only there to hear from the server.
+  };
+
+  /// What the network thread knows of the call. It lies here so that the thread allocates nothing for it.
+  struct Transit {
+    //   queued     -> posted     its server has room for another request
+    //   posted     -> cut_short  a restart or a lost link; it is queued again once libbmi has let go of it
+    //   any        -> settled    it has its outcome, and is let go once libbmi has let go of it
+    enum class State { queued, posted, cut_short, settled };
+
+    State state = State::queued;
+    CallPtr self;  ///< Keeps the buffers for as long as libbmi may use them.
+    bmi::Clock::duration taken_at{};
+    std::chrono::system_clock::time_point expires;
+    std::array<std::optional<bmi::OpId>, 3> operations;  ///< The reply, the message and the body.
   };
 
   std::size_t server = 0;
@@ -23,6 +42,7 @@ struct Call {
   protocol::Pool::Lease body_buffer;
   protocol::Pool::Lease reply_buffer;
   std::vector<std::byte> small_room;
+  Transit transit;
 
   /// The first outcome counts: the size of the reply, or why there is none.
   void settle(Result<std::size_t> outcome) {
@@ -38,7 +58,7 @@ struct Call {
     return settled_.wait_for(lock, limit, [this] { return outcome_.has_value(); });
   }
 
-  /// The reply, which lasts as long as the call. The courier bounds this wait.
+  /// The reply, which lasts as long as the call. The RpcClient bounds this wait.
   Result<bmi::ConstBytes> wait() {
     std::unique_lock lock(mutex_);
     settled_.wait(lock, [this] { return outcome_.has_value(); });
@@ -51,15 +71,5 @@ struct Call {
   std::condition_variable settled_;
   std::optional<Result<std::size_t>> outcome_;
 };
-
-using CallPtr = std::shared_ptr<Call>;
-
-/// For a destructor's last requests. What they leave undone for lack of memory, `pfs check --reclaim` clears away.
-template <class Step>
-void attempt(const Step& step) noexcept try {
-  step();
-} catch (...) {
-  return;
-}
 
 }  // namespace pfs::client

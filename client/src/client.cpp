@@ -5,11 +5,13 @@
 #include <set>
 
 #include "batch.hpp"
+#include "client_state.hpp"
 
 namespace pfs {
 namespace {
 
 using client::about_path;
+using client::Connection;
 using protocol::normalise;
 
 constexpr int max_links_followed = 40;
@@ -35,16 +37,6 @@ Result<void> await_default_secret(const Config& config) {
   return {};
 }
 
-Result<bmi::Context> open_context(Config& config) {
-  config.network.listen.clear();
-  auto network = bmi::with_environment(config.network);
-  if (!network) return from_network(network.error());
-  config.network = *std::move(network);
-  auto context = bmi::Context::open(config.network);
-  if (!context) return from_network(context.error());
-  return *std::move(context);
-}
-
 Result<void> check_servers(const Config& config) {
   if (config.servers.empty())
     return fail(Errc::invalid_argument, "the configuration {} has no [[server]]", config.file);
@@ -56,74 +48,37 @@ Result<void> check_servers(const Config& config) {
   return {};
 }
 
-}  // namespace
-
-Result<Client> Client::open(Config config, const ClientOptions& options) {
-  TRY(check_servers(config));
-  TRY(await_default_secret(config));
-  auto context = open_context(config);
-  TRY(context);
-  return Client(std::make_unique<State>(std::move(config), options, *std::move(context)));
-}
-
-Result<Client> Client::open_at(std::string_view addresses, Config config, const ClientOptions& options) {
+Result<Config> ask_for_config(std::string_view addresses, Config config, const ClientOptions& options) {
   // With no configuration and no secret, only a file system that asks for none can be meant.
   if (lacks_default_secret(config)) {
     config.network.secret_file.clear();
     config.network.auth = bmi::Auth::none;
   }
   config.servers = {{.address = std::string(addresses)}};
-  auto context = open_context(config);
-  TRY(context);
-  const auto roster = State(config, options, *std::move(context)).ask(0, protocol::Roster{});
+  const auto contact = Client::State::open(config, options);
+  TRY(contact);
+  const auto roster = (*contact)->last_connection().ask(0, protocol::Roster{});
   TRY(roster);
   config.strip_bytes = roster->strip_bytes;
   config.servers.clear();
   for (const auto& [name, address] : roster->servers) {
     config.servers.push_back({name, name == roster->name ? std::string(addresses) : address});
   }
-  return open(std::move(config), options);
+  return config;
 }
 
-Client::Client(std::unique_ptr<State> state) : state_(std::move(state)) {}
-Client::Client(Client&& other) noexcept = default;
-Client& Client::operator=(Client&& other) noexcept = default;
-Client::~Client() = default;
-
-const Config& Client::config() const { return state_->config(); }
-std::vector<bmi::RailCounters> Client::rails() const { return state_->courier().rails(); }
-void Client::interrupt() const { state_->courier().interrupt(); }
-
-Result<std::uint64_t> Client::file_system_id() {
-  TRY(state_->keeper());
-  return static_cast<std::uint64_t>(state_->file_system());
+Result<void> change_at(Connection& connection, std::string_view path, const Result<protocol::Edit>& edit) {
+  const auto place = client::place_in(Directory::root(), path);
+  TRY(place);
+  if (!edit) return about_path(place->shown(), edit.error());
+  return connection.change(*place, *edit);
 }
 
-// ---- Looking ----
-
-Result<Entry> Client::stat(std::string_view path) { return std::move(stat(std::array{std::string(path)}).front()); }
-
-std::vector<Result<Entry>> Client::stat(std::span<const std::string> paths) {
-  std::vector<Result<Entry>> results;
-  std::vector<std::string> valid;
-  for (const std::string& path : paths) {
-    auto clean = normalise(path);
-    results.push_back(clean ? Result<Entry>(Entry{}) : clean.error());
-    if (clean) valid.push_back(*std::move(clean));
-  }
-  auto found = state_->look(valid, Contents::omit);
-  auto next = found.begin();
-  for (Result<Entry>& result : results) {
-    if (result) result = std::move(*next++);
-  }
-  return results;
-}
-
-Result<std::string> Client::resolve(std::string_view path) {
+Result<std::string> resolve_links(Client& client, std::string_view path) {
   const auto clean = normalise(path);
   TRY(clean);
   if (path.find("..") == std::string_view::npos) {  // Most paths hold no link, and take one request.
-    const auto entry = stat(*clean);
+    const auto entry = client.stat(*clean);
     if (entry ? entry->kind != Kind::link : entry.error().code == Errc::not_found) return *clean;
     if (!entry && entry.error().code != Errc::not_directory) return entry.error();
   }
@@ -133,13 +88,13 @@ Result<std::string> Client::resolve(std::string_view path) {
     const std::string name = rest.substr(0, rest.find('/'));
     rest.erase(0, name.size() + 1);
     if (name == "..") {
-      const auto left = stat(done);
+      const auto left = client.stat(done);
       TRY(left);
       if (left->kind != Kind::directory) return refusal(Errc::not_directory, done);
     }
     const auto next = normalise(protocol::join(done, name));
     TRY(next);
-    const auto entry = stat(*next);
+    const auto entry = client.stat(*next);
     if (!entry && entry.error().code != Errc::not_found) return entry.error();
     if (!entry || entry->kind != Kind::link) {
       done = *next;
@@ -152,61 +107,126 @@ Result<std::string> Client::resolve(std::string_view path) {
   return done;
 }
 
-Result<Page> Client::list(std::string_view directory, std::string_view after, Contents contents) {
-  const auto path = normalise(directory);
-  TRY(path);
-  auto reply = state_->ask_keeper(protocol::List{*path, std::string(after), contents == Contents::include});
-  if (!reply) return about_path(*path, reply.error());
-  if (reply->outcome != Errc::ok) return refusal(reply->outcome, *path);
-  if (!reply->found.empty() && reply->found.front().entry.name <= after) {
-    return about_path(*path, {Errc::protocol, "the namespace server lists names out of order"});
-  }
-  Page page;
-  if (reply->more) page.next = reply->found.back().entry.name;
-  page.entries.reserve(reply->found.size());
-  for (auto& [outcome, entry] : reply->found) {
-    outcome == Errc::ok ? page.entries.push_back(std::move(entry)) : page.damaged.push_back(entry.name);
-  }
-  return page;
+}  // namespace
+
+Result<Client> Client::open(Config config, const ClientOptions& options) {
+  return client::catching([&]() -> Result<Client> {
+    TRY(check_servers(config));
+    TRY(await_default_secret(config));
+    auto state = State::open(std::move(config), options);
+    TRY(state);
+    return Client(*std::move(state));
+  });
+}
+
+Result<Client> Client::open_at(std::string_view addresses, Config config, const ClientOptions& options) {
+  return client::catching([&]() -> Result<Client> {
+    auto complete = ask_for_config(addresses, std::move(config), options);
+    TRY(complete);
+    return open(*std::move(complete), options);
+  });
+}
+
+Client::Client(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Client::Client(Client&& other) noexcept = default;
+Client& Client::operator=(Client&& other) noexcept = default;
+Client::~Client() = default;
+
+const Config& Client::config() const { return state_->config(); }
+void Client::interrupt() const { state_->interrupt(); }
+
+std::vector<bmi::RailCounters> Client::rails() const {
+  Connection& connection = state_->last_connection();
+  return connection.is_inherited() ? std::vector<bmi::RailCounters>() : connection.rpc().rails();
+}
+
+Result<std::uint64_t> Client::file_system_id() {
+  return state_->run([](Connection& connection) -> Result<std::uint64_t> {
+    TRY(connection.keeper());
+    return static_cast<std::uint64_t>(connection.file_system());
+  });
+}
+
+// ---- Looking ----
+
+Result<Entry> Client::stat(std::string_view path) {
+  return state_->run([&](Connection& connection) -> Result<Entry> {
+    const auto place = client::place_in(Directory::root(), path);
+    TRY(place);
+    return connection.look(*place, Contents::omit);
+  });
+}
+
+std::vector<Result<Entry>> Client::stat(std::span<const std::string> paths) { return stat(Directory::root(), paths); }
+
+std::vector<Result<Entry>> Client::stat(const Directory& directory, std::span<const std::string> names) {
+  using Results = std::vector<Result<Entry>>;
+  auto all = state_->run([&](Connection& connection) -> Result<Results> {
+    std::vector<std::string> valid;
+    std::vector<std::pair<std::size_t, Error>> refused;
+    for (const std::string& name : names) {
+      auto place = client::place_in(directory, name);
+      if (place) {
+        valid.push_back(std::move(place->path));
+      } else {
+        refused.emplace_back(valid.size() + refused.size(), place.error());
+      }
+    }
+    Results found = connection.look(directory, valid, Contents::omit);
+    if (refused.empty()) return found;
+    Results results;
+    auto next = found.begin();
+    for (auto& [index, error] : refused) {
+      while (results.size() < index) results.push_back(std::move(*next++));
+      results.emplace_back(std::move(error));
+    }
+    std::move(next, found.end(), std::back_inserter(results));
+    return results;
+  });
+  return all ? *std::move(all) : Results(names.size(), all.error());
+}
+
+Result<std::string> Client::resolve(std::string_view path) {
+  return client::catching([&] { return resolve_links(*this, path); });
 }
 
 // ---- Changing ----
 
 Result<void> Client::make_directory(std::string_view path, std::uint32_t mode) {
-  const auto clean = normalise(path);
-  TRY(clean);
-  return state_->change(
-      {.path = *clean, .entry = {.kind = Kind::directory, .attributes = client::fresh_attributes(mode & 07777U)}});
+  return state_->run([&](Connection& connection) {
+    const Entry entry{.kind = Kind::directory, .attributes = client::fresh_attributes(mode & 07777U)};
+    return change_at(connection, path, protocol::Edit{.entry = entry});
+  });
 }
 
 Result<void> Client::make_link(std::string_view path, std::string_view target) {
-  const auto clean = normalise(path);
-  TRY(clean);
-  const auto edit = client::link_edit(*clean, target, client::fresh_attributes(0777), IfTaken::fail);
-  TRY(edit);
-  return state_->change(*edit);
+  return state_->run([&](Connection& connection) {
+    return change_at(connection, path, client::link_edit(target, client::fresh_attributes(0777), IfTaken::fail));
+  });
 }
 
 Result<void> Client::remove(std::string_view path) {
-  const auto clean = normalise(path);
-  TRY(clean);
-  return state_->change({.action = protocol::Action::remove, .path = *clean});
+  return state_->run(
+      [&](Connection& connection) { return change_at(connection, path, protocol::Edit{protocol::Action::remove}); });
 }
 
 Result<void> Client::rename(std::string_view from, std::string_view to) {
-  const auto source = normalise(from);
-  TRY(source);
-  const auto target = normalise(to);
-  TRY(target);
-  return state_->change({.action = protocol::Action::rename, .path = *source, .to = *target});
+  return state_->run([&](Connection& connection) -> Result<void> {
+    const auto target = normalise(to);
+    TRY(target);
+    return change_at(connection, from, protocol::Edit{.action = protocol::Action::rename, .to = *target});
+  });
 }
 
 Batch Client::batch(Batch::Listener listener) {
-  return Batch(std::make_unique<Batch::State>(*state_, std::move(listener)));
+  (void)state_->connection();  // If a forked child cannot connect, the batch is its parent's, and says so.
+  return Batch(std::make_unique<Batch::State>(state_->last_connection(), std::move(listener)));
 }
 
 Result<Writer> Client::create(std::string_view path, WriteOptions options) {
-  return client::make_writer(*state_, nullptr, path, std::move(options));
+  return state_->run([&](Connection& connection) {
+    return client::make_writer(connection, nullptr, Directory::root(), path, std::move(options));
+  });
 }
 
 }  // namespace pfs

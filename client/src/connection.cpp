@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <deque>
 #include <random>
 
 namespace pfs::client {
@@ -19,23 +20,20 @@ std::uint64_t random_client_id() {
 
 }  // namespace
 
-Connection::Connection(Config config, const ClientOptions& options, bmi::Context context)
-    : config_(std::move(config)),
+Connection::Connection(const Config& config, const ClientOptions& options, bmi::Context context)
+    : config_(config),
       options_(options),
       client_id_(random_client_id()),
-      told_of_orphans_(config_.servers.size()),
-      courier_(std::move(context), config_, options) {
+      folders_(config_.servers.size()),
+      rpc_(std::move(context), config_, options),
+      cleaner_(*this) {
   for (std::size_t index = 0; index < config_.servers.size(); ++index)
     by_name_.emplace(config_.servers[index].name, index);
 }
 
-Connection::~Connection() {
-  attempt([this] { finish_discards(0); });
-}
-
 Result<std::size_t> Connection::server_named(std::string_view name) const {
   if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
-  return fail(Errc::not_found, "the server {} is not in the configuration; add it back", name);
+  return fail(Errc::unlisted, "the server {} is not in the configuration; add it back", name);
 }
 
 Error Connection::blame(std::size_t server, const Error& error) const {
@@ -55,7 +53,7 @@ CallPtr Connection::start(std::size_t server, protocol::Op op, protocol::Pool::L
   return launch(std::move(call), body);
 }
 
-CallPtr Connection::start_copy(std::size_t server, protocol::Op op, ConstBytes body, Call::Need need) {
+CallPtr Connection::start_copy(std::size_t server, protocol::Op op, ConstBytes body, Need need) {
   auto call = std::make_shared<Call>();
   call->server = server;
   call->op = op;
@@ -73,7 +71,8 @@ CallPtr Connection::start_copy(std::size_t server, protocol::Op op, ConstBytes b
 }
 
 CallPtr Connection::launch(CallPtr call, ConstBytes body) {
-  const protocol::Header header{call->op, {client_id_, ++serial_}, file_system_, config_.servers[call->server].name};
+  const protocol::Header header{
+      call->op, {client_id_, ++serial_}, file_system_, config_.servers[call->server].name, folders_[call->server]};
   call->message = protocol::encode_request(header, body);
   if (body.size() > protocol::max_attached_bytes) call->body = body;
   if (const std::size_t room = protocol::reply_room(call->op); room < protocol::buffer_bytes) {
@@ -86,7 +85,7 @@ CallPtr Connection::launch(CallPtr call, ConstBytes body) {
     call->settle(buffer.error());
     return call;
   }
-  courier_.send(call);
+  rpc_.send(call);
   return call;
 }
 
@@ -115,11 +114,11 @@ Result<std::optional<std::size_t>> Connection::find_keeper() {
   std::size_t asked = 1;
   std::optional<Error> trouble;
   while (!calls.empty()) {
-    const CallPtr call = std::move(calls.front());
+    CallPtr call = std::move(calls.front());
     calls.pop_front();
     if (!call->wait_for(asked == 1 ? 250ms : calls.size() < 50 ? 2ms : 0ms)) {
       calls.push_back(call);
-    } else if (const auto reply = await<Hello>(*call); reply && reply->keeps_namespace) {
+    } else if (const auto reply = await<Hello>(call); reply && reply->keeps_namespace) {
       file_system_ = reply->file_system;
       return {call->server};
     } else if (!reply) {
@@ -145,7 +144,12 @@ Result<std::size_t> Connection::create_file_system() {
   std::vector<CallPtr> calls;
   for (std::size_t server = 1; server < config_.servers.size(); ++server)
     calls.push_back(start(server, protocol::Join{}));
-  for (const CallPtr& call : calls) TRY(await<protocol::Join>(*call));
+  for (CallPtr& call : calls) {
+    const auto joined = await<protocol::Join>(call);
+    TRY(joined);
+    call = start(0, protocol::Enrol{*joined});
+  }
+  for (CallPtr& call : calls) TRY(await<protocol::Enrol>(call));
   return 0;
 }
 
@@ -159,16 +163,76 @@ Result<std::size_t> Connection::keeper() {
   TRY(found);
   const auto server = *found ? **found : create_file_system();
   TRY(server);
+  TRY(learn_folders(*server));
   keeper_ = *server;
   return *server;
 }
 
+// ---- Data folders ----
+
+Result<Connection::Folders> Connection::listed_folders(std::size_t keeper) {
+  Folders folders;
+  for (protocol::Members request;;) {
+    const auto page = ask(keeper, request);
+    TRY(page);
+    for (const auto& [name, folder] : page->members) folders.emplace(name, folder);
+    if (!page->more) return folders;
+    if (page->members.empty() || page->members.back().name <= request.after || folders.size() > protocol::max_servers) {
+      return blame(keeper, {Errc::protocol, "its reply is malformed"});
+    }
+    request.after = page->members.back().name;
+  }
+}
+
+Result<void> Connection::learn_folders(std::size_t keeper) {
+  const auto listed = listed_folders(keeper);
+  if (!listed) {
+    // Each server is then enrolled when it is needed, so that what is sound can still be read, or recovered.
+    const bool is_ailing = listed.error().code == Errc::damaged || listed.error().code == Errc::stale;
+    return is_ailing ? Result<void>() : listed.error();
+  }
+  for (const auto& [name, folder] : *listed) {
+    if (const auto found = by_name_.find(name); found != by_name_.end()) folders_[found->second] = folder;
+  }
+  return {};
+}
+
+Result<void> Connection::enrol(std::size_t server, Need need) {
+  const auto identity = ask(server, Hello{}, need);
+  TRY(identity);
+  const auto home = keeper();
+  TRY(home);
+  // A folder of another file system is left to refuse the join, which it does in better words.
+  if (identity->file_system == FileSystemId::none || identity->file_system == file_system_) {
+    const CallPtr call = start(*home, protocol::Enrol{*identity}, need);
+    const auto message = call->wait();
+    const auto listed = message ? protocol::decode_reply<protocol::Enrol>(*message) : message.error();
+    if (!listed) return blame(listed.error().code == Errc::wrong_server ? server : *home, listed.error());
+  }
+  const auto joined = ask(server, protocol::Join{}, need);
+  TRY(joined);
+  folders_[server] = identity->folder;
+  return {};
+}
+
+Result<void> Connection::repeat_as_enrolled(CallPtr& call) {
+  const auto request = protocol::decode_request(call->message);
+  TRY(request);
+  const protocol::FolderId known = folders_[call->server];
+  const bool has_changed = known != request->header.folder && request->header.file_system == file_system_;
+  if (!has_changed) TRY(enrol(call->server, call->need));
+  call = start_copy(call->server, call->op, call->body.empty() ? request->attached : call->body, call->need);
+  return {};
+}
+
 // ---- The namespace ----
 
-std::vector<Result<Entry>> Connection::look(std::span<const std::string> paths, Contents contents) {
+std::vector<Result<Entry>> Connection::look(const Directory& directory, std::span<const std::string> paths,
+                                            Contents contents) {
   std::vector<Result<Entry>> results;
+  results.reserve(paths.size());
   while (results.size() < paths.size()) {
-    protocol::Look request{.with_contents = contents == Contents::include};
+    protocol::Look request{.with_contents = contents == Contents::include, .directory = directory.state().id};
     std::size_t bytes = 0;
     for (const std::string& path : paths.subspan(results.size())) {
       bytes += protocol::size_of(path);
@@ -182,53 +246,30 @@ std::vector<Result<Entry>> Connection::look(std::span<const std::string> paths, 
     }
     for (std::size_t index = 0; index < std::min(reply->found.size(), request.paths.size()); ++index) {
       auto& [outcome, entry] = reply->found[index];
-      entry.name = protocol::name_of(request.paths[index]);
-      results.push_back(outcome == Errc::ok ? Result<Entry>(std::move(entry)) : refusal(outcome, request.paths[index]));
+      const std::string& path = request.paths[index];
+      entry.name = protocol::name_of(path);
+      results.push_back(outcome == Errc::ok ? Result<Entry>(std::move(entry))
+                                            : refusal(outcome, directory.path_of(path)));
     }
   }
   return results;
 }
 
-Result<void> Connection::change(const protocol::Edit& edit) {
-  const auto reply = ask_keeper(protocol::Change{{edit}});
-  const std::string subject = edit.to.empty() ? edit.path : fmt::format("{} to pfs:{}", edit.path, edit.to);
+Result<Entry> Connection::look(const Place& place, Contents contents) {
+  return std::move(look(place.directory, {&place.path, 1}, contents).front());
+}
+
+Result<void> Connection::change(const Place& place, protocol::Edit edit) {
+  const std::string subject = edit.to.empty() ? place.shown() : fmt::format("{} to pfs:{}", place.shown(), edit.to);
+  const Storage storage = edit.entry.storage;
+  edit.directory = place.directory_id();
+  edit.path = place.path;
+  const auto reply = ask_keeper(protocol::Change{{std::move(edit)}});
   if (!reply) return about_path(subject, reply.error());
-  discard(reply->garbage);
+  cleaner_.follow_up(*reply);
   if (reply->outcomes.front() != Errc::ok) return refusal(reply->outcomes.front(), subject);
+  cleaner_.report_commit(storage, reply->garbage.position);
   return {};
-}
-
-void Connection::discard(const std::vector<protocol::Garbage>& garbage) {
-  if (garbage.empty()) return;
-  std::map<std::size_t, std::vector<protocol::Discard>> requests;
-  for (const auto& [file, servers] : garbage) {
-    for (const std::string& name : servers) {
-      const auto server = server_named(name);
-      if (!server) continue;
-      auto& lots = requests[*server];
-      if (lots.empty() || lots.back().files.size() == 1000) lots.emplace_back();  // These need no buffer.
-      lots.back().files.push_back(file);
-    }
-  }
-  const std::scoped_lock lock(discarding_);
-  for (const auto& [server, lots] : requests) {
-    for (const protocol::Discard& lot : lots) discards_.push_back(start(server, lot, Call::Need::cleanup));
-  }
-  finish_discards(64 + config_.servers.size());
-}
-
-void Connection::finish_discards(std::size_t keep) {
-  for (; discards_.size() > keep; discards_.pop_front()) {
-    Call& call = *discards_.front();
-    const auto done = await<protocol::Discard>(call);
-    if (done || told_of_orphans_[call.server] || !config_.network.log) continue;
-    told_of_orphans_[call.server] = true;
-    // These two have been reported by the call that first met them.
-    const bool is_known = done.error().code == Errc::cancelled || done.error().code == Errc::wrong_server;
-    config_.network.log(is_known ? bmi::LogLevel::info : bmi::LogLevel::warning,
-                        fmt::format("unused objects remain on {}, for `pfs check --reclaim` to remove ({})",
-                                    config_.servers[call.server].name, done.error().message));
-  }
 }
 
 Attributes fresh_attributes(std::uint32_t mode) {
@@ -236,13 +277,14 @@ Attributes fresh_attributes(std::uint32_t mode) {
   return {mode, geteuid(), getegid(), now, now};
 }
 
-Result<protocol::Edit> link_edit(std::string_view path, std::string_view target, const Attributes& attributes,
-                                 IfTaken if_taken) {
-  protocol::Edit edit{protocol::Action::put, if_taken, std::string(path)};
-  edit.entry = {
-      .kind = Kind::link, .size = target.size(), .attributes = attributes, .link_target = std::string(target)};
-  if (protocol::is_consistent(edit.entry)) return edit;
-  return fail(Errc::invalid_argument, "pfs:{}: a link's target has 1 to {} bytes, and no NUL", path, max_link_bytes);
+Result<protocol::Edit> link_edit(std::string_view target, const Attributes& attributes, IfTaken if_taken) {
+  protocol::Edit edit{protocol::Action::put, if_taken};
+  edit.entry = {.kind = Kind::link, .size = target.size(), .link_target = std::string(target)};
+  if (!protocol::is_consistent(edit.entry)) {
+    return fail(Errc::invalid_argument, "a link's target has 1 to {} bytes, and no NUL", max_link_bytes);
+  }
+  edit.entry.attributes = attributes;
+  return edit;
 }
 
 }  // namespace pfs::client

@@ -4,18 +4,33 @@ namespace pfs::client {
 
 using protocol::block_bytes;
 
-Download::Download(Connection& connection, const Entry& entry, std::uint64_t first, std::uint64_t end)
-    : connection_(connection),
-      transfer_(connection.begin_transfer()),
-      entry_(entry),
-      stripes_(entry.storage.layout),
-      position_(first),
-      end_(end) {
+Download::Download(Connection& connection, const Entry& entry)
+    : connection_(connection), transfer_(connection.begin_transfer()), entry_(entry), stripes_(entry.storage.layout) {
   for (std::size_t index = 0; index < entry.storage.layout.servers.size(); ++index) {
+    columns_.push_back({stripes_.share_of(index, entry.storage.bytes)});
+  }
+}
+
+void Download::select(std::uint64_t first, std::uint64_t end) {
+  if (first == position_ && end == end_) return;
+  position_ = first;
+  end_ = end;
+  for (std::size_t index = 0; index < columns_.size(); ++index) {
     const std::uint64_t from = stripes_.share_of(index, first);
     const std::uint64_t to = stripes_.share_of(index, end);
-    columns_.push_back(
-        {stripes_.share_of(index, entry.storage.bytes), from / block_bytes, from == to ? 0 : protocol::blocks_in(to)});
+    Column& column = columns_[index];
+    if (!column.asked.empty() && from / block_bytes < column.asked.front().first_block) drop_before(column, UINT64_MAX);
+    drop_before(column, from / block_bytes);
+    if (column.asked.empty()) column.next_block = from / block_bytes;
+    column.end_block = from == to ? 0 : protocol::blocks_in(to);
+  }
+}
+
+void Download::drop_before(Column& column, std::uint64_t block) {
+  while (!column.asked.empty() && block >= column.asked.front().first_block + column.asked.front().blocks) {
+    column.asked.pop_front();
+    column.checked_block.reset();
+    --in_flight_;
   }
 }
 
@@ -48,15 +63,12 @@ Result<void> Download::read_ahead() {
 
 Result<ConstBytes> Download::block(std::uint16_t index, std::uint64_t number) {
   Column& column = columns_[index];
-  if (!column.asked.empty() && number >= column.asked.front().first_block + column.asked.front().blocks) {
-    column.asked.pop_front();
-    --in_flight_;
-  }
+  drop_before(column, number);
   if (column.asked.empty()) TRY(ask(index));
   Asked& asked = column.asked.front();
   if (asked.slots.empty()) {
     TRY(read_ahead());
-    const auto reply = connection_.await<protocol::Read>(*asked.call);
+    const auto reply = connection_.await<protocol::Read>(asked.call);
     TRY(reply);
     const std::uint64_t bytes =
         std::min(asked.blocks * block_bytes, column.object_bytes - asked.first_block * block_bytes);
@@ -68,13 +80,13 @@ Result<ConstBytes> Download::block(std::uint16_t index, std::uint64_t number) {
   const ConstBytes rest = asked.slots.subspan((number - asked.first_block) * protocol::slot_bytes);
   const ConstBytes slot = rest.first(std::min(rest.size(), protocol::slot_bytes));
   // Checked only now, so that the block is still in the cache when the caller uses it.
-  if (number >= column.checked_end && !protocol::check_slot({entry_.id, index, number}, slot)) {
+  if (number != column.checked_block && !protocol::check_slot({entry_.id, index, number}, slot)) {
     return connection_.blame(
         asked.call->server,
         fail(Errc::damaged, "checksum mismatch in block {} of object {:016x}, on its disk or in transit", number,
              static_cast<std::uint64_t>(entry_.id)));
   }
-  column.checked_end = number + 1;
+  column.checked_block = number;
   return slot.first(slot.size() - protocol::checksum_bytes);
 }
 

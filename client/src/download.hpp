@@ -1,6 +1,7 @@
 // A range of one striped file's stored bytes, read ahead from all its servers.
 #pragma once
 
+#include <deque>
 #include <protocol/stripes.hpp>
 
 #include "connection.hpp"
@@ -9,8 +10,11 @@ namespace pfs::client {
 
 class Download {
  public:
-  /// Borrows `entry`. The range is not empty, and lies within its stored bytes.
-  Download(Connection& connection, const Entry& entry, std::uint64_t first, std::uint64_t end);
+  /// Borrows `entry`.
+  Download(Connection& connection, const Entry& entry);
+
+  /// The range lies within the stored bytes. What was read ahead for an earlier one serves this one where it can.
+  void select(std::uint64_t first, std::uint64_t end);
 
   /// The next checked bytes, at least one and at most `limit`. They last until the next call. The error
   /// concerns position(), and names the server but not the file.
@@ -27,12 +31,13 @@ class Download {
 
   struct Column {
     std::uint64_t object_bytes;
-    std::uint64_t next_block;  ///< To ask for.
-    std::uint64_t end_block;
-    std::uint64_t checked_end = 0;
+    std::uint64_t next_block = 0;  ///< To ask for.
+    std::uint64_t end_block = 0;
+    std::optional<std::uint64_t> checked_block;
     std::deque<Asked> asked;
   };
 
+  void drop_before(Column& column, std::uint64_t block);
   Result<void> ask(std::size_t index);
   Result<void> read_ahead();
   Result<ConstBytes> block(std::uint16_t index, std::uint64_t number);
@@ -43,8 +48,8 @@ class Download {
   protocol::Stripes stripes_;
   std::vector<Column> columns_;
   std::size_t in_flight_ = 0;
-  std::uint64_t position_;
-  std::uint64_t end_;
+  std::uint64_t position_ = 0;
+  std::uint64_t end_ = 0;
 };
 
 }  // namespace pfs::client

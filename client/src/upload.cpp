@@ -21,23 +21,24 @@ Bytes slots_in(const protocol::Pool::Lease& buffer) { return buffer.bytes().subs
 
 }  // namespace
 
-Result<std::unique_ptr<Upload>> Upload::begin(Connection& connection, const std::string& path,
-                                              const WriteOptions& options) {
+Result<std::unique_ptr<Upload>> Upload::begin(Connection& connection, const Place& place, const WriteOptions& options) {
   const Config& config = connection.config();
   const auto servers = choose_servers(config.servers.size(), options.servers);
   Layout layout{options.strip_bytes};
   for (const std::size_t server : servers) layout.servers.push_back(config.servers[server].name);
-  const auto reply = connection.ask_keeper(protocol::Begin{path, layout.servers});
+  const auto reply = connection.ask_keeper(protocol::Begin{place.path, layout.servers, place.directory_id()});
   TRY(reply);
-  connection.discard(reply->garbage);
+  connection.cleaner().discard(reply->garbage);
   if (reply->outcome != Errc::ok) return Error{known(reply->outcome), std::string(words_for(reply->outcome))};
-  return std::make_unique<Upload>(connection, reply->file, std::move(layout), servers);
+  return std::make_unique<Upload>(connection, *reply, std::move(layout), servers);
 }
 
-Upload::Upload(Connection& connection, FileId file, Layout layout, const std::vector<std::size_t>& servers)
+Upload::Upload(Connection& connection, const protocol::Begin::Reply& begun, Layout layout,
+               const std::vector<std::size_t>& servers)
     : connection_(connection),
       transfer_(connection.begin_transfer()),
-      file_(file),
+      file_(begun.file),
+      begun_(begun.garbage.position),
       layout_(std::move(layout)),
       stripes_(layout_) {
   for (const std::size_t server : servers) columns_.push_back({server});
@@ -50,12 +51,8 @@ Upload::~Upload() {
 void Upload::abort() {
   for (const Sent& sent : sent_) (void)sent.call->wait();  // Or a late write would bring its object back.
   // Once a commit has been sent, only the keeper knows whether the objects are garbage.
-  const bool is_garbage = stage_ == Stage::writing;
-  if (is_garbage) connection_.discard({{file_, layout_.servers}});
-  const protocol::Change request{{{.action = protocol::Action::abort, .entry = {.id = file_}}}};
-  const CallPtr call = connection_.start(*connection_.keeper(), request, Call::Need::cleanup);
-  if (is_garbage) return;
-  if (const auto reply = connection_.await<protocol::Change>(*call)) connection_.discard(reply->garbage);
+  connection_.cleaner().abort(file_, stage_ == Stage::committing ? Cleaner::Objects::discard : Cleaner::Objects::leave);
+  if (stage_ == Stage::writing) connection_.cleaner().discard({{{file_, layout_.servers}}, begun_});
 }
 
 Result<Bytes> Upload::room() {
@@ -103,9 +100,14 @@ Result<void> Upload::send(std::uint16_t index) {
 }
 
 Result<void> Upload::await_oldest() {
-  const Sent sent = std::move(sent_.front());
+  Sent sent = std::move(sent_.front());
   sent_.pop_front();
-  TRY(connection_.await<protocol::Write>(*sent.call));
+  const auto written = connection_.await<protocol::Write>(sent.call);
+  if (!written && written.error().code == Errc::exists) {
+    stage_ = Stage::collided;
+    return Error{Errc::upload_lost, written.error().message};
+  }
+  TRY(written);
   columns_[sent.column].confirmed_blocks += sent.blocks;
   return {};
 }
@@ -118,18 +120,18 @@ Result<void> Upload::seal() {
   }
   while (!sent_.empty()) TRY(await_oldest());
   for (std::size_t index = 0; index < columns_.size(); ++index) {
-    const protocol::Seal request{file_, stripes_.share_of(index, stored_bytes_), columns_[index].digest};
+    const protocol::Seal request{file_, stripes_.share_of(index, stored_bytes_), columns_[index].digest, begun_};
     if (request.data_bytes > 0) sent_.push_back({connection_.start(columns_[index].server, request), 0, 0});
   }
-  for (; !sent_.empty(); sent_.pop_front()) TRY(connection_.await<protocol::Seal>(*sent_.front().call));
+  for (; !sent_.empty(); sent_.pop_front()) TRY(connection_.await<protocol::Seal>(sent_.front().call));
   return {};
 }
 
-Result<void> Upload::commit(protocol::Edit edit) {
+Result<void> Upload::commit(protocol::Edit edit, const Commit& send_edit) {
   edit.entry.id = file_;
   edit.entry.storage.layout = layout_;
   stage_ = Stage::committing;
-  auto outcome = connection_.change(edit);
+  auto outcome = send_edit(std::move(edit));
   if (outcome) stage_ = Stage::committed;
   // The keeper has said that no commit of it was or will be made, and no longer knows its servers.
   if (!outcome && outcome.error().code == Errc::upload_lost) stage_ = Stage::writing;

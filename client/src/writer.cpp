@@ -7,7 +7,7 @@ namespace pfs {
 struct Writer::State {
   client::Connection& connection;
   Batch::State* batch;
-  std::string path;
+  client::Place place;
   WriteOptions options;
   protocol::Pool::Lease head;
   std::unique_ptr<client::Upload> upload;
@@ -20,11 +20,27 @@ struct Writer::State {
   /// Runs `step` unless an earlier one failed, and keeps its error for the later ones.
   template <class Step>
   std::invoke_result_t<Step> guarded(const Step& step) {
-    if (failure) return *failure;
-    auto outcome = step();
-    if (outcome) return outcome;
-    failure = client::about_path(path, outcome.error());
-    return *failure;
+    return client::catching([&]() -> std::invoke_result_t<Step> {
+      if (connection.is_inherited()) return client::belongs_to_parent();
+      if (failure) return *failure;
+      failure = out_of_memory();  // This stands if the step throws, and so leaves its work half done.
+      auto outcome = step();
+      failure = outcome ? std::nullopt : std::optional(client::about_path(place.shown(), outcome.error()));
+      if (failure) return *failure;
+      return outcome;
+    });
+  }
+
+  Result<std::unique_ptr<client::Upload>> begin_upload() {
+    if (batch != nullptr && !place.directory.id()) batch->flush();
+    auto begun = client::Upload::begin(connection, place, options);
+    if (begun || batch == nullptr) return begun;
+    // The keeper has judged the name without the batch's earlier changes, which may make room for it.
+    constexpr std::array may_pass{Errc::not_found, Errc::not_directory, Errc::is_directory, Errc::damaged,
+                                  Errc::no_space};
+    if (std::ranges::count(may_pass, begun.error().code) == 0) return begun;
+    batch->flush();
+    return client::Upload::begin(connection, place, options);
   }
 
   Result<bmi::Bytes> room() const {
@@ -36,8 +52,7 @@ struct Writer::State {
     stored_bytes += bytes;
     if (upload) return bytes > 0 ? upload->advance(bytes) : Result<void>();
     if (stored_bytes <= max_inline_bytes) return {};
-    if (batch != nullptr) batch->flush_directories();
-    auto begun = client::Upload::begin(connection, path, options);
+    auto begun = begin_upload();
     TRY(begun);
     upload = *std::move(begun);
     const protocol::Pool::Lease start = std::move(head);
@@ -78,45 +93,52 @@ struct Writer::State {
   }
 
   Result<void> publish() {
-    protocol::Edit edit{protocol::Action::put, options.if_taken, path};
+    protocol::Edit edit{protocol::Action::put, options.if_taken};
     Entry& entry = edit.entry;
     entry.size = size;
     entry.attributes = options.attributes ? *options.attributes : client::fresh_attributes(0644);
     entry.storage = {stored_bytes, static_cast<std::uint32_t>(holes.size())};
     if (upload) {
-      TRY(upload->commit(std::move(edit)));
-      if (batch != nullptr) batch->tell({path, Kind::file, size});
-      return {};
+      return upload->commit(std::move(edit), [this](protocol::Edit whole) {
+        return batch != nullptr ? batch->add_and_wait(place, std::move(whole))
+                                : connection.change(place, std::move(whole));
+      });
     }
     entry.contents.assign(head.bytes().begin(), head.bytes().first(stored_bytes).end());
     entry.storage.checksum = protocol::crc32c(entry.contents);
-    if (batch == nullptr) return connection.change(edit);
-    batch->add(std::move(edit));
+    if (batch == nullptr) return connection.change(place, std::move(edit));
+    batch->add(place, std::move(edit));
     return {};
   }
 };
 
-Result<Writer> client::make_writer(Connection& connection, Batch::State* batch, std::string_view path,
-                                   WriteOptions options) {
-  auto clean = protocol::normalise(path);
-  TRY(clean);
+Result<Writer> client::make_writer(Connection& connection, Batch::State* batch, const Directory& directory,
+                                   std::string_view name, WriteOptions options) {
+  auto place = place_in(directory, name);
+  TRY(place);
   if (options.strip_bytes == 0) options.strip_bytes = connection.config().strip_bytes;
   if (options.strip_bytes < min_strip_bytes || options.strip_bytes > max_strip_bytes) {
     return Error{Errc::invalid_argument, "the strip size must be between 512 bytes and 1 GiB"};
   }
   if (options.attributes && !protocol::is_attributes(*options.attributes)) {
-    return about_path(*clean, {Errc::invalid_argument, "invalid attributes"});
+    return about_path(place->shown(), {Errc::invalid_argument, "invalid attributes"});
   }
   auto head = connection.pool().take();
   TRY(head);
   return Writer(std::make_unique<Writer::State>(
-      Writer::State{connection, batch, *std::move(clean), std::move(options), *std::move(head)}));
+      Writer::State{connection, batch, *std::move(place), std::move(options), *std::move(head)}));
 }
 
 Writer::Writer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Writer::Writer(Writer&& other) noexcept = default;
-Writer& Writer::operator=(Writer&& other) noexcept = default;
-Writer::~Writer() = default;
+
+Writer& Writer::operator=(Writer&& other) noexcept {
+  client::leak_if_inherited(state_);
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+Writer::~Writer() { client::leak_if_inherited(state_); }
 
 Result<void> Writer::write(bmi::ConstBytes data) {
   return state_->guarded([&]() -> Result<void> {
@@ -144,9 +166,12 @@ Result<void> Writer::skip(std::uint64_t bytes) {
 }
 
 Result<void> Writer::commit() {
-  TRY(state_->guarded([&] { return state_->finish_storing(); }));
-  auto outcome = state_->publish();
-  state_->failure = outcome ? Error{Errc::invalid_argument, "the file is already committed"} : outcome.error();
+  if (auto stored = state_->guarded([&] { return state_->finish_storing(); }); !stored) return stored;
+  state_->failure = out_of_memory();
+  auto outcome = client::catching([&] { return state_->publish(); });
+  client::attempt([&] {
+    state_->failure = outcome ? Error{Errc::invalid_argument, "the file is already committed"} : outcome.error();
+  });
   state_->upload.reset();
   return outcome;
 }

@@ -34,18 +34,23 @@ Result<Client*> Command::file_system() {
 }
 
 Result<void> Command::for_each_entry(std::span<const std::string> paths, bool follow,
-                                     const std::function<Result<void>(Client&, const Entry&)>& visit) {
+                                     const std::function<Result<void>(Client&, const cli::Match&)>& visit) {
   for (const std::string& path : paths) {
     const auto place = place_of(path);
     TRY(place);
-    const auto entry = cli::find_entry(place->client, place->path, follow);
-    const bool is_missing = !entry && entry.error().code == Errc::not_found;
-    const auto matches = is_missing && cli::has_wildcard(place->path) ? cli::expand_glob(place->client, place->path)
-                                                                      : std::vector<Entry>();
-    TRY(matches);
-    for (const Entry& match : *matches) TRY(go_past(visit(place->client, match)));
-    if (matches->empty() && !(is_missing && flags.force))
-      TRY(go_past(entry ? visit(place->client, *entry) : entry.error()));
+    auto entry = cli::find_entry(place->client, place->path, follow);
+    if (entry) {
+      TRY(go_past(visit(place->client, {Directory::root(), *std::move(entry)})));
+      continue;
+    }
+    const bool is_missing = entry.error().code == Errc::not_found;
+    bool has_matched = false;
+    for (cli::Glob glob(place->client, place->path); is_missing && cli::has_wildcard(place->path); has_matched = true) {
+      const auto match = glob.next();
+      if (match && !*match) break;
+      TRY(go_past(match ? visit(place->client, **match) : match.error()));
+    }
+    if (!has_matched && !(is_missing && flags.force)) TRY(go_past(entry.error()));
   }
   return {};
 }
@@ -59,24 +64,6 @@ Result<void> Command::go_past(const Result<void>& outcome) {
 void Command::fail(const Error& error) {
   (void)std::fflush(stdout);
   status_ = std::max(status_, report(program_, error));
-}
-
-Result<void> for_each_child(Client& client, const std::string& directory, Contents contents,
-                            const std::function<Result<void>(const std::string& path, Result<Entry>)>& visit) {
-  for (std::optional<std::string> after = ""; after;) {
-    auto page = client.list(directory, *after, contents);
-    TRY(page);
-    for (Entry& entry : page->entries) {
-      const std::string path = entry.name = protocol::join(directory, entry.name);
-      TRY(visit(path, std::move(entry)));
-    }
-    for (const std::string& name : page->damaged) {
-      const std::string path = protocol::join(directory, name);
-      TRY(visit(path, refusal(Errc::damaged, path)));
-    }
-    after = page->next;
-  }
-  return {};
 }
 
 }  // namespace pfs::tool

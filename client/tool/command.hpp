@@ -1,6 +1,7 @@
 // What each command of pfs is given.
 #pragma once
 
+#include <cli/glob.hpp>
 #include <cli/operand.hpp>
 #include <protocol/program.hpp>
 
@@ -37,10 +38,9 @@ class Command {
   [[nodiscard]] Result<std::string> addresses() const;
   /// The file system of the one operand, or with none, of the configuration.
   Result<Client*> file_system();
-  /// Visits the entry that each operand names or, failing that, each that it matches as a glob, with its path for a
-  /// name.
+  /// Visits the entry that each operand names or, failing that, each that it matches as a glob.
   Result<void> for_each_entry(std::span<const std::string> paths, bool follow,
-                              const std::function<Result<void>(Client&, const Entry&)>& visit);
+                              const std::function<Result<void>(Client&, const cli::Match&)>& visit);
 
   /// Reports a failure, so that the command can go on. One that ends the run is handed back instead.
   Result<void> go_past(const Result<void>& outcome);
@@ -57,10 +57,6 @@ class Command {
   base::Exit status_ = base::Exit::success;
 };
 
-/// Visits what a directory holds, page by page, with paths for names. A damaged record comes as an error.
-Result<void> for_each_child(Client& client, const std::string& directory, Contents contents,
-                            const std::function<Result<void>(const std::string& path, Result<Entry>)>& visit);
-
 Result<void> list(Command& command);
 Result<void> describe(Command& command);
 Result<void> make_directories(Command& command);
@@ -69,6 +65,7 @@ Result<void> move(Command& command);
 Result<void> show_space(Command& command);
 Result<void> show_statistics(Command& command);
 Result<void> check(Command& command);
+Result<void> recover(Command& command);
 Result<void> init(Command& command);
 Result<void> ping(Command& command);
 

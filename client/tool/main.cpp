@@ -25,6 +25,7 @@ constexpr std::array verbs{
     Verb{"df", show_space, "--json", 0, 1},
     Verb{"stats", show_statistics, "--json --prometheus", 0, 1},
     Verb{"check", check, "--json --reclaim", 0, 1},
+    Verb{"recover", recover, "--json", 0, 1},
     Verb{"init", init, "--data --port", 1, any_number},
     Verb{"ping", ping, "--json --wait --bw", 0, 1},
 };
@@ -107,6 +108,7 @@ int main(int argc, char** argv) {
                         "       pfs [--config FILE] df [--json] [ADDRESSES]\n"
                         "       pfs [--config FILE] stats [--json | --prometheus] [ADDRESSES]\n"
                         "       pfs [--config FILE] check [--reclaim] [--json] [PATH]\n"
+                        "       pfs [--config FILE] recover [--json] [ADDRESSES]\n"
                         "       pfs [--config FILE] init [--data DIR] [--port N] HOST...\n"
                         "       pfs [--config FILE] ping [--wait TIME] [--bw] [--json] [ADDRESSES]\n\n"
                         "Looks at, changes and checks the file system; pfs-cp copies files. A path is /dir/file,\n"

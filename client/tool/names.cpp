@@ -1,25 +1,36 @@
 // mkdir, rm and mv.
 #include <sys/stat.h>
 
+#include <deque>
 #include <protocol/fail.hpp>
 #include <protocol/rules.hpp>
 #include <set>
 
 #include "command.hpp"
+#include "walk.hpp"
 
 namespace pfs::tool {
 namespace {
 
-Result<void> make_with_parents(Client& client, const std::string& path, std::uint32_t mode) {
-  auto made = client.make_directory(path, mode);
-  if (!made && made.error().code == Errc::not_found) {
-    TRY(make_with_parents(client, std::string(protocol::parent_of(path)), mode));
-    made = client.make_directory(path, mode);
+Result<void> make_with_parents(Client& client, std::string_view path, std::uint32_t mode) {
+  // Goes up to the first directory that can be made or is there, and then down again.
+  std::vector<std::string_view> missing{path};
+  for (bool is_rising = true; !missing.empty();) {
+    const std::string_view next = missing.back();
+    auto made = client.make_directory(next, mode);
+    is_rising = is_rising && !made && made.error().code == Errc::not_found && next != "/";
+    if (is_rising) {
+      missing.push_back(protocol::parent_of(next));
+      continue;
+    }
+    missing.pop_back();
+    if (made) continue;
+    if (made.error().code != Errc::exists) return made;
+    const auto entry = client.stat(next);
+    TRY(entry);
+    if (entry->kind != Kind::directory) return refusal(Errc::not_directory, next);
   }
-  if (made || made.error().code != Errc::exists) return made;
-  const auto entry = client.stat(path);
-  TRY(entry);
-  return entry->kind == Kind::directory ? Result<void>() : refusal(Errc::not_directory, path);
+  return {};
 }
 
 /// A trailing slash must not turn a link into the directory that it leads to.
@@ -37,18 +48,32 @@ Result<std::vector<std::string>> names_to_change(std::span<const std::string> op
   return paths;
 }
 
-class Remover {
+class Remover final : public Visitor {
  public:
   Remover(Command& command, Client& client)
-      : command_(command), client_(client), batch_(client.batch([this](const auto& outcome) { hear(outcome); })) {}
+      : command_(command), batch_(client.batch([this](const auto& outcome) { hear(outcome); })) {}
 
-  Result<void> remove(const std::string& path, bool descends) {
-    const auto remove_child = [this](const std::string& child, const Result<Entry>& entry) {
-      return command_.go_past(remove(child, entry && entry->kind == Kind::directory));
-    };
-    if (descends) TRY(for_each_child(client_, path, Contents::omit, remove_child));
-    batch_.remove(path);
+  Result<Descend> visit(const Directory& parent, Entry& entry, std::string_view /*path*/) override {
+    if (entry.kind == Kind::directory && command_.flags.recursive) return Descend::yes;
+    batch_.remove(parent, entry.name);
+    TRY(ending_);
+    return Descend::no;
+  }
+
+  Result<void> leave(const Directory& parent, const Entry& directory) override {
+    batch_.remove(parent, directory.name, directory.id);
     return ending_;
+  }
+
+  // A damaged record cannot be looked at, and removing it is the cure.
+  Result<void> visit_damaged(const Directory& parent, const std::string& name, std::string_view /*path*/) override {
+    batch_.remove(parent, name);
+    return ending_;
+  }
+
+  Result<void> on_failure(const Error& error, std::string_view /*path*/) override {
+    if (command_.flags.force && error.code == Errc::not_found) return {};
+    return command_.go_past(error);
   }
 
   Result<void> finish() {
@@ -65,7 +90,6 @@ class Remover {
   }
 
   Command& command_;
-  Client& client_;
   Result<void> ending_;
   Batch batch_;
 };
@@ -102,15 +126,14 @@ Result<void> remove(Command& command) {
     const auto place = command.place_of(path);
     TRY(place);
     Remover remover(command, place->client);
-    // A damaged record cannot be looked at, and removing it is the cure.
     const auto real = cli::locate(place->client, place->path, false);
     const auto record = real ? place->client.stat(*real) : real.error();
     if (!record && cli::ends_the_run(record.error())) return record.error();
     if (real && !record && record.error().code == Errc::damaged) {
-      TRY(remover.remove(*real, false));
+      TRY(remover.visit_damaged(Directory::root(), *real, *real));
     } else {
-      TRY(command.for_each_entry({&path, 1}, false, [&](Client& /*client*/, const Entry& entry) {
-        return remover.remove(entry.name, command.flags.recursive && entry.kind == Kind::directory);
+      TRY(command.for_each_entry({&path, 1}, false, [&](Client& client, const cli::Match& match) {
+        return walk(client, match, Contents::omit, remover);
       }));
     }
     TRY(remover.finish());
@@ -128,21 +151,25 @@ Result<void> move(Command& command) {
   const bool goes_inside = found && found->kind == Kind::directory && !command.flags.onto_destination;
   const auto target = goes_inside ? found->name : cli::locate(to->client, to->path, false);
   TRY(target);
-  std::vector<Entry> moved;
-  const auto add = [&](Client& client, const Entry& entry) -> Result<void> {
+  struct Source {
+    std::string name;  ///< Its whole path.
+    Kind kind;
+  };
+  std::deque<Source> moved;
+  const auto add = [&](Client& client, const cli::Match& match) -> Result<void> {
     const auto here = client.file_system_id();
     TRY(here);
     if (*here != *to->client.file_system_id())
       return Error{Errc::invalid_argument, "mv works within one file system; use pfs-cp"};
-    moved.push_back(entry);
+    moved.push_back({match.path(), match.entry.kind});
     return {};
   };
   TRY(command.for_each_entry(*sources, false, add));
   const bool needs_directory = sources->size() > 1 || moved.size() > 1 ||
                                (to->path.ends_with('/') && !moved.empty() && moved[0].kind != Kind::directory);
   if (needs_directory && !goes_inside) return refusal(Errc::not_directory, to->path);
-  std::set<std::string> taken;
-  for (const Entry& entry : moved) {
+  std::set<std::string_view> taken;
+  for (const Source& entry : moved) {
     const std::string path = goes_inside ? protocol::join(*target, protocol::name_of(entry.name)) : *target;
     if (entry.kind == Kind::link) {
       const auto leads_to = to->client.resolve(entry.name);
@@ -152,7 +179,7 @@ Result<void> move(Command& command) {
       }
     }
     TRY(command.go_past(
-        taken.insert(path).second
+        taken.insert(protocol::name_of(entry.name)).second
             ? to->client.rename(entry.name, path)
             : fail(Errc::exists, "pfs:{}: not moved, as an earlier source went to pfs:{}", entry.name, path)));
   }

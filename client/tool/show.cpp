@@ -6,6 +6,7 @@
 
 #include "command.hpp"
 #include "json.hpp"
+#include "walk.hpp"
 
 namespace pfs::tool {
 namespace {
@@ -40,10 +41,10 @@ std::string local_time(const Time& time, bool is_exact) {
   return is_exact ? fmt::format("{}:{:02}.{:09} {}", minute, parts.tm_sec, time.nanoseconds, parts.tm_zone) : minute;
 }
 
-JsonObject to_json(const Entry& entry) {
+JsonObject to_json(const Entry& entry, std::string_view path) {
   const Attributes& attributes = entry.attributes;
   JsonObject object;
-  object.text("name", protocol::name_of(entry.name)).text("path", entry.name).text("type", word_for(entry.kind));
+  object.text("name", protocol::name_of(path)).text("path", path).text("type", word_for(entry.kind));
   object.raw("size", entry.size).text("mode", fmt::format("{:04o}", attributes.mode));
   object.raw("user", attributes.user).raw("group", attributes.group);
   object.raw("modified", attributes.modified.seconds).raw("modified_ns", attributes.modified.nanoseconds);
@@ -57,27 +58,30 @@ JsonObject to_json(const Entry& entry) {
   return object.raw("strip_size", layout.strip_bytes).raw("servers", json_array(servers));
 }
 
-class Lister {
+class Lister final : public Visitor {
  public:
-  explicit Lister(Command& command) : command_(command) {
+  Lister(Command& command, bool shows_paths) : command_(command), shows_paths_(shows_paths) {
     if (command.flags.json) json_.emplace();
   }
 
-  Result<void> list(Client& client, const Entry& entry, bool shows_paths) {
-    if (entry.kind != Kind::directory) return show(entry, true);
-    return for_each_child(client, entry.name, Contents::omit,
-                          [&](auto& /*path*/, const Result<Entry>& child) -> Result<void> {
-                            if (!child) return command_.go_past(child.error());
-                            TRY(show(*child, shows_paths));
-                            if (!command_.flags.recursive || child->kind != Kind::directory) return {};
-                            return command_.go_past(list(client, *child, true));
-                          });
+  Result<void> list(Client& client, const cli::Match& top) {
+    is_at_top_ = true;
+    return walk(client, top, Contents::omit, *this);
   }
 
-  Result<void> show(const Entry& entry, bool shows_path) {
-    const std::string name = printable(shows_path ? entry.name : protocol::name_of(entry.name));
+  Result<Descend> visit(const Directory& /*parent*/, Entry& entry, std::string_view path) override {
+    const bool is_top = std::exchange(is_at_top_, false);
+    if (!is_top || entry.kind != Kind::directory) show(entry, path, is_top || shows_paths_);
+    return is_top || command_.flags.recursive ? Descend::yes : Descend::no;
+  }
+
+  Result<void> on_failure(const Error& error, std::string_view /*path*/) override { return command_.go_past(error); }
+
+ private:
+  void show(const Entry& entry, std::string_view path, bool shows_path) {
+    const std::string name = printable(shows_path ? path : protocol::name_of(path));
     if (json_) {
-      json_->add(to_json(entry));
+      json_->add(to_json(entry, path));
     } else if (command_.flags.long_form) {
       const Attributes& attributes = entry.attributes;
       fmt::print("{} {:>5} {:>5} {:>13} {} {}{}{}\n", mode_letters(entry), attributes.user, attributes.group,
@@ -86,18 +90,18 @@ class Lister {
     } else {
       fmt::print("{}\n", name);
     }
-    return {};
   }
 
- private:
   Command& command_;
+  bool shows_paths_;
+  bool is_at_top_ = false;
   std::optional<JsonStream> json_;
 };
 
-void print_description(const Entry& entry) {
+void print_description(const Entry& entry, std::string_view path) {
   const auto line = [](std::string_view label, const auto& value) { fmt::print("{:<10} {}\n", label, value); };
   const Attributes& attributes = entry.attributes;
-  line("path", printable(entry.name));
+  line("path", printable(path));
   line("type", word_for(entry.kind));
   if (entry.kind == Kind::link) line("target", printable(entry.link_target));
   line("size", entry.size);
@@ -107,6 +111,7 @@ void print_description(const Entry& entry) {
   line("id", fmt::format("{:016x}", static_cast<std::uint64_t>(entry.id)));
   if (entry.kind != Kind::file) return;
   const Storage& storage = entry.storage;
+  if (entry.known_damaged) line("damaged", "a reader has found its data missing or wrong");
   if (storage.holes > 0) line("holes", fmt::format("{}, so {} bytes are stored", storage.holes, storage.bytes));
   if (storage.layout.servers.empty()) return line("layout", "in the namespace");
   std::string servers;
@@ -121,27 +126,28 @@ Result<void> list(Command& command) {
   const auto paths = command.operands.empty() ? root : command.operands;
   const bool shows_paths = command.flags.recursive || paths.size() > 1 || cli::has_wildcard(paths.front());
   std::optional<Lister> lister;
-  return command.for_each_entry(paths, false, [&](Client& client, const Entry& entry) {
-    if (!lister) lister.emplace(command);
-    if (entry.kind == Kind::link && !command.flags.long_form) {
-      const auto target = cli::find_entry(client, entry.name, true);
-      if (target && target->kind == Kind::directory) return lister->list(client, *target, shows_paths);
+  return command.for_each_entry(paths, false, [&](Client& client, const cli::Match& match) {
+    if (!lister) lister.emplace(command, shows_paths);
+    if (match.entry.kind == Kind::link && !command.flags.long_form) {
+      const auto target = cli::find_entry(client, match.path(), true);
+      if (target && target->kind == Kind::directory) return lister->list(client, {Directory::root(), *target});
     }
-    return lister->list(client, entry, shows_paths);
+    return lister->list(client, match);
   });
 }
 
 Result<void> describe(Command& command) {
   bool is_first = true;
-  return command.for_each_entry(command.operands, false, [&](Client& /*client*/, const Entry& entry) -> Result<void> {
-    if (command.flags.json) {
-      fmt::print("{}\n", to_json(entry).str());
-    } else {
-      if (!std::exchange(is_first, false)) fmt::print("\n");
-      print_description(entry);
-    }
-    return {};
-  });
+  return command.for_each_entry(command.operands, false,
+                                [&](Client& /*client*/, const cli::Match& match) -> Result<void> {
+                                  if (command.flags.json) {
+                                    fmt::print("{}\n", to_json(match.entry, match.path()).str());
+                                  } else {
+                                    if (!std::exchange(is_first, false)) fmt::print("\n");
+                                    print_description(match.entry, match.path());
+                                  }
+                                  return {};
+                                });
 }
 
 }  // namespace pfs::tool

@@ -12,11 +12,9 @@ std::uint32_t checksum_of(const BlockAddress& address, ConstBytes data) {
   return crc32c(std::span(place).first(encode(address, place)), crc32c(data));
 }
 
-std::uint64_t term_of(const BlockAddress& address, std::uint32_t checksum) {
-  return mix(mix(address.block) + checksum);
-}
-
 }  // namespace
+
+std::uint64_t term_of(std::uint64_t block, std::uint32_t checksum) { return mix(mix(block) + checksum); }
 
 std::uint32_t crc32c(ConstBytes data, std::uint32_t so_far) {
   if (data.empty()) return so_far;
@@ -28,14 +26,14 @@ std::uint32_t crc32c(ConstBytes data, std::uint32_t so_far) {
 std::uint64_t close_slot(const BlockAddress& address, Bytes slot) {
   const std::uint32_t checksum = checksum_of(address, slot.first(slot.size() - checksum_bytes));
   encode(checksum, slot.last(checksum_bytes));
-  return term_of(address, checksum);
+  return term_of(address.block, checksum);
 }
 
 std::optional<std::uint64_t> check_slot(const BlockAddress& address, ConstBytes slot) {
   if (slot.size() <= checksum_bytes) return std::nullopt;
   const std::uint32_t checksum = checksum_of(address, slot.first(slot.size() - checksum_bytes));
   if (decode<std::uint32_t>(slot.last(checksum_bytes)) != checksum) return std::nullopt;
-  return term_of(address, checksum);
+  return term_of(address.block, checksum);
 }
 
 }  // namespace pfs::protocol

@@ -37,8 +37,6 @@ bool is_found(const Found& found) {
   return found.outcome != Errc::ok || (is_consistent(entry) && entry.contents.size() <= max_inline_bytes);
 }
 
-bool is_garbage(const Garbage& garbage) { return garbage.servers.size() <= max_stripe_servers; }
-
 }  // namespace
 
 std::size_t reply_room(Op op) {
@@ -48,7 +46,12 @@ std::size_t reply_room(Op op) {
     case Op::space:
     case Op::write:
     case Op::seal:
-    case Op::discard: return small_reply_bytes;
+    case Op::discard:
+    case Op::enrol:
+    case Op::confirm:
+    case Op::audit: return small_reply_bytes;
+    case Op::witness:
+    case Op::members:
     case Op::status: return status_reply_bytes;
     default: return buffer_bytes;
   }
@@ -57,8 +60,7 @@ std::size_t reply_room(Op op) {
 std::vector<std::byte> encode_request(Header header, ConstBytes body) {
   header.body_bytes = static_cast<std::uint32_t>(body.size());
   header.body_checksum = checksum_of_body(header.op, body);
-  std::vector<std::byte> message(preamble_bytes + size_of(header));
-  encode(header, Bytes(message).subspan(preamble_bytes));
+  std::vector<std::byte> message = encode(std::tuple(magic, version, std::uint32_t{}, Header::fields(header)));
   close_header(message);
   if (header.is_attached()) message.insert(message.end(), body.begin(), body.end());
   return message;
@@ -74,7 +76,7 @@ Result<Request> decode_request(ConstBytes message) {
       crc32c(message.first(message.size() - attached.bytes.size()).subspan(preamble_bytes)) != *checksum) {
     return damaged_in_transit("a request");
   }
-  if (header.op < Op::hello || header.op > Op::classify) {
+  if (header.op < Op::hello || header.op > last_op) {
     return fail(Errc::version, "the server does not know request {}; upgrade it", static_cast<int>(header.op));
   }
   if (header.body_bytes > buffer_bytes || attached.bytes.size() != (header.is_attached() ? header.body_bytes : 0) ||
@@ -150,6 +152,13 @@ bool is_valid(const Roster::Reply& reply) {
 
 bool is_valid(const Objects::Reply& reply) { return reply.objects.size() <= max_items; }
 
+bool is_valid(const Witness::Reply& reply) { return reply.positions.size() <= Witness::max_positions; }
+
+bool is_valid(const Garbage& garbage) {
+  return std::ranges::all_of(garbage.files,
+                             [](const DeadFile& file) { return file.servers.size() <= max_stripe_servers; });
+}
+
 bool is_valid(const Look::Reply& reply) { return !reply.found.empty() && std::ranges::all_of(reply.found, is_found); }
 
 bool is_valid(const List::Reply& reply) {
@@ -161,11 +170,9 @@ bool is_valid(const List::Reply& reply) {
   return !(reply.more && reply.found.empty());
 }
 
-bool is_valid(const Begin::Reply& reply) { return std::ranges::all_of(reply.garbage, is_garbage); }
+bool is_valid(const Begin::Reply& reply) { return is_valid(reply.garbage); }
 
-bool is_valid(const Change::Reply& reply) {
-  return !reply.outcomes.empty() && std::ranges::all_of(reply.garbage, is_garbage);
-}
+bool is_valid(const Change::Reply& reply) { return !reply.outcomes.empty() && is_valid(reply.garbage); }
 
 bool is_valid(const Classify::Reply& reply) {
   return std::ranges::all_of(reply.fates, [](Fate fate) { return fate <= Fate::orphan; });

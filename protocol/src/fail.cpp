@@ -46,6 +46,7 @@ std::string_view words_for(Errc code) {
     case Errc::loop: return "a directory cannot move into itself";
     case Errc::is_root: return "the root directory cannot be moved, replaced or removed";
     case Errc::damaged: return "its record in the namespace is damaged";
+    case Errc::changed: return "it was replaced or removed meanwhile";
     case Errc::upload_lost: return "the namespace server restarted or lost sight of this client during the upload";
     case Errc::invalid_argument: return "the namespace server refused the request as malformed";
     default: return "the namespace server refused; a newer client may say why";

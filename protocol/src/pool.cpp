@@ -16,7 +16,7 @@ Result<Pool::Lease> Pool::take() try {
   free_.pop_back();
   return lease;
 } catch (const std::bad_alloc&) {
-  return Error{Errc::no_resources, "out of memory"};
+  return out_of_memory();
 }
 
 void Pool::Lease::Return::operator()(std::byte* data) const noexcept {

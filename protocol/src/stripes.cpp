@@ -21,6 +21,12 @@ std::uint64_t Stripes::share_of(std::size_t column, std::uint64_t stored_bytes) 
          (std::clamp(stored_bytes % stripe_bytes, start, start + strip_bytes_) - start);
 }
 
+std::span<const std::string> holders_of(const Storage& storage) {
+  const std::span servers = storage.layout.servers;
+  if (servers.empty()) return {};
+  return servers.first(std::min<std::uint64_t>(servers.size(), (storage.bytes - 1) / storage.layout.strip_bytes + 1));
+}
+
 std::optional<HoleMap> HoleMap::parse(ConstBytes list, std::uint64_t file_bytes, std::uint64_t data_bytes) {
   HoleMap map(file_bytes);
   Gap last{};

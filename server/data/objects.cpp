@@ -41,6 +41,18 @@ Result<std::uint64_t> check_slots(protocol::BlockAddress address, ConstBytes slo
   return digest;
 }
 
+/// The digest of a sealed object, from the checksums that it holds.
+Result<std::uint64_t> stored_digest(File& object, std::uint64_t data_bytes) {
+  const std::uint64_t length = protocol::with_checksums(data_bytes);
+  std::uint64_t digest = 0;
+  for (std::uint64_t block = 0; block < protocol::blocks_in(data_bytes); ++block) {
+    std::array<std::byte, protocol::checksum_bytes> checksum{};
+    TRY(object.read(std::min(length, (block + 1) * slot_bytes) - checksum.size(), checksum));
+    digest += protocol::term_of(block, protocol::decode<std::uint32_t>(checksum).value_or(0));
+  }
+  return digest;
+}
+
 }  // namespace
 
 struct Objects::Unsealed {
@@ -79,28 +91,43 @@ Result<void> Objects::start() {
 }
 
 Result<std::shared_ptr<Objects::Unsealed>> Objects::find_or_create(SessionId session, const protocol::Write& request) {
+  const FileId id = request.first.file;
   std::unique_lock lock(mutex_);
-  if (const auto found = unsealed_.find(request.first.file); found != unsealed_.end()) {
-    found->second->owner = session;
+  if (const auto found = unsealed_.find(id); found != unsealed_.end()) {
+    if (found->second->owner != session) {
+      by_owner_[session].insert(id);
+      disown(std::exchange(found->second->owner, session), id);
+    }
     return found->second;
   }
   if (request.confirmed_blocks > 0) return upload_lost();
-  const auto held = std::ranges::count(unsealed_, session, [](const auto& item) { return item.second->owner; });
-  if (std::cmp_greater_equal(held, max_unsealed_per_session)) {
+  if (const auto held = by_owner_.find(session);
+      held != by_owner_.end() && held->second.size() >= max_unsealed_per_session) {
     return fail(Errc::limit, "a client writes at most {} files at once", max_unsealed_per_session);
   }
   lock.unlock();
-  auto file = disk_.create(incoming_path(request.first.file));
+  if (disk_.open(sealed_path(id))) return fail(Errc::exists, "{} is sealed already", sealed_path(id));
+  auto file = disk_.create(incoming_path(id));
   TRY(file);
   auto object = std::make_shared<Unsealed>(Unsealed{session, *std::move(file)});
   lock.lock();
-  return unsealed_[request.first.file] = std::move(object);
+  by_owner_[session].insert(id);
+  return unsealed_[id] = std::move(object);
+}
+
+void Objects::disown(SessionId owner, FileId file) {
+  const auto held = by_owner_.find(owner);
+  if (held == by_owner_.end()) return;
+  held->second.erase(file);
+  if (held->second.empty()) by_owner_.erase(held);
 }
 
 std::shared_ptr<Objects::Unsealed> Objects::take(FileId file) {
   const std::scoped_lock lock(mutex_);
   const auto node = unsealed_.extract(file);
-  return node ? node.mapped() : nullptr;
+  if (!node) return nullptr;
+  disown(node.mapped()->owner, file);
+  return node.mapped();
 }
 
 Result<void> Objects::write(SessionId session, const protocol::Write& request) {
@@ -153,6 +180,20 @@ Result<void> Objects::publish(Unsealed& object, const protocol::Seal& request) {
   return {};
 }
 
+Objects::RecentSeal& Objects::recent_seal(FileId file) {
+  return recent_seals_.at(static_cast<std::uint64_t>(file) % recent_seals_.size());
+}
+
+Result<void> Objects::check_repeat(File& sealed, const protocol::Seal& request) {
+  std::unique_lock lock(mutex_);
+  const RecentSeal recent = recent_seal(request.file);
+  lock.unlock();
+  const auto digest = recent.file == request.file ? recent.digest : stored_digest(sealed, request.data_bytes);
+  TRY(digest);
+  if (*digest == request.digest) return {};
+  return fail(Errc::exists, "{} is sealed already, with other bytes", sealed_path(request.file));
+}
+
 Result<void> Objects::seal(const protocol::Seal& request) {
   if (protocol::blocks_in(request.data_bytes) > protocol::max_object_blocks) {
     return Error{Errc::protocol, "a seal is past the largest object"};
@@ -164,13 +205,18 @@ Result<void> Objects::seal(const protocol::Seal& request) {
     outcome = earlier.error();
   } else if (!earlier) {
     outcome = object ? publish(*object, request) : upload_lost();
+  } else {
+    outcome = check_repeat(**earlier, request);
   }
   if (object && (earlier || !outcome)) (void)disk_.remove(incoming_path(request.file));
   TRY(outcome);
   outcome = disk_.sync_directory(folder_path(folder_of(request.file)));
   // After a failed sync, a second may succeed with nothing written. So no repeat may find this object.
   if (!outcome && !earlier) (void)disk_.remove(sealed_path(request.file));
-  return outcome;
+  TRY(outcome);
+  const std::scoped_lock lock(mutex_);
+  recent_seal(request.file) = {request.file, request.digest};
+  return {};
 }
 
 Result<std::unique_ptr<File>> Objects::open_sealed(FileId file, std::uint64_t data_bytes) {
@@ -201,11 +247,12 @@ Result<ConstBytes> Objects::read(const protocol::Read& request, Bytes room) {
   return ConstBytes(slots);
 }
 
-Result<void> Objects::discard(FileId file) {
+Result<void> Objects::discard_unsealed(FileId file) {
   take(file);
-  TRY(disk_.remove(incoming_path(file)));
-  return disk_.remove(sealed_path(file));
+  return disk_.remove(incoming_path(file));
 }
+
+Result<void> Objects::discard_sealed(FileId file) { return disk_.remove(sealed_path(file)); }
 
 Result<protocol::Objects::Reply> Objects::list(protocol::Objects::Cursor cursor) {
   // incoming/ comes first, so an object that is sealed meanwhile is not missed.
@@ -229,14 +276,11 @@ Result<protocol::Objects::Reply> Objects::list(protocol::Objects::Cursor cursor)
 }
 
 void Objects::end_session(SessionId session) {
-  std::vector<FileId> left;
-  {
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [file, object] : unsealed_) {
-      if (object->owner == session) left.push_back(file);
-    }
-  }
-  for (const FileId file : left) {
+  std::unique_lock lock(mutex_);
+  const auto left = by_owner_.extract(session);
+  lock.unlock();
+  if (!left) return;
+  for (const FileId file : left.mapped()) {
     if (take(file)) (void)disk_.remove(incoming_path(file));
   }
 }

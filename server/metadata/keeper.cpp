@@ -3,94 +3,121 @@
 #include <protocol/rules.hpp>
 #include <random>
 
+#include "members.hpp"
+#include "results.hpp"
+
 namespace pfs::server {
 namespace {
 
+using protocol::Abort;
 using protocol::Action;
+using protocol::Audit;
 using protocol::Begin;
 using protocol::Change;
 using protocol::Classify;
+using protocol::Confirm;
 using protocol::Edit;
+using protocol::Enrol;
 using protocol::Fate;
+using protocol::FileSystemId;
 using protocol::Garbage;
 using protocol::List;
 using protocol::Look;
+using protocol::Members;
+using protocol::Position;
 
-/// Ids are set aside in lots, so that beginning an upload seldom waits for the disk.
-constexpr std::uint64_t ids_per_lot = std::uint64_t{1} << 20U;
-constexpr std::size_t max_abandoned = 4096;
+constexpr std::string_view file_system_key = "file-system";
 /// Few enough that they fit a reply, however many servers each has.
-constexpr std::size_t abandoned_per_begin = 16;
-constexpr std::chrono::seconds result_lifetime = 4 * protocol::longest_retry;
+constexpr std::size_t abandoned_per_reply = 8;
+/// So few that the pages which they copy fit the reserve.
+constexpr std::size_t edits_when_nearly_full = 64;
 
 Error malformed() { return {Errc::protocol, "the request is malformed"}; }
 
-std::optional<std::uint64_t> get_number(Transaction& transaction, std::string_view name) {
-  return protocol::decode<std::uint64_t>(protocol::bytes_of(transaction.get(Table::meta, name).value_or("")));
+Error namespace_is_stale() {
+  return {Errc::stale,
+          "the namespace is older than the servers remember, so it is a restored copy or has lost its last changes; "
+          "put the right one back or, to go on with this one and give up what it lacks, run `pfs recover`"};
 }
 
-void put_number(Transaction& transaction, std::string_view name, std::uint64_t number) {
-  transaction.put(Table::meta, name, protocol::text_of(protocol::encode(number)));
-}
-
-std::uint64_t seconds_now() { return static_cast<std::uint64_t>(protocol::time_now().seconds); }
-
-/// Keeps a change's reply, and forgets a few old ones, so that the tables shrink faster than they grow.
-void remember(Transaction& transaction, const std::string& key, const Change::Reply& reply) {
-  const std::uint64_t now = seconds_now();
-  std::vector<std::string> expired;
-  transaction.scan(Table::expiry, "", [&](std::string_view old, std::string_view /*value*/) {
-    if (old.size() <= sizeof now || old >= key_of(now)) return false;
-    expired.emplace_back(old);
-    return expired.size() < 4;
-  });
-  for (const std::string& old : expired) {
-    transaction.erase(Table::expiry, old);
-    transaction.erase(Table::results, old.substr(sizeof now));
+Store::Mode mode_for(const NamespaceTask& task) {
+  using enum Store::Mode;
+  if (const auto* const change = std::get_if<Change>(&task.request)) {
+    const auto removes = [](const Edit& edit) { return edit.action == Action::remove; };
+    return std::ranges::all_of(change->edits, removes) ? remove : write;
   }
-  transaction.put(Table::results, key, protocol::text_of(protocol::encode(reply)));
-  transaction.put(Table::expiry, key_of(now + result_lifetime.count()) + key, "");
+  // The others write a row or two at most, and emptying a disk may need any of them.
+  if (const auto* const classify = std::get_if<Classify>(&task.request)) return classify->reclaim ? remove : read;
+  if (const auto* const confirm = std::get_if<Confirm>(&task.request)) {
+    return confirm->purpose == Confirm::Purpose::verify ? read : remove;
+  }
+  return std::holds_alternative<Begin>(task.request) || std::holds_alternative<Enrol>(task.request) ? remove : read;
 }
 
-bool only_reads(const NamespaceTask& task) {
-  return std::holds_alternative<Look>(task.request) || std::holds_alternative<List>(task.request);
+/// The strictest that any of them needs.
+Store::Mode mode_for(std::span<NamespaceTask* const> tasks) {
+  const auto grows = [](const NamespaceTask* task) { return mode_for(*task) == Store::Mode::write; };
+  return std::ranges::any_of(tasks, grows) ? Store::Mode::write : mode_for(*tasks.front());
 }
 
-bool helps_a_full_disk(const NamespaceTask& task) {
-  const auto frees = [](const Edit& edit) { return edit.action == Action::remove || edit.action == Action::abort; };
+std::size_t count_edits(const NamespaceTask& task) {
   const auto* const change = std::get_if<Change>(&task.request);
-  return change != nullptr ? std::ranges::all_of(change->edits, frees) : std::holds_alternative<Classify>(task.request);
+  return change != nullptr ? change->edits.size() : 0;
 }
 
-bool is_absent(const NamespaceTask& task, SessionId session) { return std::ranges::count(task.absent, session) > 0; }
-
-void fail_all(std::span<NamespaceTask* const> tasks, const Error& error) {
-  for (NamespaceTask* const task : tasks) {
-    task->failure = error;
-    task->reply_bytes = protocol::encode_failure(error, task->room);
+/// The reply then covers only these, and the client sends the others again.
+void keep_first_edits(NamespaceTask& task, std::size_t count) {
+  if (count_edits(task) > count && count_edits(task) <= protocol::max_items) {
+    std::get<Change>(task.request).edits.resize(count);
   }
+}
+
+/// What `pfs recover` needs.
+bool works_when_stale(const NamespaceRequest& request) {
+  const auto* const confirm = std::get_if<Confirm>(&request);
+  return confirm != nullptr ? confirm->purpose == Confirm::Purpose::accept : std::holds_alternative<Enrol>(request);
+}
+
+void make_namespace(Records& records, const protocol::Hello::Reply& self) {
+  std::random_device random;
+  put_file_system_id(records, FileSystemId{std::uniform_int_distribution<std::uint64_t>(1)(random)});
+  put_member(records, self.name, self.folder);
+  const Time now = protocol::time_now();
+  Tree(records).make_root({0755, 0, 0, now, now});
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Keeper>> Keeper::open(std::unique_ptr<Store> store, IfMissing if_missing) {
-  auto keeper = std::make_unique<Keeper>(std::move(store));
-  const auto begun = keeper->store_->begin(if_missing == IfMissing::create ? Store::Mode::write : Store::Mode::read);
+void put_file_system_id(Records& records, FileSystemId file_system) {
+  records.put(Table::meta, file_system_key, protocol::text_of(protocol::encode(file_system)));
+}
+
+Result<std::unique_ptr<Keeper>> Keeper::open(std::unique_ptr<Store> store, IfMissing if_missing,
+                                             const protocol::Hello::Reply& self, History& history) {
+  auto keeper = std::make_unique<Keeper>(std::move(store), history);
+  auto begun = keeper->store_->begin(if_missing == IfMissing::create ? Store::Mode::write : Store::Mode::read);
   TRY(begun);
-  Transaction& transaction = **begun;
-  auto file_system = get_number(transaction, "file-system");
-  if (!file_system && if_missing == IfMissing::create) {
-    std::random_device random;
-    file_system = std::uniform_int_distribution<std::uint64_t>(1)(random);
-    put_number(transaction, "file-system", *file_system);
-    Tree(transaction).make_root();
-  }
-  // Starting from the clock keeps ids fresh even if the namespace is restored from an old copy.
-  keeper->next_id_ = std::max(get_number(transaction, "unused-ids").value_or(2), seconds_now() * 1'000'000);
-  TRY(transaction.finish());
-  if (!file_system) return Error{Errc::damaged, "this server keeps the namespace, but that is empty; restore it"};
-  keeper->file_system_ = protocol::FileSystemId{*file_system};
+  Records records(*std::move(begun));
+  if (if_missing == IfMissing::create && records.start_chain()) make_namespace(records, self);
+  const auto file_system =
+      protocol::decode<FileSystemId>(protocol::bytes_of(records.get(Table::meta, file_system_key).value));
+  const auto checked = keeper->check_own_history(records);
+  TRY(records.finish());
+  if (!file_system) return namespace_is_damaged("it does not say which file system it is");
+  TRY(checked);
+  keeper->file_system_ = *file_system;
   return keeper;
+}
+
+// LMDB falls back on the commit before the last, without a word, if damage makes the last one look older. Only a
+// record outside its file can show that.
+Result<void> Keeper::check_own_history(Records& records) {
+  for (const Position& remembered : history_.positions()) {
+    const auto held = Epochs::holds(records, remembered);
+    TRY(held);
+    if (!*held) staleness_ = namespace_is_stale();
+  }
+  return {};
 }
 
 // ---- Groups ----
@@ -98,56 +125,82 @@ Result<std::unique_ptr<Keeper>> Keeper::open(std::unique_ptr<Store> store, IfMis
 void Keeper::serve(std::span<NamespaceTask> tasks) {
   std::vector<NamespaceTask*> readers;
   std::vector<NamespaceTask*> writers;
-  for (NamespaceTask& task : tasks) (only_reads(task) ? readers : writers).push_back(&task);
-  if (const auto read = run(readers, Store::Mode::read); !read) fail_all(readers, read.error());
-  run_writers(writers);
+  for (NamespaceTask& task : tasks) {
+    if (store_->is_nearly_full()) keep_first_edits(task, edits_when_nearly_full);
+    (mode_for(task) == Store::Mode::read ? readers : writers).push_back(&task);
+  }
+  run_group(readers);
+  run_group(writers);
 }
 
-void Keeper::run_writers(std::span<NamespaceTask* const> tasks) {
-  auto outcome = run(tasks, Store::Mode::write);
-  if (outcome) return;
-  if (tasks.size() > 1) {  // One client's request must not fail for another's.
-    for (std::size_t index = 0; index < tasks.size(); ++index) run_writers(tasks.subspan(index, 1));
-    return;
-  }
-  if (outcome.error().code == Errc::no_space && helps_a_full_disk(*tasks.front())) {
-    store_->release_reserve();
-    outcome = run(tasks, Store::Mode::write);
-  }
-  if (!outcome) fail_all(tasks, outcome.error());
+void Keeper::run_group(std::span<NamespaceTask* const> tasks) {
+  if (tasks.size() > 1 && run(tasks)) return;
+  // One client's request must not fail for another's.
+  for (NamespaceTask* const task : tasks) run_alone(*task);
 }
 
-Result<void> Keeper::run(std::span<NamespaceTask* const> tasks, Store::Mode mode) {
-  if (tasks.empty()) return {};
-  const auto begun = store_->begin(mode);
+// Nor must one edit fail for another's. Each try has fewer edits or a smaller reserve, so the loop ends.
+void Keeper::run_alone(NamespaceTask& task) {
+  while (true) {
+    const auto outcome = run(std::array{&task});
+    if (outcome) return;
+    const Errc code = outcome.error().code;
+    const std::size_t edits = count_edits(task);
+    const bool may_use_reserve = code == Errc::no_space && mode_for(task) == Store::Mode::remove;
+    if (may_use_reserve && edits <= edits_when_nearly_full && store_->release_reserve()) continue;
+    if ((code != Errc::no_space && code != Errc::damaged) || edits <= 1 || edits > protocol::max_items) {
+      task.failure = outcome.error();
+      task.reply_bytes = protocol::encode_failure(outcome.error(), task.room);
+      return;
+    }
+    keep_first_edits(task, edits / 2);
+  }
+}
+
+Result<void> Keeper::run(std::span<NamespaceTask* const> tasks) {
+  const Store::Mode mode = mode_for(tasks);
+  auto begun = store_->begin(mode);
   TRY(begun);
-  // An id tells when its file was written, to within the second that a restart may skip.
-  const Time now = protocol::time_now();
-  next_id_ = std::max(next_id_, static_cast<std::uint64_t>(now.seconds) * 1'000'000 + now.nanoseconds / 1000);
-  Round round{**begun, Tree(**begun)};
-  for (NamespaceTask* const task : tasks) {
-    std::visit(
-        [&]<class Message>(const Message& request) {
-          const auto reply = answer(round, *task, request);
-          if (!reply) task->failure = reply.error();
-          task->reply_bytes = protocol::encode_reply<Message>(reply, task->room);
-        },
-        task->request);
+  Round round(*std::move(begun));
+  if (mode != Store::Mode::read) epochs_.prepare(round.records);
+  for (NamespaceTask* const task : tasks) answer_task(round, *task);
+  auto outcome = round.must_commit || round.records.has_changes() ? commit(round) : round.records.finish();
+  if (!outcome) {
+    for (const FileId file : round.opened_uploads) uploads_.remove(file);
+    return outcome;
   }
-  if (mode == Store::Mode::read) return round.transaction.finish();
-  reserve_ids(round.transaction);
-  in_doubt_ = true;
-  TRY(round.transaction.finish());
-  in_doubt_ = false;
-  for (const FileId file : round.closed_uploads) uploads_.erase(file);
+  for (const FileId file : round.closed_uploads) uploads_.remove(file);
+  uploads_.forget_abandoned(round.abandoned_taken);
   return {};
 }
 
-// While in doubt this always writes, so that the commit reaches the disk and replaces the one that failed.
-void Keeper::reserve_ids(Transaction& transaction) const {
-  if (in_doubt_ || get_number(transaction, "unused-ids").value_or(0) < next_id_) {
-    put_number(transaction, "unused-ids", next_id_ + ids_per_lot);
-  }
+void Keeper::answer_task(Round& round, NamespaceTask& task) {
+  std::visit(
+      [&]<class Message>(const Message& request) {
+        const bool is_refused = staleness_ && !works_when_stale(task.request);
+        const auto reply = is_refused ? Result<typename Message::Reply>(*staleness_) : answer(round, task, request);
+        task.failure = reply ? std::nullopt : std::optional(reply.error());
+        task.reply_bytes = protocol::encode_reply<Message>(reply, task.room);
+      },
+      task.request);
+}
+
+Result<void> Keeper::commit(Round& round) {
+  epochs_.record_upcoming(round.records);
+  in_doubt_ = true;
+  TRY(round.records.finish());
+  in_doubt_ = false;
+  epochs_.on_commit();
+  if (round.opens_epoch) announced_ = epochs_.reached().epoch;
+  if (round.ends_staleness) staleness_.reset();
+  (void)history_.note(epochs_.reached());  // The commit stands without it.
+  return {};
+}
+
+// While in doubt this forces a commit, which reaches the disk and replaces the one that failed.
+Position Keeper::position(Round& round) const {
+  round.must_commit = round.must_commit || in_doubt_ || !epochs_.is_stored();
+  return round.must_commit ? epochs_.upcoming() : epochs_.reached();
 }
 
 // ---- Reading ----
@@ -160,7 +213,7 @@ Result<Look::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, 
   Look::Reply reply;
   std::size_t bytes = 0;
   for (const std::string& path : request.paths) {
-    protocol::Found found = round.tree.look(path, request.with_contents);
+    protocol::Found found = round.tree.look({request.directory, path}, request.with_contents);
     bytes += protocol::size_of(found);
     if (bytes > protocol::max_list_bytes) break;
     reply.found.push_back(std::move(found));
@@ -173,116 +226,184 @@ Result<List::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, 
   return round.tree.list(request);
 }
 
+Result<Audit::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Audit& request) {
+  if (request.cursor.size() > 1 + sizeof(FileId) + max_name_bytes) return malformed();
+  auto cursor = round.records.audit(request.cursor);
+  TRY(cursor);
+  return Audit::Reply{*std::move(cursor)};
+}
+
+// ---- Servers and history ----
+
+Result<Members::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Members& request) {
+  if (request.after.size() > protocol::max_server_name_bytes) return malformed();
+  return list_members(round.records, request.after, Members::per_reply);
+}
+
+Result<protocol::Empty> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Enrol& request) const {
+  const FileSystemId theirs = request.server.file_system;
+  if (!protocol::is_valid(request.server) || request.server.folder == protocol::FolderId::none ||
+      (theirs != FileSystemId::none && theirs != file_system_)) {
+    return malformed();
+  }
+  TRY(enrol_member(round.records, request.server));
+  return protocol::Empty{};
+}
+
+Result<Position> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Confirm& request) {
+  if (request.positions.size() > protocol::max_items || request.purpose > Confirm::Purpose::accept) return malformed();
+  std::vector<Position> positions = request.positions;
+  if (request.purpose == Confirm::Purpose::accept)
+    std::ranges::copy(history_.positions(), std::back_inserter(positions));
+  for (const Position& claimed : positions) {
+    const auto held = Epochs::holds(round.records, claimed);
+    TRY(held);
+    if (*held) continue;
+    if (request.purpose != Confirm::Purpose::accept) return namespace_is_stale();
+    Epochs::adopt(round.records, claimed);
+  }
+  if (request.purpose == Confirm::Purpose::verify) return Position{};
+  round.ends_staleness = round.ends_staleness || request.purpose == Confirm::Purpose::accept;
+  round.must_commit = round.must_commit || round.ends_staleness;
+  return position(round);
+}
+
 // ---- Uploads ----
 
-const Keeper::Upload* Keeper::live_upload(const Round& round, FileId file) const {
-  const auto found = uploads_.find(file);
-  return found == uploads_.end() || round.closed_uploads.contains(file) ? nullptr : &found->second;
+const Uploads::Upload* Keeper::live_upload(const Round& round, FileId file) const {
+  return round.closed_uploads.contains(file) ? nullptr : uploads_.find(file);
 }
 
-void Keeper::abandon_if(const std::function<bool(FileId, const Upload&)>& is_lost) {
-  std::erase_if(uploads_, [&](const auto& item) {
-    if (!is_lost(item.first, item.second)) return false;
-    if (abandoned_.size() < max_abandoned) abandoned_.push_back({item.first, item.second.servers});
-    return true;
-  });
-}
-
-void Keeper::end_session(SessionId session) {
-  abandon_if([&](FileId /*file*/, const Upload& upload) { return upload.owner == session; });
+void Keeper::add_abandoned(Round& round, Garbage& garbage) const {
+  const auto& abandoned = uploads_.abandoned();
+  const std::size_t end = std::min(abandoned.size(), round.abandoned_taken + abandoned_per_reply);
+  for (; round.abandoned_taken < end; ++round.abandoned_taken) {
+    const protocol::DeadFile& dead = abandoned[round.abandoned_taken];
+    // One that this very round has committed is in use, and so is passed over.
+    if (round.tree.use_of(dead.file) == Tree::Use::unused) garbage.files.push_back(dead);
+  }
+  garbage.position = position(round);
 }
 
 Result<Begin::Reply> Keeper::answer(Round& round, const NamespaceTask& task, const Begin& request) {
   if (!protocol::is_path(request.path) || !protocol::is_layout({min_strip_bytes, request.servers})) return malformed();
-  const auto held = std::ranges::count(uploads_, task.session, [](const auto& item) { return item.second.owner; });
-  if (std::cmp_greater_equal(held, max_uploads_per_session)) {
+  if (uploads_.count_of(task.session) >= max_uploads_per_session) {
     return fail(Errc::limit, "a client writes at most {} files at once", max_uploads_per_session);
   }
-  Begin::Reply reply{round.tree.takes_file(request.path)};
+  Begin::Reply reply{round.tree.takes_file({request.directory, request.path})};
   if (reply.outcome != Errc::ok) return reply;
+  Uploads::Target target{request.directory, request.path};
   // A client with no link may only be changing rails. But if its file is written again, it was killed.
-  abandon_if(
-      [&](FileId /*file*/, const Upload& old) { return old.path == request.path && is_absent(task, old.owner); });
-  for (; !abandoned_.empty() && reply.garbage.size() < abandoned_per_begin; abandoned_.pop_front()) {
-    if (!round.tree.has_striped(abandoned_.front().file)) reply.garbage.push_back(std::move(abandoned_.front()));
-  }
-  reply.file = FileId{next_id_++};
-  uploads_.emplace(reply.file, Upload{task.session, request.path, request.servers});
+  for (const SessionId session : task.absent) uploads_.abandon_at(session, target);
+  add_abandoned(round, reply.garbage);
+  reply.file = epochs_.take_id();
+  round.opened_uploads.push_back(reply.file);
+  uploads_.add(reply.file, {task.session, std::move(target), request.servers});
   return reply;
+}
+
+Result<Garbage> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Abort& request) {
+  Garbage garbage{.position = epochs_.reached()};
+  const Uploads::Upload* const upload = live_upload(round, request.file);
+  if (upload == nullptr) return garbage;
+  if (in_doubt_) {
+    uploads_.abandon(request.file);
+    return garbage;
+  }
+  if (round.tree.use_of(request.file) == Tree::Use::unused) garbage.files.push_back({request.file, upload->servers});
+  round.closed_uploads.insert(request.file);
+  return garbage;
 }
 
 Result<Classify::Reply> Keeper::answer(Round& round, const NamespaceTask& task, const Classify& request) {
   if (request.files.size() > protocol::max_items) return malformed();
-  if (request.reclaim) abandon_if([&](FileId /*file*/, const Upload& upload) { return is_absent(task, upload.owner); });
   Classify::Reply reply;
-  for (const FileId file : request.files) {
-    const Upload* const upload = live_upload(round, file);
-    const bool unused = static_cast<std::uint64_t>(file) >= next_id_;
-    const bool in_progress = unused || (upload != nullptr && !is_absent(task, upload->owner));
-    const Fate otherwise = in_progress ? Fate::uploading : Fate::orphan;
-    reply.fates.push_back(round.tree.has_striped(file) ? Fate::committed : otherwise);
+  if (request.reclaim) {
+    for (const SessionId session : task.absent) uploads_.abandon_all_of(session);
   }
+  for (const FileId file : request.files) {
+    const Tree::Use use = round.tree.use_of(file);
+    if (use == Tree::Use::unknown) return namespace_is_damaged("it cannot tell which objects are in use");
+    const Uploads::Upload* const upload = live_upload(round, file);
+    const bool is_live = upload != nullptr && !std::ranges::binary_search(task.absent, upload->owner);
+    const Fate otherwise = is_live || epochs_.is_yet_to_give(file) ? Fate::uploading : Fate::orphan;
+    reply.fates.push_back(use == Tree::Use::used ? Fate::committed : otherwise);
+  }
+  if (request.reclaim && std::ranges::count(reply.fates, Fate::orphan) > 0) reply.position = position(round);
   return reply;
 }
 
 // ---- Changes ----
 
-Errc Keeper::put(Round& round, const Edit& edit) {
+Errc Keeper::put(Round& round, const Edit& edit, Path path, FileId& made_directory) {
   Entry entry = edit.entry;
+  entry.known_damaged = false;
   const Storage& storage = entry.storage;
   const bool striped = !storage.layout.servers.empty();
   if (!protocol::is_consistent(entry) || edit.if_taken > IfTaken::keep_mode ||
       entry.contents.size() != (striped ? 0 : storage.bytes) || protocol::crc32c(entry.contents) != storage.checksum) {
     return Errc::protocol;
   }
-  if (!striped) {
-    entry.id = FileId{next_id_++};
-    return round.tree.put(edit.path, std::move(entry), edit.if_taken);
+  if (striped) {
+    const Uploads::Upload* const upload = live_upload(round, entry.id);
+    if (upload == nullptr) return Errc::upload_lost;
+    if (!std::ranges::is_permutation(upload->servers, storage.layout.servers)) return Errc::protocol;
+    const Tree::Use use = round.tree.use_of(entry.id);
+    if (use != Tree::Use::unused) return use == Tree::Use::used ? Errc::upload_lost : Errc::damaged;
+  } else {
+    entry.id = epochs_.take_id();
   }
-  const Upload* const upload = live_upload(round, entry.id);
-  if (upload == nullptr || round.tree.has_striped(entry.id)) return Errc::upload_lost;
-  if (!std::ranges::is_permutation(upload->servers, storage.layout.servers)) return Errc::protocol;
-  const Errc outcome = round.tree.put(edit.path, std::move(entry), edit.if_taken);
-  if (outcome == Errc::ok) round.closed_uploads.insert(edit.entry.id);
-  return outcome;
+  if (const Errc refused = round.tree.put(path, entry, edit.if_taken); refused != Errc::ok) return refused;
+  if (striped) round.closed_uploads.insert(entry.id);
+  if (entry.kind == Kind::directory) made_directory = entry.id;
+  return Errc::ok;
 }
 
-Errc Keeper::apply(Round& round, const Edit& edit, std::vector<Garbage>& garbage) {
-  if (edit.action == Action::abort) {
-    const FileId file = edit.entry.id;
-    const Upload* const upload = live_upload(round, file);
-    if (upload == nullptr) return Errc::ok;
-    if (!round.tree.has_striped(file)) garbage.push_back({file, upload->servers});
-    round.closed_uploads.insert(file);
-    return Errc::ok;
+Errc Keeper::apply(Round& round, const Edit& edit, Path path, FileId& made_directory) {
+  if (!protocol::is_path(path.text)) return Errc::protocol;
+  switch (edit.action) {
+    case Action::put: return put(round, edit, path, made_directory);
+    case Action::rename:
+      if (path.start != protocol::root_id || !protocol::is_path(edit.to)) return Errc::protocol;
+      return round.tree.rename(path.text, edit.to);
+    case Action::remove: return round.tree.remove(path, edit.entry.id);
+    case Action::set_attributes:
+      if (!protocol::is_attributes(edit.entry.attributes)) return Errc::protocol;
+      return round.tree.set_attributes(path, edit.entry.id, edit.entry.attributes);
+    case Action::mark_damaged: return round.tree.mark_damaged(path, edit.entry.id);
   }
-  if (!protocol::is_path(edit.path)) return Errc::protocol;
-  Errc outcome = Errc::protocol;
-  if (edit.action == Action::put) outcome = put(round, edit);
-  if (edit.action == Action::remove) outcome = round.tree.remove(edit.path);
-  if (edit.action == Action::rename && protocol::is_path(edit.to)) outcome = round.tree.rename(edit.path, edit.to);
-  garbage = round.tree.take_garbage();
-  return outcome;
+  return Errc::protocol;
 }
 
 Result<Change::Reply> Keeper::answer(Round& round, const NamespaceTask& task, const Change& request) {
   if (request.edits.empty() || request.edits.size() > protocol::max_items) return malformed();
-  const std::string key = key_of(task.id.client) + key_of(task.id.serial);
-  if (const auto earlier = round.transaction.get(Table::results, key)) {
-    auto reply = protocol::decode<Change::Reply>(protocol::bytes_of(*earlier));
-    if (!reply) return Error{Errc::damaged, "the stored result of this request is damaged"};
-    return *std::move(reply);
-  }
+  auto earlier = find_result(round.records, task.id);
+  TRY(earlier);
+  // If the commit that stored it is in doubt, so is the result.
+  round.must_commit = round.must_commit || in_doubt_ || !*earlier;
+  if (*earlier) return **std::move(earlier);
+
   Change::Reply reply;
+  std::vector<FileId> made{FileId{}};  // The directory that each edit has put, if any, counting from 1.
   std::size_t garbage_bytes = 0;
   for (const Edit& edit : request.edits) {
-    std::vector<Garbage> garbage;
-    reply.outcomes.push_back(apply(round, edit, garbage));
-    garbage_bytes += protocol::size_of(garbage);
-    std::ranges::move(garbage, std::back_inserter(reply.garbage));
+    FileId start = edit.directory;
+    if (edit.directory_edit != 0) start = edit.directory_edit < made.size() ? made[edit.directory_edit] : FileId{};
+    FileId& made_directory = made.emplace_back();
+    reply.outcomes.push_back(apply(round, edit, {start, edit.path}, made_directory));
+    if (made_directory != FileId{}) reply.directories.push_back(made_directory);
+    // A reader's note of damage may come from a namespace that is the wrong copy, and must leave no trace elsewhere.
+    reply.opens_epoch = reply.opens_epoch || (edit.action != Action::mark_damaged && reply.outcomes.back() == Errc::ok);
+    for (protocol::DeadFile& dead : round.tree.take_garbage()) {
+      garbage_bytes += protocol::size_of(dead);
+      reply.garbage.files.push_back(std::move(dead));
+    }
     if (garbage_bytes > protocol::max_list_bytes / 2) break;
   }
-  remember(round.transaction, key, reply);
+  add_abandoned(round, reply.garbage);
+  reply.opens_epoch = reply.opens_epoch && !round.opens_epoch && announced_ != reply.garbage.position.epoch;
+  round.opens_epoch = round.opens_epoch || reply.opens_epoch;
+  keep_result(round.records, task.id, reply);
   return reply;
 }
 

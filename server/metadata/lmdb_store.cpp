@@ -1,87 +1,125 @@
-#include <fcntl.h>
+#include "lmdb_store.hpp"
+
 #include <lmdb.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
-#include <array>
-#include <base/descriptor.hpp>
+#include <csignal>
 #include <protocol/fail.hpp>
 
-#include "store.hpp"
+#include "reserve.hpp"
 
 namespace pfs::server {
 namespace {
 
-constexpr std::array<const char*, table_count> table_names{"meta",    "entries", "contents",
-                                                           "striped", "results", "expiry"};
 /// More than any one transaction adds. The map cannot grow while one is open.
 constexpr std::size_t headroom_bytes = std::size_t{256} << 20U;
-constexpr std::size_t reserve_bytes = std::size_t{1} << 20U;
 /// About how much of the map may become resident before it is dropped.
 constexpr std::size_t resident_bytes = std::size_t{8} << 20U;
 /// What a lookup counts for. It may fault in many pages, but neighbouring lookups share them.
 constexpr std::size_t lookup_bytes = 8192;
+/// The largest transactions copy about this much.
+constexpr std::uint64_t ample_bytes = std::uint64_t{32} << 20U;
+
+thread_local volatile std::sig_atomic_t lmdb_users = 0;
+
+/// Makes is_using_lmdb() true while it lives.
+struct UsingLmdb {
+  UsingLmdb() { lmdb_users = lmdb_users + 1; }
+  UsingLmdb(const UsingLmdb&) = delete;
+  UsingLmdb& operator=(const UsingLmdb&) = delete;
+  ~UsingLmdb() { lmdb_users = lmdb_users - 1; }
+};
+
+using TransactionHandle = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
+using CursorHandle = std::unique_ptr<MDB_cursor, void (*)(MDB_cursor*)>;
 
 MDB_val value_of(std::string_view text) { return {text.size(), const_cast<char*>(text.data())}; }
 std::string_view view_of(const MDB_val& value) { return {static_cast<const char*>(value.mv_data), value.mv_size}; }
 
 class LmdbStore final : public Store {
  public:
-  LmdbStore(std::string folder, bool sync) : folder_(std::move(folder)), sync_(sync) {}
+  explicit LmdbStore(const LmdbOptions& options)
+      : options_(options), path_(options.folder + "/" + options.file), reserve_(options.folder) {}
 
-  [[nodiscard]] std::string path() const { return folder_ + "/namespace.mdb"; }
+  [[nodiscard]] const std::string& path() const { return path_; }
 
-  Result<void> open(IfMissing if_missing) {
+  [[nodiscard]] std::size_t file_bytes() const {
+    struct stat status{};
+    return stat(path_.c_str(), &status) == 0 ? static_cast<std::size_t>(status.st_size) : 0;
+  }
+
+  Result<void> open() {
+    const UsingLmdb using_lmdb;
     MDB_env* made = nullptr;
     TRY(check(mdb_env_create(&made)));
-    std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment(made, mdb_env_close);
-    TRY(check(mdb_env_set_maxdbs(made, table_count)));
-    // The folder's lock keeps other processes out, and no two transactions overlap here.
-    TRY(check(mdb_env_open(made, path().c_str(), MDB_NOSUBDIR | MDB_NOLOCK | (sync_ ? 0U : MDB_NOSYNC), 0600)));
-    const bool create = if_missing == IfMissing::create;
-    MDB_txn* transaction = nullptr;
-    TRY(check(mdb_txn_begin(made, nullptr, create ? 0U : MDB_RDONLY, &transaction)));
-    for (std::size_t index = 0; index < table_count; ++index) {
-      if (const int code = mdb_dbi_open(transaction, table_names[index], create ? MDB_CREATE : 0U, &tables_[index])) {
-        mdb_txn_abort(transaction);
-        return check(code);
-      }
-    }
-    TRY(check(mdb_txn_commit(transaction)));  // Only a commit keeps the tables' handles, even for a reader.
-    environment_ = std::move(environment);
+    environment_.reset(made);
     lowest_seen_ = nullptr;
-    return {};
+    auto opened = open_file();
+    if (opened) opened = open_table();
+    if (!opened) environment_.reset();
+    return opened;
   }
 
   Result<std::unique_ptr<Transaction>> begin(Mode mode) override;
-
-  void release_reserve() override {
-    unlink((folder_ + "/reserve").c_str());
-    has_reserve_ = false;
-  }
+  [[nodiscard]] bool is_nearly_full() const override { return is_nearly_full_; }
+  bool release_reserve() override { return reserve_.release_slice(); }
 
  private:
   friend class LmdbTransaction;
 
+  Result<void> open_file() {
+    TRY(check(mdb_env_set_maxdbs(environment_.get(), 1)));
+    TRY(check(mdb_env_set_mapsize(environment_.get(), headroom_bytes)));  // Or it believes the size in the file.
+    // The folder's lock keeps other processes out, and no two transactions overlap here.
+    const unsigned flags = MDB_NOSUBDIR | MDB_NOLOCK | (options_.sync ? 0U : MDB_NOSYNC);
+    const int code = mdb_env_open(environment_.get(), path_.c_str(), flags, 0600);
+    if (code == ENOMEM || code == EINVAL) {
+      return namespace_is_damaged(path_ + " cannot be mapped, unless `ulimit -v` is the cause");
+    }
+    TRY(check(code));
+    // The last pages need not have been written, if the transaction that made them also freed them.
+    if (extent().first > file_bytes() + headroom_bytes) return namespace_is_damaged(path_ + " is cut short");
+    return {};
+  }
+
+  Result<void> open_table() {
+    MDB_txn* begun = nullptr;
+    TRY(check(mdb_txn_begin(environment_.get(), nullptr, MDB_RDONLY, &begun)));
+    TransactionHandle reader(begun, mdb_txn_abort);
+    TRY(check(mdb_dbi_open(begun, options_.table.empty() ? nullptr : options_.table.c_str(), 0, &table_)));
+    unsigned flags = 0;
+    TRY(check(mdb_dbi_flags(begun, table_, &flags)));
+    if (flags != 0) return check(MDB_INCOMPATIBLE);
+    return check(mdb_txn_commit(reader.release()));  // Only a commit keeps a table's handle, even for a reader.
+  }
+
   Result<void> check(int code) const {
     if (code == MDB_SUCCESS) return {};
     // LMDB reports a short write as EIO.
-    if (code == EIO && available_bytes() < reserve_bytes) code = ENOSPC;
-    if (code > 0) return fail_errno(code, "the namespace {}", path());
-    return fail(Errc::system, "the namespace {}: {}", path(), mdb_strerror(code));
+    if (code == EIO && reserve_.available_bytes() < Reserve::whole_bytes) code = ENOSPC;
+    if (code > 0) return fail_errno(code, "the namespace {}", path_);
+    return namespace_is_damaged(fmt::format("{}: {}", path_, mdb_strerror(code)));
   }
 
-  [[nodiscard]] std::uint64_t available_bytes() const {
-    struct statvfs status{};
-    return statvfs(folder_.c_str(), &status) == 0 ? status.f_bavail * status.f_frsize : UINT64_MAX;
+  /// How much the table could still grow, in the file's free pages and on the disk.
+  [[nodiscard]] std::uint64_t room_left(MDB_txn* transaction) const {
+    MDB_stat table{};
+    (void)mdb_stat(transaction, table_, &table);
+    const std::uint64_t live = (table.ms_branch_pages + table.ms_leaf_pages + table.ms_overflow_pages) * table.ms_psize;
+    const std::uint64_t capacity = file_bytes() + reserve_.held_bytes() + reserve_.available_bytes();
+    return capacity - std::min(capacity, live);
   }
 
-  void keep_reserve() {
-    if (has_reserve_ || available_bytes() < 2 * reserve_bytes) return;
-    const base::Descriptor file(::open((folder_ + "/reserve").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    has_reserve_ = file && posix_fallocate(file.get(), 0, reserve_bytes) == 0;
+  // The file never shrinks, so a reserve that removals have used lives on as free pages inside it. Those must stay
+  // free, or the next removal would find no room.
+  Result<void> check_room(MDB_txn* transaction, Mode mode) {
+    is_nearly_full_ = false;
+    if (reserve_.is_whole()) return {};
+    const std::uint64_t room = room_left(transaction);
+    is_nearly_full_ = room < ample_bytes;
+    return check(mode == Mode::write && room < Reserve::whole_bytes ? ENOSPC : MDB_SUCCESS);
   }
 
   /// The bytes in use, and the size of the map.
@@ -105,13 +143,16 @@ class LmdbStore final : public Store {
   // Pages of the map stay in the page cache, but need not count against this process for ever. LMDB does not
   // tell where its map is. A reader's results lie in it, though, and it is twice as long as the part in use.
   void find_map() {
-    MDB_txn* reader = nullptr;
-    if (lowest_seen_ != nullptr || mdb_txn_begin(environment_.get(), nullptr, MDB_RDONLY, &reader) != MDB_SUCCESS)
+    MDB_txn* begun = nullptr;
+    if (lowest_seen_ != nullptr || mdb_txn_begin(environment_.get(), nullptr, MDB_RDONLY, &begun) != MDB_SUCCESS)
       return;
-    MDB_val key = value_of("file-system");
+    const TransactionHandle reader(begun, mdb_txn_abort);
+    MDB_cursor* opened = nullptr;
+    if (mdb_cursor_open(begun, table_, &opened) != MDB_SUCCESS) return;
+    const CursorHandle cursor(opened, mdb_cursor_close);
+    MDB_val key{};
     MDB_val value{};
-    if (mdb_get(reader, tables_[0], &key, &value) == MDB_SUCCESS) note_mapped(value);
-    mdb_txn_abort(reader);
+    if (mdb_cursor_get(opened, &key, &value, MDB_FIRST) == MDB_SUCCESS) note_mapped(value);
   }
 
   // The map is shared and read-only, so dropping its pages changes nothing that a transaction sees.
@@ -130,63 +171,81 @@ class LmdbStore final : public Store {
     if (value.mv_size > 0 && (lowest_seen_ == nullptr || place < lowest_seen_)) lowest_seen_ = place;
   }
 
-  std::string folder_;
-  bool sync_;
+  LmdbOptions options_;
+  std::string path_;
+  Reserve reserve_;
   std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment_{nullptr, mdb_env_close};
-  std::array<MDB_dbi, table_count> tables_{};
-  bool has_reserve_ = false;
+  MDB_dbi table_{};
+  bool is_nearly_full_ = false;
   char* lowest_seen_ = nullptr;
   std::size_t touched_bytes_ = 0;
 };
 
 class LmdbTransaction final : public Transaction {
  public:
-  using Handle = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
-
-  LmdbTransaction(LmdbStore& store, Handle handle, Store::Mode mode)
+  LmdbTransaction(LmdbStore& store, TransactionHandle handle, Store::Mode mode)
       : store_(store), handle_(std::move(handle)), mode_(mode) {}
 
-  std::optional<std::string_view> get(Table table, std::string_view key) override {
+  std::optional<std::string_view> get(std::string_view key) override {
     MDB_val wanted = value_of(key);
     MDB_val value{};
     store_.touch(lookup_bytes);
-    if (failure_ != 0 || !found(mdb_get(handle_.get(), handle_of(table), &wanted, &value))) return std::nullopt;
+    if (failure_ != 0 || !found(mdb_get(handle_.get(), store_.table_, &wanted, &value))) return std::nullopt;
     return seen(value);
   }
 
-  void put(Table table, std::string_view key, std::string_view value) override {
+  void put(std::string_view key, std::string_view value) override {
     MDB_val place = value_of(key);
     MDB_val data = value_of(value);
     store_.touch(value.size());
-    if (failure_ == 0) failure_ = mdb_put(handle_.get(), handle_of(table), &place, &data, 0);
+    if (failure_ == 0) failure_ = mdb_put(handle_.get(), store_.table_, &place, &data, 0);
   }
 
-  void erase(Table table, std::string_view key) override {
+  void erase(std::string_view key) override {
     MDB_val place = value_of(key);
-    if (failure_ == 0) found(mdb_del(handle_.get(), handle_of(table), &place, nullptr));
+    if (failure_ == 0) found(mdb_del(handle_.get(), store_.table_, &place, nullptr));
   }
 
-  void scan(Table table, std::string_view first, const Visitor& visit) override {
+  Neighbours seek(std::string_view key) override {
+    store_.touch(lookup_bytes);
     MDB_cursor* opened = nullptr;
-    if (failure_ != 0 || !found(mdb_cursor_open(handle_.get(), handle_of(table), &opened))) return;
-    const std::unique_ptr<MDB_cursor, void (*)(MDB_cursor*)> cursor(opened, mdb_cursor_close);
-    MDB_val key = value_of(first);
-    MDB_val value{};
-    MDB_cursor_op step = first.empty() ? MDB_FIRST : MDB_SET_RANGE;  // LMDB takes no empty key.
-    while (failure_ == 0 && found(mdb_cursor_get(opened, &key, &value, step)) && visit(view_of(key), seen(value))) {
-      step = MDB_NEXT;
-    }
+    if (!cursor_ && failure_ == 0 && found(mdb_cursor_open(handle_.get(), store_.table_, &opened)))
+      cursor_.reset(opened);
+    Neighbours rows;
+    rows.at_or_after = move(MDB_SET_RANGE, key);
+    is_past_end_ = !rows.at_or_after;
+    rows.before = move(is_past_end_ ? MDB_LAST : MDB_PREV);
+    if (!is_past_end_) move(rows.before ? MDB_NEXT : MDB_FIRST);
+    return rows;
   }
+
+  std::optional<Row> next() override { return is_past_end_ ? std::nullopt : move(MDB_NEXT); }
+
+  std::uint64_t count_rows() override {
+    MDB_stat table{};
+    if (failure_ == 0) failure_ = mdb_stat(handle_.get(), store_.table_, &table);
+    return table.ms_entries;
+  }
+
+  [[nodiscard]] Result<void> status() const override { return store_.check(failure_); }
 
   Result<void> finish() override {
-    // A commit frees the handle whether or not it succeeds.
-    if (failure_ == 0 && mode_ == Store::Mode::write) failure_ = mdb_txn_commit(handle_.release());
+    cursor_.reset();
+    if (failure_ == 0 && mode_ != Store::Mode::read) {
+      TRY(store_.check_room(handle_.get(), mode_));
+      failure_ = mdb_txn_commit(handle_.release());  // It frees the handle whether or not it succeeds.
+    }
     handle_.reset();
     return store_.check(failure_);
   }
 
  private:
-  [[nodiscard]] MDB_dbi handle_of(Table table) const { return store_.tables_.at(static_cast<std::size_t>(table)); }
+  std::optional<Row> move(MDB_cursor_op step, std::string_view wanted = {}) {
+    MDB_val key = value_of(wanted);
+    MDB_val value{};
+    if (failure_ != 0 || !found(mdb_cursor_get(cursor_.get(), &key, &value, step))) return std::nullopt;
+    return Row{view_of(key), seen(value)};
+  }
 
   bool found(int code) {
     if (code != MDB_SUCCESS && code != MDB_NOTFOUND) failure_ = code;
@@ -199,40 +258,46 @@ class LmdbTransaction final : public Transaction {
     return view_of(value);
   }
 
+  UsingLmdb using_lmdb_;
   LmdbStore& store_;
-  Handle handle_;
+  TransactionHandle handle_;
+  CursorHandle cursor_{nullptr, mdb_cursor_close};
   Store::Mode mode_;
+  bool is_past_end_ = true;
   int failure_ = 0;
 };
 
 Result<std::unique_ptr<Transaction>> LmdbStore::begin(Mode mode) {
-  if (!environment_) TRY(open(IfMissing::fail));
+  const UsingLmdb using_lmdb;
+  if (!environment_) TRY(open());
   TRY(make_room());
   find_map();
-  if (mode == Mode::write) keep_reserve();
-  MDB_txn* handle = nullptr;
-  const int code = mdb_txn_begin(environment_.get(), nullptr, mode == Mode::read ? MDB_RDONLY : 0U, &handle);
+  if (mode == Mode::write) reserve_.refill();
+  MDB_txn* begun = nullptr;
+  const int code = mdb_txn_begin(environment_.get(), nullptr, mode == Mode::read ? MDB_RDONLY : 0U, &begun);
   if (code == MDB_PANIC) {  // A meta page could not be written, and only a fresh start mends that.
     environment_.reset();
     return begin(mode);
   }
   TRY(check(code));
-  return {std::make_unique<LmdbTransaction>(*this, LmdbTransaction::Handle(handle, mdb_txn_abort), mode)};
+  TransactionHandle handle(begun, mdb_txn_abort);
+  return {std::make_unique<LmdbTransaction>(*this, std::move(handle), mode)};
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Store>> open_lmdb_store(const std::string& folder, bool sync, IfMissing if_missing) {
-  auto store = std::make_unique<LmdbStore>(folder, sync);
-  struct stat status{};
-  if (if_missing == IfMissing::fail && (stat(store->path().c_str(), &status) != 0 || status.st_size == 0)) {
+bool is_using_lmdb() { return lmdb_users > 0; }
+
+Result<std::unique_ptr<Store>> open_lmdb_store(const LmdbOptions& options) {
+  auto store = std::make_unique<LmdbStore>(options);
+  if (options.if_missing == IfMissing::fail && store->file_bytes() == 0) {
     return fail(Errc::damaged, "this server keeps the namespace, but {} is missing or empty; restore it",
                 store->path());
   }
-  auto opened = store->open(if_missing);
-  if (!opened && if_missing == IfMissing::create) {  // An earlier creation was cut short.
+  auto opened = store->open();
+  if (!opened && options.if_missing == IfMissing::create) {  // An earlier creation was cut short.
     unlink(store->path().c_str());
-    opened = store->open(if_missing);
+    opened = store->open();
   }
   TRY(opened);
   return {std::move(store)};

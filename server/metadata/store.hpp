@@ -1,7 +1,6 @@
-// All that the namespace asks of its database: ordered tables, and transactions over them.
+// All that the namespace asks of its database: one ordered table, and transactions over it.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <pfs/result.hpp>
@@ -9,24 +8,35 @@
 
 namespace pfs::server {
 
-/// docs/stored-format.md gives each table's keys and values.
-enum class Table : std::uint8_t { meta, entries, contents, striped, results, expiry };
-inline constexpr std::size_t table_count = 6;
+struct Row {
+  std::string_view key;
+  std::string_view value;
+};
 
 /// After its first failure a transaction finds and changes nothing, and finish() returns that failure. So
 /// trust nothing that it said until finish() has succeeded. A view lasts until the next put or erase.
+///
+/// A damaged database may give any answer without failing. Records checks them.
 class Transaction {
  public:
-  using Visitor = std::function<bool(std::string_view key, std::string_view value)>;
+  struct Neighbours {
+    std::optional<Row> before;
+    std::optional<Row> at_or_after;
+  };
 
   /// Drops the changes, unless finish() was called.
   virtual ~Transaction() = default;
 
-  virtual std::optional<std::string_view> get(Table table, std::string_view key) = 0;
-  virtual void put(Table table, std::string_view key, std::string_view value) = 0;
-  virtual void erase(Table table, std::string_view key) = 0;
-  /// Visits keys from `first` on, in byte order, until `visit` returns false. It may get, but not change.
-  virtual void scan(Table table, std::string_view first, const Visitor& visit) = 0;
+  /// Keys are never empty, and sort by their bytes.
+  virtual std::optional<std::string_view> get(std::string_view key) = 0;
+  virtual void put(std::string_view key, std::string_view value) = 0;
+  virtual void erase(std::string_view key) = 0;
+  virtual Neighbours seek(std::string_view key) = 0;
+  /// The row after the last that seek() or next() gave. Only get() may come in between.
+  virtual std::optional<Row> next() = 0;
+  [[nodiscard]] virtual std::uint64_t count_rows() = 0;
+  /// The first failure so far.
+  [[nodiscard]] virtual Result<void> status() const = 0;
   /// Success makes every change durable. After a failure, a restart finds all of them or none.
   virtual Result<void> finish() = 0;
 };
@@ -34,17 +44,27 @@ class Transaction {
 /// For one thread, and one transaction, at a time.
 class Store {
  public:
-  enum class Mode { read, write };
+  enum class Mode : std::uint8_t {
+    read,
+    write,   ///< Fails with Errc::no_space where it would leave too little room to remove things.
+    remove,  ///< Writes too, and may use that room.
+  };
 
   virtual ~Store() = default;
   virtual Result<std::unique_ptr<Transaction>> begin(Mode mode) = 0;
-  /// Gives up space that was set aside so that a full disk can still be emptied.
-  virtual void release_reserve() = 0;
+  /// Whether only small transactions are likely to find room.
+  [[nodiscard]] virtual bool is_nearly_full() const = 0;
+  /// Gives the disk some of the space that was set aside for Mode::remove. False if none is left.
+  virtual bool release_reserve() = 0;
 };
 
-enum class IfMissing { fail, create };
+enum class IfMissing : std::uint8_t { fail, create };
 
-/// The caller must hold `folder` against other processes.
-Result<std::unique_ptr<Store>> open_lmdb_store(const std::string& folder, bool sync, IfMissing if_missing);
+/// The error for a namespace that cannot be trusted, with what to do about it.
+[[nodiscard]] inline Error namespace_is_damaged(std::string_view detail) {
+  return {Errc::damaged,
+          "the namespace is damaged (" + std::string(detail) +
+              "); restore namespace.mdb from a backup and run `pfs recover`, or copy out what can be read"};
+}
 
 }  // namespace pfs::server

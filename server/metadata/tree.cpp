@@ -2,26 +2,23 @@
 
 #include <protocol/envelope.hpp>
 #include <protocol/rules.hpp>
+#include <protocol/stripes.hpp>
 
 namespace pfs::server {
 namespace {
 
-using protocol::bytes_of;
-using protocol::crc32c;
 using protocol::Found;
+using protocol::root_id;
 
-constexpr FileId root_id{1};
+constexpr std::string_view root_key = "root";
 
-Found parse_record(std::string_view key, std::string_view value) {
+Found parse_entry(const Record& record) {
+  if (record.state == Record::State::absent) return {Errc::not_found};
   Found found;
-  std::uint32_t checksum = 0;
-  auto record = protocol::record_of(found.entry);
-  protocol::Decoder decoder(bytes_of(value));
-  const bool sound = decoder.get(checksum) && checksum == crc32c(bytes_of(value.substr(4)), crc32c(bytes_of(key))) &&
-                     decoder.get(record) && decoder.is_done() && protocol::is_consistent(found.entry);
-  if (!sound) found = {Errc::damaged};
-  found.entry.name = key.substr(sizeof(FileId));
-  return found;
+  auto fields = protocol::record_of(found.entry);
+  protocol::Decoder decoder(protocol::bytes_of(record.value));
+  const bool sound = decoder.get(fields) && decoder.is_done() && protocol::is_consistent(found.entry);
+  return sound ? found : Found{Errc::damaged};
 }
 
 bool is_striped(const Entry& entry) { return !entry.storage.layout.servers.empty(); }
@@ -35,156 +32,222 @@ Errc clash(Kind fresh, Kind old) {
 
 }  // namespace
 
-std::string key_of(std::uint64_t number) {
-  boost::endian::native_to_big_inplace(number);
-  return {reinterpret_cast<const char*>(&number), sizeof number};
+// ---- Records ----
+
+Tree::Slot Tree::load(Table table, std::string key) {
+  const Record record = records_.get(table, key);
+  return {record.state != Record::State::unknown, table, std::move(key), parse_entry(record)};
 }
 
-void Tree::make_root() {
-  const Time now = protocol::time_now();
-  store(key_of(0), {.kind = Kind::directory, .id = root_id, .attributes = {0755, 0, 0, now, now}});
+void Tree::store(const Slot& slot, const Entry& entry) {
+  records_.put(slot.table, slot.key, protocol::text_of(protocol::encode(protocol::record_of(entry))));
 }
 
-Found Tree::load(std::string_view key) {
-  const auto value = transaction_.get(Table::entries, key);
-  return value ? parse_record(key, *value) : Found{Errc::not_found};
+// A directory has a record with no name, which says that it exists to a request that knows only its id.
+void Tree::add_data(const Entry& entry) {
+  if (entry.kind == Kind::directory) records_.put(Table::entries, key_of(entry.id), "");
+  if (has_contents(entry)) records_.put_contents(entry.id, protocol::text_of(entry.contents));
+  if (is_striped(entry)) records_.put(Table::striped, key_of(entry.id), "");
 }
 
-void Tree::store(std::string_view key, const Entry& entry) {
-  auto value = protocol::encode(std::tuple(std::uint32_t{}, protocol::record_of(entry)));
-  protocol::encode(crc32c(std::span(value).subspan(4), crc32c(bytes_of(key))), value);
-  transaction_.put(Table::entries, key, protocol::text_of(value));
+Errc Tree::may_drop(const Entry& entry) {
+  if (entry.kind != Kind::directory) return Errc::ok;
+  bool is_empty = true;
+  const auto coverage = records_.scan(Table::entries, key_of(entry.id), {"\0", 1}, [&](auto /*key*/, auto& /*record*/) {
+    is_empty = false;
+    return false;
+  });
+  if (!is_empty) return Errc::not_empty;
+  return coverage == Records::Coverage::whole ? Errc::ok : Errc::damaged;
 }
 
-Tree::Slot Tree::find(std::string_view path) {
-  if (path == "/") return {key_of(0), load(key_of(0))};
-  if (const std::string_view directory = protocol::parent_of(path); directory != last_directory_) {
-    const bool is_below = last_directory_.size() > 1 && protocol::is_within(directory, last_directory_);
-    FileId id = is_below ? last_directory_id_ : root_id;
-    for (std::string_view rest = directory.substr(is_below ? last_directory_.size() : 0); rest.size() > 1;) {
-      const std::string_view name = rest.substr(1, rest.find('/', 1) - 1);
-      const Found step = load(key_of(id).append(name));
-      if (step.outcome != Errc::ok) return {{}, {step.outcome}};
-      if (step.entry.kind != Kind::directory) return {{}, {Errc::not_directory}};
-      id = step.entry.id;
-      rest.remove_prefix(1 + name.size());
-    }
-    last_directory_ = directory;
-    last_directory_id_ = id;
+void Tree::drop_data(const Entry& entry) {
+  if (entry.kind == Kind::directory) records_.erase(Table::entries, key_of(entry.id));
+  if (has_contents(entry)) records_.erase_contents(entry.id);
+  if (!is_striped(entry)) return;
+  records_.erase(Table::striped, key_of(entry.id));
+  const auto holders = protocol::holders_of(entry.storage);
+  garbage_.push_back({entry.id, {holders.begin(), holders.end()}});
+}
+
+void Tree::make_root(const Attributes& attributes) {
+  const Entry root{.kind = Kind::directory, .id = root_id, .attributes = attributes};
+  add_data(root);
+  store({.table = Table::meta, .key = std::string(root_key)}, root);
+}
+
+void Tree::insert(FileId directory, const Entry& entry) {
+  add_data(entry);
+  store({.key = key_of(directory) + entry.name}, entry);
+}
+
+void Tree::insert_damaged(FileId directory, std::string_view name) {
+  records_.put(Table::entries, key_of(directory).append(name), "");
+}
+
+// ---- Finding ----
+
+Errc Tree::enter(Path directory) {
+  const bool is_below =
+      !entered_path_.empty() && directory.start == entered_start_ && protocol::is_within(directory.text, entered_path_);
+  FileId id = is_below ? entered_id_ : directory.start;
+  if (!is_below && id != root_id) {
+    const Record::State state = records_.get(Table::entries, key_of(id)).state;
+    if (state == Record::State::absent) return Errc::not_found;
+    if (state == Record::State::unknown) return Errc::damaged;
   }
-  std::string key = key_of(last_directory_id_).append(protocol::name_of(path));
-  Found found = load(key);
-  return {std::move(key), std::move(found)};
+  const std::size_t known_bytes = is_below && entered_path_ != "/" ? entered_path_.size() : 0;
+  for (std::string_view rest = directory.text.substr(known_bytes); rest.size() > 1;) {
+    const std::string_view name = rest.substr(1, rest.find('/', 1) - 1);
+    const Found step = load(Table::entries, key_of(id).append(name)).found;
+    if (step.outcome != Errc::ok) return step.outcome;
+    if (step.entry.kind != Kind::directory) return Errc::not_directory;
+    id = step.entry.id;
+    rest.remove_prefix(1 + name.size());
+  }
+  entered_path_ = directory.text;
+  entered_start_ = directory.start;
+  entered_id_ = id;
+  return Errc::ok;
+}
+
+Tree::Slot Tree::find(Path path) {
+  if (path.text == "/") {
+    // Any other directory's entry is in its parent, which its id does not tell.
+    return path.start == root_id ? load(Table::meta, std::string(root_key)) : Slot{.found = {Errc::invalid_argument}};
+  }
+  if (const Errc refused = enter({path.start, protocol::parent_of(path.text)}); refused != Errc::ok) {
+    return {.found = {refused}};
+  }
+  return load(Table::entries, key_of(entered_id_).append(protocol::name_of(path.text)));
+}
+
+Tree::Slot Tree::find_only(Path path, FileId only) {
+  Slot slot = find(path);
+  const bool is_another = slot.found.outcome == Errc::ok && only != FileId{} && slot.found.entry.id != only;
+  return is_another ? Slot{.found = {Errc::changed}} : slot;
 }
 
 // Contents that are missing or wrong go out as they are. The reader checks them, and names the file.
 void Tree::add_contents(Entry& entry) {
   if (!has_contents(entry)) return;
-  const auto contents =
-      bytes_of(transaction_.get(Table::contents, key_of(entry.id)).value_or("").substr(0, max_inline_bytes));
+  const auto contents = protocol::bytes_of(records_.contents(entry.id));
   entry.contents.assign(contents.begin(), contents.end());
 }
 
-Found Tree::look(std::string_view path, bool with_contents) {
+Found Tree::look(Path path, bool with_contents) {
   Found found = find(path).found;
   if (with_contents) add_contents(found.entry);
   return found;
 }
 
 protocol::List::Reply Tree::list(const protocol::List& request) {
-  const Found directory = find(request.path).found;
-  if (directory.outcome != Errc::ok) return {directory.outcome};
-  if (directory.entry.kind != Kind::directory) return {Errc::not_directory};
+  if (const Errc refused = enter({request.directory, request.path}); refused != Errc::ok) return {refused};
   protocol::List::Reply reply;
   std::size_t bytes = 0;
-  const std::string prefix = key_of(directory.entry.id);
-  transaction_.scan(Table::entries, prefix + request.after + '\0', [&](std::string_view key, std::string_view value) {
-    if (!key.starts_with(prefix)) return false;
-    Found found = parse_record(key, value);
+  const auto add = [&](std::string_view key, const Record& record) {
+    Found found = parse_entry(record);
+    found.entry.name = key.substr(sizeof(FileId));
     if (request.with_contents) add_contents(found.entry);
     bytes += protocol::size_of(found);
     reply.more = bytes > protocol::max_list_bytes || reply.found.size() == protocol::max_items;
     if (!reply.more) reply.found.push_back(std::move(found));
     return !reply.more;
-  });
+  };
+  const auto coverage = records_.scan(Table::entries, key_of(entered_id_), request.after + '\0', add);
+  reply.has_gap = coverage == Records::Coverage::has_gap;
   return reply;
 }
 
-Errc Tree::takes_file(std::string_view path) {
-  const auto [key, old] = find(path);
-  if (old.outcome == Errc::ok) return clash(Kind::file, old.entry.kind);
-  return !key.empty() && old.outcome == Errc::not_found ? Errc::ok : old.outcome;
+Errc Tree::takes_file(Path path) {
+  const Slot slot = find(path);
+  if (slot.found.outcome == Errc::ok) return clash(Kind::file, slot.found.entry.kind);
+  return slot.is_writable ? Errc::ok : slot.found.outcome;
 }
 
-bool Tree::has_striped(FileId file) { return transaction_.get(Table::striped, key_of(file)).has_value(); }
-
-bool Tree::is_empty(FileId directory) {
-  const std::string prefix = key_of(directory);
-  bool empty = true;
-  transaction_.scan(Table::entries, prefix, [&](std::string_view key, std::string_view /*value*/) {
-    empty = !key.starts_with(prefix);
-    return false;
-  });
-  return empty;
-}
-
-void Tree::drop_data(const Entry& entry) {
-  if (has_contents(entry)) transaction_.erase(Table::contents, key_of(entry.id));
-  if (!is_striped(entry)) return;
-  transaction_.erase(Table::striped, key_of(entry.id));
-  // A short file reaches only the first of its servers.
-  const Layout& layout = entry.storage.layout;
-  garbage_.push_back({entry.id, layout.servers});
-  garbage_.back().servers.resize(
-      std::min<std::uint64_t>(layout.servers.size(), (entry.storage.bytes - 1) / layout.strip_bytes + 1));
-}
-
-Errc Tree::put(std::string_view path, Entry entry, IfTaken if_taken) {
-  const auto [key, old] = find(path);
-  if (key.empty() || old.outcome == Errc::damaged) return old.outcome;
-  if (old.outcome == Errc::ok) {
-    if (if_taken == IfTaken::fail) return Errc::exists;
-    if (const Errc refused = clash(entry.kind, old.entry.kind); refused != Errc::ok) return refused;
-    if (entry.kind == Kind::directory) {
-      if (if_taken == IfTaken::keep_mode) return Errc::ok;
-      entry.id = old.entry.id;
-    } else if (if_taken == IfTaken::keep_mode && entry.kind == Kind::file && old.entry.kind == Kind::file) {
-      entry.attributes.mode = old.entry.attributes.mode & 0777U;
-      entry.attributes.user = old.entry.attributes.user;
-      entry.attributes.group = old.entry.attributes.group;
-    }
-    drop_data(old.entry);
+Tree::Use Tree::use_of(FileId file) {
+  switch (records_.get(Table::striped, key_of(file)).state) {
+    case Record::State::absent: return Use::unused;
+    case Record::State::unknown: return Use::unknown;
+    default: return Use::used;
   }
-  if (has_contents(entry)) transaction_.put(Table::contents, key_of(entry.id), protocol::text_of(entry.contents));
-  if (is_striped(entry)) transaction_.put(Table::striped, key_of(entry.id), "");
-  store(key, entry);
+}
+
+// ---- Edits ----
+
+Errc Tree::put(Path path, Entry& entry, IfTaken if_taken) {
+  const Slot slot = find(path);
+  const auto& [outcome, old] = slot.found;
+  if (!slot.is_writable) return outcome;
+  if (outcome != Errc::not_found && if_taken == IfTaken::fail) return outcome == Errc::ok ? Errc::exists : outcome;
+  if (path.text == "/" && outcome != Errc::ok) {  // The root's own record is damaged, and only its attributes are lost.
+    if (entry.kind != Kind::directory) return Errc::is_directory;
+    entry.id = root_id;
+  }
+  if (outcome == Errc::ok) {
+    if (const Errc refused = clash(entry.kind, old.kind); refused != Errc::ok) return refused;
+    if (entry.kind == Kind::directory) {
+      entry.id = old.id;
+      if (if_taken == IfTaken::replace) store(slot, entry);
+      return Errc::ok;
+    }
+    if (if_taken == IfTaken::keep_mode && entry.kind == Kind::file && old.kind == Kind::file) {
+      entry.attributes.mode = old.attributes.mode & 0777U;
+      entry.attributes.user = old.attributes.user;
+      entry.attributes.group = old.attributes.group;
+    }
+    drop_data(old);
+  }
+  add_data(entry);
+  store(slot, entry);
   return Errc::ok;
 }
 
-Errc Tree::remove(std::string_view path) {
-  if (path == "/") return Errc::is_root;
-  const auto [key, old] = find(path);
-  if (key.empty() || old.outcome == Errc::not_found) return old.outcome;  // A damaged record can be removed.
-  if (old.entry.kind == Kind::directory && !is_empty(old.entry.id)) return Errc::not_empty;
-  drop_data(old.entry);
-  transaction_.erase(Table::entries, key);
+Errc Tree::remove(Path path, FileId only) {
+  if (path.text == "/") return Errc::is_root;
+  const Slot slot = find_only(path, only);
+  const auto& [outcome, old] = slot.found;
+  // A damaged record can be removed. Whatever it led to stays, since nothing says what that was.
+  const bool is_removable = outcome == Errc::ok || (outcome == Errc::damaged && slot.is_writable && only == FileId{});
+  if (!is_removable) return outcome;
+  if (const Errc refused = may_drop(old); refused != Errc::ok) return refused;
+  drop_data(old);
+  records_.erase(slot.table, slot.key);
   return Errc::ok;
 }
 
 Errc Tree::rename(std::string_view from, std::string_view to) {
   if (from == "/" || to == "/") return Errc::is_root;
-  const auto [from_key, moved] = find(from);
-  if (moved.outcome != Errc::ok || from == to) return moved.outcome;
-  const auto [to_key, old] = find(to);
-  if (to_key.empty() || old.outcome == Errc::damaged) return old.outcome;
+  const Slot source = find({root_id, from});
+  if (source.found.outcome != Errc::ok || from == to) return source.found.outcome;
+  const Slot target = find({root_id, to});
+  const auto& [outcome, old] = target.found;
+  if (!target.is_writable || outcome == Errc::damaged) return outcome;
   if (protocol::is_within(to, from)) return Errc::loop;
-  if (old.outcome == Errc::ok) {
-    if (const Errc refused = clash(moved.entry.kind, old.entry.kind); refused != Errc::ok) return refused;
-    if (old.entry.kind == Kind::directory && !is_empty(old.entry.id)) return Errc::not_empty;
-    drop_data(old.entry);
+  if (outcome == Errc::ok) {
+    if (const Errc refused = clash(source.found.entry.kind, old.kind); refused != Errc::ok) return refused;
+    if (const Errc refused = may_drop(old); refused != Errc::ok) return refused;
+    drop_data(old);
   }
-  transaction_.erase(Table::entries, from_key);
-  store(to_key, moved.entry);
+  records_.erase(source.table, source.key);
+  store(target, source.found.entry);
+  return Errc::ok;
+}
+
+Errc Tree::set_attributes(Path path, FileId only, const Attributes& attributes) {
+  Slot slot = find_only(path, only);
+  if (slot.found.outcome != Errc::ok) return slot.found.outcome;
+  slot.found.entry.attributes = attributes;
+  store(slot, slot.found.entry);
+  return Errc::ok;
+}
+
+Errc Tree::mark_damaged(Path path, FileId only) {
+  Slot slot = find_only(path, only);
+  if (slot.found.outcome != Errc::ok) return slot.found.outcome;
+  if (slot.found.entry.kind != Kind::file) return Errc::invalid_argument;
+  slot.found.entry.known_damaged = true;
+  store(slot, slot.found.entry);
   return Errc::ok;
 }
 

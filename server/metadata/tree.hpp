@@ -1,53 +1,74 @@
-// Directories, files and links as rows of the store, within one transaction.
+// Directories, files and links as records, within one transaction.
 #pragma once
 
 #include <protocol/messages.hpp>
-#include <server/metadata/store.hpp>
+#include <server/metadata/records.hpp>
 
 namespace pfs::server {
 
-/// Big-endian, so that keys sort as their numbers do.
-[[nodiscard]] std::string key_of(std::uint64_t number);
-[[nodiscard]] inline std::string key_of(FileId id) { return key_of(static_cast<std::uint64_t>(id)); }
+/// A path that passes is_path(), and the directory at which it starts. Links in it are not followed.
+struct Path {
+  FileId start = protocol::root_id;
+  std::string_view text;
+};
 
-/// Paths must pass is_path(), and links in them are not followed. An edit that is refused changes nothing.
+/// An edit that is refused changes nothing.
 class Tree {
  public:
-  explicit Tree(Transaction& transaction) : transaction_(transaction) {}
+  explicit Tree(Records& records) : records_(records) {}
 
-  void make_root();
-  protocol::Found look(std::string_view path, bool with_contents);
+  void make_root(const Attributes& attributes);
+  protocol::Found look(Path path, bool with_contents);
   protocol::List::Reply list(const protocol::List& request);
   /// Whether a put could give `path` to a file.
-  Errc takes_file(std::string_view path);
-  [[nodiscard]] bool has_striped(FileId file);
+  Errc takes_file(Path path);
 
-  Errc put(std::string_view path, Entry entry, IfTaken if_taken);
-  Errc remove(std::string_view path);
+  /// Whether a file has the objects with this id. Only Use::unused allows their removal.
+  enum class Use : std::uint8_t { used, unused, unknown };
+  Use use_of(FileId file);
+
+  /// A directory that is there already keeps its id, which `entry` then gets.
+  Errc put(Path path, Entry& entry, IfTaken if_taken);
   Errc rename(std::string_view from, std::string_view to);
+  // These fail with Errc::changed if `only` is set, and the name has another id.
+  Errc remove(Path path, FileId only);
+  Errc set_attributes(Path path, FileId only, const Attributes& attributes);
+  Errc mark_damaged(Path path, FileId only);
 
-  /// The objects of the files that edits have removed since the last call.
-  std::vector<protocol::Garbage> take_garbage() { return std::exchange(garbage_, {}); }
+  /// The files whose objects edits have given up since the last call.
+  std::vector<protocol::DeadFile> take_garbage() { return std::exchange(garbage_, {}); }
+
+  /// Writes an entry and the records that go with it, with no checks. Its directory need not be there yet.
+  void insert(FileId directory, const Entry& entry);
+  /// As insert(), for a name whose record is lost.
+  void insert_damaged(FileId directory, std::string_view name);
 
  private:
   /// Where a path's record is or would be, and what is there.
   struct Slot {
-    std::string key;  ///< Empty if there is no such directory, as `found.outcome` explains.
-    protocol::Found found;
+    bool is_writable = false;  ///< If not, `found.outcome` says why.
+    Table table = Table::entries;
+    std::string key{};
+    protocol::Found found{};
   };
 
-  Slot find(std::string_view path);
-  protocol::Found load(std::string_view key);
+  Slot find(Path path);
+  Slot find_only(Path path, FileId only);
+  Errc enter(Path directory);
+  Slot load(Table table, std::string key);
+  void store(const Slot& slot, const Entry& entry);
   void add_contents(Entry& entry);
-  void store(std::string_view key, const Entry& entry);
-  bool is_empty(FileId directory);
+  void add_data(const Entry& entry);
+  Errc may_drop(const Entry& entry);
   void drop_data(const Entry& entry);
 
-  Transaction& transaction_;
-  std::vector<protocol::Garbage> garbage_;
-  // Neighbouring edits mostly share a directory.
-  std::string last_directory_;
-  FileId last_directory_id_{};
+  Records& records_;
+  std::vector<protocol::DeadFile> garbage_;
+  // The directory that was entered last, since neighbouring edits mostly share one. No edit changes the way to its
+  // own directory, so this never goes stale.
+  FileId entered_start_{};
+  std::string entered_path_;
+  FileId entered_id_{};
 };
 
 }  // namespace pfs::server

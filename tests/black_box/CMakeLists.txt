@@ -4,7 +4,7 @@ function(add_black_box_test name)
   set_tests_properties(black-box.${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-add_black_box_test(network_fs -k init)
+add_black_box_test(network_fs)
 add_black_box_test(recipes)
 # Valgrind cannot run a sanitized program.
 if(NOT BMI_SANITIZE)

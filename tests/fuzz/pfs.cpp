@@ -17,11 +17,11 @@ template <class Visit>
 void with_message(Op op, Visit visit) {
   using namespace protocol;
   const auto one_of = [&](const auto&... message) { ((message.op == op ? visit(message) : void()), ...); };
-  one_of(Hello{}, Status{}, Roster{}, Join{}, Space{}, Write{}, Seal{}, Read{}, Discard{}, Objects{}, Look{}, List{},
-         Begin{}, Change{}, Classify{});
+  one_of(Hello{}, Status{}, Roster{}, Join{}, Space{}, Write{}, Seal{}, Read{}, Discard{}, Objects{}, Witness{}, Look{},
+         List{}, Begin{}, Change{}, Classify{}, Abort{}, Members{}, Enrol{}, Confirm{}, Audit{});
 }
 
-Op any_op(Input& input) { return static_cast<Op>(1 + input.below(static_cast<std::size_t>(Op::classify))); }
+Op any_op(Input& input) { return static_cast<Op>(1 + input.below(static_cast<std::size_t>(protocol::last_op))); }
 
 Bytes reply_memory() {
   static std::vector<std::byte> memory(protocol::buffer_bytes);
@@ -54,10 +54,11 @@ void requests(Input input) {
   const test::Folder folder;
   const pfs::Config settings{.sync = false, .servers = {{"s", "tcp://127.0.0.1:1", folder / "data"}}};
   const auto service = test::must(pfs::server::Service::open(
-      settings, settings.servers.front(), test::must(pfs::server::open_backing(settings.servers.front().data, false))));
-  protocol::FileSystemId file_system{};
+      settings, settings.servers.front(), test::must(pfs::server::open_backing(settings, settings.servers.front()))));
+  protocol::Hello::Reply identity;
   const auto serve = [&](Op op, std::uint8_t who, ConstBytes body) {
-    const auto message = protocol::encode_request({.op = op, .id = {1, who}, .file_system = file_system}, body);
+    const auto message = protocol::encode_request(
+        {.op = op, .id = {1, who}, .file_system = identity.file_system, .folder = identity.folder}, body);
     const std::vector own_body(body.begin(), body.end());
     pfs::server::Exchange exchange{.session = pfs::server::SessionId{1U + who % 2U},
                                    .header = test::must(protocol::decode_request(message)).header,
@@ -66,7 +67,7 @@ void requests(Input input) {
     service->serve(std::array{&exchange});
     return ConstBytes(exchange.room.first(exchange.reply_bytes));
   };
-  file_system = test::must(protocol::decode_reply<protocol::Join>(serve(Op::join, 0, {}))).file_system;
+  identity = test::must(protocol::decode_reply<protocol::Join>(serve(Op::join, 0, {})));
 
   while (!input.empty()) {
     const Op op = any_op(input);

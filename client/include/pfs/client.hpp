@@ -17,9 +17,6 @@ struct ClientOptions {
   bool announce_waits = false;
 };
 
-/// Whether small files' contents come along with their entries, which saves read() a request.
-enum class Contents : bool { omit, include };
-
 struct Page {
   std::vector<Entry> entries;        ///< In byte order of their names.
   std::vector<std::string> damaged;  ///< Names whose records cannot be read.
@@ -48,8 +45,10 @@ struct Orphans {
   std::uint64_t uploading = 0;  ///< Objects that were passed over, because their uploads are live.
 };
 
-/// Safe from any thread. A thread of its own keeps transfers moving, so it does not survive a fork.
-/// Calls wait for a server that is down or restarting, for up to `timeout`.
+/// Safe from any thread. A thread of its own keeps transfers moving, and in a forked child it connects
+/// anew. Calls wait for a server that is down or restarting, for up to `timeout`.
+///
+/// A lack of memory is Errc::no_resources. Only a call that has no Result to say so in throws std::bad_alloc.
 ///
 /// Paths start at the root, with or without a slash. Only resolve() follows symbolic links.
 class PFS_EXPORT Client {
@@ -74,6 +73,8 @@ class PFS_EXPORT Client {
   /// The path with no symbolic link in it that means the same. Its last name need not exist. A link's
   /// absolute target starts at this file system's root.
   Result<std::string> resolve(std::string_view path);
+  /// Each page is of the directory that has the path then, so a walk wants a Listing. Fails with Errc::damaged if
+  /// damage hides names.
   Result<Page> list(std::string_view directory, std::string_view after = {}, Contents contents = Contents::omit);
 
   Result<void> make_directory(std::string_view path, std::uint32_t mode = 0755);
@@ -89,20 +90,34 @@ class PFS_EXPORT Client {
   /// Reads the version that `entry`, from stat() or list(), describes.
   Result<Reader> read(std::string_view path, Entry entry, Progress progress = {});
 
-  // These ask all servers at once, and answer in the order of config().servers.
+  // The same, in a directory that is known by its identity. A name may be a path below it.
+  std::vector<Result<Entry>> stat(const Directory& directory, std::span<const std::string> names);
+  Listing list(const Directory& directory, Contents contents = Contents::omit);
+  Result<Reader> read(const Directory& directory, Entry entry, Progress progress = {});
+
+  // These ask all servers at once, and answer in the order of config().servers. A server whose data folder is not
+  // the one that the file system knows gives an error.
   std::vector<Result<Space>> space();
   std::vector<Result<Statistics>> statistics();
 
-  /// Counts the orphans on one server and, with `reclaim`, removes them. Safe while others write.
+  /// Counts the orphans on one server and, with `reclaim`, removes them. Safe while others write. If the
+  /// namespace is damaged where they would be listed, or older than that server remembers, this fails instead.
   Result<Orphans> find_orphans(std::string_view server, bool reclaim);
+  /// Fails with Errc::stale if a server remembers a newer namespace. It passes over servers that are silent.
+  Result<void> check_history();
+  /// Reads the namespace's own records, and fails with Errc::damaged if any is lost or wrong.
+  Result<void> check_namespace();
+  /// Accepts the namespace as it is, though servers remember a newer one. What only that one held is given up.
+  Result<void> recover();
 
   /// This client's own traffic.
   [[nodiscard]] std::vector<bmi::RailCounters> rails() const;
   /// Makes every call fail with Errc::cancelled from now on. Safe from a signal handler.
   void interrupt() const;
 
- private:
   struct State;
+
+ private:
   explicit Client(std::unique_ptr<State> state);
   std::unique_ptr<State> state_;
 };

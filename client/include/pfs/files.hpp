@@ -1,11 +1,12 @@
 // Writing and reading files. Each of these belongs to one thread at a time, and ends before its Client.
+// In a forked child a Reader works on. A Writer or a Batch stays the parent's, and fails there at once.
 #pragma once
 
 #include <bmi/types.hpp>
 #include <functional>
 #include <memory>
 #include <optional>
-#include <pfs/entry.hpp>
+#include <pfs/directory.hpp>
 #include <pfs/result.hpp>
 
 namespace pfs {
@@ -65,22 +66,25 @@ class PFS_EXPORT Reader {
   /// Chooses the bytes that next() streams, reading ahead on all their servers. At first, that is the whole file.
   void select(std::uint64_t offset, std::uint64_t size);
   Result<Piece> next();
-  /// Selects and copies a range. The count is short only at the end of the file.
+  /// Selects and copies a range. The count is short only at the end of the file. Reads that follow one another
+  /// move each byte once, and are read ahead.
   Result<std::size_t> read(std::uint64_t offset, bmi::Bytes room);
 
  private:
   std::unique_ptr<State> state_;
 };
 
-/// Changes to names that share requests and commits. They are made in the order given, and each succeeds or
-/// fails alone. Unlike the others here, a batch is safe from any thread.
+/// Changes to names that share requests and commits. They are made in the order given, a file's at its
+/// commit(), and each succeeds or fails alone. Unlike the others here, a batch is safe from any thread.
 class PFS_EXPORT Batch {
  public:
+  enum class Action : std::uint8_t { make, remove, set_attributes };
   struct Outcome {
     std::string path;
     Kind kind = Kind::file;  ///< Of what was made.
     std::uint64_t size = 0;
     std::optional<Error> error;
+    Action action = Action::make;
   };
   /// Hears once of each change, when it is durable or has failed. It must not call the batch.
   using Listener = std::function<void(const Outcome&)>;
@@ -98,6 +102,19 @@ class PFS_EXPORT Batch {
   void make_link(std::string_view path, std::string_view target, const Attributes& attributes,
                  IfTaken if_taken = IfTaken::fail);
   void remove(std::string_view path);
+
+  // The same, in a directory that is known by its identity. A name may be a path below it.
+  Result<Writer> create(const Directory& directory, std::string_view name, WriteOptions options = {});
+  /// This batch can use the result at once. Any other call can once the listener has heard of it.
+  Directory make_directory(const Directory& directory, std::string_view name, const Attributes& attributes,
+                           IfTaken if_taken = IfTaken::fail);
+  void make_link(const Directory& directory, std::string_view name, std::string_view target,
+                 const Attributes& attributes, IfTaken if_taken = IfTaken::fail);
+  /// With `only`, fails with Errc::changed if the name has another file by then.
+  void remove(const Directory& directory, std::string_view name, std::optional<FileId> only = std::nullopt);
+  /// Fails with Errc::changed if the name has another file than `file` by then.
+  void set_attributes(const Directory& directory, std::string_view name, FileId file, const Attributes& attributes);
+
   /// Returns once the listener has heard of every change so far.
   void flush();
 

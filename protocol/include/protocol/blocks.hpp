@@ -39,6 +39,7 @@ struct BlockAddress {
 // A checksum covers the block's address too, so that good data in the wrong place fails. An object's
 // digest is the sum of its blocks' terms, which may come in any order.
 
+[[nodiscard]] std::uint64_t term_of(std::uint64_t block, std::uint32_t checksum);
 /// Fills in the last four bytes of `slot`, and returns the block's term.
 std::uint64_t close_slot(const BlockAddress& address, bmi::Bytes slot);
 /// The block's term, unless the checksum is wrong or the slot holds no data.

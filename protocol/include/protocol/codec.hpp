@@ -31,7 +31,9 @@ auto fields(Is<Attributes> auto& m) { return std::tie(m.mode, m.user, m.group, m
 auto fields(Is<Layout> auto& m) { return std::tie(m.strip_bytes, m.servers); }
 auto fields(Is<Storage> auto& m) { return std::tie(m.bytes, m.holes, m.checksum, m.layout); }
 /// The part of an entry that the namespace stores under its name.
-auto record_of(Is<Entry> auto& m) { return std::tie(m.kind, m.id, m.size, m.attributes, m.link_target, m.storage); }
+auto record_of(Is<Entry> auto& m) {
+  return std::tie(m.kind, m.id, m.size, m.attributes, m.link_target, m.storage, m.known_damaged);
+}
 auto fields(Is<Entry> auto& m) { return std::tuple_cat(std::tie(m.name), record_of(m), std::tie(m.contents)); }
 template <class T>
 auto fields(T& m) -> decltype(T::fields(m)) {

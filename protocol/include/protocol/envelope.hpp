@@ -8,7 +8,7 @@
 
 namespace pfs::protocol {
 
-inline constexpr std::uint16_t version = 1;
+inline constexpr std::uint16_t version = 2;
 
 /// Holds any body or reply.
 inline constexpr std::size_t buffer_bytes = chunk_blocks * block_bytes + 4096;
@@ -33,11 +33,14 @@ struct Header {
   RequestId id;
   FileSystemId file_system{};  ///< None while the client does not know it.
   std::string server;          ///< Whom the client means to reach. Empty: anyone.
+  FolderId folder{};           ///< The data folder that the keeper lists for that server, if it lists one.
   std::uint32_t body_bytes = 0;
   std::uint32_t body_checksum = 0;
 
   [[nodiscard]] bool is_attached() const { return body_bytes <= max_attached_bytes; }
-  static auto fields(auto& m) { return std::tie(m.op, m.id, m.file_system, m.server, m.body_bytes, m.body_checksum); }
+  static auto fields(auto& m) {
+    return std::tie(m.op, m.id, m.file_system, m.server, m.folder, m.body_bytes, m.body_checksum);
+  }
 };
 
 struct Request {
@@ -72,6 +75,8 @@ Result<ConstBytes> open_reply(Op op, ConstBytes message);
 [[nodiscard]] bool is_valid(const Hello::Reply& reply);
 [[nodiscard]] bool is_valid(const Roster::Reply& reply);
 [[nodiscard]] bool is_valid(const Objects::Reply& reply);
+[[nodiscard]] bool is_valid(const Witness::Reply& reply);
+[[nodiscard]] bool is_valid(const Garbage& garbage);
 [[nodiscard]] bool is_valid(const Look::Reply& reply);
 [[nodiscard]] bool is_valid(const List::Reply& reply);
 [[nodiscard]] bool is_valid(const Begin::Reply& reply);

@@ -20,11 +20,14 @@ template <class... Args>
           fmt::format(format, std::forward<Args>(args)...) + ": " + std::generic_category().message(number)};
 }
 
+/// Its text is short enough that making or copying it allocates nothing.
+[[nodiscard]] inline Error out_of_memory() noexcept { return {Errc::no_resources, "out of memory"}; }
+
 /// `error`, with what it concerns put in front.
 [[nodiscard]] Error about(std::string_view subject, const Error& error);
 [[nodiscard]] Error from_network(const bmi::Error& error);
 /// A code from a server, which may be newer than we are.
-[[nodiscard]] constexpr Errc known(Errc code) { return code <= Errc::is_root ? code : Errc::system; }
+[[nodiscard]] constexpr Errc known(Errc code) { return code <= Errc::unlisted ? code : Errc::system; }
 /// The words for a refusal by the namespace, which travels as its code alone.
 [[nodiscard]] std::string_view words_for(Errc code);
 [[nodiscard]] Error refusal(Errc code, std::string_view path);

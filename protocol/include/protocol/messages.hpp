@@ -9,6 +9,22 @@ namespace pfs::protocol {
 /// Random, and made with the namespace.
 enum class FileSystemId : std::uint64_t { none };
 
+/// Random, and made with a data folder. It tells a server's own folder from a blank one at the same path.
+enum class FolderId : std::uint64_t { none };
+
+/// One run of the keeper, from its start to its end. Random.
+enum class Epoch : std::uint64_t { none };
+
+/// A point in the namespace's history. A copy of the namespace that was made before that point lacks it for good,
+/// since each start of the keeper begins a new epoch.
+struct Position {
+  Epoch epoch{};
+  std::uint64_t commits = 0;  ///< In that epoch.
+  static auto fields(auto& m) { return std::tie(m.epoch, m.commits); }
+};
+
+inline constexpr FileId root_id{1};
+
 enum class Op : std::uint8_t {
   // Any server answers these.
   hello = 1,
@@ -21,13 +37,23 @@ enum class Op : std::uint8_t {
   read,
   discard,
   objects,
+  witness,
   // Only the keeper of the namespace answers these.
   look,
   list,
   begin,
   change,
   classify,
+  abort,
+  members,
+  enrol,
+  confirm,
+  audit,
 };
+inline constexpr Op last_op = Op::audit;
+
+/// Whether the request is for the data folder that the keeper lists, and no other.
+[[nodiscard]] constexpr bool needs_folder(Op op) { return op >= Op::write && op <= Op::witness; }
 
 /// The most paths, changes, entries or ids in one message.
 inline constexpr std::size_t max_items = 4096;
@@ -45,7 +71,9 @@ struct Hello : Empty {
     std::string name;
     FileSystemId file_system{};
     bool keeps_namespace = false;
-    static auto fields(auto& m) { return std::tie(m.name, m.file_system, m.keeps_namespace); }
+    FolderId folder{};
+    bool replaces = false;  ///< Its administrator has given up any other folder that had this name.
+    static auto fields(auto& m) { return std::tie(m.name, m.file_system, m.keeps_namespace, m.folder, m.replaces); }
   };
 };
 
@@ -128,7 +156,8 @@ struct Seal {
   FileId file{};
   std::uint64_t data_bytes = 0;
   std::uint64_t digest = 0;
-  static auto fields(auto& m) { return std::tie(m.file, m.data_bytes, m.digest); }
+  Position begun{};  ///< Of the upload's beginning, for the server to remember.
+  static auto fields(auto& m) { return std::tie(m.file, m.data_bytes, m.digest, m.begun); }
 };
 
 struct Read {
@@ -144,11 +173,14 @@ struct Read {
   static auto fields(auto& m) { return std::tie(m.file, m.first_block, m.blocks, m.data_bytes); }
 };
 
+/// Fails with Errc::stale, and removes no sealed object, while the server remembers another epoch than that of
+/// `decided`. Confirm and Witness settle that.
 struct Discard {
   static constexpr Op op = Op::discard;
   using Reply = Empty;
   std::vector<FileId> files;
-  static auto fields(auto& m) { return std::tie(m.files); }
+  Position decided{};  ///< Where the namespace stood when it gave them up.
+  static auto fields(auto& m) { return std::tie(m.files, m.decided); }
 };
 
 struct Object {
@@ -175,7 +207,23 @@ struct Objects {
   static auto fields(auto& m) { return std::tie(m.cursor); }
 };
 
+/// Tells a server how far the namespace has come, and asks what it remembers.
+struct Witness {
+  static constexpr Op op = Op::witness;
+  static constexpr std::size_t max_positions = 1000;
+  struct Reply {
+    std::vector<Position> positions;
+    static auto fields(auto& m) { return std::tie(m.positions); }
+  };
+  Position reached{};  ///< With no epoch, nothing changes.
+  std::vector<Position>
+      confirmed{};  ///< The keeper has said that these lead up to `reached`, so they may be forgotten.
+  static auto fields(auto& m) { return std::tie(m.reached, m.confirmed); }
+};
+
 // ---- The namespace ----
+//
+// A path starts at a directory that is given by its id, so no rename above that directory can change what it means.
 
 struct Found {
   Errc outcome = Errc::ok;
@@ -192,7 +240,8 @@ struct Look {
   };
   std::vector<std::string> paths;
   bool with_contents = false;
-  static auto fields(auto& m) { return std::tie(m.paths, m.with_contents); }
+  FileId directory = root_id;
+  static auto fields(auto& m) { return std::tie(m.paths, m.with_contents, m.directory); }
 };
 
 /// The entries whose names follow `after`, in byte order.
@@ -202,19 +251,27 @@ struct List {
     Errc outcome = Errc::ok;
     std::vector<Found> found;
     bool more = false;
-    static auto fields(auto& m) { return std::tie(m.outcome, m.found, m.more); }
+    bool has_gap = false;  ///< Damage hides names that belong in this reply.
+    static auto fields(auto& m) { return std::tie(m.outcome, m.found, m.more, m.has_gap); }
   };
   std::string path;
   std::string after;
   bool with_contents = false;
-  static auto fields(auto& m) { return std::tie(m.path, m.after, m.with_contents); }
+  FileId directory = root_id;
+  static auto fields(auto& m) { return std::tie(m.path, m.after, m.with_contents, m.directory); }
+};
+
+struct DeadFile {
+  FileId file{};
+  std::vector<std::string> servers;
+  static auto fields(auto& m) { return std::tie(m.file, m.servers); }
 };
 
 /// Objects that no name leads to, and none ever will. The client that hears of them discards them.
 struct Garbage {
-  FileId file{};
-  std::vector<std::string> servers;
-  static auto fields(auto& m) { return std::tie(m.file, m.servers); }
+  std::vector<DeadFile> files;
+  Position position{};  ///< Where the namespace stands, even if there are none.
+  static auto fields(auto& m) { return std::tie(m.files, m.position); }
 };
 
 /// Opens an upload, which lives until it is committed or aborted, its client departs or the keeper restarts.
@@ -223,19 +280,30 @@ struct Begin {
   struct Reply {
     Errc outcome = Errc::ok;  ///< Why the path could not take a file now.
     FileId file{};
-    std::vector<Garbage> garbage;
+    Garbage garbage;
     static auto fields(auto& m) { return std::tie(m.outcome, m.file, m.garbage); }
   };
   std::string path;
   std::vector<std::string> servers;
-  static auto fields(auto& m) { return std::tie(m.path, m.servers); }
+  FileId directory = root_id;
+  static auto fields(auto& m) { return std::tie(m.path, m.servers, m.directory); }
 };
 
+/// Ends an upload, unless it was committed. It needs no commit itself, so it works on a full disk.
+struct Abort {
+  static constexpr Op op = Op::abort;
+  using Reply = Garbage;
+  FileId file{};
+  static auto fields(auto& m) { return std::tie(m.file); }
+};
+
+/// The last three fail with Errc::changed if `entry.id` is set, and the name has another.
 enum class Action : std::uint8_t {
   put,     ///< Gives `entry` the name `path`. A striped file's id is that of its upload.
+  rename,  ///< To `to`, as rename(2) does. Both paths start at the root.
   remove,  ///< A file, a link or an empty directory.
-  rename,  ///< To `to`, as rename(2) does.
-  abort,   ///< The upload `entry.id`, unless it was committed.
+  set_attributes,
+  mark_damaged,
 };
 
 struct Edit {
@@ -244,7 +312,12 @@ struct Edit {
   std::string path;
   std::string to;
   Entry entry;
-  static auto fields(auto& m) { return std::tie(m.action, m.if_taken, m.path, m.to, m.entry); }
+  FileId directory = root_id;
+  /// If not 0, `path` starts instead at the directory that this edit of the same request put, counting from 1.
+  std::uint32_t directory_edit = 0;
+  static auto fields(auto& m) {
+    return std::tie(m.action, m.if_taken, m.path, m.to, m.entry, m.directory, m.directory_edit);
+  }
 };
 
 /// Makes the edits in order and in one commit, each succeeding or failing alone. The reply covers as
@@ -253,8 +326,10 @@ struct Change {
   static constexpr Op op = Op::change;
   struct Reply {
     std::vector<Errc> outcomes;
-    std::vector<Garbage> garbage;
-    static auto fields(auto& m) { return std::tie(m.outcomes, m.garbage); }
+    std::vector<FileId> directories;  ///< One for each put of a directory that succeeded.
+    Garbage garbage;
+    bool opens_epoch = false;  ///< No server may have heard of this epoch, so the client is to tell them all.
+    static auto fields(auto& m) { return std::tie(m.outcomes, m.directories, m.garbage, m.opens_epoch); }
   };
   std::vector<Edit> edits;
   static auto fields(auto& m) { return std::tie(m.edits); }
@@ -267,11 +342,66 @@ struct Classify {
   static constexpr Op op = Op::classify;
   struct Reply {
     std::vector<Fate> fates;
-    static auto fields(auto& m) { return std::tie(m.fates); }
+    Position position{};  ///< With `reclaim`.
+    static auto fields(auto& m) { return std::tie(m.fates, m.position); }
   };
   std::vector<FileId> files;
   bool reclaim = false;
   static auto fields(auto& m) { return std::tie(m.files, m.reclaim); }
+};
+
+// ---- The keeper's own affairs ----
+
+/// The servers that have joined, each with its data folder, in byte order of their names.
+struct Members {
+  static constexpr Op op = Op::members;
+  /// So few that a reply waits for none of the buffers that data needs.
+  static constexpr std::size_t per_reply = 200;
+  struct Member {
+    std::string name;
+    FolderId folder{};
+    static auto fields(auto& m) { return std::tie(m.name, m.folder); }
+  };
+  struct Reply {
+    std::vector<Member> members;
+    bool more = false;
+    static auto fields(auto& m) { return std::tie(m.members, m.more); }
+  };
+  std::string after;
+  static auto fields(auto& m) { return std::tie(m.after); }
+};
+
+/// Lists a server as it describes itself, unless its name is already that of another folder.
+struct Enrol {
+  static constexpr Op op = Op::enrol;
+  using Reply = Empty;
+  Hello::Reply server;
+  static auto fields(auto& m) { return std::tie(m.server); }
+};
+
+/// Fails with Errc::stale unless the namespace's history holds all of `positions`.
+struct Confirm {
+  static constexpr Op op = Op::confirm;
+  enum class Purpose : std::uint8_t {
+    verify,   ///< Writes nothing, and gives no position.
+    advance,  ///< Gives a position that they all lead up to.
+    accept,   ///< Adds those that it lacks to the history. What they stood for is given up.
+  };
+  using Reply = Position;
+  std::vector<Position> positions;
+  Purpose purpose = Purpose::verify;
+  static auto fields(auto& m) { return std::tie(m.positions, m.purpose); }
+};
+
+/// Checks a stretch of the namespace's records, whether or not a name leads to them. Start with no cursor.
+struct Audit {
+  static constexpr Op op = Op::audit;
+  struct Reply {
+    std::string cursor;  ///< Empty at the end.
+    static auto fields(auto& m) { return std::tie(m.cursor); }
+  };
+  std::string cursor;
+  static auto fields(auto& m) { return std::tie(m.cursor); }
 };
 
 }  // namespace pfs::protocol

@@ -29,6 +29,9 @@ class Stripes {
   std::uint64_t columns_;
 };
 
+/// The servers that hold an object of the file. A short one reaches only the first of its layout.
+[[nodiscard]] std::span<const std::string> holders_of(const Storage& storage);
+
 struct Hole {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;

@@ -21,12 +21,13 @@ inline constexpr std::uint32_t max_strip_bytes = std::uint32_t{1} << 30U;
 inline constexpr std::size_t max_stripe_servers = 256;
 inline constexpr std::size_t max_holes = std::size_t{1} << 22U;
 
-/// Names one version of one file, directory or link. It is never used again.
+/// Names one version of one file, directory or link. It is never used again, and tells no time or order.
 enum class FileId : std::uint64_t {};
 
 enum class Kind : std::uint8_t { file, directory, link };
 
-/// What to do when a name is taken. A directory and another kind never replace each other.
+/// What to do when a name is taken. A directory and another kind never replace each other. Any kind replaces a
+/// record that is damaged.
 enum class IfTaken : std::uint8_t {
   fail,
   replace,    ///< A directory only takes the new attributes.
@@ -72,6 +73,7 @@ struct Entry {
   std::string link_target;
   Storage storage;
   std::vector<std::byte> contents;  ///< The stored bytes of a file in the namespace, if they were asked for.
+  bool known_damaged = false;       ///< A reader has found this version's data missing or wrong.
 };
 
 }  // namespace pfs

@@ -33,7 +33,9 @@ enum class Errc : std::uint8_t {
   wrong_server,  ///< The address leads to another server, or to another file system.
   protocol,      ///< The other side broke the request protocol.
   cancelled,
-  is_root,  ///< The root directory cannot be moved, replaced or removed.
+  is_root,   ///< The root directory cannot be moved, replaced or removed.
+  stale,     ///< The namespace is older than its servers remember: it was restored, or is the wrong copy.
+  unlisted,  ///< A file has a part on a server that the configuration does not list.
 };
 
 struct Error {

@@ -75,7 +75,7 @@ TEST_CASE("a server that cannot start says why, once") {
   fails(try_server(cluster, {"--name", "s0", "--data", "data/s1"}), 2, {"belongs to the server s1"});
 
   const auto [change, part] = GENERATE(table<std::string, std::string>({
-      {"sed -i 's/pfs-format 1/pfs-format 2/' identity", "stored format 2"},
+      {"sed -i 's/pfs-format 2/pfs-format 3/' identity", "stored format 3"},
       {"sed -i 's/namespace 1/namespace 0/' identity", "identity is damaged"},
       {"rm identity", "no identity file"},
       {"rm namespace.mdb", "namespace.mdb is missing"},
@@ -209,9 +209,10 @@ TEST_CASE("an idle server sleeps before, with and after a client", "[slow]") {
 
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST_CASE("a server that is out of memory lives, and serves again afterwards", "[slow]") {
-  const Cluster cluster;
+  Cluster cluster;
   const std::string data = cluster.make_file("f", 8 * mib);
   succeeds(cluster.pfs({"mkdir", "/d"}));
+  cluster.start(0);  // So that it holds no buffer yet.
   rlimit usual{};
   REQUIRE(prlimit(cluster.server(0).pid(), RLIMIT_DATA, nullptr, &usual) == 0);
   const rlimit none{4096, usual.rlim_max};

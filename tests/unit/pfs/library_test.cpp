@@ -13,8 +13,7 @@ namespace {
 struct FileSystem {
   static std::vector<pfs::server::Backing> backings(const Folder& folder) {
     std::vector<pfs::server::Backing> made;
-    for (const char* const name : {"a", "b", "c"})
-      made.push_back(must(pfs::server::open_backing(folder / name, false)));
+    for (const char* const name : {"s0", "s1", "s2"}) made.push_back(backing_in(folder / name, name));
     return made;
   }
 

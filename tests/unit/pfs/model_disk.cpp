@@ -5,7 +5,7 @@ namespace test {
 using pfs::Errc;
 using pfs::Error;
 using pfs::Result;
-using pfs::server::Table;
+using pfs::server::Row;
 
 namespace {
 
@@ -123,41 +123,47 @@ class ModelDisk::Change final : public pfs::server::Transaction {
  public:
   explicit Change(ModelDisk& disk) : disk_(disk) {
     const std::scoped_lock lock(disk_.mutex_);
-    tables_ = disk.tables_;
+    rows_ = disk.rows_;
   }
 
-  std::optional<std::string_view> get(Table table, std::string_view key) override {
-    const auto found = rows(table).find(key);
-    return found != rows(table).end() ? std::optional<std::string_view>(found->second) : std::nullopt;
+  std::optional<std::string_view> get(std::string_view key) override {
+    const auto found = rows_.find(key);
+    return found != rows_.end() ? std::optional<std::string_view>(found->second) : std::nullopt;
   }
 
-  void put(Table table, std::string_view key, std::string_view value) override {
-    rows(table)[std::string(key)] = value;
+  void put(std::string_view key, std::string_view value) override {
+    rows_[std::string(key)] = value;
     is_dirty_ = true;
   }
 
-  void erase(Table table, std::string_view key) override {
-    is_dirty_ = rows(table).erase(std::string(key)) > 0 || is_dirty_;
+  void erase(std::string_view key) override { is_dirty_ = rows_.erase(std::string(key)) > 0 || is_dirty_; }
+
+  Neighbours seek(std::string_view key) override {
+    cursor_ = rows_.lower_bound(key);
+    return {cursor_ == rows_.begin() ? std::nullopt : row_at(std::prev(cursor_)), row_at(cursor_)};
   }
 
-  void scan(Table table, std::string_view first, const Visitor& visit) override {
-    for (auto row = rows(table).lower_bound(first); row != rows(table).end() && visit(row->first, row->second);) ++row;
-  }
+  std::optional<Row> next() override { return cursor_ == rows_.end() ? std::nullopt : row_at(++cursor_); }
+  std::uint64_t count_rows() override { return rows_.size(); }
+  [[nodiscard]] Result<void> status() const override { return {}; }
 
   Result<void> finish() override {
     if (!is_dirty_) return {};
     auto outcome = disk_.attempt();
     const std::scoped_lock lock(disk_.mutex_);
-    disk_.doubtful_tables_.reset();
-    (outcome ? disk_.tables_ : disk_.doubtful_tables_.emplace()) = std::move(tables_);
+    disk_.doubtful_rows_.reset();
+    (outcome ? disk_.rows_ : disk_.doubtful_rows_.emplace()) = std::move(rows_);
     return outcome;
   }
 
  private:
-  Image::Tables::value_type& rows(Table table) { return tables_.at(static_cast<std::size_t>(table)); }
+  [[nodiscard]] std::optional<Row> row_at(Image::Rows::const_iterator place) const {
+    return place == rows_.end() ? std::nullopt : std::optional(Row{place->first, place->second});
+  }
 
   ModelDisk& disk_;
-  Image::Tables tables_;
+  Image::Rows rows_;
+  Image::Rows::const_iterator cursor_;
   bool is_dirty_ = false;
 };
 
@@ -167,13 +173,14 @@ class ModelDisk::Database final : public pfs::server::Store {
   Result<std::unique_ptr<pfs::server::Transaction>> begin(Mode /*mode*/) override {
     return {std::make_unique<Change>(disk_)};
   }
-  void release_reserve() override {}
+  [[nodiscard]] bool is_nearly_full() const override { return false; }
+  bool release_reserve() override { return false; }
 
  private:
   ModelDisk& disk_;
 };
 
-ModelDisk::ModelDisk(const Image& image, Fault fault) : fault_(std::move(fault)), tables_(image.tables) {
+ModelDisk::ModelDisk(const Image& image, Fault fault) : fault_(std::move(fault)), rows_(image.rows) {
   for (const auto& [path, contents] : image.paths) {
     names_[path] = std::make_shared<Node>(Node{!contents, contents.value_or(""), contents.value_or("")});
   }
@@ -198,7 +205,7 @@ Image ModelDisk::after_power_loss(const std::function<bool()>& lucky) const {
   for (const auto& [path, node] : names_) {
     if (lucky()) survivors[path] = node;
   }
-  Image image{{}, doubtful_tables_ && lucky() ? *doubtful_tables_ : tables_};
+  Image image{{}, doubtful_rows_ && lucky() ? *doubtful_rows_ : rows_};
   for (const auto& [path, node] : survivors) {
     if (directory_of(path) != "." && !image.paths.contains(directory_of(path))) continue;
     std::string contents = node->durable;

@@ -10,10 +10,10 @@ namespace test {
 
 /// All that a data folder holds, as a restart would find it.
 struct Image {
-  using Tables = std::array<std::map<std::string, std::string, std::less<>>, pfs::server::table_count>;
+  using Rows = std::map<std::string, std::string, std::less<>>;
 
   std::map<std::string, std::optional<std::string>> paths;  ///< A directory has no contents.
-  Tables tables;
+  Rows rows;
 
   friend bool operator==(const Image&, const Image&) = default;
 };
@@ -50,8 +50,8 @@ class ModelDisk {
   mutable std::mutex mutex_;
   Names names_;
   Names durable_names_;
-  Image::Tables tables_;
-  std::optional<Image::Tables> doubtful_tables_;  ///< Of a commit that reported failure.
+  Image::Rows rows_;
+  std::optional<Image::Rows> doubtful_rows_;  ///< Of a commit that reported failure.
 };
 
 }  // namespace test

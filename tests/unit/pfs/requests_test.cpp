@@ -1,94 +1,11 @@
 // Requests that libpfs would not make, or not in this order.
-#include <deque>
 #include <protocol/rules.hpp>
 #include <random>
 #include <support/process.hpp>
 
-#include "model_disk.hpp"
-#include "servers.hpp"
+#include "caller.hpp"
 
 using namespace test;
-using namespace pfs::protocol;
-using pfs::Errc;
-using pfs::FileId;
-using pfs::server::SessionId;
-
-namespace {
-
-class Caller {
- public:
-  Caller() {
-    restart();
-    file_system_ = must(ask(Join{})).file_system;
-  }
-
-  void restart() { service = must(pfs::server::Service::open({}, {"s0"}, disk.backing())); }
-
-  ConstBytes send(Op op, ConstBytes body, std::uint64_t serial = 0) {
-    const auto message = encode_request({op, {1, serial > 0 ? serial : ++serial_}, file_system_}, body);
-    pfs::server::Exchange exchange{session, must(decode_request(message)).header, body, room_, absent};
-    service->serve(std::array{&exchange});
-    return std::span(room_).first(exchange.reply_bytes);
-  }
-
-  template <class Message>
-  pfs::Result<typename Message::Reply> ask(const Message& request, std::uint64_t serial = 0) {
-    return decode_reply<Message>(send(Message::op, encode(request), serial));
-  }
-
-  Errc edit(const Edit& one, std::uint64_t serial = 0) { return must(ask(Change{{one}}, serial)).outcomes.front(); }
-
-  /// Writes one full block, and returns its term of the digest.
-  pfs::Result<std::uint64_t> write(FileId file, std::uint64_t block, std::uint64_t confirmed = 0) {
-    std::vector<std::byte> slot(slot_bytes, std::byte{7});
-    const std::uint64_t term = close_slot({file, 0, block}, slot);
-    TRY(ask(Write{{file, 0, block}, confirmed, {slot}}));
-    return term;
-  }
-
-  FileId begin(const std::string& path = "/f") { return must(ask(Begin{path, {"s0"}})).file; }
-
-  Errc commit(FileId file) {
-    return edit({Action::put,
-                 pfs::IfTaken::replace,
-                 "/f",
-                 "",
-                 {.id = file, .size = 2 * block_bytes, .storage = {2 * block_bytes, 0, 0, {4096, {"s0"}}}}});
-  }
-
-  /// Serves each edit as a request of its own, and all in one commit. Returns what each request failed with.
-  std::vector<std::optional<pfs::Error>> edit_together(const std::vector<Edit>& edits) {
-    std::deque<std::vector<std::byte>> buffers;
-    std::deque<pfs::server::Exchange> exchanges;
-    std::vector<pfs::server::Exchange*> group;
-    for (const Edit& one : edits) {
-      const ConstBytes body = buffers.emplace_back(encode(Change{{one}}));
-      const Header header =
-          must(decode_request(encode_request({Op::change, {1, ++serial_}, file_system_}, body))).header;
-      exchanges.push_back({session, header, body, buffers.emplace_back(buffer_bytes)});
-      group.push_back(&exchanges.back());
-    }
-    service->serve(group);
-    std::vector<std::optional<pfs::Error>> failures;
-    std::ranges::transform(exchanges, std::back_inserter(failures), &pfs::server::Exchange::failure);
-    return failures;
-  }
-
-  int disk_faults = 0;  ///< So many of the next changes and syncs fail.
-  ModelDisk disk{{}, [this] { return disk_faults-- > 0; }};
-  std::unique_ptr<pfs::server::Service> service;
-  SessionId session{1};
-  std::vector<SessionId> absent;
-
- private:
-  FileSystemId file_system_{};
-  std::uint64_t serial_ = 1000;
-  std::vector<std::byte> room_ = std::vector<std::byte>(buffer_bytes);
-};
-
-Edit directory_at(const std::string& path) { return {.path = path, .entry = {.kind = pfs::Kind::directory}}; }
-
-}  // namespace
 
 TEST_CASE_METHOD(Caller, "a repeated change gives its first result, and undoes no later one") {
   CHECK(edit(directory_at("/d"), 1) == Errc::ok);
@@ -103,16 +20,15 @@ TEST_CASE_METHOD(Caller, "a repeated change gives its first result, and undoes n
 TEST_CASE_METHOD(Caller, "results that have expired are forgotten faster than new ones come") {
   using pfs::server::Table;
   const auto store = must(disk.backing().open_store(pfs::server::IfMissing::fail));
-  const auto transaction = must(store->begin(pfs::server::Store::Mode::write));
+  pfs::server::Records records(must(store->begin(pfs::server::Store::Mode::write)));
   for (char key = 'a'; key <= 'j'; ++key) {
-    transaction->put(Table::results, {&key, 1}, "");
-    transaction->put(Table::expiry, std::string(sizeof(std::uint64_t), '\0') + key, "");
+    records.put(Table::results, {&key, 1}, "");
+    records.put(Table::expiry, std::string(sizeof(std::uint64_t), '\0') + key, "");
   }
-  must(transaction->finish());
+  must(records.finish());
   for (const char* const path : {"/a", "/b", "/c"}) CHECK(edit(directory_at(path)) == Errc::ok);
-  const Image image = disk.after_power_loss([] { return false; });
   for (const Table table : {Table::results, Table::expiry}) {
-    CHECK(image.tables.at(static_cast<std::size_t>(table)).size() == 3);
+    CHECK(std::ranges::count(image().rows, table, [](const auto& row) { return Table{row.first.front()}; }) == 3);
   }
 }
 
@@ -175,9 +91,9 @@ TEST_CASE_METHOD(Caller, "an upload that has been called an orphan can never be 
   absent.clear();
   CHECK(commit(file) == Errc::upload_lost);
   const FileId next = begin();
-  CHECK(next > file);
+  CHECK(next != file);
   CHECK(commit(next) == Errc::ok);
-  CHECK(must(ask(Change{{{.action = Action::abort, .entry = {.id = next}}}})).garbage.empty());
+  CHECK(must(ask(Abort{next})).files.empty());
   CHECK(must(ask(Classify{{next}, true})).fates == std::vector{Fate::committed});
 }
 
@@ -201,7 +117,10 @@ TEST_CASE_METHOD(Caller, "no path in a request means anything outside the namesp
   CHECK(edit(directory_at(path)) == Errc::protocol);
   CHECK(edit({Action::rename, {}, "/x", path}) == Errc::protocol);
   CHECK(must(ask(List{"/"})).found.empty());
-  CHECK((disk.after_power_loss([] { return true; }).paths == before.paths));
+  const auto is_history = [](const auto& item) { return item.first.starts_with("history/"); };
+  Image after = image();
+  std::erase_if(after.paths, is_history);
+  CHECK((after.paths == before.paths));
 }
 
 TEST_CASE_METHOD(Caller, "numbers that are out of range are refused") {
@@ -225,7 +144,12 @@ TEST_CASE_METHOD(Caller, "mangled requests get a reply, and touch only the serve
       {Op::classify, encode(Classify{{file}, true})},
       {Op::seal, encode(Seal{file, 1, 2})},
       {Op::read, encode(Read{file, 0, 1, 1})},
-      {Op::discard, encode(Discard{{file}})},
+      {Op::discard, encode(Discard{{file}, {Epoch{7}, 1}})},
+      {Op::witness, encode(Witness{{Epoch{7}, 2}, {{Epoch{8}, 1}}})},
+      {Op::abort, encode(Abort{file})},
+      {Op::enrol, encode(Enrol{{.name = "s1", .folder = FolderId{3}}})},
+      {Op::confirm, encode(Confirm{{{Epoch{7}, 2}}, Confirm::Purpose::accept})},
+      {Op::audit, encode(Audit{"e"})},
       {Op::objects, encode(Objects{})}};
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
@@ -236,7 +160,7 @@ TEST_CASE_METHOD(Caller, "mangled requests get a reply, and touch only the serve
     REQUIRE((reply || !reply.error().message.ends_with("in transit")));
   }
   for (const auto& [path, contents] : disk.after_power_loss([] { return true; }).paths) {
-    CHECK_THAT(path, Catch::Matches("identity|incoming|objects"));
+    CHECK_THAT(path, Catch::Matches("identity|incoming|objects|history(/[0-9a-f]{16}-[0-9a-f]{16})?"));
   }
 }
 
@@ -258,8 +182,10 @@ TEST_CASE("every bit of a request and of a reply is checked") {
       flip();
     }
   }
-  request[4] = std::byte{2};
-  CHECK_THAT(error_of(decode_request(request)).message, Catch::Contains("client speaks version 2"));
+  request[4] = std::byte{1};
+  CHECK_THAT(error_of(decode_request(request)).message, Catch::Contains("client speaks version 1"));
+  reply[4] = std::byte{1};
+  CHECK_THAT(error_of(decode_reply<Classify>(reply)).message, Catch::Contains("server speaks version 1"));
 }
 
 TEST_CASE("a client accepts no listing that could lead out of a directory") {

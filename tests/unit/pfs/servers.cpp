@@ -24,6 +24,11 @@ Servers::~Servers() {
   for (const auto& server : servers_) server->stop();
 }
 
+pfs::server::Backing backing_in(const std::string& folder, const std::string& name) {
+  const pfs::Config config{.sync = false, .servers = {{name, "", folder}}};
+  return must(pfs::server::open_backing(config, config.servers.front()));
+}
+
 std::string seeded_text(std::size_t size, std::uint64_t seed) {
   std::string text(size, '\0');
   fill(std::as_writable_bytes(std::span(text)), seed);

@@ -26,6 +26,9 @@ class Servers {
   std::vector<std::jthread> threads_;
 };
 
+/// Real storage in `folder`, for the server `name`. It is not synced.
+[[nodiscard]] pfs::server::Backing backing_in(const std::string& folder, const std::string& name);
+
 [[nodiscard]] std::string seeded_text(std::size_t size, std::uint64_t seed);
 pfs::Result<void> put(pfs::Client& client, const std::string& path, std::string_view data,
                       pfs::WriteOptions options = {});

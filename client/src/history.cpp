@@ -1,0 +1,103 @@
+#include "history.hpp"
+
+#include <numeric>
+
+#include "connection.hpp"
+
+namespace pfs::client {
+namespace {
+
+using protocol::Confirm;
+using protocol::Position;
+using protocol::Witness;
+
+/// Another client's late word of an old epoch can make a server doubt again.
+constexpr int max_vouchings = 4;
+
+std::vector<std::size_t> every_server(const Connection& connection) {
+  std::vector<std::size_t> servers(connection.config().servers.size());
+  std::iota(servers.begin(), servers.end(), 0);
+  return servers;
+}
+
+}  // namespace
+
+HistoryCheck::HistoryCheck(Connection& connection, Call::Need need)
+    : HistoryCheck(connection, every_server(connection), need) {}
+
+HistoryCheck::HistoryCheck(Connection& connection, std::span<const std::size_t> servers, Call::Need need)
+    : connection_(connection), need_(need) {
+  std::vector<CallPtr> calls;
+  calls.reserve(servers.size());
+  for (const std::size_t server : servers) calls.push_back(connection.start(server, Witness{}, need));
+  for (CallPtr& call : calls) {
+    auto reply = connection.await<Witness>(call);
+    if (reply) {
+      memories_.emplace_back(call->server, std::move(reply->positions));
+    } else if (!silence_) {
+      silence_ = reply.error();
+    }
+  }
+}
+
+Result<void> HistoryCheck::all_answered() const { return silence_ ? *silence_ : Result<void>(); }
+
+Result<Position> HistoryCheck::confirm(Confirm::Purpose purpose, Position also) {
+  std::map<protocol::Epoch, std::uint64_t> furthest;
+  if (also.epoch != protocol::Epoch::none) furthest[also.epoch] = also.commits;
+  for (const auto& [server, positions] : memories_) {
+    for (const auto& [epoch, commits] : positions) furthest[epoch] = std::max(furthest[epoch], commits);
+  }
+  for (auto next = furthest.begin();;) {
+    Confirm request{.purpose = purpose};
+    for (; next != furthest.end() && request.positions.size() < protocol::max_items; ++next) {
+      request.positions.push_back({next->first, next->second});
+    }
+    auto reached = connection_.ask_keeper(request, need_);
+    if (!reached || next == furthest.end()) return reached;
+  }
+}
+
+// A server that misses this only goes on remembering what it did.
+void HistoryCheck::tell_servers(Position reached) {
+  std::vector<CallPtr> calls;
+  calls.reserve(memories_.size());
+  for (const auto& [server, positions] : memories_) {
+    calls.push_back(connection_.start(server, Witness{reached, positions}, need_));
+  }
+  for (CallPtr& call : calls) (void)connection_.await<Witness>(call);
+}
+
+Result<void> HistoryCheck::verify() {
+  TRY(confirm(Confirm::Purpose::verify, {}));
+  return {};
+}
+
+Result<Position> HistoryCheck::advance(Position also) {
+  auto reached = confirm(Confirm::Purpose::advance, also);
+  if (reached) tell_servers(*reached);
+  return reached;
+}
+
+Result<void> HistoryCheck::accept() {
+  const auto reached = confirm(Confirm::Purpose::accept, {});
+  TRY(reached);
+  tell_servers(*reached);
+  return {};
+}
+
+Result<void> finish_discard(Connection& connection, CallPtr call, protocol::Discard request) {
+  for (int vouchings = 0;; ++vouchings) {
+    const auto done = connection.await<protocol::Discard>(call);
+    if (done) return {};
+    if (done.error().code != Errc::stale || vouchings == max_vouchings) return done.error();
+    HistoryCheck check(connection, {&call->server, 1}, call->need);
+    TRY(check.all_answered());
+    const auto reached = check.advance(request.decided);
+    TRY(reached);
+    request.decided = *reached;
+    call = connection.start(call->server, request, call->need);
+  }
+}
+
+}  // namespace pfs::client

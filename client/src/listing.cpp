@@ -1,0 +1,90 @@
+// Listing a directory, by its path or by its identity.
+#include "client_state.hpp"
+
+namespace pfs {
+namespace {
+
+/// The names that follow `after`.
+Result<protocol::List::Reply> list_page(client::Connection& connection, const client::Place& place,
+                                        std::string_view after, Contents contents) {
+  auto reply = connection.ask_keeper(
+      protocol::List{place.path, std::string(after), contents == Contents::include, place.directory_id()});
+  if (!reply) return client::about_path(place.shown(), reply.error());
+  if (reply->outcome != Errc::ok) return refusal(reply->outcome, place.shown());
+  if (!reply->found.empty() && reply->found.front().entry.name <= after) {
+    return client::about_path(place.shown(), {Errc::protocol, "the namespace server lists names out of order"});
+  }
+  return reply;
+}
+
+Error names_are_lost(std::string_view directory) {
+  return fail(Errc::damaged, "pfs:{}: the namespace is damaged, and may have lost names in this directory", directory);
+}
+
+}  // namespace
+
+struct Listing::State {
+  Client::State& client;
+  Directory directory;
+  Contents contents;
+  std::optional<std::string> after = "";
+  std::vector<std::string> damaged_names;
+};
+
+Listing::Listing(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Listing::Listing(Listing&& other) noexcept = default;
+Listing& Listing::operator=(Listing&& other) noexcept = default;
+Listing::~Listing() = default;
+
+std::span<const std::string> Listing::damaged_names() const { return state_->damaged_names; }
+
+Result<std::vector<Result<Entry>>> Listing::next() {
+  State& state = *state_;
+  state.damaged_names.clear();
+  return state.client.run([&](client::Connection& connection) -> Result<std::vector<Result<Entry>>> {
+    std::vector<Result<Entry>> items;
+    if (!state.after) return items;
+    auto page = list_page(connection, {state.directory, "/"}, *state.after, state.contents);
+    TRY(page);
+    auto after = page->more ? std::optional(page->found.back().entry.name) : std::nullopt;
+    items.reserve(page->found.size());
+    for (auto& [outcome, entry] : page->found) {
+      if (outcome == Errc::ok) {
+        items.emplace_back(std::move(entry));
+      } else {
+        items.emplace_back(refusal(Errc::damaged, state.directory.path_of(entry.name)));
+        state.damaged_names.push_back(entry.name);
+      }
+    }
+    if (page->has_gap) items.emplace_back(names_are_lost(state.directory.path()));
+    state.after = std::move(after);  // Only now, so that a call which fails can be repeated.
+    return items;
+  });
+}
+
+Listing Client::list(const Directory& directory, Contents contents) {
+  return Listing(std::make_unique<Listing::State>(Listing::State{*state_, directory, contents}));
+}
+
+Result<Page> Client::list(std::string_view directory, std::string_view after, Contents contents) {
+  return state_->run([&](client::Connection& connection) -> Result<Page> {
+    const auto place = client::place_in(Directory::root(), directory);
+    TRY(place);
+    auto reply = list_page(connection, *place, after, contents);
+    TRY(reply);
+    if (reply->has_gap) return names_are_lost(place->shown());
+    Page page;
+    if (reply->more) page.next = reply->found.back().entry.name;
+    page.entries.reserve(reply->found.size());
+    for (auto& [outcome, entry] : reply->found) {
+      if (outcome == Errc::ok) {
+        page.entries.push_back(std::move(entry));
+      } else {
+        page.damaged.push_back(entry.name);
+      }
+    }
+    return page;
+  });
+}
+
+}  // namespace pfs

@@ -1,0 +1,39 @@
+// A name in the file system, as a request gives it: a directory's identity, and a path below that.
+#pragma once
+
+#include <atomic>
+#include <pfs/directory.hpp>
+#include <protocol/fail.hpp>
+#include <protocol/messages.hpp>
+
+struct [[gnu::visibility("hidden")]] pfs::Directory::State {
+  State(std::string shown, FileId known, bool is_cut);
+
+  std::string path;
+  bool is_abbreviated;
+  std::atomic<FileId> id;  ///< 0 until it is made.
+};
+
+namespace pfs::client {
+
+struct Place {
+  Directory directory = Directory::root();
+  std::string path;  ///< It has passed is_path().
+
+  /// Its whole path, for a person.
+  [[nodiscard]] std::string shown() const { return directory.path_of(path); }
+  /// For a directory that was never made, an id that the keeper does not find.
+  [[nodiscard]] FileId directory_id() const { return directory.state().id; }
+};
+
+/// `name` may be any path if `directory` is the root, and otherwise names that lead down from it.
+Result<Place> place_in(const Directory& directory, std::string_view name);
+/// The directory `name` in `parent`, whose id may still be 0.
+[[nodiscard]] Directory subdirectory(const Directory& parent, std::string_view name, FileId id);
+
+/// `error`, as it concerns the remote `path`.
+[[nodiscard]] inline Error about_path(std::string_view path, const Error& error) {
+  return about(fmt::format("pfs:{}", path), error);
+}
+
+}  // namespace pfs::client

@@ -1,0 +1,20 @@
+// What a server stores its data on. Tests give it a model.
+#pragma once
+
+#include <functional>
+#include <pfs/config.hpp>
+#include <server/data/disk.hpp>
+#include <server/metadata/store.hpp>
+
+namespace pfs::server {
+
+struct Backing {
+  std::unique_ptr<Disk> disk;
+  std::function<Result<std::unique_ptr<Store>>(IfMissing)> open_store;
+  std::optional<Error> unfit_for_namespace{};  ///< Why the namespace must not be kept here, if it must not.
+};
+
+/// The real thing: files and LMDB in the data folder of `self`, which this brings up to the present stored format.
+Result<Backing> open_backing(const Config& config, const ServerConfig& self);
+
+}  // namespace pfs::server

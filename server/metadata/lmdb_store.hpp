@@ -1,0 +1,24 @@
+// The namespace's database as an LMDB file.
+#pragma once
+
+#include <server/metadata/store.hpp>
+
+namespace pfs::server {
+
+inline constexpr const char* namespace_file = "namespace.mdb";
+
+struct LmdbOptions {
+  std::string folder;  ///< The caller must hold it against other processes.
+  std::string file = namespace_file;
+  bool sync = true;
+  IfMissing if_missing = IfMissing::fail;
+  std::string table{};  ///< One of LMDB's named tables, which must exist. Empty: its main table.
+};
+
+Result<std::unique_ptr<Store>> open_lmdb_store(const LmdbOptions& options);
+
+/// LMDB trusts its file, and reads it through a mapping, so damage can arrive as a fatal signal. This tells a
+/// handler whether the thread that it runs on is using such a file.
+[[nodiscard]] bool is_using_lmdb();
+
+}  // namespace pfs::server

@@ -1,0 +1,12 @@
+// Brings a data folder of stored format 1 up to date. No other code knows that format.
+#pragma once
+
+#include <server/backing.hpp>
+
+namespace pfs::server {
+
+/// Does nothing to a folder that is blank, up to date, or not the server's own. `backing` holds the folder of `self`.
+/// A failure or a crash at any step loses nothing, and the next call starts again.
+Result<void> migrate(const ServerConfig& self, Backing& backing, bool sync);
+
+}  // namespace pfs::server
