@@ -8,7 +8,7 @@ def _draw_region(random, lmdb):
     if random.random() < 0.05:
         return Region("the file", "any byte", 0, len(lmdb.image))
     # Most of the ways to lose a file lead through its entry.
-    table = random.choice(sorted({region.table for region in lmdb.regions}) + ["entries"] * 4)
+    table = random.choice(sorted({region.table for region in lmdb.regions}) + ["the main table"] * 4)
     regions = [region for region in lmdb.regions if region.table == table]
     part = random.choice(sorted({region.part for region in regions}))
     regions = [region for region in regions if region.part == part]

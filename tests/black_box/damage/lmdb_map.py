@@ -33,7 +33,7 @@ class Map:
             self._add(name, "transaction number", start + META.size - 8, 1)
         free_list, tables, _ = META.unpack_from(image, newer)
         self._add_table("the free list", free_list)
-        self._add_table("the table of tables", tables)
+        self._add_table("the main table", tables)
 
     def _add(self, table, part, start, size):
         if size > 0:

@@ -1,13 +1,21 @@
 bmi_add_test_program(pfs-end-to-end
-  SOURCES cluster.cpp copy_test.cpp faults_test.cpp isolated_test.cpp proxy.cpp servers_test.cpp tool_test.cpp
-  LIBRARIES bmi)
+  SOURCES cluster.cpp copy_test.cpp faults_test.cpp isolated_test.cpp migration_test.cpp namespace_test.cpp
+          proxy.cpp servers_test.cpp tool_test.cpp
+  LIBRARIES pfs)
 target_compile_definitions(pfs-end-to-end PRIVATE STORED_TREES="${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(pfs-end-to-end pfs-server pfs-cp pfs-tool)
 
-foreach(part copy faults servers tool)
+foreach(part copy faults migration namespace servers tool)
   add_test(NAME pfs.${part} COMMAND pfs-end-to-end --filenames-as-tags "[#${part}_test]~[slow]")
 endforeach()
 add_test(NAME pfs.isolated COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate $<TARGET_FILE:pfs-end-to-end> [isolated])
 set_tests_properties(pfs.isolated PROPERTIES SKIP_RETURN_CODE 77)
 add_test(NAME pfs.slow COMMAND pfs-end-to-end [slow])
 set_tests_properties(pfs.slow PROPERTIES LABELS slow)
+
+# The thread sanitizer allows no new thread after a fork.
+if(NOT BMI_SANITIZE MATCHES thread)
+  bmi_add_test_program(pfs-host-program SOURCES cluster.cpp host_program_test.cpp LIBRARIES pfs)
+  add_dependencies(pfs-host-program pfs-server pfs-cp)
+  add_test(NAME pfs.host-program COMMAND pfs-host-program)
+endif()

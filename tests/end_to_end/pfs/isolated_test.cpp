@@ -1,6 +1,10 @@
 // What needs a host of its own: small disks, and the default port. CTest runs these in new namespaces.
+#include <fmt/core.h>
 #include <sys/mount.h>
 #include <unistd.h>
+
+#include <pfs/client.hpp>
+#include <support/must.hpp>
 
 #include "cluster.hpp"
 
@@ -44,6 +48,40 @@ TEST_CASE("a server's full disk fails the copy, and the server keeps serving", "
   succeeds(cluster.shell(
       "cat /dev/zero >data/s0/filler 2>/dev/null || true; pfs check; pfs rm -r /many /f; pfs-cp secret pfs:/"));
   CHECK(succeeds(cluster.pfs({"ls"})) == "secret\n");
+}
+
+TEST_CASE("a keeper's full disk can be emptied again and again, and its clients go on", "[.isolated]") {
+  Cluster cluster(0);
+  cluster.configure({0, 1});
+  const SmallDisk disk(cluster.data(0), "12m");
+  cluster.start(0);
+  cluster.start(1);
+  pfs::Client client = must(pfs::Client::open(must(pfs::load_config(cluster.folder / "pfs.toml"))));
+  const std::string data = cluster.make_file("f", 100 * kib);
+  const auto write = [&](pfs::Result<pfs::Writer> writer, std::size_t size) {
+    return writer && writer->write(std::as_bytes(std::span(data).first(size))) && writer->commit();
+  };
+  for (const std::size_t size : {2000U, 0U, 30000U, 300U}) {
+    CAPTURE(size);
+    std::size_t made = 0;
+    bool is_full = false;
+    pfs::Batch batch = client.batch([&](const pfs::Batch::Outcome& outcome) {
+      is_full = is_full || outcome.error;
+      made += outcome.error ? 0U : 1U;
+    });
+    batch.make_directory("/d", {0755});
+    for (std::uint64_t number = 0; !is_full; ++number) {
+      write(batch.create(fmt::format("/d/{:0100x}", number * 0x9e3779b97f4a7c15)), size);
+    }
+    batch.flush();
+    CHECK(made > 100);
+    succeeds(cluster.shell("cat /dev/zero >>data/s0/filler 2>/dev/null || true"));
+    for (int failures = 0; failures < 400;) failures += write(client.create("/d/large"), data.size()) ? 0 : 1;
+    succeeds(cluster.pfs({"rm", "-r", "/d"}));
+    CHECK(write(client.create("/small"), 2000));
+  }
+  succeeds(cluster.shell("rm data/s0/filler; pfs check --reclaim"));
+  CHECK(write(client.create("/large", {.strip_bytes = 1 << 20}), 100));
 }
 
 TEST_CASE("a full local disk fails the copy, and keeps the old file", "[.isolated]") {

@@ -132,19 +132,6 @@ TEST_CASE("a data folder refuses another file system") {
   fails(theirs.pfs({"ls"}), 1, {"the server at that address is"});
 }
 
-TEST_CASE("a tree in stored format 1 still opens") {
-  Cluster cluster(0);
-  cluster.configure({0, 1});
-  succeeds(cluster.shell("tar xzf " STORED_TREES "/format-1.tar.gz"));
-  cluster.start(0);
-  cluster.start(1);
-  succeeds(cluster.shell(R"sh(
-    pfs check --reclaim | grep -x '0 orphans, 0 B'; pfs-cp -rp pfs:/tree out; diff -r --no-dereference tree out
-    facts() { (cd "$1"; find . -printf '%p %y %m %T@\n' | sort); }
-    diff <(facts tree) <(facts out); test "$(find out | wc -l)" = 8
-    pfs-cp out/striped pfs:/tree/small; pfs-cp pfs:/tree/small - | cmp - tree/striped)sh"));
-}
-
 TEST_CASE("clients that come before the server, and many at once, all succeed", "[slow]") {
   Cluster cluster(0, "[network]\ntimeout = '2min'");
   cluster.configure({0});

@@ -1,0 +1,178 @@
+// Namespaces that were restored or damaged, data folders that are missing, and walks through awkward trees.
+#include <fmt/core.h>
+
+#include "cluster.hpp"
+
+using namespace test;
+using Catch::Contains;
+
+namespace {
+
+/// Runs `script` while no server does.
+void while_stopped(Cluster& cluster, std::size_t servers, const std::string& script) {
+  for (std::size_t server = 0; server < servers; ++server) cluster.kill(server);
+  succeeds(cluster.shell(script));
+  for (std::size_t server = 0; server < servers; ++server) cluster.start(server);
+}
+
+/// Flips the lowest bit of the byte that lies `offset` from each place where the namespace holds `text`.
+void flip_near(const Cluster& cluster, const std::string& text, std::ptrdiff_t offset) {
+  const fs::path file = cluster.data(0) / "namespace.mdb";
+  std::string bytes = read_file(file);
+  REQUIRE(has(bytes, text));
+  for (std::size_t at = 0; (at = bytes.find(text, at)) != std::string::npos; at += text.size()) {
+    *(bytes.begin() + static_cast<std::ptrdiff_t>(at) + offset) ^= 1;
+  }
+  write_file(file, bytes);
+}
+
+}  // namespace
+
+TEST_CASE("an old copy of the keeper's folder, or of its namespace, removes nothing") {
+  const std::string part = GENERATE("data/s0", "data/s0/namespace.mdb");
+  Cluster cluster(2);
+  cluster.make_file("old", 4 * mib, 1);
+  const std::string fresh = cluster.make_file("new", 4 * mib, 2);
+  succeeds(cluster.shell("pfs-cp old pfs:/a; pfs-cp old pfs:/moved; pfs-cp secret pfs:/small"));
+  // A copy that is taken while the keeper runs shares an epoch with what follows.
+  const std::string save = "cp -a " + part + " backup";
+  if (GENERATE(true, false)) {
+    while_stopped(cluster, 2, save);
+  } else {
+    succeeds(cluster.shell(save));
+  }
+  succeeds(cluster.shell("pfs-cp new pfs:/a; pfs-cp new pfs:/b; pfs mv /moved /kept"));
+  while_stopped(cluster, 2, fmt::format("mv {0} right; mv backup {0}", part));
+  const auto objects = cluster.objects();
+  fails(cluster.pfs({"check", "--reclaim"}), 1, {"older than the servers remember", "pfs recover"});
+
+  SECTION("the right one comes back") {
+    (void)cluster.cp({"pfs:/a", "lost"});
+    CHECK(cluster.objects() == objects);
+    while_stopped(cluster, 2, fmt::format("rm -r {0}; mv right {0}", part));
+    CHECK_THAT(succeeds(cluster.pfs({"check", "--reclaim"})), Contains("0 damaged") && Contains("0 orphans"));
+    CHECK((cluster.remote("/a") == fresh && cluster.remote("/b") == fresh));
+  }
+  SECTION("a file is removed from the wrong one") {
+    (void)cluster.pfs({"rm", "/moved"});
+    while_stopped(cluster, 2, fmt::format("rm -r {0}; mv right {0}", part));
+    CHECK((cluster.remote("/kept") == cluster.local("old")));
+  }
+  SECTION("it is accepted") {
+    const Outcome recovered = cluster.pfs({"recover"});
+    CHECK(recovered.status == 1);
+    CHECK_THAT(recovered.out, Contains("damaged: pfs:/a") && Contains("1 damaged"));
+    CHECK(cluster.objects() == objects);
+    succeeds(cluster.shell("pfs rm /a; pfs check --reclaim | grep removed; pfs-cp new pfs:/c"));
+    CHECK(cluster.objects().size() == 4);
+    CHECK((cluster.remote("/c") == fresh && cluster.remote("/moved") == cluster.local("old")));
+  }
+}
+
+TEST_CASE("a server that was away for several runs of the keeper still has its space given back") {
+  Cluster cluster(2);
+  cluster.make_file("f", 4 * mib);
+  succeeds(cluster.cp({"f", "pfs:/"}));
+  cluster.kill(1);
+  for (const char* const name : {"/a", "/b"}) {
+    cluster.start(0);
+    succeeds(cluster.pfs({"mkdir", name}, {"BMI_TIMEOUT=1s"}));
+  }
+  cluster.start(1);
+  succeeds(cluster.pfs({"rm", "/f"}));
+  CHECK(cluster.objects().empty());
+  CHECK((names_in(cluster.data(0) / "history") == names_in(cluster.data(1) / "history")));
+}
+
+TEST_CASE("a key that loses a bit fails each listing that it belongs to, and stops a reclaim") {
+  Cluster cluster;
+  cluster.make_file("t/striped", mib);
+  succeeds(cluster.shell("mkdir t/d; touch t/d/file-{100..199}; pfs-cp -r t pfs:/"));
+  cluster.kill(0);
+  flip_near(cluster, "file-110", GENERATE(-8, -1, 0, 7));
+  cluster.start(0);
+  for (const Words& words : {Words{"ls", "/t/d"}, {"ls", "/t/d/*"}, {"stat", "/t/d/file-110"}, {"rm", "-r", "/t/d"}}) {
+    const Outcome outcome = cluster.pfs(words);
+    CHECK(outcome.status == 1);
+    CHECK_THAT(outcome.err, Contains("damaged"));
+  }
+  CHECK(cluster.cp({"-r", "pfs:/t", "out"}).status == 1);
+  fails(cluster.pfs({"check", "--reclaim"}), 1, {"the namespace is damaged"});
+  CHECK(cluster.objects().size() == 1);
+}
+
+TEST_CASE("a blank folder under a known name is refused until --replace") {
+  Cluster cluster(2);
+  const std::string old = cluster.make_file("old", 4 * mib, 1);
+  const std::string fresh = cluster.make_file("new", 4 * mib, 2);
+  succeeds(cluster.cp({"old", "pfs:/f"}));
+  while_stopped(cluster, 2, "mv data/s1 unmounted");
+  const Words refusal{"server s1", "blank", "mount its disk", "--replace"};
+  for (const Words& words : {Words{"ping"}, {"df"}, {"stats", "--prometheus"}}) fails(cluster.pfs(words), 1, refusal);
+  CHECK_THAT(cluster.pfs({"stats", "--prometheus"}).out, Contains("pfs_up{server=\"s1\"} 0"));
+  for (const Outcome& outcome :
+       {cluster.cp({"new", "pfs:/f"}), cluster.cp({"pfs:/f", "out"}), cluster.pfs({"check"})}) {
+    CHECK(outcome.status == 1);
+    CHECK_THAT(outcome.err, Contains("mount its disk"));
+    CHECK_THAT(outcome.out + outcome.err, !Contains("remove it"));
+  }
+
+  SECTION("its disk comes back") {
+    while_stopped(cluster, 2, "rm -r data/s1; mv unmounted data/s1");
+    CHECK((cluster.remote("/f") == old));
+    succeeds(cluster.pfs({"check"}));
+  }
+  SECTION("it is replaced") {
+    cluster.kill(1);
+    cluster.launch("pfs-server", {"--name", "s1", "--replace"}, cluster.setup())->ready();
+    cluster.start(1);
+    succeeds(cluster.pfs({"ping"}));
+    CHECK_THAT(cluster.pfs({"check"}).out, Contains("damaged: pfs:/f"));
+    succeeds(cluster.cp({"new", "pfs:/f"}));
+    while_stopped(cluster, 2, "mv data/s1 replacement; mv unmounted data/s1");
+    fails(cluster.pfs({"ping"}), 1, {"server s1", "another data folder has taken the place"});
+    while_stopped(cluster, 2, "rm -r data/s1; mv replacement data/s1");
+    CHECK((cluster.remote("/f") == fresh));
+  }
+}
+
+TEST_CASE("a keeper on a blank folder makes no second file system, and is not called healthy") {
+  Cluster cluster(2);
+  succeeds(cluster.pfs({"mkdir", "/d"}));
+  while_stopped(cluster, 2, "mv data/s0 unmounted");
+  fails(cluster.pfs({"mkdir", "/e"}), 1, {"namespace no listed server keeps"});
+  fails(cluster.pfs({"ping"}), 1, {"server s0", "blank"});
+}
+
+TEST_CASE("check does not call a file damaged whose server is merely unlisted") {
+  Cluster cluster(2);
+  cluster.make_file("f", 4 * mib);
+  succeeds(cluster.cp({"f", "pfs:/"}));
+  cluster.configure({0});
+  const Outcome checked = cluster.pfs({"check", "--reclaim"});
+  CHECK(checked.status == 1);
+  CHECK_THAT(checked.err, Contains("s1 is not in the configuration; add it back") && !Contains("remove"));
+  CHECK_THAT(checked.out, Contains("0 damaged"));
+}
+
+TEST_CASE("a walk stays in its tree while another takes the name") {
+  const Cluster cluster;
+  // The listing is several pipes long, so the walk is held in the middle until the rest is read.
+  const std::string listed = succeeds(cluster.shell(R"sh(
+    long=$(printf '%0200d' 0)
+    for tree in first other; do mkdir -p $tree/{100..139}; touch $tree/{100..139}/$tree-$long-{1..40}; done
+    pfs-cp -r first pfs:/cur; pfs-cp -r other pfs:/next
+    pfs ls -R /cur | { read -r; pfs mv /cur /aside; pfs mv /next /cur; cat; } | grep -o 'first-\|other-' | uniq -c)sh"));
+  CHECK_THAT(listed, Catch::Matches(" *1600 first-\n"));
+}
+
+TEST_CASE("trees of any depth can be listed, checked and removed on a small stack") {
+  const Cluster cluster(1, "[storage]\nsync = false");
+  succeeds(cluster.shell(R"sh(
+    deep=$(printf '/d%.0s' {1..2040})
+    pfs mkdir -p /a$deep /b$deep; pfs-cp secret pfs:/b$deep/f; pfs mv /b /a$deep/
+    ulimit -s 1024
+    test "$(pfs ls -R /a | wc -l)" = 4082
+    pfs check | grep -q '^1 files'
+    pfs rm -r /a; test -z "$(pfs ls)")sh"));
+}

@@ -1,0 +1,88 @@
+// What libpfs asks of its servers, and how long it waits for them.
+#include <future>
+
+#include "model_disk.hpp"
+#include "servers.hpp"
+
+using namespace test;
+using namespace std::chrono_literals;
+
+namespace {
+
+struct SlowDisk {
+  static std::vector<pfs::server::Backing> backings(std::array<ModelDisk, 2>& disks) {
+    std::vector<pfs::server::Backing> made;
+    std::ranges::transform(disks, std::back_inserter(made), &ModelDisk::backing);
+    return made;
+  }
+
+  [[nodiscard]] std::uint64_t bytes_received() const {
+    std::uint64_t bytes = 0;
+    for (const bmi::RailCounters& rail : client.rails()) bytes += rail.bytes_received;
+    return bytes;
+  }
+
+  std::atomic<bool> hangs = false;
+  std::array<ModelDisk, 2> disks{ModelDisk({},
+                                           [this] {
+                                             hangs.wait(true);
+                                             return false;
+                                           }),
+                                 ModelDisk()};
+  Servers servers{backings(disks)};
+  pfs::Client client = servers.client();
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(SlowDisk, "a request that hangs ends, though its server answers others", "[slow]") {
+  must(put(client, "/f", "x"));
+  pfs::Config impatient = servers.config;
+  impatient.network.timeout = 500ms;
+  pfs::Client hurried = must(pfs::Client::open(impatient));
+  must(hurried.stat("/f"));
+  pfs::Reader reader = [&] {
+    must(put(client, "/large", seeded_text(200000, 1), {.strip_bytes = 4096}));
+    client = servers.client();
+    return must(hurried.read("/large"));
+  }();
+  hangs = true;
+  auto stuck = std::async(std::launch::async, [&] { return hurried.make_directory("/d"); });
+  std::array<std::byte, 8192> room{};
+  std::size_t answers = 0;
+  const auto deadline = std::chrono::steady_clock::now() + 60s;
+  while (stuck.wait_for(20ms) != std::future_status::ready && std::chrono::steady_clock::now() < deadline) {
+    answers += reader.read(100000 * (answers % 2), room) ? 1U : 0U;
+  }
+  const bool has_ended = stuck.wait_for(0s) == std::future_status::ready;
+  hangs = false;
+  hangs.notify_all();
+  REQUIRE(has_ended);
+  CHECK(answers > 1);
+  CHECK(error_of(stuck.get()).code == pfs::Errc::unreachable);
+}
+
+TEST_CASE_METHOD(SlowDisk, "small reads in order move each byte once, in few requests") {
+  const std::string data = seeded_text(8 << 20, 1);
+  must(put(client, "/f", data));
+  pfs::Reader reader = must(client.read("/f"));
+  const std::size_t piece = GENERATE(1000U, 4096U, 100000U);
+  const std::uint64_t bytes_before = bytes_received();
+  std::string back(data.size(), '\0');
+  for (std::size_t offset = 0; offset < data.size(); offset += piece) {
+    must(reader.read(offset,
+                     std::as_writable_bytes(std::span(back).subspan(offset, std::min(piece, back.size() - offset)))));
+  }
+  CHECK((back == data));
+  CHECK(bytes_received() - bytes_before < data.size() + data.size() / 16);
+  CHECK(must(client.statistics().back()).requests < 50);
+}
+
+TEST_CASE_METHOD(SlowDisk, "a small read at a random place fetches no more than its blocks") {
+  must(put(client, "/f", seeded_text(8 << 20, 1)));
+  pfs::Reader reader = must(client.read("/f"));
+  const std::uint64_t bytes_before = bytes_received();
+  std::array<std::byte, 4096> room{};
+  for (const std::uint64_t mebibyte : {5U, 1U, 7U, 3U}) must(reader.read(mebibyte << 20U, room));
+  CHECK(bytes_received() - bytes_before < 5 * pfs::protocol::block_bytes);
+}
