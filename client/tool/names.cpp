@@ -1,5 +1,6 @@
 // mkdir, rm and mv.
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <deque>
 #include <protocol/fail.hpp>
@@ -13,24 +14,20 @@ namespace pfs::tool {
 namespace {
 
 Result<void> make_with_parents(Client& client, std::string_view path, std::uint32_t mode) {
-  // Goes up to the first directory that can be made or is there, and then down again.
-  std::vector<std::string_view> missing{path};
-  for (bool is_rising = true; !missing.empty();) {
-    const std::string_view next = missing.back();
-    auto made = client.make_directory(next, mode);
-    is_rising = is_rising && !made && made.error().code == Errc::not_found && next != "/";
-    if (is_rising) {
-      missing.push_back(protocol::parent_of(next));
-      continue;
-    }
-    missing.pop_back();
-    if (made) continue;
-    if (made.error().code != Errc::exists) return made;
-    const auto entry = client.stat(next);
-    TRY(entry);
-    if (entry->kind != Kind::directory) return refusal(Errc::not_directory, next);
+  const Time now = protocol::time_now();
+  const Attributes attributes{mode, geteuid(), getegid(), now, now};
+  Result<void> outcome;
+  Batch batch = client.batch([&](const Batch::Outcome& heard) {
+    if (outcome && heard.error) outcome = *heard.error;  // Those below it fail only for its sake.
+  });
+  Directory directory = Directory::root();
+  for (std::string_view rest = path; rest.size() > 1;) {
+    const std::string_view name = rest.substr(1, rest.find('/', 1) - 1);
+    directory = batch.make_directory(directory, name, attributes, IfTaken::keep_mode);
+    rest.remove_prefix(1 + name.size());
   }
-  return {};
+  batch.flush();
+  return outcome;
 }
 
 /// A trailing slash must not turn a link into the directory that it leads to.
