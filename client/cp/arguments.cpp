@@ -8,7 +8,6 @@ namespace pfs::cp {
 namespace {
 
 constexpr std::uint64_t max_buffer_bytes = std::uint64_t{4} << 30U;
-constexpr std::uint64_t nanoseconds_per_second = 1'000'000'000;
 
 Result<std::uint64_t> size_option(std::string_view name, const std::string& text, std::uint64_t least,
                                   std::uint64_t most) {
@@ -28,6 +27,14 @@ Result<std::uint64_t> number_option(std::string_view name, const std::string& te
 
 }  // namespace
 
+bool uses_since(std::span<const char* const> typed) {
+  for (const std::string_view word : typed) {
+    if (word == "--") return false;
+    if (word == "--since" || word.starts_with("--since=")) return true;
+  }
+  return false;
+}
+
 void Arguments::declare(base::Program& program) {
   namespace po = boost::program_options;
   auto add = program.add_options();
@@ -36,12 +43,16 @@ void Arguments::declare(base::Program& program) {
   add(",R", po::bool_switch(&also_recursive_), "the same as -r");
   add("preserve,p", po::bool_switch(&rules.preserve), "keep modes, owners and times");
   add("archive,a", po::bool_switch(&archive_), "the same as -r -p");
+  add("dereference,L", po::bool_switch(&rules.follow_links), "follow symbolic links in the sources");
   add("update,u", po::bool_switch(&rules.update), "skip a file unless its source is newer");
-  add("since", po::value(&since_)->value_name("STAMP"), "with -u, skip only what the run that printed STAMP copied");
+  add("sync", po::bool_switch(&rules.sync), "as -a -T -f, but copy only what differs in kind, size or time");
+  add("checksum", po::bool_switch(&rules.checksum), "with --sync, compare contents in place of times");
+  add("delete", po::bool_switch(&rules.deletes), "with --sync, remove what the source lacks");
+  add("resume", po::bool_switch(&rules.resume), "skip the files that prove to hold the same bytes");
   add("no-target-directory,T", po::bool_switch(&rules.onto_destination), "DEST is the copy itself, not a place for it");
   add("force,f", po::bool_switch(&force), "replace local files that are write-protected");
   add("exclude", po::value(&rules.excluded)->value_name("GLOB"), "leave out names that match; may be repeated");
-  add("dry-run", po::bool_switch(&rules.dry_run), "list what would be copied, and change nothing");
+  add("dry-run", po::bool_switch(&rules.dry_run), "list what would be done, and change nothing");
   add("strip-size,s", po::value(&strip_)->value_name("STRIP"), "the bytes that go to each server in turn");
   add("servers,n", po::value(&servers_)->value_name("SERVERS"), "stripe each file over at most this many");
   add("buffer-size,b", po::value(&buffer_)->value_name("BUFFER"), "the most data to keep in flight");
@@ -54,9 +65,15 @@ Result<void> Arguments::interpret(const base::Program& program) {
   const auto& operands = program.operands();
   if (operands.size() < 2) return Error{Errc::invalid_argument, "give a source and a destination"};
   if (std::ranges::count(operands, "") > 0) return Error{Errc::invalid_argument, "a path is empty"};
+  if (!rules.sync && (rules.checksum || rules.deletes)) {
+    return fail(Errc::invalid_argument, "{} needs --sync", rules.deletes ? "--delete" : "--checksum");
+  }
+  if (rules.sync && operands.size() > 2) return Error{Errc::invalid_argument, "--sync takes only one source"};
   if (rules.onto_destination && operands.size() > 2) return Error{Errc::invalid_argument, "-T takes only one source"};
-  rules.recursive = rules.recursive || also_recursive_ || archive_;
-  rules.preserve = rules.preserve || archive_;
+  rules.recursive = rules.recursive || also_recursive_ || archive_ || rules.sync;
+  rules.preserve = rules.preserve || archive_ || rules.sync;
+  rules.onto_destination = rules.onto_destination || rules.sync;
+  force = force || rules.sync;
   rules.verbose = program.verbosity() > 0;
 
   const auto strip = size_option("-s", strip_, min_strip_bytes, max_strip_bytes);
@@ -68,23 +85,14 @@ Result<void> Arguments::interpret(const base::Program& program) {
   const auto servers = number_option("-n", servers_);
   TRY(servers);
   layout.servers = *servers;
-  const auto since = number_option("--since", since_);
-  TRY(since);
-  if (*since == 0) return {};
-  if (!rules.update) return Error{Errc::invalid_argument, "--since needs -u"};
-  rules.since = Time{static_cast<std::int64_t>(*since / nanoseconds_per_second),
-                     static_cast<std::uint32_t>(*since % nanoseconds_per_second)};
   return {};
 }
 
-std::string Arguments::continuation(std::span<const char* const> typed, Time start, bool created_destination) const {
+std::string Arguments::continuation(std::span<const char* const> typed, bool creates_destination) const {
   std::string command = cli::shell_word(typed.front());
-  if (!rules.update) command += " -u";
-  // A plain -u would keep a newer file that this run was to replace.
-  if (!rules.update && !created_destination)
-    command += fmt::format(" --since {}{:09}", start.seconds, start.nanoseconds);
-  // Now that the directory exists, a second run would copy into it.
-  if (created_destination && rules.recursive && !rules.onto_destination) command += " -T";
+  if (!rules.resume) command += " --resume";
+  // Once the directory exists, a second run would copy into it.
+  if (creates_destination && rules.recursive && !rules.onto_destination) command += " -T";
   for (const char* const word : typed.subspan(1)) command += " " + cli::shell_word(word);
   return command;
 }

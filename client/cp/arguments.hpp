@@ -7,13 +7,15 @@
 
 namespace pfs::cp {
 
+/// Whether the command has the option that --resume replaced.
+[[nodiscard]] bool uses_since(std::span<const char* const> typed);
+
 struct Arguments {
   /// Binds the options to this object. After they are parsed, call interpret().
   void declare(base::Program& program);
   Result<void> interpret(const base::Program& program);
-  /// The command that finishes a run which began at `start`.
-  [[nodiscard]] std::string continuation(std::span<const char* const> typed, Time start,
-                                         bool created_destination) const;
+  /// The command that finishes a run that was cut short.
+  [[nodiscard]] std::string continuation(std::span<const char* const> typed, bool creates_destination) const;
 
   std::string config;
   Rules rules;
@@ -30,7 +32,6 @@ struct Arguments {
   std::string strip_;
   std::string servers_;
   std::string buffer_;
-  std::string since_;
 };
 
 }  // namespace pfs::cp

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <functional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace pfs::cp {
@@ -38,6 +39,12 @@ class Crew {
     offered_.notify_one();
   }
 
+  /// Returns once all the work so far is done, and has let go of what it held.
+  void wait() {
+    std::unique_lock lock(mutex_);
+    taken_.wait(lock, [this] { return !offer_ && idle_ == threads_.size(); });
+  }
+
  private:
   void serve() {
     block_signals();
@@ -47,6 +54,7 @@ class Crew {
   std::function<void()> take() {
     std::unique_lock lock(mutex_);
     ++idle_;
+    if (idle_ == threads_.size()) taken_.notify_one();
     offered_.wait(lock, [this] { return offer_ || is_ending_; });
     --idle_;
     taken_.notify_one();

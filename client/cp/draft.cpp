@@ -9,6 +9,9 @@
 #include <protocol/blocks.hpp>
 #include <protocol/codec.hpp>
 
+#include "access.hpp"
+#include "local_io.hpp"
+
 namespace pfs::cp {
 namespace {
 
@@ -19,20 +22,20 @@ std::string hidden_name_of(const std::string& name, std::string_view ending) {
   return fmt::format(".pfs-cp.{:08x}.{}", protocol::crc32c(protocol::bytes_of(name)), ending);
 }
 
-bool is_named(int file, int folder, const std::string& name) {
+bool is_named(int file, int directory, const std::string& name) {
   struct stat opened{};
   struct stat named{};
-  return fstat(file, &opened) == 0 && fstatat(folder, name.c_str(), &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+  return fstat(file, &opened) == 0 && fstatat(directory, name.c_str(), &named, AT_SYMLINK_NOFOLLOW) == 0 &&
          opened.st_ino == named.st_ino;
 }
 
-bool remove_if_abandoned(int folder, const std::string& name) {
+bool remove_if_abandoned(int directory, const std::string& name) {
   // NFS gives an exclusive lock only to a writer, and a draft may already have a read-only mode.
   constexpr int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-  base::Descriptor file(openat(folder, name.c_str(), O_WRONLY | flags));
-  if (!file) file = base::Descriptor(openat(folder, name.c_str(), O_RDONLY | flags));
-  return file && flock(file.get(), LOCK_EX | LOCK_NB) == 0 && is_named(file.get(), folder, name) &&
-         unlinkat(folder, name.c_str(), 0) == 0;
+  base::Descriptor file(openat(directory, name.c_str(), O_WRONLY | flags));
+  if (!file) file = base::Descriptor(openat(directory, name.c_str(), O_RDONLY | flags));
+  return file && flock(file.get(), LOCK_EX | LOCK_NB) == 0 && is_named(file.get(), directory, name) &&
+         unlinkat(directory, name.c_str(), 0) == 0;
 }
 
 }  // namespace
@@ -43,7 +46,7 @@ bool Draft::take_hidden_name(const Claim& claim) {
     std::string name = hidden_name_of(name_, std::to_string(rival));
     bool taken = claim(name);
     if (!taken && errno != EEXIST) return false;
-    if (!taken && remove_if_abandoned(folder_, name)) taken = claim(name);
+    if (!taken && remove_if_abandoned(directory_, name)) taken = claim(name);
     if (!taken) continue;
     hidden_name_ = std::move(name);
     return true;
@@ -52,65 +55,99 @@ bool Draft::take_hidden_name(const Claim& claim) {
   return false;
 }
 
-std::optional<Draft> Draft::create(int folder, std::string name, unsigned mode) {
-  Draft draft(folder, std::move(name));
-  draft.file_ = base::Descriptor(openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+bool Draft::open_unnamed(unsigned mode) {
+  file_ = base::Descriptor(openat(directory_, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+  return static_cast<bool>(file_);
+}
+
+// A file system may make unnamed files and yet refuse hard links. That must show before any data is written.
+void Draft::try_unnamed_files(int directory, FileSystem& file_system, const std::string& name) {
+  using enum FileSystem::UnnamedFiles;
+  Draft trial(directory, name);
+  if (trial.open_unnamed(0600)) {
+    file_system.unnamed_files = trial.link_hidden() ? usable : unusable;
+  } else if (errno == EOPNOTSUPP) {
+    file_system.unnamed_files = unusable;
+  }
+}
+
+std::optional<Draft> Draft::create(int directory, FileSystem& file_system, std::string name, unsigned mode) {
+  using enum FileSystem::UnnamedFiles;
+  if (file_system.unnamed_files == untried) try_unnamed_files(directory, file_system, name);
+  Draft draft(directory, std::move(name));
   const auto create = [&](const std::string& hidden) { return draft.create_as(hidden, mode); };
-  if (draft.file_ || (errno == EOPNOTSUPP && draft.take_hidden_name(create))) return draft;
+  if (file_system.unnamed_files == usable ? draft.open_unnamed(mode) : draft.take_hidden_name(create)) return draft;
   return std::nullopt;
 }
 
 bool Draft::create_as(const std::string& name, unsigned mode) {
-  file_ = base::Descriptor(openat(folder_, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  file_ = base::Descriptor(openat(directory_, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file_) return false;
   // Until it is locked, a rival may take it for abandoned. Where there are no locks, no rival does.
   const bool is_ours = flock(file_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
-  if (is_ours && is_named(file_.get(), folder_, name)) return true;
+  if (is_ours && is_named(file_.get(), directory_, name)) return true;
   errno = EEXIST;
   return false;
 }
 
 Draft::Draft(Draft&& other) noexcept
-    : folder_(other.folder_),
+    : directory_(other.directory_),
       name_(std::move(other.name_)),
       hidden_name_(std::exchange(other.hidden_name_, {})),
       file_(std::move(other.file_)) {}
 
 Draft::~Draft() {
-  if (!hidden_name_.empty()) unlinkat(folder_, hidden_name_.c_str(), 0);
+  const int cause = errno;
+  if (!hidden_name_.empty()) unlinkat(directory_, hidden_name_.c_str(), 0);
+  errno = cause;
 }
 
 // Before Linux 6.10, only root may use the first way.
 bool Draft::link_as(const std::string& name) const {
-  if (linkat(file_.get(), "", folder_, name.c_str(), AT_EMPTY_PATH) == 0) return true;
+  if (linkat(file_.get(), "", directory_, name.c_str(), AT_EMPTY_PATH) == 0) return true;
   if (errno != ENOENT) return false;
-  return linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", file_.get()).c_str(), folder_, name.c_str(),
-                AT_SYMLINK_FOLLOW) == 0;
+  return linkat(AT_FDCWD, path_through_proc(file_.get()).c_str(), directory_, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
 
-bool Draft::publish() {
-  if (hidden_name_.empty()) {
-    if (link_as(name_)) return true;
-    if (errno != EEXIST) return false;
-    (void)flock(file_.get(), LOCK_EX | LOCK_NB);
-    if (!take_hidden_name([this](const std::string& hidden) { return link_as(hidden); })) return false;
-  }
-  if (renameat(folder_, hidden_name_.c_str(), folder_, name_.c_str()) != 0) return false;
+bool Draft::link_hidden() {
+  (void)flock(file_.get(), LOCK_EX | LOCK_NB);
+  return take_hidden_name([this](const std::string& hidden) { return link_as(hidden); });
+}
+
+bool Draft::rename_in_place() {
+  if (renameat(directory_, hidden_name_.c_str(), directory_, name_.c_str()) != 0) return false;
   hidden_name_.clear();
   return true;
 }
 
-bool place_link(int folder, const std::string& name, const std::string& target) {
-  if (symlinkat(target.c_str(), folder, name.c_str()) == 0) return true;
-  if (errno != EEXIST) return false;
+bool place_link(int directory, const std::string& name, const std::string& target, const Attributes* attributes) {
+  if (attributes == nullptr) {
+    if (symlinkat(target.c_str(), directory, name.c_str()) == 0) return true;
+    if (errno != EEXIST) return false;
+  }
   const std::string hidden = hidden_name_of(name, "link");
-  unlinkat(folder, hidden.c_str(), 0);
-  if (symlinkat(target.c_str(), folder, hidden.c_str()) != 0) return false;
-  if (renameat(folder, hidden.c_str(), folder, name.c_str()) == 0) return true;
-  const int cause = errno;
-  unlinkat(folder, hidden.c_str(), 0);
-  errno = cause;
-  return false;
+  for (int attempts = 1;; ++attempts) {
+    const bool is_made = symlinkat(target.c_str(), directory, hidden.c_str()) == 0;
+    const bool is_ready = is_made && (attributes == nullptr || set_link_attributes(directory, hidden, *attributes));
+    if (is_ready && renameat(directory, hidden.c_str(), directory, name.c_str()) == 0) return true;
+    // A link cannot be locked, so one that is in the way counts as abandoned, and a rival may think so of ours.
+    const int cause = errno;
+    unlinkat(directory, hidden.c_str(), 0);
+    errno = cause;
+    if (cause != (is_made ? ENOENT : EEXIST) || attempts == max_rivals) return false;
+  }
+}
+
+void remove_abandoned_drafts(int directory, const std::string& name, Kind kind) {
+  if (kind == Kind::link) {
+    unlinkat(directory, hidden_name_of(name, "link").c_str(), 0);
+    return;
+  }
+  for (int rival = 0; rival < max_rivals; ++rival) {
+    const std::string hidden = hidden_name_of(name, std::to_string(rival));
+    if (faccessat(directory, hidden.c_str(), F_OK, 0) != 0) return;
+    remove_if_abandoned(directory, hidden);
+  }
 }
 
 }  // namespace pfs::cp

@@ -2,18 +2,18 @@
 #pragma once
 
 #include <base/descriptor.hpp>
-#include <pfs/result.hpp>
+
+#include "file_system.hpp"
 
 namespace pfs::cp {
 
-/// Where the file system allows, a draft has no name at all, so not even a kill leaves anything. Elsewhere, and for
-/// the instant in which it replaces a file, it has a hidden name that is made from its final one, and holds a lock.
-/// The next draft for that name clears away one that it finds unlocked.
+/// Where the file system allows, a draft has no name at all while it is written, so not even a kill leaves anything.
+/// Elsewhere, and just before it is put in place, it has a hidden name that is made from its final one, and holds a
+/// lock. After a failure of anything here, errno tells why.
 class Draft {
  public:
-  /// Borrows `folder`. After a failure of either of these, errno tells why.
-  static std::optional<Draft> create(int folder, std::string name, unsigned mode);
-  [[nodiscard]] bool publish();
+  /// Borrows `directory`.
+  static std::optional<Draft> create(int directory, FileSystem& file_system, std::string name, unsigned mode);
 
   Draft(Draft&& other) noexcept;
   Draft& operator=(Draft&&) = delete;
@@ -21,22 +21,36 @@ class Draft {
 
   [[nodiscard]] int descriptor() const { return file_.get(); }
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] bool is_unnamed() const { return hidden_name_.empty(); }
+
+  /// Gives an unnamed draft its final name, if that is free.
+  [[nodiscard]] bool link_in_place() const { return link_as(name_); }
+  /// Gives an unnamed draft its hidden name.
+  [[nodiscard]] bool link_hidden();
+  /// Moves it from its hidden name to its final one.
+  [[nodiscard]] bool rename_in_place();
 
  private:
-  Draft(int folder, std::string name) : folder_(folder), name_(std::move(name)) {}
+  Draft(int directory, std::string name) : directory_(directory), name_(std::move(name)) {}
 
+  static void try_unnamed_files(int directory, FileSystem& file_system, const std::string& name);
+  [[nodiscard]] bool open_unnamed(unsigned mode);
   [[nodiscard]] bool link_as(const std::string& name) const;
   [[nodiscard]] bool create_as(const std::string& name, unsigned mode);
   template <class Claim>
   [[nodiscard]] bool take_hidden_name(const Claim& claim);
 
-  int folder_;
+  int directory_;
   std::string name_;
   std::string hidden_name_;
   base::Descriptor file_;
 };
 
-/// Makes a symbolic link, in one step even if it replaces something. After a failure, errno tells why.
-[[nodiscard]] bool place_link(int folder, const std::string& name, const std::string& target);
+/// Makes a symbolic link, in one step even if it replaces something or is given `attributes`.
+[[nodiscard]] bool place_link(int directory, const std::string& name, const std::string& target,
+                              const Attributes* attributes);
+
+/// Removes what runs that were killed have left of their drafts for a file or link of this name.
+void remove_abandoned_drafts(int directory, const std::string& name, Kind kind);
 
 }  // namespace pfs::cp

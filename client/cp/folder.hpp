@@ -4,17 +4,38 @@
 #include <ctime>
 #include <pfs/client.hpp>
 
+#include "name_set.hpp"
+
 namespace pfs::cp {
 
 using bmi::Bytes;
 using bmi::ConstBytes;
 
-/// By the clock that stamps local files, which lags the precise one.
-inline Time coarse_now() {
+/// The last time that no change to a local file can be stamped with any more. That clock lags the precise one.
+inline Time just_past() {
   timespec now{};
   clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return {now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec)};
+  if (now.tv_nsec == 0) return {now.tv_sec - 1, 999'999'999};
+  return {now.tv_sec, static_cast<std::uint32_t>(now.tv_nsec - 1)};
 }
+
+/// How the time of a copy compares with one that it should have.
+enum class TimeMatch {
+  exact,
+  rounded,          ///< It is as near as its file system can keep.
+  perhaps_rounded,  ///< It would be, if its file system is coarser than it has shown.
+  different,
+};
+
+struct RemotePlace;
+
+/// Tells a file from every other, however its path is spelled.
+struct Identity {
+  std::uint64_t device = 0;  ///< Or the id of a remote file system.
+  FileId id{};
+
+  friend auto operator<=>(const Identity&, const Identity&) = default;
+};
 
 struct Item : Entry {
   enum class Nature {
@@ -23,11 +44,19 @@ struct Item : Entry {
     standard_input,
   };
 
+  [[nodiscard]] Identity identity() const { return {device, id}; }
+
   Nature nature = Nature::ordinary;
-  bool followed = false;     ///< The name may be that of a link to it.
-  std::uint64_t device = 0;  ///< With `id`, tells it from every other file.
-  Time written;              ///< When it came to be as it is, whatever time it was given.
+  bool followed = false;  ///< The name may be that of a link to it.
+  std::uint64_t device = 0;
+  bool has_other_names = false;              ///< Hard links.
+  Time status_changed;                       ///< Of a local file.
+  Time seen;                                 ///< It was still as described after this time.
+  std::shared_ptr<const RemotePlace> place;  ///< Where the path of a remote item has led, if find() gave it.
 };
+
+/// Hears of each further lot of a file's bytes. An error from it ends the transfer.
+using Step = std::function<Result<void>(std::uint64_t)>;
 
 /// A file that is being written. As pfs::Writer, it leaves nothing without a commit.
 class Sink {
@@ -42,42 +71,82 @@ class Sink {
   virtual Result<void> commit() = 0;
 };
 
+/// A file that is open for reading, once, by send() or by next(). Both fail with Errc::changed if it changes.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// Describes the file that was opened, which may not be the one that was listed.
+  [[nodiscard]] virtual const Item& item() const = 0;
+  virtual Result<void> send(Sink& sink, const Step& progress) = 0;
+  /// As Reader::next().
+  virtual Result<Reader::Piece> next() = 0;
+};
+
 /// How to make a copy of something.
 struct Making {
   Attributes source;
-  bool preserve = false;      ///< Otherwise it is this user's, of now, and has the mode of what it replaces.
+  bool preserve = false;      ///< Otherwise it is this user's, and has the access of what it replaces.
   const Item* old = nullptr;  ///< What has the name now.
 };
 
 class Folder;
 using FolderPtr = std::shared_ptr<Folder>;
 
-/// Safe from any thread, except for next_page(). A name that came from a listing is never followed as a link.
+/// One directory, whatever is renamed meanwhile. Safe from any thread, except for next_page().
+/// A name that came from a listing is followed as a link only by find().
 class Folder {
  public:
   virtual ~Folder() = default;
 
   /// The path of `name`, for a person.
   [[nodiscard]] virtual std::string shown(std::string_view name) const = 0;
-  /// A path for the directory `name` that no other spelling, and no other file system, changes.
-  virtual Result<std::string> canonical(const std::string& name) = 0;
+  /// Waits for the directory to be made, if that is still to come.
+  virtual Result<Identity> identity() = 0;
+  /// Its own identity and those of the directories above it, as far as they can be seen.
+  virtual Result<std::vector<Identity>> lineage() = 0;
+  [[nodiscard]] virtual bool is_mount_point() const = 0;
 
-  /// Looks up a path that was typed. Use the item's name from then on.
+  // Reading.
+
+  /// Looks up a path. Use the item's name from then on.
   virtual Result<Item> find(const std::string& path, bool follow) = 0;
   virtual std::vector<Result<Item>> look(std::span<const std::string> names) = 0;
-  virtual Result<FolderPtr> enter(const Item& directory) = 0;
-  /// Empty at the end.
-  virtual Result<std::vector<Result<Item>>> next_page(Contents contents) = 0;
-
-  /// Whether send() has no round trip to wait for.
+  /// Brings `directory` up to date with what was opened.
+  virtual Result<FolderPtr> enter(Item& directory) = 0;
+  /// Leaves out the names in `except`. Empty at the end.
+  virtual Result<std::vector<Result<Item>>> next_page(Contents contents, const NameSet* except) = 0;
+  /// Fails if its side has gone back in time, so that what its listings lack may yet be wanted.
+  virtual Result<void> check_history() = 0;
+  /// Whether reading it has no round trip to wait for.
   [[nodiscard]] virtual bool is_at_hand(const Item& file) const = 0;
-  /// An error from `progress` ends it.
-  virtual Result<void> send(Item& file, Sink& sink, const std::function<Result<void>(std::uint64_t)>& progress) = 0;
+  /// Takes the contents that came with `file`.
+  virtual Result<std::unique_ptr<Source>> open(Item& file) = 0;
 
+  // Judging what is there.
+
+  [[nodiscard]] virtual TimeMatch match_time(Time wanted, const Item& copy) const = 0;
+  /// Whether `copy` has as much of `wanted` as this user can give it. The access time does not count.
+  [[nodiscard]] virtual bool has_attributes(const Item& copy, const Attributes& wanted) const = 0;
+  /// Takes a name that exists for the source of that spelling. Fails if another spelling has taken the same file.
+  virtual Result<void> claim(const std::string& name) = 0;
+
+  // Writing.
+
+  /// Whether each file that is written or kept here waits for a sync of its own.
+  [[nodiscard]] virtual bool syncs_each_file() const = 0;
   virtual Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) = 0;
   virtual Result<void> make_link(const std::string& name, const std::string& target, const Making& making) = 0;
   /// The directory gets its attributes by the time that the last pointer to it ends.
   virtual Result<FolderPtr> make_directory(const std::string& name, const Making& making) = 0;
+  /// Leaves `copy` as it is, and makes it as durable as if it had been written now.
+  virtual Result<void> keep(const Item& copy) = 0;
+  /// As keep(), and gives `making.old` the attributes of a new copy. False if only a new copy can have them.
+  virtual Result<bool> mend(const Making& making) = 0;
+  /// Enters this very directory to change its names, even if its mode forbids that. It keeps its attributes.
+  virtual Result<FolderPtr> reopen(const Item& directory) = 0;
+  /// Fails with Errc::changed, now or later, if another file has taken the name. False if it was already gone.
+  virtual Result<bool> remove(const Item& item) = 0;
 };
 
 }  // namespace pfs::cp

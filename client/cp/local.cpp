@@ -1,265 +1,294 @@
 #include "local.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <filesystem>
-#include <protocol/rules.hpp>
-
-#include "local_io.hpp"
+#include "access.hpp"
+#include "local_sink.hpp"
+#include "local_source.hpp"
 
 namespace pfs::cp {
 namespace {
 
-constexpr std::size_t names_per_page = 1024;
-constexpr std::uint64_t writeback_bytes = std::uint64_t{8} << 20U;
+/// A directory that its owner may not write to has these bits for as long as it is being filled. The sticky one tells
+/// a later run that this one was killed before it could take them away.
+constexpr std::uint32_t while_filled = S_IRWXU | S_ISVTX;
 
-Time time_of(const timespec& time) { return {time.tv_sec, static_cast<std::uint32_t>(time.tv_nsec)}; }
-
-std::array<timespec, 2> times_of(const Attributes& attributes) {
-  return {{{attributes.accessed.seconds, attributes.accessed.nanoseconds},
-           {attributes.modified.seconds, attributes.modified.nanoseconds}}};
-}
-
-/// As cp does, this gives what ownership it may, and no set-id bit to a file that it could not give away.
-bool set_owner_and_mode(int file, const Attributes& attributes) {
-  const bool is_given = fchown(file, attributes.user, attributes.group) == 0;
-  if (!is_given) std::ignore = fchown(file, static_cast<uid_t>(-1), attributes.group);
-  return fchmod(file, attributes.mode & (is_given ? 07777U : 01777U)) == 0;
-}
-
-bool set_attributes(int file, const Attributes& attributes) {
-  return set_owner_and_mode(file, attributes) && futimens(file, times_of(attributes).data()) == 0;
-}
-
-class LocalSink final : public StreamSink {
+class LocalFolder final : public Folder {
  public:
-  LocalSink(LocalSide& side, Publisher::Finished file, const Making& making)
-      : StreamSink(file.draft.descriptor(), file.folder->shown(file.draft.name()), side.tally),
-        publisher_(side.publisher),
-        file_(std::move(file)) {
-    if (making.preserve) preserved_ = making.source;
+  LocalFolder(LocalSide& side, base::Descriptor opened, ShownPath shown, const struct stat& status,
+              std::uint64_t parent_device)
+      : side_(side), identity_(identity_of(status)), parent_device_(parent_device) {
+    FileSystem& file_system = side.file_systems.of(opened.get(), status.st_dev);
+    directory_ =
+        std::make_shared<LocalDirectory>(std::move(opened), std::move(shown), file_system, side.syncer, side.tally);
   }
 
-  Result<void> write(ConstBytes data) override {
-    TRY(StreamSink::write(data));
-    ends_in_hole_ = ends_in_hole_ && data.empty();
-    // This keeps the final sync short. It neither waits nor hides an error from that sync.
-    if (size % writeback_bytes < data.size()) (void)sync_file_range(descriptor(), 0, 0, SYNC_FILE_RANGE_WRITE);
-    return {};
-  }
+  [[nodiscard]] std::string shown(std::string_view name) const override { return (directory_->shown() / name).text(); }
+  Result<Identity> identity() override { return identity_; }
 
-  Result<void> skip(std::uint64_t bytes) override {
-    size += bytes;
-    ends_in_hole_ = ends_in_hole_ || bytes > 0;
-    if (lseek(descriptor(), static_cast<off_t>(size), SEEK_SET) >= 0) return {};
-    if (errno == EINVAL) errno = EFBIG;
-    return local_error("write", shown());
-  }
-
-  Result<void> commit() override {
-    if (ends_in_hole_ && ftruncate(descriptor(), static_cast<off_t>(size)) != 0) return local_error("write", shown());
-    if (preserved_ && !set_attributes(descriptor(), *preserved_)) return local_error("give attributes to", shown());
-    file_.size = size;
-    publisher_.add(std::move(file_));
-    return {};
-  }
-
- private:
-  [[nodiscard]] int descriptor() const { return file_.draft.descriptor(); }
-
-  Publisher& publisher_;
-  Publisher::Finished file_;
-  std::optional<Attributes> preserved_;
-  bool ends_in_hole_ = false;
-};
-
-class LocalFolder final : public Folder, public std::enable_shared_from_this<LocalFolder> {
- public:
-  /// With no descriptor, it is the working directory.
-  LocalFolder(LocalSide& side, base::Descriptor directory, std::string shown, const struct stat& status)
-      : side_(side),
-        directory_(std::move(directory)),
-        shown_(std::move(shown)),
-        device_(status.st_dev),
-        mode_(status.st_mode & 07777U) {}
-
-  ~LocalFolder() override {
-    if ((preserved_ && !set_attributes(at(), *preserved_)) || (final_mode_ && fchmod(at(), *final_mode_) != 0)) {
-      side_.tally.fail(local_error("give attributes to", shown_));
+  Result<std::vector<Identity>> lineage() override {
+    std::vector<Identity> identities{identity_};
+    base::Descriptor above;
+    while (true) {
+      above = base::Descriptor(openat(above ? above.get() : at(), "..", O_PATH | O_DIRECTORY | O_CLOEXEC));
+      struct stat status{};
+      if (!above || fstat(above.get(), &status) != 0 || identity_of(status) == identities.back()) return identities;
+      identities.push_back(identity_of(status));
     }
-    if (changed_) side_.publisher.add_directory(std::move(directory_), device_, std::move(shown_));
   }
 
-  [[nodiscard]] std::string shown(std::string_view name) const override {
-    return name == "." && !shown_.empty() ? shown_ : protocol::join(shown_, name);
+  [[nodiscard]] bool is_mount_point() const override {
+    struct statx status{};
+    const bool can_tell =
+        statx(at(), "", AT_EMPTY_PATH, 0, &status) == 0 && (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) != 0;
+    return can_tell ? (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 : identity_.device != parent_device_;
   }
 
-  Result<std::string> canonical(const std::string& name) override {
-    std::error_code error;
-    const std::string path = std::filesystem::weakly_canonical(std::filesystem::absolute(shown(name), error), error);
-    if (error) return fail_errno(error.value(), "{}: cannot find it on the local side", shown(name));
-    return path;
-  }
+  // ---- Reading ----
 
   Result<Item> find(const std::string& path, bool follow) override {
+    Item item{{.name = path}};
+    item.followed = follow;
+    item.seen = just_past();
     struct stat status{};
     if (fstatat(at(), path.c_str(), &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) != 0) return error_of("find", path);
-    Item item{{.name = path, .id = FileId{status.st_ino}}, Item::Nature::ordinary, follow, status.st_dev};
-    item.attributes = {status.st_mode & 07777U, status.st_uid, status.st_gid, time_of(status.st_atim),
-                       time_of(status.st_mtim)};
-    item.written = time_of(status.st_ctim);
-    if (S_ISREG(status.st_mode)) {
-      item.size = static_cast<std::uint64_t>(status.st_size);
-    } else if (S_ISDIR(status.st_mode)) {
-      item.kind = Kind::directory;
-    } else if (S_ISLNK(status.st_mode)) {
-      item.kind = Kind::link;
+    describe(item, status);
+    if (item.kind == Kind::link) {
       std::array<char, max_link_bytes> target;
       const ssize_t length = readlinkat(at(), path.c_str(), target.data(), target.size());
       if (length < 0) return error_of("read", path);
       item.link_target.assign(target.data(), static_cast<std::size_t>(length));
-    } else {
-      item.nature = Item::Nature::special;
+      item.size = item.link_target.size();
     }
     return item;
   }
 
   std::vector<Result<Item>> look(std::span<const std::string> names) override {
-    // What is skipped as up to date may come from a run that was killed before its last sync.
-    if (directory_ && side_.syncs_what_it_finds) changed_ = true;
     std::vector<Result<Item>> items;
+    items.reserve(names.size());
     for (const std::string& name : names) items.push_back(find(name, false));
     return items;
   }
 
-  Result<FolderPtr> enter(const Item& directory) override {
-    const auto entered = open_child(directory.name, directory.followed);
-    TRY(entered);
-    return {*entered};
-  }
-
-  Result<std::vector<Result<Item>>> next_page(Contents /*contents*/) override {
-    std::vector<Result<Item>> items;
-    alignas(dirent64) std::array<char, 32768> records;
-    while (items.size() < names_per_page) {
-      const ssize_t length = getdents64(at(), records.data(), records.size());
-      if (length < 0 && errno == EBADF) errno = EACCES;  // It could only be opened as a path.
-      if (length < 0) return local_error("list", shown_);
-      if (length == 0) break;
-      for (std::size_t offset = 0; offset < static_cast<std::size_t>(length);) {
-        decltype(dirent64::d_reclen) record_bytes = 0;
-        std::memcpy(&record_bytes, &records[offset + offsetof(dirent64, d_reclen)], sizeof record_bytes);
-        const std::string name = &records[offset + offsetof(dirent64, d_name)];
-        if (name != "." && name != "..") items.push_back(find(name, false));
-        offset += record_bytes;
-      }
-    }
-    return items;
-  }
-
-  [[nodiscard]] bool is_at_hand(const Item& /*file*/) const override { return true; }
-
-  Result<void> send(Item& file, Sink& sink, const std::function<Result<void>(std::uint64_t)>& progress) override {
-    // Without O_NONBLOCK, opening a pipe would wait for its writer, deaf to an interrupt.
-    const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (file.followed ? 0 : O_NOFOLLOW);
-    const base::Descriptor opened(file.nature == Item::Nature::standard_input ? dup(STDIN_FILENO)
-                                                                              : openat(at(), file.name.c_str(), flags));
+  Result<FolderPtr> enter(Item& directory) override {
+    base::Descriptor opened = open_directory(directory.name, directory.followed);
     struct stat status{};
-    if (!opened || fstat(opened.get(), &status) != 0) return error_of("open", file.name);
-    if (file.nature == Item::Nature::ordinary && !S_ISREG(status.st_mode)) {
-      return fail(Errc::changed, "{}: it was replaced while it was being copied", shown(file.name));
-    }
-    TRY(send_descriptor(opened.get(), status, shown(file.name), sink, progress));
-    if (file.nature != Item::Nature::ordinary) return {};
-    struct stat after{};
-    if (fstat(opened.get(), &after) != 0) return error_of("read", file.name);
-    if (after.st_size == status.st_size && time_of(after.st_mtim) == time_of(status.st_mtim)) return {};
-    return fail(Errc::changed, "{}: it changed while it was being copied", shown(file.name));
+    if (!opened || fstat(opened.get(), &status) != 0) return error_of("open", directory.name);
+    describe(directory, status);
+    return {child(std::move(opened), directory.name, status)};
   }
+
+  Result<std::vector<Result<Item>>> next_page(Contents /*contents*/, const NameSet* except) override {
+    std::vector<std::string> names;
+    while (true) {
+      if (!read_names(at(), names)) {
+        if (errno == EBADF) errno = EACCES;  // It could only be opened as a path.
+        return local_error("list", directory_->shown());
+      }
+      const bool is_end = names.empty();
+      if (except != nullptr) std::erase_if(names, [&](const std::string& name) { return except->contains(name); });
+      if (is_end || !names.empty()) return look(names);
+    }
+  }
+
+  Result<void> check_history() override { return {}; }
+  [[nodiscard]] bool is_at_hand(const Item& /*file*/) const override { return true; }
+  Result<std::unique_ptr<Source>> open(Item& file) override { return open_local_file(*directory_, file); }
+
+  // ---- Judging what is there ----
+
+  [[nodiscard]] TimeMatch match_time(Time wanted, const Item& copy) const override {
+    const TimeMatch match = file_system().match_time(wanted, copy);
+    if (match != TimeMatch::perhaps_rounded || file_system().has_measured_time_step() || side_.dry_run) return match;
+    if (const auto scratch = Draft::create(at(), file_system(), copy.name, 0600)) {
+      file_system().measure_time_step(scratch->descriptor());
+    }
+    return file_system().match_time(wanted, copy);
+  }
+
+  [[nodiscard]] bool has_attributes(const Item& copy, const Attributes& wanted) const override {
+    return directory_->has_attributes(copy, wanted);
+  }
+
+  Result<void> claim(const std::string& name) override { return directory_->claim(name); }
+
+  // ---- Writing ----
+
+  [[nodiscard]] bool syncs_each_file() const override { return !file_system().is_native(); }
 
   Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) override {
     const bool replaces_file = making.old != nullptr && making.old->kind == Kind::file;
     if (replaces_file && !side_.force && faccessat(at(), name.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) {
       return fail(Errc::system, "{}: the local file is write-protected; pass -f to replace it", shown(name));
     }
-    auto draft = Draft::create(at(), name, making.preserve || replaces_file ? 0600 : making.source.mode & 0777U);
-    if (!draft) return error_of("create", name);
-    changed_ = true;
-    if (replaces_file && !making.preserve) {
-      Attributes kept = making.old->attributes;
-      kept.mode &= 0777U;
-      if (!set_owner_and_mode(draft->descriptor(), kept)) return error_of("give attributes to", name);
-    }
-    return {std::make_unique<LocalSink>(side_, Publisher::Finished{shared_from_this(), *std::move(draft), device_, 0},
-                                        making)};
+    clear_debris(name, Kind::file);
+    return create_local_file(directory_, name, making, side_.publisher, side_.tally);
   }
 
   Result<void> make_link(const std::string& name, const std::string& target, const Making& making) override {
-    if (!place_link(at(), name, target)) return error_of("create", name);
-    changed_ = true;
-    if (!making.preserve) return {};
-    std::ignore = fchownat(at(), name.c_str(), making.source.user, making.source.group, AT_SYMLINK_NOFOLLOW);
-    if (utimensat(at(), name.c_str(), times_of(making.source).data(), AT_SYMLINK_NOFOLLOW) == 0) return {};
-    return error_of("give attributes to", name);
+    return directory_->put(name,
+                           [&] { return place_link(at(), name, target, making.preserve ? &making.source : nullptr); });
   }
 
   Result<FolderPtr> make_directory(const std::string& name, const Making& making) override {
-    const std::uint32_t mode = making.source.mode & 0777U;
-    const bool is_new = mkdirat(at(), name.c_str(), (making.preserve ? 0 : mode) | S_IRWXU) == 0;
-    if (!is_new && errno != EEXIST) return error_of("create", name);
-    const auto made = open_child(name, false);
-    TRY(made);
-    LocalFolder& child = **made;
-    if (is_new) changed_ = true;
-    child.changed_ = is_new || making.preserve;
-    // A directory that its owner may not write to is open for as long as it is being filled.
-    if (const std::uint32_t withheld = ~mode & S_IRWXU; withheld != 0) {
-      if (is_new) child.final_mode_ = child.mode_ & ~withheld;
-      if (!is_new && fchmod(child.at(), child.mode_ | S_IRWXU) == 0) child.final_mode_ = child.mode_;
+    const std::uint32_t mode = making.source.mode & 01777U;
+    const bool is_restricted = (mode & S_IRWXU) != S_IRWXU;
+    bool is_new = false;
+    if (making.old == nullptr) {
+      const std::uint32_t plain_mode = is_restricted ? mode | while_filled : mode;
+      TRY(directory_->put(name, [&] {
+        is_new = mkdirat(at(), name.c_str(), making.preserve ? S_IRWXU : plain_mode) == 0;
+        return is_new || errno == EEXIST;
+      }));
     }
+    // One that was there may come from a run that was killed before its last sync.
+    directory_->mark_for_sync();
+    if (name == ".") sync_own_name();
+
+    struct stat status{};
+    const auto made = open_to_change(name, making.preserve || is_restricted, status);
+    TRY(made);
+    (*made)->is_new_ = is_new;
+    LocalDirectory& directory = *(*made)->directory_;
+    const std::uint32_t found_mode = status.st_mode & 07777U;
+    const std::uint32_t lent = while_filled & ~mode;
+    const bool is_unfinished = status.st_uid == geteuid() && (found_mode & 01777U) == ((mode & ~side_.umask) | lent);
     if (making.preserve) {
-      child.final_mode_.reset();
-      child.preserved_ = making.source;
+      directory.end_with(making.source, true);
+    } else if (is_restricted && (is_new || is_unfinished)) {
+      directory.end_with_mode(found_mode & ~lent);
     }
     return {*made};
   }
 
- private:
-  [[nodiscard]] int at() const { return directory_ ? directory_.get() : AT_FDCWD; }
-
-  [[nodiscard]] Error error_of(std::string_view verb, const std::string& name) const {
-    const int cause = errno;
-    const std::string path = shown(name);
-    errno = cause;
-    return local_error(verb, path);
+  Result<void> keep(const Item& copy) override {
+    clear_debris(copy.name, copy.kind);
+    directory_->mark_for_sync();
+    if (copy.kind != Kind::file || side_.syncer.covers(file_system())) return {};
+    base::Descriptor file = open_file(copy.name);
+    if (file) {
+      side_.syncer.add(std::move(file), file_system(), directory_->shown() / copy.name);
+    } else {
+      side_.syncer.add_all_of(file_system());
+    }
+    return {};
   }
 
-  Result<std::shared_ptr<LocalFolder>> open_child(const std::string& name, bool follow) const {
-    const int flags = O_DIRECTORY | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW);
-    base::Descriptor child(openat(at(), name.c_str(), O_RDONLY | flags));
-    if (!child && errno == EACCES) child = base::Descriptor(openat(at(), name.c_str(), O_PATH | flags));
+  Result<bool> mend(const Making& making) override {
+    const Item& old = *making.old;
+    const base::Descriptor file = open_file(old.name);
     struct stat status{};
-    if (!child || fstat(child.get(), &status) != 0) return error_of("open", name);
-    return std::make_shared<LocalFolder>(side_, std::move(child), shown(name), status);
+    if (!file || fstat(file.get(), &status) != 0 || !is_still(old, status)) return false;
+    const Attributes found = attributes_of(status);
+    if (found.modified != old.attributes.modified) return false;
+    if (making.preserve) {
+      if (!set_attributes(file.get(), making.source)) return false;
+    } else {
+      if (found.mode > 0777U && !set_mode(file.get(), found.mode & 0777U)) return false;
+      if (!set_times(file.get(), making.source) && !is_refusal()) return false;
+    }
+    TRY(keep(old));
+    return true;
+  }
+
+  Result<FolderPtr> reopen(const Item& directory) override {
+    struct stat status{};
+    const auto opened = open_to_change(directory.name, true, status);
+    TRY(opened);
+    if (!is_still(directory, status)) return replaced(directory.name);
+    (*opened)->directory_->end_with(attributes_of(status), false);
+    return {*opened};
+  }
+
+  Result<bool> remove(const Item& item) override {
+    struct stat status{};
+    if (fstatat(at(), item.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) {
+      if (!is_still(item, status)) return replaced(item.name);
+      directory_->release(item.name);
+      directory_->mark_for_sync();
+      if (unlinkat(at(), item.name.c_str(), item.kind == Kind::directory ? AT_REMOVEDIR : 0) == 0) return true;
+    }
+    if (errno == ENOENT) return false;
+    return error_of("delete", item.name);
+  }
+
+ private:
+  [[nodiscard]] int at() const { return directory_->at(); }
+  [[nodiscard]] FileSystem& file_system() const { return directory_->file_system(); }
+  [[nodiscard]] Error error_of(std::string_view verb, const std::string& name) const {
+    return directory_->error_of(verb, name);
+  }
+  [[nodiscard]] Error replaced(const std::string& name) const {
+    return fail(Errc::changed, "{}: it was replaced during the copy", shown(name));
+  }
+
+  [[nodiscard]] bool is_still(const Item& item, const struct stat& status) const {
+    if (S_ISDIR(status.st_mode) != (item.kind == Kind::directory)) return false;
+    return !file_system().has_stable_ids() || identity_of(status) == item.identity();
+  }
+
+  void clear_debris(const std::string& name, Kind kind) const {
+    if (!is_new_) remove_abandoned_drafts(at(), name, kind);
+  }
+
+  void sync_own_name() const {
+    base::Descriptor parent(openat(at(), "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    struct stat status{};
+    if (!parent || fstat(parent.get(), &status) != 0 || status.st_dev != identity_.device) return;
+    side_.syncer.add(std::move(parent), file_system(), directory_->shown() / "..");
+  }
+
+  /// For its attributes or a sync, which take either kind of descriptor.
+  [[nodiscard]] base::Descriptor open_file(const std::string& name) const {
+    constexpr int flags = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    base::Descriptor file(openat(at(), name.c_str(), O_RDONLY | flags));
+    return file ? std::move(file) : base::Descriptor(openat(at(), name.c_str(), O_WRONLY | flags));
+  }
+
+  [[nodiscard]] base::Descriptor open_directory(const std::string& name, bool follow) const {
+    const int flags = O_DIRECTORY | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW);
+    base::Descriptor opened(openat(at(), name.c_str(), O_RDONLY | flags));
+    if (opened || errno != EACCES) return opened;
+    return base::Descriptor(openat(at(), name.c_str(), O_PATH | flags));
+  }
+
+  [[nodiscard]] std::shared_ptr<LocalFolder> child(base::Descriptor opened, const std::string& name,
+                                                   const struct stat& status) const {
+    return std::make_shared<LocalFolder>(side_, std::move(opened), directory_->shown() / name, status,
+                                         identity_.device);
+  }
+
+  /// With `may_unlock`, its owner has all rights to it until it ends. `status` describes it as it was found.
+  Result<std::shared_ptr<LocalFolder>> open_to_change(const std::string& name, bool may_unlock,
+                                                      struct stat& status) const {
+    base::Descriptor opened = open_directory(name, false);
+    if (!opened || fstat(opened.get(), &status) != 0) return error_of("open", name);
+    const std::uint32_t mode = status.st_mode & 07777U;
+    const bool is_locked = (mode & S_IRWXU) != S_IRWXU;
+    const bool is_unlocked = may_unlock && is_locked && set_mode(opened.get(), mode | while_filled);
+    if (is_unlocked) {
+      base::Descriptor readable(openat(opened.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+      if (readable) opened = std::move(readable);
+    }
+    auto folder = child(std::move(opened), name, status);
+    folder->directory_->mark_for_sync();
+    if (is_unlocked) folder->directory_->end_with_mode(mode);
+    return folder;
   }
 
   LocalSide& side_;
-  base::Descriptor directory_;
-  std::string shown_;
-  std::uint64_t device_;
-  std::uint32_t mode_;
-  std::atomic<bool> changed_ = false;
-  std::optional<Attributes> preserved_;
-  std::optional<std::uint32_t> final_mode_;
+  std::shared_ptr<LocalDirectory> directory_;
+  Identity identity_;
+  std::uint64_t parent_device_;
+  bool is_new_ = false;
 };
 
 }  // namespace
 
 FolderPtr LocalSide::working_folder() {
   const struct stat unknown{};
-  return std::make_shared<LocalFolder>(*this, base::Descriptor(), "", unknown);
+  return std::make_shared<LocalFolder>(*this, base::Descriptor(), ShownPath(), unknown, 0);
 }
 
 }  // namespace pfs::cp

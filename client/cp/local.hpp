@@ -6,13 +6,19 @@
 namespace pfs::cp {
 
 struct LocalSide {
+  LocalSide(Tally& heard_by, std::size_t max_drafts)
+      : tally(heard_by), syncer(heard_by), publisher(heard_by, max_drafts) {}
+
   /// Where typed paths start. Its folders must end before this object does.
   FolderPtr working_folder();
 
   Tally& tally;
+  FileSystems file_systems;
+  Syncer syncer;
   Publisher publisher;
   bool force = false;  ///< Whether a file that may not be written to is replaced all the same.
-  bool syncs_what_it_finds = false;
+  bool dry_run = false;
+  std::uint32_t umask = 0;
 };
 
 }  // namespace pfs::cp

@@ -1,14 +1,18 @@
 #include "local_io.hpp"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
+
+#include <cstring>
 
 namespace pfs::cp {
 namespace {
 
-using Step = std::function<Result<void>(std::uint64_t)>;
-
 constexpr std::size_t stream_buffer_bytes = std::size_t{64} << 10U;
+
+Time time_of(const timespec& time) { return {time.tv_sec, static_cast<std::uint32_t>(time.tv_nsec)}; }
 
 /// Waits in short spells, so that a run which is stopped meanwhile ends.
 bool is_ready(int file, short event) {
@@ -17,7 +21,7 @@ bool is_ready(int file, short event) {
 }
 
 /// Returns how many bytes it sent, which is less than `limit` only at the end of the file.
-Result<std::uint64_t> send_run(int file, bool may_stall, std::uint64_t limit, std::string_view shown, Sink& sink,
+Result<std::uint64_t> send_run(int file, bool may_stall, std::uint64_t limit, const ShownPath& shown, Sink& sink,
                                const Step& progress) {
   std::uint64_t sent = 0;
   while (sent < limit) {
@@ -35,7 +39,7 @@ Result<std::uint64_t> send_run(int file, bool may_stall, std::uint64_t limit, st
   return sent;
 }
 
-Result<void> send_sparse(int file, std::string_view shown, Sink& sink, const Step& progress) {
+Result<void> send_sparse(int file, const ShownPath& shown, Sink& sink, const Step& progress) {
   for (off_t done = 0;;) {
     off_t start = lseek(file, done, SEEK_DATA);
     const bool is_last = start < 0 && errno == ENXIO;
@@ -53,12 +57,62 @@ Result<void> send_sparse(int file, std::string_view shown, Sink& sink, const Ste
 
 }  // namespace
 
-Error local_error(std::string_view verb, std::string_view shown) {
+Error local_error(std::string_view verb, const ShownPath& shown) {
   const int cause = errno;
-  return fail_errno(cause, "{}: cannot {} it on the local side", shown, verb);
+  return fail_errno(cause, "{}: cannot {} it on the local side", shown.text(), verb);
 }
 
-Result<void> send_descriptor(int file, const struct stat& status, std::string_view shown, Sink& sink,
+bool is_refusal() {
+  return errno == EPERM || errno == EACCES || errno == EOPNOTSUPP || errno == ENOSYS || errno == EINVAL;
+}
+
+bool check_close(int file) {
+  const int twin = fcntl(file, F_DUPFD_CLOEXEC, 0);
+  return twin >= 0 && close(twin) == 0;
+}
+
+bool sync_file(int file) { return fsync(file) == 0 || errno == EINVAL || errno == EOPNOTSUPP || errno == ENOSYS; }
+
+bool read_names(int directory, std::vector<std::string>& names) {
+  names.clear();
+  alignas(dirent64) std::array<char, 32768> records;
+  while (names.empty()) {
+    const ssize_t length = getdents64(directory, records.data(), records.size());
+    if (length <= 0) return length == 0;
+    for (std::size_t offset = 0; offset < static_cast<std::size_t>(length);) {
+      decltype(dirent64::d_reclen) record_bytes = 0;
+      std::memcpy(&record_bytes, &records[offset + offsetof(dirent64, d_reclen)], sizeof record_bytes);
+      const std::string_view name = &records[offset + offsetof(dirent64, d_name)];
+      if (name != "." && name != "..") names.emplace_back(name);
+      offset += record_bytes;
+    }
+  }
+  return true;
+}
+
+Attributes attributes_of(const struct stat& status) {
+  return {status.st_mode & 07777U, status.st_uid, status.st_gid, time_of(status.st_atim), time_of(status.st_mtim)};
+}
+
+void describe(Item& item, const struct stat& status) {
+  item.id = FileId{status.st_ino};
+  item.device = status.st_dev;
+  item.attributes = attributes_of(status);
+  item.status_changed = time_of(status.st_ctim);
+  item.size = S_ISREG(status.st_mode) ? static_cast<std::uint64_t>(status.st_size) : 0;
+  item.has_other_names = !S_ISDIR(status.st_mode) && status.st_nlink > 1;
+  item.kind = Kind::file;
+  item.nature = Item::Nature::ordinary;
+  if (S_ISDIR(status.st_mode)) {
+    item.kind = Kind::directory;
+  } else if (S_ISLNK(status.st_mode)) {
+    item.kind = Kind::link;
+  } else if (!S_ISREG(status.st_mode)) {
+    item.nature = Item::Nature::special;
+  }
+}
+
+Result<void> send_descriptor(int file, const struct stat& status, const ShownPath& shown, Sink& sink,
                              const Step& progress) {
   const bool is_regular = S_ISREG(status.st_mode);
   // Files of /proc and /sys have no blocks either, and some of them cannot tell where their data is.
@@ -106,6 +160,7 @@ Result<void> StreamSink::skip(std::uint64_t bytes) {
 Result<void> StreamSink::commit() {
   // A pipe or a terminal cannot be synced, and says so with one of these.
   if (fsync(file_) != 0 && errno != EINVAL && errno != EROFS) return local_error("sync", shown_);
+  if (!check_close(file_)) return local_error("write", shown_);
   tally_.count_file(size);
   return {};
 }

@@ -6,21 +6,38 @@
 #include <protocol/fail.hpp>
 
 #include "folder.hpp"
+#include "shown_path.hpp"
 #include "tally.hpp"
 
 namespace pfs::cp {
 
 /// What errno says of an attempt to `verb` something on this host.
-[[nodiscard]] Error local_error(std::string_view verb, std::string_view shown);
+[[nodiscard]] Error local_error(std::string_view verb, const ShownPath& shown);
+/// Whether errno says that a file system has no such operation, or allows it to nobody.
+[[nodiscard]] bool is_refusal();
+/// Asks for the error that closing `file` would give, and leaves it open. Network file systems report lost writes so.
+[[nodiscard]] bool check_close(int file);
+
+/// As fsync, and true too if the file system has no such thing.
+[[nodiscard]] bool sync_file(int file);
+/// Replaces `names` by the next ones in `directory`, which are none at its end. After a failure, errno tells why.
+[[nodiscard]] bool read_names(int directory, std::vector<std::string>& names);
+/// A path to the file that a descriptor holds, for the calls that refuse one which was opened with O_PATH.
+[[nodiscard]] inline std::string path_through_proc(int file) { return fmt::format("/proc/self/fd/{}", file); }
+
+[[nodiscard]] inline Identity identity_of(const struct stat& status) { return {status.st_dev, FileId{status.st_ino}}; }
+[[nodiscard]] Attributes attributes_of(const struct stat& status);
+/// Fills in all that `status` tells. That leaves the name, a link's target, and how and when it was found.
+void describe(Item& item, const struct stat& status);
 
 /// Sends all that `file` holds from its current offset. A regular file's holes stay holes.
-Result<void> send_descriptor(int file, const struct stat& status, std::string_view shown, Sink& sink,
-                             const std::function<Result<void>(std::uint64_t)>& progress);
+Result<void> send_descriptor(int file, const struct stat& status, const ShownPath& shown, Sink& sink,
+                             const Step& progress);
 
 /// Writes to a descriptor that it borrows, and holes as zeros.
 class StreamSink : public Sink {
  public:
-  StreamSink(int file, std::string shown, Tally& tally) : file_(file), shown_(std::move(shown)), tally_(tally) {}
+  StreamSink(int file, ShownPath shown, Tally& tally) : file_(file), shown_(std::move(shown)), tally_(tally) {}
 
   Result<Bytes> room() override;
   Result<void> advance(std::size_t bytes) override { return write(std::span(buffer_).first(bytes)); }
@@ -29,13 +46,14 @@ class StreamSink : public Sink {
   Result<void> commit() override;
 
  protected:
-  [[nodiscard]] const std::string& shown() const { return shown_; }
+  [[nodiscard]] const ShownPath& shown() const { return shown_; }
+  [[nodiscard]] Tally& tally() const { return tally_; }
 
   std::uint64_t size = 0;
 
  private:
   int file_;
-  std::string shown_;
+  ShownPath shown_;
   Tally& tally_;
   std::vector<std::byte> buffer_;
 };

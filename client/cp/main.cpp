@@ -1,12 +1,12 @@
 // pfs-cp: copies files and trees into, out of and within the file system.
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <base/text.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <csignal>
-#include <protocol/rules.hpp>
 
 #include "arguments.hpp"
 #include "copier.hpp"
@@ -50,6 +50,12 @@ std::size_t make_room_for_drafts() {
   return drafts;
 }
 
+std::uint32_t current_umask() {
+  const mode_t mask = umask(0);
+  umask(mask);
+  return mask;
+}
+
 void print_totals(const Arguments& arguments, const Tally& tally, std::chrono::duration<double> took, std::FILE* out) {
   if (!arguments.timed && !arguments.json) return;
   boost::json::array rails;
@@ -71,23 +77,19 @@ void print_totals(const Arguments& arguments, const Tally& tally, std::chrono::d
   }
 }
 
-/// Returns whether the destination is the run's own making.
-bool carry_out(Plan plan, const Arguments& arguments, Sides& sides, Tally& tally) {
+void carry_out(const Plan& plan, const Arguments& arguments, Sides& sides, Tally& tally) {
   std::optional<ProgressBar> bar;
   const bool shares_terminal = plan.stream && isatty(plan.stream.get()) != 0;
   if (arguments.client.announce_waits && !arguments.quiet && !arguments.rules.dry_run && !shares_terminal) {
-    bar.emplace(plan.tasks, arguments.rules, tally);
+    bar.emplace(plan, arguments.rules, tally);
   }
-  const bool creates_destination = plan.creates_destination;
-  copy_all(std::move(plan), arguments.rules, sides, tally);
-  sides.finish();
-  return creates_destination;
+  copy_all(plan, arguments.rules, sides, tally);
+  sides.flush();
 }
 
 base::Exit run(const base::Program& program, Arguments& arguments, std::span<const char* const> typed) {
   const std::size_t drafts = make_room_for_drafts();
   const auto began = bmi::Clock::now();
-  const Time start = protocol::time_now();
   const auto& operands = program.operands();
   arguments.client.announce_waits = isatty(STDERR_FILENO) != 0;
 
@@ -95,22 +97,31 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
   cli::Clients clients(
       arguments.config, [&tally](bmi::LogLevel level, std::string_view line) { tally.log(level, line); },
       arguments.client);
-  LocalSide local{tally, {tally, drafts}, arguments.force, arguments.rules.update && !arguments.rules.dry_run};
+  LocalSide local(tally, drafts);
+  local.force = arguments.force;
+  local.dry_run = arguments.rules.dry_run;
+  local.umask = current_umask();
   Sides sides(clients, local, arguments.layout);
   auto plan = make_plan(operands, arguments.rules, sides, tally);
   if (!plan) tally.fail(plan.error());
   const SignalTrap trap(tally);  // Until now there was nothing to clean up.
-  const bool has_begun = plan && !plan->tasks.empty();
-  const bool is_to_files = has_begun && plan->to;
-  const bool created = has_begun && carry_out(*std::move(plan), arguments, sides, tally);
+  const bool has_begun = plan && *plan;
+  const bool is_to_files = has_begun && (*plan)->to;
+  const bool creates_destination = has_begun && (*plan)->creates_destination;
+  if (has_begun) {
+    carry_out(**plan, arguments, sides, tally);
+    plan->reset();  // The destination is handed over for its sync as it ends.
+    sides.finish();
+  }
 
   const int number = caught_signal;
   if (number != 0 && number != SIGPIPE) tally.say("interrupted");
   const bool is_partial = tally.failures > 0 && tally.files > 0;
   if (is_partial && !tally.is_stopped()) tally.say(fmt::format("{} failed, {} copied", +tally.failures, +tally.files));
-  if (is_to_files && (is_partial || tally.is_stopped()) && !arguments.rules.dry_run &&
-      std::ranges::count(operands, "-") == 0) {
-    tally.say("to continue, run: " + arguments.continuation(typed, start, created));
+  // Once a directory is made, the same command would copy into it.
+  const bool is_unfinished = is_partial || tally.is_stopped() || (tally.failures > 0 && tally.has_made_directories);
+  if (is_to_files && is_unfinished && !arguments.rules.dry_run && std::ranges::count(operands, "-") == 0) {
+    tally.say("to continue, run: " + arguments.continuation(typed, creates_destination));
   }
   arguments.timed = arguments.timed && has_begun;
   if (tally.status() != base::Exit::usage) {
@@ -132,14 +143,17 @@ int main(int argc, char** argv) {
                         "  pfs-cp results.h5 pfs:/run7/\n"
                         "  pfs-cp -r -p -u --exclude '*.o' project pfs:/\n"
                         "  pfs-cp 'pfs:/out/*.h5' .\n"
-                        "  tar c data | pfs-cp - pfs:/data.tar\n"
+                        "  pfs-cp --sync --delete run7 pfs:/run7\n"
+                        "  (set -o pipefail; tar c data | pfs-cp - pfs:/data.new && pfs mv /data.new /data.tar)\n"
                         "  pfs-cp -t -s 4MiB -n 2 big ib://node1:3335/big");
   const int status = program.run([&] {
+    const std::span<const char* const> typed(argv, static_cast<std::size_t>(argc));
+    if (pfs::cp::uses_since(typed)) return program.misuse("--since is gone: use --resume in place of -u --since STAMP");
     pfs::cp::Arguments arguments;
     arguments.declare(program);
     if (const auto done = program.parse(argc, argv)) return *done;
     if (const auto valid = arguments.interpret(program); !valid) return program.misuse(valid.error().message);
-    return pfs::cp::run(program, arguments, {argv, static_cast<std::size_t>(argc)});
+    return pfs::cp::run(program, arguments, typed);
   });
   // Dying of the signal tells a shell to leave its loop too.
   if (const int number = pfs::cp::caught_signal; number != 0) (void)std::raise(number);

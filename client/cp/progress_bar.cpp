@@ -6,7 +6,6 @@
 #include <base/text.hpp>
 #include <cmath>
 #include <deque>
-#include <protocol/rules.hpp>
 
 #include "crew.hpp"
 
@@ -17,6 +16,8 @@ constexpr std::chrono::milliseconds redraw_interval{200};
 /// The rate and the rails are those of the last few seconds.
 constexpr std::size_t samples_kept = 15;
 constexpr std::size_t bar_columns = 16;
+/// Each level holds a descriptor, and the copy needs those more than the bar needs a total.
+constexpr std::size_t most_levels_added = 64;
 
 std::string rails_between(const Sample& before, const Sample& after) {
   std::string names;
@@ -37,14 +38,16 @@ std::size_t terminal_columns() {
 
 }  // namespace
 
-ProgressBar::ProgressBar(std::vector<Task> tasks, const Rules& rules, Tally& tally)
+ProgressBar::ProgressBar(const Plan& plan, const Rules& rules, Tally& tally)
     : rules_(rules),
       tally_(tally),
-      adder_([this, all = std::move(tasks)](const std::stop_token& stop) {
+      adder_([this, &plan](const std::stop_token& stop) {
         block_signals();
-        for (const Task& task : all) add_up(*task.from, task.item, task.path, stop, 0);
-        is_total_known_ =
-            std::ranges::all_of(all, [](auto& task) { return task.item.nature == Item::Nature::ordinary; });
+        try {
+          is_total_known_ = add_up(plan, stop);
+        } catch (const std::bad_alloc&) {
+          is_total_known_ = false;
+        }
       }),
       // The first sample is taken here, as the copy may be well under way before the thread runs.
       drawer_([this, first = Sample{bmi::Clock::now(), 0, tally.rails()}](const std::stop_token& stop) {
@@ -56,20 +59,53 @@ ProgressBar::~ProgressBar() {
   drawer_.request_stop();
 }
 
-// What cannot be read counts for nothing. The copy reports it.
-void ProgressBar::add_up(Folder& from, const Item& item, const std::string& path, const std::stop_token& stop,
-                         std::size_t depth) {
-  if (item.kind == Kind::file) total_bytes_ += item.size;
-  if (item.kind != Kind::directory || depth > max_depth) return;
-  const auto directory = from.enter(item);
-  while (directory && !stop.stop_requested()) {
-    const auto page = (*directory)->next_page(Contents::omit);
-    if (!page || page->empty()) return;
-    for (const Result<Item>& child : *page) {
-      const std::string below = child ? protocol::join(path, child->name) : "";
-      if (child && !rules_.excludes(below, child->kind)) add_up(**directory, *child, below, stop, depth + 1);
+bool ProgressBar::add_up(const Plan& plan, const std::stop_token& stop) {
+  Sources::Cursor cursor(plan.sources);
+  while (!stop.stop_requested()) {
+    auto page = cursor.next_page();
+    if (!page || !*page) return static_cast<bool>(page);
+    for (Result<Task>& source : **page) {
+      if (source && (source->item.nature != Item::Nature::ordinary || !add_up(*std::move(source), stop))) return false;
     }
   }
+  return false;
+}
+
+// What cannot be read counts for nothing. The copy reports it.
+bool ProgressBar::add_up(Task source, const std::stop_token& stop) {
+  struct Level {
+    FolderPtr folder;
+    Identity identity;
+    std::size_t parent_path_bytes = 0;
+    std::vector<Result<Task>> page;
+  };
+  std::vector<Level> levels(1);
+  levels.back().page.emplace_back(std::move(source));
+  std::string path;
+  while (!levels.empty() && !stop.stop_requested()) {
+    Level& level = levels.back();
+    if (level.page.empty()) {
+      auto page = level.folder ? list_tasks(level.folder, path, rules_, Contents::omit) : TaskPage();
+      if (page && *page) {
+        level.page = **std::move(page);
+      } else {
+        path.resize(level.parent_path_bytes);
+        levels.pop_back();
+      }
+      continue;
+    }
+    Result<Task> task = std::move(level.page.back());
+    level.page.pop_back();
+    if (task && task->item.kind == Kind::file) total_bytes_ += task->item.size;
+    if (!task || task->item.kind != Kind::directory) continue;
+    if (levels.size() > most_levels_added) return false;
+    const auto folder = task->from->enter(task->item);
+    const Identity identity = task->item.identity();
+    if (!folder || std::ranges::count(levels, identity, &Level::identity) > 0) continue;
+    levels.push_back({*folder, identity, path.size()});
+    path += path.empty() ? task->name : "/" + task->name;
+  }
+  return levels.empty();
 }
 
 void ProgressBar::draw(const Sample& start, const std::stop_token& stop) {

@@ -15,12 +15,14 @@ struct Sample {
 
 class ProgressBar {
  public:
-  /// Adds up the sizes of `tasks` in the background, so that the copy need not wait for that.
-  ProgressBar(std::vector<Task> tasks, const Rules& rules, Tally& tally);
+  /// Adds up the sizes of the sources in the background, so that the copy need not wait for that.
+  ProgressBar(const Plan& plan, const Rules& rules, Tally& tally);
   ~ProgressBar();
 
  private:
-  void add_up(Folder& from, const Item& item, const std::string& path, const std::stop_token& stop, std::size_t depth);
+  /// These return whether the total can be known.
+  bool add_up(const Plan& plan, const std::stop_token& stop);
+  bool add_up(Task source, const std::stop_token& stop);
   void draw(const Sample& start, const std::stop_token& stop);
   [[nodiscard]] std::string line(double bytes_per_second, const std::string& rails) const;
 

@@ -3,13 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "local_io.hpp"
-
 namespace pfs::cp {
 namespace {
 
-/// Syncing a whole file system waits for other programs' data too, so a few things are synced one by one.
-constexpr std::size_t most_synced_singly = 8;
 /// So that a run which is killed has lost little.
 constexpr std::chrono::seconds longest_unpublished{2};
 constexpr std::uint64_t worth_a_sync_bytes = std::uint64_t{64} << 20U;
@@ -17,55 +13,71 @@ constexpr std::uint64_t worth_a_sync_bytes = std::uint64_t{64} << 20U;
 }  // namespace
 
 void Publisher::add(Finished file) {
+  Files added;
+  added.push_back(std::move(file));
+  if (!added.back().directory->file_system().is_native()) return publish(std::move(added));
+
   const std::scoped_lock lock(mutex_);
   const auto now = bmi::Clock::now();
   if (waiting_.empty()) due_ = now + longest_unpublished;
-  waiting_.push_back(std::move(file));
-  if (waiting_.size() >= max_files_ || now >= due_ || waiting_.back().size >= worth_a_sync_bytes) publish_waiting();
-}
-
-void Publisher::publish_waiting() {
-  std::map<std::uint64_t, int> synced;
-  for (Finished& file : waiting_) publish(file, waiting_.size() > most_synced_singly ? &synced : nullptr);
-  waiting_.clear();
-}
-
-// `synced` holds the errno of each file system's sync. One that failed does not tell which files it failed.
-void Publisher::publish(Finished& file, std::map<std::uint64_t, int>* synced) {
-  const int descriptor = file.draft.descriptor();
-  if (synced != nullptr && !synced->contains(file.device)) (*synced)[file.device] = syncfs(descriptor) == 0 ? 0 : errno;
-  // syncfs leaves out an error that an earlier one has reported, so each file is asked for its own.
-  const bool is_durable = synced != nullptr && synced->at(file.device) == 0
-                              ? sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WAIT_AFTER) == 0
-                              : fsync(descriptor) == 0;
-  if (is_durable && file.draft.publish()) return tally_.count_file(file.size);
-  const int cause = errno;
-  const std::string shown = file.folder->shown(file.draft.name());
-  errno = cause;
-  tally_.fail(local_error(is_durable ? "name" : "sync", shown));
-}
-
-void Publisher::add_directory(base::Descriptor directory, std::uint64_t device, std::string shown) {
-  const std::scoped_lock lock(directories_mutex_);
-  Unsynced& unsynced = unsynced_[device];
-  unsynced.has_more = unsynced.directories.size() == most_synced_singly;
-  if (!unsynced.has_more) unsynced.directories.push_back({std::move(directory), std::move(shown)});
+  waiting_.splice(waiting_.end(), added);
+  if (waiting_.size() >= max_files_ || now >= due_ || waiting_.back().size >= worth_a_sync_bytes) {
+    publish(std::exchange(waiting_, {}));
+  }
 }
 
 void Publisher::finish() {
   const std::scoped_lock lock(mutex_);
-  publish_waiting();
-  for (const auto& [device, unsynced] : std::exchange(unsynced_, {})) {
-    for (const auto& [descriptor, shown] : unsynced.directories) {
-      const int outcome = unsynced.has_more ? syncfs(descriptor.get()) : fsync(descriptor.get());
-      if (outcome != 0 && errno == EBADF) {
-        sync();  // A directory that we may write to but not read has no descriptor that syncs.
-      } else if (outcome != 0 && errno != EINVAL) {
-        tally_.fail(local_error("sync", shown));
-      }
-      if (unsynced.has_more) break;
-    }
+  publish(std::exchange(waiting_, {}));
+}
+
+// A file that had no name is synced again once it has its hidden one, and before that replaces anything: btrfs skips
+// the fsync of a file with no links, and elsewhere the rename could reach the disk ahead of the link.
+void Publisher::publish(Files files) {
+  const bool together = files.size() > most_synced_singly;
+  sync(files, together);
+  Files unnamed;
+  for (auto next = files.begin(); next != files.end();) {
+    const auto file = next++;
+    if (file->draft.is_unnamed()) unnamed.splice(unnamed.end(), files, file);
   }
+  link(unnamed, together);
+  sync(unnamed, together);
+  files.splice(files.end(), unnamed);
+  for (Finished& file : files) {
+    const auto named = file.directory->put(file.draft.name(), [&] { return file.draft.rename_in_place(); });
+    if (named) tally_.count_file(file.size);
+    tally_.note(named);
+  }
+}
+
+void Publisher::sync(Files& files, bool together) {
+  std::map<std::uint64_t, bool> is_synced;
+  files.remove_if([&](const Finished& file) {
+    const int descriptor = file.draft.descriptor();
+    const auto [device, is_first] = is_synced.try_emplace(file.directory->file_system().device(), false);
+    if (is_first && together) device->second = syncfs(descriptor) == 0;
+    // A syncfs that fails does not tell which files it failed, and one that succeeds leaves out an error that an
+    // earlier one has reported. So each file is asked for its own.
+    const bool is_durable =
+        device->second ? sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WAIT_AFTER) == 0 : sync_file(descriptor);
+    if (!is_durable) tally_.fail(file.directory->error_of("sync", file.draft.name()));
+    return !is_durable;
+  });
+}
+
+void Publisher::link(Files& files, bool together) {
+  files.remove_if([&](Finished& file) {
+    // A syncfs skips no file, so after one a free name can be taken at once.
+    const auto link_in_place = [&] { return file.draft.link_in_place(); };
+    if (together && !file.replaces && file.directory->put(file.draft.name(), link_in_place)) {
+      tally_.count_file(file.size);
+      return true;
+    }
+    const bool is_linked = file.draft.link_hidden();
+    if (!is_linked) tally_.fail(file.directory->error_of("name", file.draft.name()));
+    return !is_linked;
+  });
 }
 
 }  // namespace pfs::cp

@@ -1,11 +1,10 @@
-// Makes local files durable and then names them, many to a sync.
+// Makes local files durable and then names them, many to a sync where the file system allows.
 #pragma once
 
-#include <map>
+#include <list>
 
 #include "draft.hpp"
-#include "folder.hpp"
-#include "tally.hpp"
+#include "local_directory.hpp"
 
 namespace pfs::cp {
 
@@ -13,43 +12,32 @@ namespace pfs::cp {
 class Publisher {
  public:
   struct Finished {
-    FolderPtr folder;  ///< Which the draft borrows.
+    std::shared_ptr<LocalDirectory> directory;  ///< Which the draft borrows.
     Draft draft;
-    std::uint64_t device;
-    std::uint64_t size;
+    bool replaces = false;
+    std::uint64_t size = 0;
   };
 
   /// It holds up to `max_files` drafts open.
   Publisher(Tally& tally, std::size_t max_files) : tally_(tally), max_files_(max_files) {}
 
   void add(Finished file);
-  /// Takes over a directory whose names or attributes have changed, to sync it.
-  void add_directory(base::Descriptor directory, std::uint64_t device, std::string shown);
-  /// Afterwards, all that was added is durable or has failed.
+  /// Afterwards, all that was added has its name or has failed. Their directories are still to be synced.
   void finish();
 
  private:
-  struct Directory {
-    base::Descriptor descriptor;
-    std::string shown;
-  };
+  using Files = std::list<Finished>;
 
-  /// What is to be synced on one file system.
-  struct Unsynced {
-    std::vector<Directory> directories;
-    bool has_more = false;
-  };
-
-  void publish_waiting();
-  void publish(Finished& file, std::map<std::uint64_t, int>* synced);
+  void publish(Files files);
+  /// These take out of `files` the ones that need no further step.
+  void sync(Files& files, bool together);
+  void link(Files& files, bool together);
 
   Tally& tally_;
   std::size_t max_files_;
   std::mutex mutex_;
-  std::vector<Finished> waiting_;
+  Files waiting_;
   bmi::Clock::time_point due_;
-  std::mutex directories_mutex_;
-  std::map<std::uint64_t, Unsynced> unsynced_;
 };
 
 }  // namespace pfs::cp

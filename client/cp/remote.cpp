@@ -2,9 +2,10 @@
 
 #include <unistd.h>
 
-#include <cli/operand.hpp>
+#include <algorithm>
 #include <protocol/fail.hpp>
-#include <protocol/rules.hpp>
+
+#include "remote_path.hpp"
 
 namespace pfs::cp {
 namespace {
@@ -23,59 +24,16 @@ class RemoteSink final : public Sink {
   Writer writer_;
 };
 
-class RemoteFolder final : public Folder {
+class RemoteSource final : public Source {
  public:
-  RemoteFolder(RemoteSide& side, std::uint64_t file_system, std::string path)
-      : side_(side), file_system_(file_system), path_(std::move(path)) {}
+  RemoteSource(Reader reader, Item item) : reader_(std::move(reader)), item_(std::move(item)) {}
 
-  [[nodiscard]] std::string shown(std::string_view name) const override { return side_.shown_prefix + path_of(name); }
+  [[nodiscard]] const Item& item() const override { return item_; }
+  Result<Reader::Piece> next() override { return reader_.next(); }
 
-  Result<std::string> canonical(const std::string& name) override {
-    const std::string path = path_of(name);
-    return fmt::format("pfs:{:x}{}", file_system_, path == "/" ? "" : path);
-  }
-
-  Result<Item> find(const std::string& path, bool follow) override {
-    auto entry = cli::find_entry(side_.client, path_of(path), follow);
-    TRY(entry);
-    return item_of(*std::move(entry));
-  }
-
-  std::vector<Result<Item>> look(std::span<const std::string> names) override {
-    std::vector<std::string> paths;
-    for (const std::string& name : names) paths.push_back(path_of(name));
-    std::vector<Result<Item>> items;
-    for (Result<Entry>& entry : side_.client.stat(paths)) {
-      if (entry) entry->name = names[items.size()];
-      items.push_back(entry ? Result<Item>(item_of(*std::move(entry))) : entry.error());
-    }
-    return items;
-  }
-
-  Result<FolderPtr> enter(const Item& directory) override { return child(directory.name); }
-
-  Result<std::vector<Result<Item>>> next_page(Contents contents) override {
-    std::vector<Result<Item>> items;
-    if (!after_) return items;
-    auto page = side_.client.list(path_, *after_, contents);
-    TRY(page);
-    after_ = page->next;
-    items.reserve(page->entries.size());
-    for (Entry& entry : page->entries) items.emplace_back(item_of(std::move(entry)));
-    for (const std::string& name : page->damaged) items.emplace_back(refusal(Errc::damaged, path_of(name)));
-    return items;
-  }
-
-  [[nodiscard]] bool is_at_hand(const Item& file) const override { return file.contents.size() == file.storage.bytes; }
-
-  Result<void> send(Item& file, Sink& sink, const std::function<Result<void>(std::uint64_t)>& progress) override {
-    auto contents = std::move(file.contents);
-    Entry entry = file;  // NOLINT(bugprone-use-after-move): only the contents have gone.
-    entry.contents = std::move(contents);
-    auto reader = side_.client.read(path_of(file.name), std::move(entry));
-    TRY(reader);
+  Result<void> send(Sink& sink, const Step& progress) override {
     while (true) {
-      const auto piece = reader->next();
+      const auto piece = reader_.next();
       TRY(piece);
       if (piece->size == 0) return {};
       TRY(piece->data.empty() ? sink.skip(piece->size) : sink.write(piece->data));
@@ -83,61 +41,222 @@ class RemoteFolder final : public Folder {
     }
   }
 
+ private:
+  Reader reader_;
+  Item item_;
+};
+
+class RemoteFolder final : public Folder {
+ public:
+  RemoteFolder(RemoteSide& side, std::uint64_t file_system, RemotePath path)
+      : side_(side), file_system_(file_system), path_(std::move(path)) {}
+
+  [[nodiscard]] std::string shown(std::string_view name) const override {
+    return side_.shown_prefix + directory().path_of(name == "." ? "" : name);
+  }
+
+  Result<Identity> identity() override {
+    if (!directory().id()) side_.batch.flush();
+    if (const auto id = directory().id()) return Identity{file_system_, *id};
+    return fail(Errc::not_found, "{}: nothing is copied there, as it could not be made", shown("."));
+  }
+
+  Result<std::vector<Identity>> lineage() override {
+    std::vector<Identity> identities;
+    for (RemotePath rest = path_; !rest.is_empty(); rest = rest.without_last()) {
+      if (const auto id = rest.last().directory.id()) identities.push_back({file_system_, *id});
+    }
+    return identities;
+  }
+
+  [[nodiscard]] bool is_mount_point() const override { return false; }
+
+  // ---- Reading ----
+
+  Result<Item> find(const std::string& path, bool follow) override {
+    const Time seen = just_past();
+    auto place = look_up(side_.client, path_, path, follow);
+    TRY(place);
+    Item item = item_of(place->entry, seen);
+    item.name = path;
+    item.followed = follow;
+    item.place = std::make_shared<const RemotePlace>(*std::move(place));
+    return item;
+  }
+
+  std::vector<Result<Item>> look(std::span<const std::string> names) override {
+    const Time seen = just_past();
+    std::vector<std::string> others;
+    const bool has_itself = std::ranges::find(names, ".") != names.end();
+    if (has_itself) std::ranges::remove_copy(names, std::back_inserter(others), ".");
+    std::vector<Result<Entry>> entries = side_.client.stat(directory(), has_itself ? others : names);
+    std::vector<Result<Item>> items;
+    items.reserve(names.size());
+    auto next = entries.begin();
+    for (const std::string& name : names) {
+      if (name == ".") {
+        items.push_back(find(name, false));
+        continue;
+      }
+      Result<Entry>& entry = *next++;
+      items.push_back(entry ? Result<Item>(item_of(*std::move(entry), seen)) : entry.error());
+    }
+    return items;
+  }
+
+  Result<FolderPtr> enter(Item& item) override {
+    if (item.place) return folder_at(item.place->path);
+    if (!item.name.starts_with('/')) return folder_at(path_.with({directory().child(item), item}));
+    // A glob has found it by this path. It may have been renamed since, and then the way to it is not known.
+    const auto place = look_up(side_.client, path_, item.name, false);
+    if (place && place->entry.id == item.id) return folder_at(place->path);
+    return folder_at(RemotePath().with({Directory(item.name, item.id), item}));
+  }
+
+  Result<std::vector<Result<Item>>> next_page(Contents contents, const NameSet* except) override {
+    if (!listing_) listing_ = side_.client.list(directory(), contents);
+    std::vector<Result<Item>> items;
+    while (items.empty()) {
+      const Time seen = just_past();
+      auto page = listing_->next();
+      TRY(page);
+      if (page->empty()) break;
+      items.reserve(page->size());
+      for (Result<Entry>& entry : *page) {
+        if (!entry) {
+          items.emplace_back(entry.error());
+        } else if (except == nullptr || !except->contains(entry->name)) {
+          items.emplace_back(item_of(*std::move(entry), seen));
+        }
+      }
+    }
+    return items;
+  }
+
+  Result<void> check_history() override { return side_.client.check_history(); }
+  [[nodiscard]] bool is_at_hand(const Item& file) const override { return file.contents.size() == file.storage.bytes; }
+
+  Result<std::unique_ptr<Source>> open(Item& file) override {
+    auto contents = std::exchange(file.contents, {});
+    Entry entry = file.place ? file.place->entry : file;
+    entry.contents = std::move(contents);
+    auto reader = side_.client.read(file.place ? file.place->path.last().directory : directory(), std::move(entry));
+    TRY(reader);
+    return {std::make_unique<RemoteSource>(*std::move(reader), file)};
+  }
+
+  // ---- Judging what is there ----
+
+  [[nodiscard]] TimeMatch match_time(Time wanted, const Item& copy) const override {
+    return copy.attributes.modified == wanted ? TimeMatch::exact : TimeMatch::different;
+  }
+
+  [[nodiscard]] bool has_attributes(const Item& copy, const Attributes& wanted) const override {
+    const Attributes& found = copy.attributes;
+    return (copy.kind == Kind::link || found.mode == wanted.mode) && found.user == wanted.user &&
+           found.group == wanted.group && found.modified == wanted.modified;
+  }
+
+  Result<void> claim(const std::string& /*name*/) override { return {}; }
+
+  // ---- Writing ----
+
+  [[nodiscard]] bool syncs_each_file() const override { return false; }
+
   Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) override {
     WriteOptions options = side_.layout;
-    options.attributes = attributes_of(making);
+    options.attributes = attributes_for(making, 0777);
     options.if_taken = if_taken(making);
-    auto writer = side_.batch.create(path_of(name), std::move(options));
+    auto writer = side_.batch.create(directory(), name, std::move(options));
     TRY(writer);
     return {std::make_unique<RemoteSink>(*std::move(writer))};
   }
 
   Result<void> make_link(const std::string& name, const std::string& target, const Making& making) override {
-    Attributes attributes = attributes_of(making);
+    Attributes attributes = attributes_for(making, 0777);
     attributes.mode = 0777;
-    side_.batch.make_link(path_of(name), target, attributes, IfTaken::replace);
+    side_.batch.make_link(directory(), name, target, attributes, IfTaken::replace);
     return {};
   }
 
   Result<FolderPtr> make_directory(const std::string& name, const Making& making) override {
-    auto made = child(name);
-    if (made) side_.batch.make_directory(path_of(name), attributes_of(making), if_taken(making));
-    return made;
+    if (name == ".") {
+      if (making.preserve) set_own_attributes(making.source);
+      return folder_at(path_);
+    }
+    if (making.old == nullptr) {
+      const Entry entry{.name = name, .kind = Kind::directory, .attributes = attributes_for(making, 01777)};
+      Directory made = side_.batch.make_directory(directory(), name, entry.attributes, if_taken(making));
+      return folder_at(path_.with({std::move(made), entry}));
+    }
+    if (making.preserve && !has_attributes(*making.old, making.source)) {
+      side_.batch.set_attributes(directory(), name, making.old->id, making.source);
+    }
+    return reopen(*making.old);
+  }
+
+  /// The file system shows nothing that is not durable.
+  Result<void> keep(const Item& /*copy*/) override { return {}; }
+
+  Result<bool> mend(const Making& making) override {
+    const Item& old = *making.old;
+    Attributes attributes = making.source;
+    if (!making.preserve) {
+      attributes.mode = old.attributes.mode & 0777U;
+      attributes.user = old.attributes.user;
+      attributes.group = old.attributes.group;
+    }
+    side_.batch.set_attributes(directory(), old.name, old.id, attributes);
+    return true;
+  }
+
+  Result<FolderPtr> reopen(const Item& item) override { return folder_at(path_.with({directory().child(item), item})); }
+
+  Result<bool> remove(const Item& item) override {
+    side_.batch.remove(directory(), item.name, item.id);
+    return true;
   }
 
  private:
-  [[nodiscard]] std::string path_of(std::string_view name) const {
-    if (name.starts_with('/')) return std::string(name);
-    return name == "." ? path_ : protocol::join(path_, name);
+  [[nodiscard]] const Directory& directory() const { return path_.last().directory; }
+
+  [[nodiscard]] Result<FolderPtr> folder_at(RemotePath path) const {
+    return {std::make_shared<RemoteFolder>(side_, file_system_, std::move(path))};
   }
 
-  Result<FolderPtr> child(const std::string& name) const {
-    auto path = protocol::normalise(path_of(name));
-    TRY(path);
-    return {std::make_shared<RemoteFolder>(side_, file_system_, *std::move(path))};
+  [[nodiscard]] Item item_of(Entry entry, Time seen) const {
+    Item item{std::move(entry)};
+    item.device = file_system_;
+    item.seen = seen;
+    return item;
   }
 
-  [[nodiscard]] Item item_of(Entry entry) const {
-    const auto microseconds = static_cast<std::uint64_t>(entry.id);  // The keeper takes ids from its clock.
-    const Time written{static_cast<std::int64_t>(microseconds / 1'000'000),
-                       static_cast<std::uint32_t>(microseconds % 1'000'000 * 1000)};
-    return {std::move(entry), Item::Nature::ordinary, false, file_system_, written};
+  void set_own_attributes(const Attributes& attributes) {
+    const RemotePath above = path_.without_last();
+    const Entry& entry = path_.last().entry;
+    if (above.is_empty()) {
+      side_.batch.make_directory("/", attributes, IfTaken::replace);
+    } else {
+      side_.batch.set_attributes(above.last().directory, entry.name, entry.id, attributes);
+    }
+    side_.batch.flush();  // This goes by its name, which may be another's later in the walk.
   }
 
   static IfTaken if_taken(const Making& making) { return making.preserve ? IfTaken::replace : IfTaken::keep_mode; }
 
-  [[nodiscard]] Attributes attributes_of(const Making& making) const {
+  /// Without -p, only `mode_bits` come from the source.
+  [[nodiscard]] Attributes attributes_for(const Making& making, std::uint32_t mode_bits) const {
     static const uid_t user = geteuid();
     static const gid_t group = getegid();
-    if (making.preserve) return making.source;
-    const Time now = coarse_now();
-    return {making.source.mode & 0777U & ~side_.umask, user, group, now, now};
+    const Attributes& source = making.source;
+    if (making.preserve) return source;
+    return {source.mode & mode_bits & ~side_.umask, user, group, source.accessed, source.modified};
   }
 
   RemoteSide& side_;
   std::uint64_t file_system_;
-  std::string path_;
-  std::optional<std::string> after_ = "";
+  RemotePath path_;
+  std::optional<Listing> listing_;
 };
 
 }  // namespace
@@ -148,14 +267,17 @@ RemoteSide::RemoteSide(Client& opened, std::string prefix, WriteOptions options,
       layout(std::move(options)),
       umask(mask),
       batch(opened.batch([&tally](const Batch::Outcome& outcome) {
+        const bool was_gone =
+            outcome.action == Batch::Action::remove && outcome.error && outcome.error->code == Errc::not_found;
+        if (was_gone) return;
         if (outcome.error) return tally.fail(*outcome.error);
-        if (outcome.kind == Kind::file) tally.count_file(outcome.size);
+        if (outcome.action == Batch::Action::make && outcome.kind == Kind::file) tally.count_file(outcome.size);
       })) {}
 
 Result<FolderPtr> RemoteSide::root() {
   const auto file_system = client.file_system_id();
   TRY(file_system);
-  return {std::make_shared<RemoteFolder>(*this, *file_system, "/")};
+  return {std::make_shared<RemoteFolder>(*this, *file_system, path_to_root())};
 }
 
 }  // namespace pfs::cp

@@ -2,31 +2,78 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
+
 namespace pfs::cp {
+namespace {
+
+/// The coarsest step of any file system's times, which is FAT's, and one more for the clocks of two hosts.
+constexpr std::int64_t uncertain_seconds = 3;
+
+/// Where the last `count` names of `path` start. With fewer, that is its start.
+std::size_t start_of_last(std::size_t count, const std::string& path) {
+  for (std::size_t index = path.size(); index > 0; --index) {
+    if (path[index - 1] != '/') continue;
+    --count;
+    if (count == 0) return index;
+  }
+  return 0;
+}
+
+}  // namespace
 
 bool Rules::excludes(const std::string& path, Kind kind) const {
   for (std::string pattern : excluded) {
     if (pattern.ends_with('/') && kind != Kind::directory) continue;
     if (pattern.ends_with('/')) pattern.pop_back();
-    const auto fits_from = [&](std::size_t start) { return fnmatch(pattern.c_str(), &path[start], FNM_PATHNAME) == 0; };
-    const bool is_anchored = pattern.starts_with('/');
-    if (!is_anchored && fits_from(0)) return true;
-    for (std::size_t slash = path.find('/'); slash != std::string::npos; slash = path.find('/', slash + 1)) {
-      if (fits_from(is_anchored ? slash : slash + 1)) return true;
-      if (is_anchored) break;
-    }
+    // No wildcard matches a slash, so there is only one place where the pattern can fit.
+    const auto names = static_cast<std::size_t>(std::ranges::count(pattern, '/')) + 1;
+    const std::size_t start = pattern.starts_with('/') ? path.find('/') : start_of_last(names, path);
+    if (start != std::string::npos && fnmatch(pattern.c_str(), &path[start], FNM_PATHNAME) == 0) return true;
   }
   return false;
 }
 
-bool Rules::is_up_to_date(const Item& source, const Item& copy) const {
-  if (!update || source.nature != Item::Nature::ordinary || source.kind != copy.kind) return false;
-  const Time& theirs = copy.attributes.modified;
-  if (!since) return theirs >= source.attributes.modified;
-  // The first run was to replace even newer files, so only what it has itself written counts.
-  return copy.written >= *since && source.link_target == copy.link_target &&
-         (source.kind == Kind::link || source.size == copy.size) &&
-         (preserve ? theirs == source.attributes.modified : theirs >= source.attributes.modified);
+bool Rules::excludes(std::string& path, std::string_view name, Kind kind) const {
+  if (excluded.empty()) return false;
+  const std::size_t length = path.size();
+  path.append("/").append(name);
+  const bool is_excluded = excludes(path, kind);
+  path.resize(length);
+  return is_excluded;
+}
+
+Verdict Rules::judge(const Item& source, const Item& copy, const Folder& folder) const {
+  const bool are_ordinary = source.nature == Item::Nature::ordinary && copy.nature == Item::Nature::ordinary;
+  if (!(update || sync || resume) || !are_ordinary || source.kind != copy.kind) return Verdict::replace;
+  const Time& wanted = source.attributes.modified;
+  const TimeMatch match = folder.match_time(wanted, copy);
+  if (update && match != TimeMatch::rounded && copy.attributes.modified > wanted) return Verdict::leave;
+  if (source.size != copy.size || copy.known_damaged) return Verdict::replace;
+
+  const bool is_same_time = match == TimeMatch::exact || match == TimeMatch::rounded;
+  if (source.kind == Kind::link) {
+    if (!sync) return update && is_same_time ? Verdict::leave : Verdict::replace;
+    const bool is_current = source.link_target == copy.link_target && folder.has_attributes(copy, source.attributes);
+    return is_current ? Verdict::leave : Verdict::replace;
+  }
+  // A coarse time hides a change to the source that came just after the copy was made.
+  const bool is_time_unsure = match == TimeMatch::rounded &&
+                              copy.status_changed.seconds - uncertain_seconds <= wanted.seconds &&
+                              copy.status_changed.seconds + uncertain_seconds >= wanted.seconds;
+  if (sync && checksum) return Verdict::mend_if_same;
+  if (sync && is_same_time) return is_time_unsure ? Verdict::mend_if_same : Verdict::mend;
+  if (update && is_same_time) return is_time_unsure ? Verdict::leave_if_same : Verdict::leave;
+  // A run that copied it would have parted the name from its hard links.
+  if (copy.has_other_names) return Verdict::replace;
+  return resume || match == TimeMatch::perhaps_rounded ? Verdict::mend_if_same : Verdict::replace;
+}
+
+Making Rules::making(const Item& source, const Item* old) const {
+  Making how{source.attributes, preserve && source.nature != Item::Nature::standard_input, old};
+  // With the time of its writing, a copy would look newer than a change that its source had after it was read.
+  if (!how.preserve) how.source.accessed = how.source.modified = source.seen;
+  return how;
 }
 
 }  // namespace pfs::cp

@@ -5,19 +5,36 @@
 
 namespace pfs::cp {
 
+/// What becomes of a file or link that is already in the destination.
+enum class Verdict {
+  replace,
+  leave,          ///< It stays exactly as it is.
+  leave_if_same,  ///< Likewise, if it proves to hold the source's bytes.
+  mend,           ///< Its contents stay, and it gets the attributes of a new copy.
+  mend_if_same,   ///< Likewise, if it proves to hold the source's bytes.
+};
+
 struct Rules {
   bool recursive = false;
   bool preserve = false;
+  bool follow_links = false;
   bool update = false;
+  bool sync = false;
+  bool checksum = false;
+  bool deletes = false;
+  bool resume = false;
   bool onto_destination = false;  ///< DEST is the copy itself, even if it is a directory.
   bool dry_run = false;
   bool verbose = false;
-  std::optional<Time> since;  ///< With `update`: when the run began that this one continues.
   std::vector<std::string> excluded;
 
   /// `path` starts with the source's own name.
   [[nodiscard]] bool excludes(const std::string& path, Kind kind) const;
-  [[nodiscard]] bool is_up_to_date(const Item& source, const Item& copy) const;
+  /// The same, for `name` in the directory at `path`. It leaves `path` as it was.
+  [[nodiscard]] bool excludes(std::string& path, std::string_view name, Kind kind) const;
+  /// `copy` is in `folder`.
+  [[nodiscard]] Verdict judge(const Item& source, const Item& copy, const Folder& folder) const;
+  [[nodiscard]] Making making(const Item& source, const Item* old) const;
 };
 
 }  // namespace pfs::cp

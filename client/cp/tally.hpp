@@ -27,6 +27,23 @@ class Tally {
   }
   /// Reports the error. One that ends the run stops it, and is the last that is reported.
   void fail(const Error& error);
+  void note(const Result<void>& outcome) {
+    if (!outcome) fail(outcome.error());
+  }
+  /// Reports the errors among `results`, and returns the rest.
+  template <class T>
+  std::vector<T> sift(std::vector<Result<T>> results) {
+    std::vector<T> values;
+    values.reserve(results.size());
+    for (Result<T>& result : results) {
+      if (result) {
+        values.push_back(std::move(*result));
+      } else {
+        fail(result.error());
+      }
+    }
+    return values;
+  }
   [[nodiscard]] base::Exit status() const;
 
   void log(bmi::LogLevel level, std::string_view line);
@@ -42,6 +59,7 @@ class Tally {
   std::atomic<std::uint64_t> failures = 0;
   std::atomic<std::uint64_t> moved_bytes = 0;    ///< Of files in flight too.
   std::atomic<std::uint64_t> skipped_bytes = 0;  ///< Of files that were up to date, or failed.
+  std::atomic<bool> has_made_directories = false;
 
  private:
   void clear_line();

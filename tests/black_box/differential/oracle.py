@@ -48,10 +48,10 @@ def _prepare_for_cp(scenario, source, to):
         elif not stat.S_ISDIR(new.st_mode) and old.kind == Kind.DIRECTORY:
             # A directory in the way is an error, even under -u and if it is newer.
             os.utime(f"{to}/{path}", ns=(0, LONG_AGO_NS))
-        elif is_file and old.modified_ns == new.st_mtime_ns and len(old.data) != new.st_size:
+        elif not stat.S_ISDIR(new.st_mode) and old.modified_ns == new.st_mtime_ns and len(old.data) != new.st_size:
             # -u also copies when the times are equal and the sizes are not.
             if old.mode & 0o200 or not scenario.refuses_protected_files:
-                os.utime(f"{to}/{path}", ns=(0, LONG_AGO_NS))
+                os.utime(f"{to}/{path}", ns=(0, LONG_AGO_NS), follow_symlinks=False)
 
 
 def _run_cp(scenario, source, to):

@@ -76,7 +76,10 @@ TEST_CASE("a wrong call exits 2 before anything is touched") {
       {{"-s", "1", "a", "b"}, "between 512 B"},
       {{"-b", "lots", "a", "b"}, "-b"},
       {{"-n", "0", "a", "b"}, "-n"},
-      {{"--since", "1", "a", "b"}, "needs -u"},
+      {{"-u", "--since", "1", "a", "b"}, "--resume"},
+      {{"--delete", "a", "b"}, "needs --sync"},
+      {{"--checksum", "a", "b"}, "needs --sync"},
+      {{"--sync", "a", "b", "c"}, "one source"},
       {{"--recurse", "a", "b"}, "--recurse"},
   }));
   fails(cluster.cp(words), 2, {part});
@@ -326,7 +329,7 @@ TEST_CASE("no copy or move that exits 0 loses the file that should win") {
     pfs-cp -rup a/x b/x $side; pfs-cp ${side}x/f - | cmp - a/x/f
 
     echo 1 >s/f; touch -d 2020-01-01 s/f; pfs-cp -aT s ${side}o; echo 2 >s/f; touch -d 2020-01-01 s/f
-    pfs-cp -u --since "$(date -d tomorrow +%s%N)" -aT s ${side}o; test "$(pfs-cp ${side}o/f -)" = 2
+    pfs-cp --resume -aT s ${side}o; test "$(pfs-cp ${side}o/f -)" = 2
     { echo head; pfs-cp ${side}o/f /dev/stdout; echo tail; } >log; test "$(echo $(cat log))" = 'head 2 tail')sh"));
   fails(cluster.cp({"-r", side + "t/l", side + "t/f"}), 1, {"same file"});
   fails(cluster.pfs({"mv", "/t/l", "/t/f"}), 1, {"same file"});

@@ -178,7 +178,7 @@ TEST_CASE("a lost server ends a run with one error, and the command that continu
   const Outcome outcome = cluster.cp({"-r", "-s", "64k", "it's\n", "pfs:/to"}, {"BMI_TIMEOUT=2s"});
   CHECK(outcome.status == 1);
   CHECK(std::ranges::count(outcome.err, '\n') == 2);
-  CHECK_THAT(outcome.err, Contains("server s1") && Contains(" -u "));
+  CHECK_THAT(outcome.err, Contains("server s1") && Contains(" --resume "));
   cluster.start(1);
   succeeds(cluster.shell(continuation_in(outcome)));
   succeeds(cluster.shell(is_overwrite ? "pfs-cp -r 'pfs:/to/it*' back; diff -r it* back"

@@ -1,0 +1,172 @@
+#include "access.hpp"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <linux/limits.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <base/descriptor.hpp>
+#include <cstring>
+#include <map>
+
+#include "local_io.hpp"
+
+namespace pfs::cp {
+namespace {
+
+constexpr const char* posix_acl_name = "system.posix_acl_access";
+constexpr const char* nfs4_acl_name = "system.nfs4_acl";
+
+using ExtendedAttributes = std::map<std::string, std::string>;
+
+std::array<timespec, 2> times_of(const Attributes& attributes) {
+  return {{{attributes.accessed.seconds, attributes.accessed.nanoseconds},
+           {attributes.modified.seconds, attributes.modified.nanoseconds}}};
+}
+
+bool has_owner(const Attributes& file, const Attributes& wanted) {
+  return file.user == wanted.user && file.group == wanted.group;
+}
+
+std::uint32_t mode_to_give(const Attributes& file, const Attributes& wanted) {
+  return wanted.mode & (has_owner(file, wanted) ? 07777U : 01777U);
+}
+
+/// Gives what it may, and returns the attributes that the file then has.
+std::optional<Attributes> give_owner(int file, const Attributes& wanted) {
+  struct stat status{};
+  if (fstat(file, &status) != 0) return std::nullopt;
+  if (has_owner(attributes_of(status), wanted)) return attributes_of(status);
+  if (fchown(file, wanted.user, wanted.group) != 0) std::ignore = fchown(file, static_cast<uid_t>(-1), wanted.group);
+  if (fstat(file, &status) != 0) return std::nullopt;
+  return attributes_of(status);
+}
+
+/// The kernel drops the first from a file that is written to, and the others vouch for the old contents.
+bool belongs_to_contents(std::string_view name) {
+  return name == "security.capability" || name == "security.ima" || name == "security.evm";
+}
+
+/// Leaves out those that this user may not read. An ACL is never among them.
+std::optional<ExtendedAttributes> read_extended_attributes(int file, bool is_path_only) {
+  const std::string path = is_path_only ? path_through_proc(file) : "";
+  thread_local std::vector<char> buffer(std::max(XATTR_LIST_MAX, XATTR_SIZE_MAX));
+  const ssize_t length = is_path_only ? listxattr(path.c_str(), buffer.data(), buffer.size())
+                                      : flistxattr(file, buffer.data(), buffer.size());
+  if (length < 0) return is_refusal() ? std::optional(ExtendedAttributes()) : std::nullopt;
+  const std::string names(buffer.data(), static_cast<std::size_t>(length));
+  ExtendedAttributes found;
+  for (std::size_t start = 0; start < names.size(); start += std::strlen(&names[start]) + 1) {
+    const char* const name = &names[start];
+    if (belongs_to_contents(name)) continue;
+    const ssize_t size = is_path_only ? getxattr(path.c_str(), name, buffer.data(), buffer.size())
+                                      : fgetxattr(file, name, buffer.data(), buffer.size());
+    if (size < 0 && errno != ENODATA && !is_refusal()) return std::nullopt;
+    if (size >= 0) found[name].assign(buffer.data(), static_cast<std::size_t>(size));
+  }
+  return found;
+}
+
+/// As mode_for_another_group(). In an ACL the mode's group bits are a mask, and the group has an entry of its own.
+void narrow_for_another_group(std::string& acl) {
+  if (acl.size() < sizeof(posix_acl_xattr_header)) return;
+  char* const start = &acl[sizeof(posix_acl_xattr_header)];
+  std::vector<posix_acl_xattr_entry> entries((acl.size() - sizeof(posix_acl_xattr_header)) /
+                                             sizeof(posix_acl_xattr_entry));
+  std::memcpy(entries.data(), start, std::span(entries).size_bytes());
+  std::uint16_t common = UINT16_MAX;
+  for (const auto& entry : entries) {
+    if (le16toh(entry.e_tag) != ACL_USER_OBJ && le16toh(entry.e_tag) != ACL_USER) common &= entry.e_perm;
+  }
+  for (auto& entry : entries) {
+    if (le16toh(entry.e_tag) == ACL_GROUP_OBJ || le16toh(entry.e_tag) == ACL_OTHER) entry.e_perm = common;
+  }
+  std::memcpy(start, entries.data(), std::span(entries).size_bytes());
+}
+
+bool set_extended_attribute(int file, const std::string& name, const std::string& value) {
+  return fsetxattr(file, name.c_str(), value.data(), value.size(), 0) == 0;
+}
+
+}  // namespace
+
+bool has_owner_and_mode(const Attributes& copy, const Attributes& wanted, Kind kind) {
+  static const uid_t user = geteuid();
+  if (copy.user != wanted.user && (user == 0 || user == wanted.user)) return false;
+  if (copy.group != wanted.group && (user == 0 || getegid() == wanted.group || group_member(wanted.group) != 0)) {
+    return false;
+  }
+  return kind == Kind::link || copy.mode == mode_to_give(copy, wanted);
+}
+
+bool set_times(int file, const Attributes& attributes) { return futimens(file, times_of(attributes).data()) == 0; }
+
+bool set_attributes(int file, const Attributes& attributes) {
+  const bool has_times = set_times(file, attributes);
+  const int cause = errno;
+  const auto now = give_owner(file, attributes);
+  if (!now) return false;
+  const std::uint32_t mode = mode_to_give(*now, attributes);
+  if (now->mode != mode && fchmod(file, mode) != 0) return false;
+  errno = cause;
+  return has_times;
+}
+
+bool set_link_attributes(int directory, const std::string& name, const Attributes& attributes) {
+  if (utimensat(directory, name.c_str(), times_of(attributes).data(), AT_SYMLINK_NOFOLLOW) != 0 && !is_refusal()) {
+    return false;
+  }
+  if (fchownat(directory, name.c_str(), attributes.user, attributes.group, AT_SYMLINK_NOFOLLOW) != 0) {
+    std::ignore = fchownat(directory, name.c_str(), static_cast<uid_t>(-1), attributes.group, AT_SYMLINK_NOFOLLOW);
+  }
+  return true;
+}
+
+bool set_mode(int file, std::uint32_t mode) {
+  return fchmod(file, mode) == 0 || (errno == EBADF && chmod(path_through_proc(file).c_str(), mode) == 0);
+}
+
+// The old group's members now count as others, and some others as the group.
+std::uint32_t mode_for_another_group(std::uint32_t mode) {
+  const std::uint32_t common = mode & (mode >> 3U) & S_IRWXO;
+  return (mode & S_IRWXU) | common << 3U | common;
+}
+
+bool inherit_access(int draft, int directory, const Item& old, const std::optional<Attributes>& preserved) {
+  constexpr int flags = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+  base::Descriptor file(openat(directory, old.name.c_str(), O_RDONLY | flags));
+  const bool is_path_only = !file;
+  if (!file) file = base::Descriptor(openat(directory, old.name.c_str(), O_PATH | flags));
+  if (!file && errno != ENOENT) return false;
+  struct stat status{};
+  if (file && fstat(file.get(), &status) != 0) return false;
+  // What counts is the access that it has now. If it has gone meanwhile, that is the access that it had.
+  const bool is_there = file && S_ISREG(status.st_mode);
+  const Attributes before = is_there ? attributes_of(status) : old.attributes;
+  auto extended = is_there ? read_extended_attributes(file.get(), is_path_only) : ExtendedAttributes();
+  if (!extended) return false;
+
+  auto posix_acl = extended->extract(posix_acl_name);
+  const auto nfs4_acl = extended->extract(nfs4_acl_name);
+  for (const auto& [name, value] : *extended) {
+    if (!set_extended_attribute(draft, name, value) && !is_refusal()) return false;
+  }
+  // The directory may have handed the draft an ACL that the old file did not have.
+  if (!posix_acl && fremovexattr(draft, posix_acl_name) != 0 && errno != ENODATA && !is_refusal()) return false;
+
+  const auto now = give_owner(draft, preserved.value_or(before));
+  if (!now) return false;
+  const bool has_group = preserved || now->group == before.group;
+  if (posix_acl) {
+    if (!has_group) narrow_for_another_group(posix_acl.mapped());
+    return set_extended_attribute(draft, posix_acl.key(), posix_acl.mapped());  // This sets the mode too.
+  }
+  const std::uint32_t mode = has_group ? before.mode & 0777U : mode_for_another_group(before.mode);
+  if (!preserved && now->mode != mode && fchmod(draft, mode) != 0 && !is_refusal()) return false;
+  return !nfs4_acl || set_extended_attribute(draft, nfs4_acl.key(), nfs4_acl.mapped());
+}
+
+}  // namespace pfs::cp

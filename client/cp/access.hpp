@@ -1,0 +1,28 @@
+// Giving local files their owners, modes, ACLs and times. After a failure of any of these, errno tells why.
+#pragma once
+
+#include "folder.hpp"
+
+namespace pfs::cp {
+
+/// Whether `copy` has the mode in `wanted`, and as much of its ownership as this user can give.
+[[nodiscard]] bool has_owner_and_mode(const Attributes& copy, const Attributes& wanted, Kind kind);
+
+/// As cp -p does, this gives what ownership it may, and no set-id bit to a file that it could not give away.
+/// It sets the times even if it fails to set the mode.
+[[nodiscard]] bool set_attributes(int file, const Attributes& attributes);
+[[nodiscard]] bool set_times(int file, const Attributes& attributes);
+[[nodiscard]] bool set_link_attributes(int directory, const std::string& name, const Attributes& attributes);
+/// Works for a descriptor that was opened with O_PATH too.
+[[nodiscard]] bool set_mode(int file, std::uint32_t mode);
+
+/// A mode that gives nobody more than `mode` did, though the file now belongs to another group.
+[[nodiscard]] std::uint32_t mode_for_another_group(std::uint32_t mode);
+
+/// Gives `draft` the ACL and extended attributes of the file `old.name` in `directory`, which it is to replace.
+/// It gets that file's owner and mode too, unless it is about to be given the `preserved` ones. It must be open to its
+/// owner alone until then.
+[[nodiscard]] bool inherit_access(int draft, int directory, const Item& old,
+                                  const std::optional<Attributes>& preserved);
+
+}  // namespace pfs::cp

@@ -1,0 +1,71 @@
+#include "local_directory.hpp"
+
+#include <fcntl.h>
+
+#include "access.hpp"
+
+namespace pfs::cp {
+
+LocalDirectory::LocalDirectory(base::Descriptor opened, ShownPath shown, FileSystem& file_system, Syncer& syncer,
+                               Tally& tally)
+    : opened_(std::move(opened)),
+      shown_(std::move(shown)),
+      file_system_(file_system),
+      syncer_(syncer),
+      tally_(tally),
+      spellings_(at(), file_system) {}
+
+LocalDirectory::~LocalDirectory() {
+  if (!finish() && (requires_attributes_ || !is_refusal())) tally_.fail(local_error("give attributes to", shown_));
+  if (needs_sync_) syncer_.add(std::move(opened_), file_system_, shown_);
+}
+
+bool LocalDirectory::finish() {
+  if (!final_attributes_) return !final_mode_ || set_mode(at(), *final_mode_);
+  struct stat status{};
+  if (fstat(at(), &status) != 0) return false;
+  Item now;
+  describe(now, status);
+  return has_attributes(now, *final_attributes_) || set_attributes(at(), *final_attributes_);
+}
+
+void LocalDirectory::end_with(const Attributes& attributes, bool is_required) {
+  final_attributes_ = attributes;
+  requires_attributes_ = is_required;
+}
+
+int LocalDirectory::at() const { return opened_ ? opened_.get() : AT_FDCWD; }
+
+Error LocalDirectory::error_of(std::string_view verb, const std::string& name) const {
+  const int cause = errno;
+  const ShownPath path = shown_ / name;
+  errno = cause;
+  return local_error(verb, path);
+}
+
+bool LocalDirectory::has_attributes(const Item& copy, const Attributes& wanted) const {
+  const TimeMatch match = file_system_.match_time(wanted.modified, copy);
+  const bool has_time = match == TimeMatch::exact || match == TimeMatch::rounded;
+  return has_time && has_owner_and_mode(copy.attributes, wanted, copy.kind);
+}
+
+Error LocalDirectory::meeting_at(const std::string& name) const {
+  return fail(Errc::exists, "{}: not copied, as its directory takes this name and another source's for the same",
+              (shown_ / name).text());
+}
+
+Result<void> LocalDirectory::claim(const std::string& name) {
+  if (name == "." || spellings_.claim(name)) return {};
+  return meeting_at(name);
+}
+
+Result<void> LocalDirectory::put(const std::string& name, const std::function<bool()>& put) {
+  needs_sync_ = true;
+  Result<void> outcome;
+  const bool is_ours = spellings_.claim_and(name, [&] {
+    if (!put()) outcome = error_of("create", name);
+  });
+  return is_ours ? outcome : meeting_at(name);
+}
+
+}  // namespace pfs::cp

@@ -1,0 +1,105 @@
+#include "local_source.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <protocol/rules.hpp>
+#include <thread>
+
+namespace pfs::cp {
+namespace {
+
+constexpr std::uint64_t most_piece_bytes = std::uint64_t{256} << 10U;
+/// The clock that stamps files ticks at least every 10 ms.
+constexpr int most_milliseconds_to_a_tick = 20;
+
+class LocalSource final : public Source {
+ public:
+  LocalSource(base::Descriptor file, const struct stat& status, Item item, ShownPath shown)
+      : file_(std::move(file)), status_(status), item_(std::move(item)), shown_(std::move(shown)) {}
+
+  [[nodiscard]] const Item& item() const override { return item_; }
+
+  Result<void> send(Sink& sink, const Step& progress) override {
+    TRY(send_descriptor(file_.get(), status_, shown_, sink, progress));
+    return check_unchanged();
+  }
+
+  Result<Reader::Piece> next() override {
+    const std::uint64_t start = offset_;
+    offset_ = next_data();
+    if (offset_ > start) return Reader::Piece{start, offset_ - start};
+    buffer_.resize(std::min(most_piece_bytes, item_.size + 1));
+    const ssize_t count = pread(file_.get(), buffer_.data(), buffer_.size(), static_cast<off_t>(offset_));
+    if (count < 0) return local_error("read", shown_);
+    if (count == 0) TRY(check_unchanged());
+    const ConstBytes data = std::span(buffer_).first(static_cast<std::size_t>(count));
+    offset_ += data.size();
+    return Reader::Piece{start, data.size(), data};
+  }
+
+ private:
+  /// The end of the hole at the current offset, if there is one.
+  [[nodiscard]] std::uint64_t next_data() const {
+    if (status_.st_blocks >= status_.st_size / 512 || offset_ >= item_.size) return offset_;
+    const off_t data = lseek(file_.get(), static_cast<off_t>(offset_), SEEK_DATA);
+    if (data >= 0) return std::max(offset_, static_cast<std::uint64_t>(data));
+    return errno == ENXIO ? item_.size : offset_;
+  }
+
+  [[nodiscard]] Result<void> check_unchanged() const {
+    if (item_.nature != Item::Nature::ordinary) return {};
+    struct stat status{};
+    if (fstat(file_.get(), &status) != 0) return local_error("read", shown_);
+    Item now;
+    describe(now, status);
+    // A writer can put the time back, but not that of the last status change. Losing a name moves that one too.
+    const bool is_touched = now.status_changed != item_.status_changed && status.st_nlink == status_.st_nlink;
+    if (now.size == item_.size && now.attributes.modified == item_.attributes.modified && !is_touched) return {};
+    return fail(Errc::changed, "{}: it changed while it was being copied", shown_.text());
+  }
+
+  base::Descriptor file_;
+  struct stat status_;
+  Item item_;
+  ShownPath shown_;
+  std::uint64_t offset_ = 0;
+  std::vector<std::byte> buffer_;
+};
+
+/// A second change within one tick of the clock leaves a file's time as it is. So one that has only just changed is
+/// read after that tick, and then any later change shows.
+Time await_tick_after(Time modified) {
+  Time past = just_past();
+  if (past >= modified || modified > protocol::time_now()) return past;
+  for (int waited = 0; past < modified && waited < most_milliseconds_to_a_tick; ++waited) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    past = just_past();
+  }
+  return past;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Source>> open_local_file(const LocalDirectory& directory, const Item& file) {
+  const bool is_input = file.nature == Item::Nature::standard_input;
+  // Without O_NONBLOCK, opening a pipe would wait for its writer, deaf to an interrupt.
+  const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (file.followed ? 0 : O_NOFOLLOW);
+  base::Descriptor opened(is_input ? dup(STDIN_FILENO) : openat(directory.at(), file.name.c_str(), flags));
+  struct stat status{};
+  if (!opened || fstat(opened.get(), &status) != 0) return directory.error_of("open", file.name);
+  ShownPath shown = directory.shown() / file.name;
+  if (file.nature == Item::Nature::ordinary && !S_ISREG(status.st_mode)) {
+    return fail(Errc::changed, "{}: it was replaced while it was being copied", shown.text());
+  }
+  Item item = file;
+  describe(item, status);
+  if (is_input) {
+    item.nature = file.nature;
+    item.attributes = file.attributes;
+  }
+  item.seen = item.nature == Item::Nature::ordinary ? await_tick_after(item.attributes.modified) : just_past();
+  return {std::make_unique<LocalSource>(std::move(opened), status, std::move(item), std::move(shown))};
+}
+
+}  // namespace pfs::cp

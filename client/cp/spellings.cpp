@@ -1,0 +1,111 @@
+#include "spellings.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <base/descriptor.hpp>
+#include <clocale>
+#include <cwctype>
+
+#include "local_io.hpp"
+
+namespace pfs::cp {
+namespace {
+
+/// A network file system may remember that a name was missing, so it is asked about case only to save real memory.
+constexpr std::size_t names_worth_a_probe = 4096;
+
+bool is_ascii(char letter) { return static_cast<unsigned char>(letter) < 0x80; }
+bool is_ascii_letter(char letter) { return (letter | 0x20) >= 'a' && (letter | 0x20) <= 'z'; }
+
+/// Takes one character of UTF-8 off the front. Bytes that are not valid give some number all the same.
+wint_t take_character(std::string_view& text) {
+  wint_t character = static_cast<unsigned char>(text.front());
+  const int ones = std::countl_one(static_cast<unsigned char>(character));
+  character &= 0xFFU >> ones;
+  text.remove_prefix(1);
+  for (int count = 1; count < ones && !text.empty(); ++count) {
+    character = character << 6U | (static_cast<unsigned char>(text.front()) & 0x3FU);
+    text.remove_prefix(1);
+  }
+  return character;
+}
+
+/// The same for names that differ in case, or in the last dots and spaces that FAT and SMB drop.
+std::uint64_t hash_of_folded(std::string_view name) {
+  static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  name = name.substr(0, name.find_last_not_of(". ") + 1);
+  std::u32string folded;
+  while (!name.empty()) {
+    const wint_t character = take_character(name);
+    folded += unicode != nullptr ? towupper_l(character, unicode) : std::towupper(character);
+  }
+  return std::hash<std::u32string>()(folded);
+}
+
+}  // namespace
+
+bool Spellings::may_have_alias(const std::string& name) const {
+  const bool is_all_ascii = std::ranges::all_of(name, is_ascii);
+  // Some servers heed case, and still take the two ways to write an accent for one.
+  if (!file_system_.is_native()) return !heeds_case_ || !is_all_ascii;
+  return !heeds_case_ && (!is_all_ascii || std::ranges::any_of(name, is_ascii_letter));
+}
+
+// `name` exists.
+bool Spellings::proves_exact(const std::string& name) const {
+  if (!file_system_.is_native() && by_folded_name_.size() < names_worth_a_probe) return false;
+  std::string other = name;
+  const auto letter = std::ranges::find_if(other, is_ascii_letter);
+  if (letter == other.end()) return false;
+  *letter ^= 0x20;
+  struct stat status{};
+  return fstatat(directory_, other.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT;
+}
+
+bool Spellings::lists_both(std::size_t one, std::size_t other) const {
+  const base::Descriptor listed(openat(directory_, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!listed) return false;
+  bool has_one = false;
+  bool has_other = false;
+  for (std::vector<std::string> names; read_names(listed.get(), names) && !names.empty();) {
+    for (const std::string& name : names) {
+      has_one = has_one || hash_of(name) == one;
+      has_other = has_other || hash_of(name) == other;
+    }
+  }
+  return has_one && has_other;
+}
+
+bool Spellings::take(const std::string& name) {
+  struct stat status{};
+  if (!may_have_alias(name) || fstatat(directory_, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return true;
+  const std::size_t spelling = hash_of(name);
+
+  if (!heeds_case_) {
+    const std::size_t taker = by_folded_name_.try_emplace(hash_of_folded(name), spelling).first->second;
+    if (taker != spelling && !lists_both(taker, spelling)) return false;
+    heeds_case_ = taker != spelling || proves_exact(name);
+  }
+  if (!has_useless_inodes_ && (S_ISDIR(status.st_mode) || status.st_nlink <= 1)) {
+    const std::size_t taker = by_inode_.try_emplace(status.st_ino, spelling).first->second;
+    if (taker != spelling && !lists_both(taker, spelling)) return false;
+    has_useless_inodes_ = taker != spelling;
+  }
+  return true;
+}
+
+// The number of a file that is replaced or removed is soon given to another.
+void Spellings::forget_inode(const std::string& name) {
+  struct stat status{};
+  if (by_inode_.empty() || !may_have_alias(name)) return;
+  if (fstatat(directory_, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) by_inode_.erase(status.st_ino);
+}
+
+void Spellings::release(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  forget_inode(name);
+  if (!heeds_case_) by_folded_name_.erase(hash_of_folded(name));
+}
+
+}  // namespace pfs::cp

@@ -1,0 +1,67 @@
+// Walks sources and their destination side by side.
+#pragma once
+
+#include <deque>
+
+#include "deleter.hpp"
+
+namespace pfs::cp {
+
+/// The tally hears of what fails, and the walk goes on.
+class TreeCopier {
+ public:
+  /// Each source goes into `to`, as `new_name` or else under its own name.
+  TreeCopier(FolderPtr to, std::optional<std::string> new_name, const Rules& rules, Sides& sides, Tally& tally);
+
+  void copy(std::vector<Task> sources);
+  /// Waits until all that has been copied is in place.
+  void settle();
+  /// For --delete, after all sources.
+  void delete_extras();
+
+ private:
+  /// A source directory, and the one that it is copied to. The first level has only the latter.
+  struct Level {
+    FolderPtr from;
+    FolderPtr to;  ///< In a dry run, null if it does not exist.
+    ShownPath shown;
+    bool is_new = false;
+    Identity source;
+    std::optional<Identity> target;  ///< If the walk of the source could come upon it.
+    std::size_t parent_path_bytes = 0;
+
+    std::vector<Task> tasks;         ///< The current page.
+    std::vector<Result<Item>> olds;  ///< What has their names in `to`, unless that is new.
+    std::size_t next = 0;
+    NameSet source_names;  ///< For --delete.
+    bool replaces_damage = false;
+  };
+
+  [[nodiscard]] bool is_at_top() const { return levels_.size() == 1; }
+  [[nodiscard]] const std::string& target_name(const Task& task) const;
+  [[nodiscard]] Error refusal_of(const Task& task, Errc code, std::string_view why) const;
+  void set_page(std::vector<Task> tasks);
+  void turn_page();
+  Result<void> copy_next();
+  Result<void> check_pair(const Task& task, const Item& old) const;
+  Result<bool> make_way(const Task& task, Item& old);
+  bool remove_if_stub(const Task& task, const Item& old);
+  Result<void> check_for_loop(const Task& task, const Item* old);
+  Result<void> enter(Task& task, Item* old);
+  Result<FolderPtr> open_target(const Task& task, Item* old, const ShownPath& shown);
+  void leave();
+
+  std::optional<std::string> new_name_;
+  const Rules& rules_;
+  Sides& sides_;
+  Tally& tally_;
+  std::deque<Level> levels_;
+  std::string path_;  ///< Of the last level, for Rules::excludes().
+  std::set<Identity> open_sources_;
+  std::multiset<Identity> open_targets_;
+  std::vector<Identity> lineage_;  ///< Of the first level, once a directory is copied.
+  FileCopier files_;
+  Deleter deleter_;
+};
+
+}  // namespace pfs::cp

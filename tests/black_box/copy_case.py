@@ -1,0 +1,75 @@
+"""What the tests of pfs-cp share."""
+
+import json
+import os
+import pathlib
+import re
+import unittest
+
+import trees
+from differential.oracle import AS_USER
+from harness import Cluster, run, scratch_folder, succeed
+
+LONG_AGO_NS = 10**18 + 123456789
+
+
+def write(path, data, mode=None, modified_ns=None):
+    path = pathlib.Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    if mode is not None:
+        path.chmod(mode)
+    if modified_ns is not None:
+        os.utime(path, ns=(modified_ns, modified_ns))
+
+
+def read(path):
+    return pathlib.Path(path).read_text()
+
+
+def mode_of(path):
+    return os.stat(path).st_mode & 0o7777
+
+
+def copy(*words, **how):
+    """Permissions hold for it, as they do for a user."""
+    return run(*AS_USER, "pfs-cp", *words, **how)
+
+
+def copied(*words, **how):
+    """Requires status 0, and returns the count of files."""
+    return json.loads(succeed(*AS_USER, "pfs-cp", "--json", *words, **how))["files"]
+
+
+def fetch(operand):
+    """The tree there, on either side."""
+    if not operand.startswith("pfs:"):
+        return trees.read(operand)
+    succeed("rm", "-rf", "fetched")
+    succeed("pfs-cp", "-a", operand, "fetched")
+    return trees.read("fetched")
+
+
+class CopyCase(unittest.TestCase):
+    """Runs in a scratch folder, with one server."""
+
+    maxDiff = None
+
+    def setUp(self):
+        self.folder = self.enterContext(scratch_folder())
+        self.cluster = self.enterContext(Cluster(self.folder, 1))
+        self.cluster.start()
+
+    def assert_fails(self, outcome, *parts, status=1):
+        self.assertEqual(outcome.returncode, status, outcome.stderr)
+        for part in parts:
+            self.assertIn(part, outcome.stderr)
+
+    def assert_same_tree(self, expected, actual):
+        self.assertEqual(trees.differences(fetch(expected), fetch(actual)), [])
+
+    def go_on(self, outcome):
+        """Runs the command that a failed copy has printed."""
+        printed = re.search(r"^pfs-cp: to continue, run: (.*)$", outcome.stderr, re.MULTILINE)
+        self.assertTrue(printed, outcome.stderr)
+        succeed(*AS_USER, "bash", "-c", printed[1])
