@@ -38,7 +38,8 @@ bool reads_as(pfs::Result<pfs::Reader>& reader, const std::string& data, std::st
 }  // namespace
 
 void* operator new(std::size_t size) {
-  void* const memory = allocations_left >= 0 && allocations_left-- == 0 ? nullptr : std::malloc(size);
+  const long left = allocations_left < 0 ? -1 : allocations_left.fetch_sub(1);
+  void* const memory = left == 0 ? nullptr : std::malloc(size);
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }

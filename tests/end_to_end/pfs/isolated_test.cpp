@@ -70,11 +70,11 @@ TEST_CASE("a keeper's full disk can be emptied again and again, and its clients 
       made += outcome.error ? 0U : 1U;
     });
     batch.make_directory("/d", {0755});
-    for (std::uint64_t number = 0; !is_full; ++number) {
+    for (std::uint64_t number = 0; number < 1000000 && !is_full; ++number) {
       write(batch.create(fmt::format("/d/{:0100x}", number * 0x9e3779b97f4a7c15)), size);
     }
     batch.flush();
-    CHECK(made > 100);
+    CHECK((is_full && made > 100));
     succeeds(cluster.shell("cat /dev/zero >>data/s0/filler 2>/dev/null || true"));
     for (int failures = 0; failures < 400;) failures += write(client.create("/d/large"), data.size()) ? 0 : 1;
     succeeds(cluster.pfs({"rm", "-r", "/d"}));
