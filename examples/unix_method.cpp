@@ -75,7 +75,7 @@ class UnixLink final : public method::Link {
       const ssize_t size = recv(socket_.number, buffer.data(), buffer.size(), 0);
       if (size < 0 && errno == ECONNRESET) continue;  // Reported once, ahead of the frames that remain.
       if (size < 0 && errno == EAGAIN) return;
-      if (size <= 0) return events->on_failed({Errc::unreachable, "the other end closed the connection"});
+      if (size <= 0) return events->on_failed({Errc::peer_lost, "the other end closed the connection"});
       events->on_frame(buffer.first(static_cast<std::size_t>(size)));
     }
   }

@@ -10,6 +10,8 @@ bmi::Errc errc_from_errno(int number) {
     case ENFILE: return bmi::Errc::no_resources;
     case EADDRINUSE: return bmi::Errc::address_in_use;
     case ECONNREFUSED: return bmi::Errc::refused;
+    case ECONNRESET:
+    case EPIPE: return bmi::Errc::peer_lost;
     case ENETDOWN:
     case ENETUNREACH:
     case EHOSTDOWN:

@@ -11,6 +11,38 @@ namespace {
 /// A program that counts no references may go on naming a peer that has gone, but not for ever.
 constexpr std::size_t departed_kept = 4096;
 
+struct AddressRange {
+  std::string method;                        ///< Empty: any.
+  std::optional<base::SocketAddress> start;  ///< Nothing: every host, of either family.
+  unsigned prefix_bits = 0;
+};
+
+Result<AddressRange> parse_range(std::string_view pattern, int prefix_bits) {
+  AddressRange range;
+  std::string network(pattern);
+  if (const std::size_t scheme_end = pattern.find("://"); scheme_end != std::string_view::npos) {
+    // As in an address, "tcp-ZONE" is tcp.
+    range.method = base::lower_case(pattern.substr(0, std::min(scheme_end, pattern.find('-'))));
+    network = pattern.substr(scheme_end + 3);
+  }
+  if (network.starts_with('*')) return range;
+  if (const std::size_t star = network.find('*'); star != std::string::npos) {
+    network.resize(star);
+    const auto octets = std::ranges::count(network, '.');
+    prefix_bits = static_cast<int>(octets) * 8;
+    for (auto filled = octets; filled < 4; ++filled) network += filled < 3 ? "0." : "0";
+  }
+  if (network.starts_with('[')) network = network.substr(1, network.find(']') - 1);
+  range.start = base::SocketAddress::parse(network);
+  const int longest = range.start && range.start->family() == AF_INET ? 32 : 128;
+  if (!range.start || prefix_bits < -1 || prefix_bits > longest) {
+    return base::fail(Errc::invalid_argument, "\"{}\" with {} bits is no range of addresses", base::printable(pattern),
+                      prefix_bits);
+  }
+  range.prefix_bits = static_cast<unsigned>(prefix_bits < 0 ? longest : prefix_bits);
+  return range;
+}
+
 }  // namespace
 
 AddressBook::Entry& AddressBook::add(PeerId peer, std::string_view name) {
@@ -43,27 +75,22 @@ void AddressBook::on_departure(PeerId peer) {
   departed_.pop_front();
 }
 
-Result<bool> is_in_range(const std::string& host, std::string_view pattern, int prefix_bits) {
-  const std::size_t scheme_end = pattern.find("://");
-  std::string network(scheme_end == std::string_view::npos ? pattern : pattern.substr(scheme_end + 3));
-  if (const std::size_t star = network.find('*'); star != std::string::npos) {
-    network.resize(star);
-    const auto octets = std::ranges::count(network, '.');
-    prefix_bits = static_cast<int>(octets) * 8;
-    for (auto filled = octets; filled < 4; ++filled) network += filled < 3 ? "0." : "0";
-  }
-  if (network.starts_with('[')) network = network.substr(1, network.find(']') - 1);
-  const auto start = base::SocketAddress::parse(network);
-  const int longest = start && start->family() == AF_INET ? 32 : 128;
-  if (!start || prefix_bits < -1 || prefix_bits > longest) {
-    return base::fail(Errc::invalid_argument, "\"{}\" with {} bits is no range of addresses", base::printable(pattern),
-                      prefix_bits);
-  }
-  const auto addresses = base::resolve_host(host);
+Result<bool> is_in_range(const std::string& name, std::string_view pattern, int prefix_bits) {
+  const auto range = parse_range(pattern, prefix_bits);
+  TRY(range);
+  const auto addresses = parse_addresses(name);
   TRY(addresses);
-  return std::ranges::any_of(*addresses, [&](const base::SocketAddress& address) {
-    return address.same_subnet(*start, static_cast<unsigned>(prefix_bits < 0 ? longest : prefix_bits));
-  });
+  for (const Address& address : *addresses) {
+    if (!range->method.empty() && range->method != address.method) continue;
+    if (!range->start) return true;
+    const auto resolved = base::resolve_host(address.host);
+    TRY(resolved);
+    const auto is_inside = [&](const base::SocketAddress& one) {
+      return one.same_subnet(*range->start, range->prefix_bits);
+    };
+    if (std::ranges::any_of(*resolved, is_inside)) return true;
+  }
+  return false;
 }
 
 }  // namespace bmi::classic

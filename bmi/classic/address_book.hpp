@@ -15,7 +15,7 @@ class AddressBook {
     std::uint64_t references = 0;
     bool looked_up = false;
     bool has_called = false;  ///< It has sent an unexpected message, so it may count on the connection.
-    bool departed = false;
+    bool departed = false;    ///< It has gone, and we have no address to dial it at.
   };
 
   /// Keeps an entry that is there already.
@@ -30,7 +30,8 @@ class AddressBook {
   std::deque<PeerId> departed_;  ///< Oldest first.
 };
 
-/// Whether `host` lies in the range that BMI_query_addr_range was given. May wait for DNS.
-Result<bool> is_in_range(const std::string& host, std::string_view pattern, int prefix_bits);
+/// Whether one of the addresses in `name` lies in the range that BMI_query_addr_range was given, and is of
+/// its method. May wait for DNS.
+Result<bool> is_in_range(const std::string& name, std::string_view pattern, int prefix_bits);
 
 }  // namespace bmi::classic

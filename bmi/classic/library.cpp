@@ -1,18 +1,24 @@
 // The classic API's life, addresses, memory and options. Its operations are in operations.cpp.
 #include "library.hpp"
 
-#include <fmt/format.h>
 #include <pthread.h>
 
+#include <atomic>
 #include <cstring>
 
+#include "classic_policy.hpp"
 #include "errors.hpp"
+#include "platform.hpp"
 #include "settings.hpp"
 
 namespace bmi::classic {
 namespace {
 
 constexpr int reported_max_bytes = 16 << 20;
+/// The original's. Larger messages work, but OrangeFS fills buffers of a fixed size up to what it is told here.
+constexpr int reported_unexpected_bytes = 16 << 10;
+/// BMI_TRANSPORT_METHODS_STRING in OrangeFS's own header. Stand-alone BMI uses the number only in BMI_set_info.
+constexpr int orangefs_methods_option = 16;
 
 int give(void* parameter, int value) {
   if (parameter == nullptr) return -BMI_EINVAL;
@@ -26,27 +32,46 @@ int give_port(void* parameter, const std::vector<Address>& addresses) {
   return give(parameter, *(tcp != addresses.end() ? *tcp : addresses.front()).port);
 }
 
-int give_methods(void* parameter, const std::vector<std::string>& methods) {
+/// The methods that are allowed and installed, each with a comma after it. Returns how many.
+int give_methods(void* parameter, const std::vector<std::string>& allowed) {
   if (parameter == nullptr) return -BMI_EINVAL;
-  char* const text = strdup(fmt::format("bmi_{}", fmt::join(methods, ",bmi_")).c_str());
-  *static_cast<char**>(parameter) = text;
-  return text != nullptr ? static_cast<int>(methods.size()) : -BMI_ENOMEM;
+  std::string text;
+  int count = 0;
+  for (const std::string& name : allowed) {
+    if (!core::real_platform().load(name)) continue;
+    text += name + ",";
+    ++count;
+  }
+  char* const copy = strdup(text.c_str());
+  *static_cast<char**>(parameter) = copy;
+  return copy != nullptr ? count : -BMI_ENOMEM;
 }
+
+// A forked child can neither use its parent's state, whose lock may be held, nor destroy it. It makes its own
+// at first use, since a fork handler has no way to report a failed allocation.
+std::atomic<Library*> current_library = nullptr;
+std::atomic<const Library*> parents_library = nullptr;
+[[maybe_unused]] const int library_fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  if (const Library* const parents = current_library.exchange(nullptr)) parents_library = parents;
+});
 
 }  // namespace
 
 Library& Library::instance() {
-  static auto* library = new Library;
-  // A forked child can neither use its parent's state, whose lock may be held, nor destroy it.
-  [[maybe_unused]] static const int on_fork = pthread_atfork(nullptr, nullptr, [] {
-    const Library* const parents = std::exchange(library, new Library);
-    library->parents_ = parents;
-  });
-  return *library;
+  Library* library = current_library;
+  if (library != nullptr) return *library;
+  auto made = std::make_unique<Library>();
+  made->parents_ = parents_library;
+  return current_library.compare_exchange_strong(library, made.get()) ? *made.release() : *library;
 }
 
 int Library::report(const Error& error) const {
-  if (log_) log_(error.code == Errc::cancelled ? LogLevel::debug : LogLevel::warning, error.message);
+  try {
+    if (log_) log_(error.code == Errc::cancelled ? LogLevel::debug : LogLevel::warning, error.message);
+  } catch (const std::bad_alloc&) {
+    // Only the line is lost. The caller may be holding completions that must still be handed out.
+    return code_for(error.code);
+  }
   return code_for(error.code);
 }
 
@@ -59,10 +84,15 @@ int Library::initialize(const char* method_list, const char* listen_addresses, i
   if (!options) return report(options.error());
   if (context_ && !options->listen.empty() && options->listen != state_.options.listen) return -BMI_EALREADY;
   if (!context_) {
+    const auto lookup_connects = lookup_connects_from_environment();
+    if (!lookup_connects) return report(lookup_connects.error());
     options->log = log_;
     auto opened = Context::open(*options);
     if (!opened) return report(opened.error());
+    core::ClassicPolicy::fail_fast(*opened);
     state_ = {.options = std::move(*options), .flags = flags};
+    // Servers look each other up as they start, in any order.
+    state_.lookup_connects = *lookup_connects && (flags & BMI_INIT_SERVER) == 0;
     context_ = std::move(*opened);
   }
   ++initializations_;
@@ -85,12 +115,19 @@ int Library::finalize() {
 
 int Library::lookup(BMI_addr_t& addr, const char* text) {
   if (strnlen(text, BMI_MAX_ADDR_LEN + 1) > BMI_MAX_ADDR_LEN) return -BMI_ENAMETOOLONG;
-  const auto held = shared_.claim();
+  auto held = shared_.claim();
   if (!context_) return -BMI_EINVAL;
   const auto peer = context_->lookup(text);
   if (!peer) {
     const int code = report(peer.error());
     return code == -BMI_EHOSTUNREACH ? -BMI_EHOSTNTFD : code;
+  }
+  if (state_.lookup_connects) {
+    held.unlock();
+    if (const int error = connect(*peer); error != 0) return error;
+    held.lock();
+    if (!context_) return -BMI_EINVAL;
+    state_.lookup_connects = false;
   }
   state_.addresses.add(*peer, text).looked_up = true;
   addr = static_cast<BMI_addr_t>(*peer);
@@ -107,9 +144,9 @@ int Library::query_range(BMI_addr_t addr, const char* pattern, int prefix_bits) 
   auto held = shared_.lock();
   const auto* const entry = state_.addresses.find(static_cast<PeerId>(addr));
   if (entry == nullptr) return -BMI_EINVAL;
-  const std::string host = entry->host;
+  const std::string name = entry->name;
   held.unlock();
-  const auto inside = is_in_range(host, pattern, prefix_bits);
+  const auto inside = is_in_range(name, pattern, prefix_bits);
   held.lock();
   return inside ? static_cast<int>(*inside) : report(inside.error());
 }
@@ -120,12 +157,19 @@ int Library::change_references(BMI_addr_t addr, int option) {
   if (entry == nullptr) return -BMI_EINVAL;
   if (option == BMI_INC_ADDR_REF) {
     ++entry->references;
-  } else if (option == BMI_DEC_ADDR_REF && entry->references > 1) {
+  } else if (option == BMI_DROP_ADDR) {
+    drop_address(peer);
+  } else {
+    if (entry->references == 0) return -BMI_EINVAL;
     --entry->references;
-  } else if (state_.addresses.drop(peer) && !may_have_called(peer)) {
-    context_->release(peer);
+    // Programs go on using the address of a live peer that they hold no reference to.
+    if (entry->references == 0 && entry->departed) drop_address(peer);
   }
   return 0;
+}
+
+void Library::drop_address(PeerId peer) {
+  if (state_.addresses.drop(peer) && !may_have_called(peer)) context_->release(peer);
 }
 
 // ---- Memory ----
@@ -148,11 +192,16 @@ int Library::free(void* memory) {
 
 int Library::get_info(BMI_addr_t addr, int option, void* parameter) {
   const auto held = shared_.claim();
+  if (option == orangefs_methods_option) option = BMI_TRANSPORT_METHODS_STRING;
+  if (!context_ && option == BMI_TRANSPORT_METHODS_STRING) {
+    const auto options = with_environment({});
+    return options ? give_methods(parameter, options->methods) : report(options.error());
+  }
   if (!context_) return option == BMI_CHECK_INIT ? -BMI_ENETDOWN : -BMI_EINVAL;
   switch (option) {
     case BMI_CHECK_INIT: return 0;
     case BMI_CHECK_MAXSIZE: return give(parameter, reported_max_bytes);
-    case BMI_GET_UNEXP_SIZE: return give(parameter, max_unexpected_bytes);
+    case BMI_GET_UNEXP_SIZE: return give(parameter, reported_unexpected_bytes);
     case BMI_TCP_GET_PORT: return give_port(parameter, context_->addresses());
     case BMI_TRANSPORT_METHODS_STRING: return give_methods(parameter, state_.options.methods);
     case BMI_DROP_ADDR_QUERY: {
@@ -163,6 +212,17 @@ int Library::get_info(BMI_addr_t addr, int option, void* parameter) {
   }
 }
 
+// The hosts to trust come in a struct of OrangeFS's own, which we cannot read. A secret keeps strangers out
+// as well. With none, returning an error is not enough, as OrangeFS ignores it and goes on serving.
+int Library::admit_only_trusted() {
+  if (state_.options.auth == Auth::secret || !state_.options.secret_file.empty()) return 0;
+  const Error why{
+      Errc::authentication,
+      "the program asks for trusted connections, which need a secret; unset BMI_AUTH, or set BMI_SECRET_FILE"};
+  core::ClassicPolicy::admit_nobody(*context_, why.message);
+  return report(why);
+}
+
 int Library::set_info(BMI_addr_t addr, int option, const void* parameter) {
   const auto held = shared_.claim();
   if (!context_) return -BMI_EINVAL;
@@ -170,6 +230,7 @@ int Library::set_info(BMI_addr_t addr, int option, const void* parameter) {
     case BMI_DROP_ADDR:
     case BMI_INC_ADDR_REF:
     case BMI_DEC_ADDR_REF: return change_references(addr, option);
+    case BMI_TRUSTED_CONNECTION: return admit_only_trusted();
     case BMI_TCP_CHECK_UNEXPECTED:
       if (parameter == nullptr) return -BMI_EINVAL;
       state_.check_unexpected = *static_cast<const int*>(parameter) != 0;

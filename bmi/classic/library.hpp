@@ -73,6 +73,9 @@ class Library {
   };
   using Ended = boost::intrusive::list<Operation, boost::intrusive::constant_time_size<false>>;
 
+  /// Holds the operations that the library posts for itself. No program can name it.
+  static constexpr bmi_context_id own_context = -1;
+
   struct Unexpected {
     Arrival arrival;
     std::string peer_name;
@@ -83,11 +86,14 @@ class Library {
     Options options;
     int flags = 0;
     bool check_unexpected = true;
+    bool lookup_connects = false;  ///< Until one lookup has found its server.
     AddressBook addresses;
     std::array<std::optional<Ended>, BMI_MAX_CONTEXTS> contexts;
+    Ended own_ended;  ///< Of `own_context`.
     std::unordered_map<bmi_op_id_t, Operation> operations;
     std::deque<Unexpected> unexpected;
-    bool more_unexpected = false;  ///< The context may hold some that did not fit.
+    std::optional<Arrival> in_hand;  ///< Taken from the context, and kept here until there is memory to queue it.
+    bool more_unexpected = false;    ///< The context may hold some that did not fit.
   };
 
   template <class IsReady>
@@ -100,16 +106,21 @@ class Library {
   /// Whether an unexpected message from `peer` may be waiting.
   [[nodiscard]] bool may_have_called(PeerId peer) const;
 
+  /// Returns 0 once `peer` has answered, or why it has not. It claims the context itself.
+  int connect(PeerId peer);
+
   void hand_out(Operation& operation, const Results& results, int index = 0);
   [[nodiscard]] Ended* find_context(bmi_context_id id);
   int change_references(BMI_addr_t addr, int option);
+  void drop_address(PeerId peer);
+  int admit_only_trusted();
   /// Logs the text that the code leaves out.
   [[nodiscard]] int report(const Error& error) const;
 
   SharedContext shared_;
   std::optional<Context>& context_ = shared_.context();
   unsigned initializations_ = 0;
-  const Library* parents_ = nullptr;  ///< Only so that leak checkers see it is kept.
+  const Library* parents_ = nullptr;  ///< From before a fork. Only so that leak checkers see it is kept.
   std::chrono::nanoseconds progressed_at_{};
   LogSink log_;
   State state_;

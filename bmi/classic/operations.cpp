@@ -11,6 +11,10 @@ namespace {
 
 /// The rest stay in the context, where they hold their senders back.
 constexpr std::size_t unexpected_read_ahead = 64;
+/// A program that tries one server after another must not wait all of `timeout` for each that is silent.
+constexpr std::chrono::seconds longest_lookup{5};
+/// Classic tags have 32 bits, so no classic message has this one.
+constexpr Tag unused_tag{std::uint64_t{1} << 32U};
 
 Result<OpId> start(Context& context, const Post& what, std::span<const Bytes> list) {
   const auto peer = static_cast<PeerId>(what.addr);
@@ -38,7 +42,8 @@ void Library::take(std::span<const Completion> completions) {
     Operation& operation = state_.operations.at(static_cast<bmi_op_id_t>(completion.op));
     operation.size = static_cast<bmi_size_t>(completion.size);
     if (completion.error) operation.error = report(*completion.error);
-    find_context(operation.context)->push_back(operation);
+    Ended& ended = operation.context == own_context ? state_.own_ended : *find_context(operation.context);
+    ended.push_back(operation);
   }
   take_arrivals();
 }
@@ -57,7 +62,8 @@ bool Library::may_have_called(PeerId peer) const {
 
 void Library::take_arrivals() {
   while (!(state_.more_unexpected = state_.unexpected.size() == unexpected_read_ahead)) {
-    auto arrival = context_->take_arrival();
+    auto& arrival = state_.in_hand;
+    if (!arrival) arrival = context_->take_arrival();
     if (!arrival) return;
     // The name is read now, as the peer may have gone by the time that its message is handed out.
     auto name = context_->peer_name(arrival->peer);
@@ -65,8 +71,10 @@ void Library::take_arrivals() {
       if (state_.addresses.find(arrival->peer) == nullptr) context_->release(arrival->peer);  // It was dropped.
       state_.addresses.on_departure(arrival->peer);
     } else {
-      state_.unexpected.push_back({std::move(*arrival), name ? *std::move(name) : "unknown"});
+      Unexpected& queued = state_.unexpected.emplace_back();
+      queued = {std::move(*arrival), name ? *std::move(name) : "unknown"};
     }
+    arrival.reset();
   }
 }
 
@@ -143,6 +151,34 @@ int Library::post(const Post& what, std::span<const Bytes> list) {
   return 0;
 }
 
+int Library::connect(PeerId peer) {
+  // A receive that no message meets makes the context dial, and ends with the reason if that fails.
+  auto held = shared_.claim();
+  if (!context_) return -BMI_EINVAL;
+  auto entry = state_.operations.extract(state_.operations.try_emplace(0).first);
+  const auto op = context_->post_receive(peer, unused_tag, {}, {.deadline = Clock::now() + longest_lookup});
+  if (!op) return report(op.error());
+  const auto id = static_cast<bmi_op_id_t>(*op);
+  entry.key() = id;
+  entry.mapped().context = own_context;
+  state_.operations.insert(std::move(entry));
+
+  for (bool linked = false;;) {
+    const auto found = state_.operations.find(id);
+    if (found == state_.operations.end()) return -BMI_EINVAL;  // Another thread has finalized.
+    linked = linked || context_->is_linked(peer);
+    if (found->second.has_ended()) {
+      const int error = found->second.error;
+      state_.operations.erase(found);
+      return linked ? 0 : error;
+    }
+    if (linked) context_->cancel(*op);
+    progress(held, std::chrono::milliseconds(1), [] { return false; });
+    held.unlock();
+    held = shared_.claim();
+  }
+}
+
 int Library::cancel(bmi_op_id_t id) {
   const auto held = shared_.claim();
   if (!context_) return -BMI_EINVAL;
@@ -199,7 +235,7 @@ int Library::test_unexpected(std::span<BMI_unexpected_info> infos, int& count, C
     if (static_cast<std::size_t>(count) == infos.size()) break;
     AddressBook::Entry& entry = state_.addresses.add(arrival.peer, name);
     auto* const copy = static_cast<std::byte*>(std::malloc(std::max<std::size_t>(arrival.data.size(), 1)));
-    if (copy == nullptr) return count > 0 ? 1 : -BMI_ENOMEM;
+    if (copy == nullptr) return -BMI_ENOMEM;
     std::ranges::copy(arrival.data, copy);
     entry.has_called = true;
     if ((state_.flags & BMI_AUTO_REF_COUNT) != 0) ++entry.references;

@@ -52,6 +52,14 @@ Result<Options> options_for(const char* method_list, const char* listen_addresse
   return with_environment(std::move(options));
 }
 
+Result<bool> lookup_connects_from_environment() {
+  const std::string_view text = base::trim(text_of(secure_getenv("BMI_LOOKUP_CONNECTS")));
+  if (text.empty()) return false;
+  const auto on = base::parse_switch(text);
+  if (!on) return base::fail(Errc::invalid_argument, "BMI_LOOKUP_CONNECTS: {}", on.error().message);
+  return *on;
+}
+
 LogSink log_from_environment() {
   const std::string wanted = base::lower_case(base::trim(text_of(secure_getenv("BMI_LOG"))));
   if (wanted.empty()) return {};

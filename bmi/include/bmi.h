@@ -29,13 +29,13 @@ int BMI_finalize(void);
 int BMI_open_context(bmi_context_id* context);
 void BMI_close_context(bmi_context_id context);
 
-/* Does not connect. The same string gives the same address. */
+/* Does not connect, unless BMI_LOOKUP_CONNECTS is set. The same string gives the same address. */
 int BMI_addr_lookup(BMI_addr_t* addr, const char* id_string);
 int BMI_addr_lookup_with_options(BMI_addr_t* addr, const char* id_string, const char* options);
 /* Never null. The text lasts as long as the address. */
 const char* BMI_addr_rev_lookup(BMI_addr_t addr);
 const char* BMI_addr_rev_lookup_unexpected(BMI_addr_t addr);
-/* 1 inside and 0 outside: ("tcp://10.1.0.0", 16) or ("tcp://10.1.*", -1). */
+/* 1 inside and 0 outside: ("tcp://10.1.0.0", 16) or ("tcp://10.1.*", -1). Another method's peer is outside. */
 int BMI_query_addr_range(BMI_addr_t addr, const char* pattern, int prefix_bits);
 
 /* A post returns 0 and a positive id. It borrows the data until a test call has reported that id. */

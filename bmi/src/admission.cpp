@@ -101,6 +101,10 @@ Result<void> Admission::on_proof(Link& link, ConstBytes frame) {
     link.queue(handshake.vouch({.verdict = wire::Verdict::wrong_secret}));
     return proof.error();
   }
+  if (barred_because_) {
+    link.queue(handshake.vouch({.verdict = wire::Verdict::barred, .text = *barred_because_}));
+    return Error{Errc::authentication, *barred_because_};
+  }
   const bool introduction = proof->introduction_only || link.info().introduction_only;
   if (proof->epoch == 0 && !proof->introduction_only) return Error{Errc::protocol, "its proof names no channel"};
   Voucher welcome{.verdict = judge(link, *proof), .introduction_only = introduction};
@@ -149,6 +153,9 @@ Result<void> Admission::on_welcome(Link& link, ConstBytes frame) {
   if (welcome->verdict == wire::Verdict::relayed) {
     return base::fail(Errc::authentication, "it listens on {}; with a secret, a relay or NAT cannot stand between",
                       base::printable(welcome->text));
+  }
+  if (welcome->verdict == wire::Verdict::barred) {
+    return base::fail(Errc::authentication, "it admits nobody: {}", base::printable(welcome->text));
   }
   Dialler& dialler = *link.dialler;
   Peer& peer = dialler.peer();

@@ -14,6 +14,8 @@ class Admission {
   [[gnu::noinline]] void on_frame(Link& link, ConstBytes frame);
   /// `channel` takes no more links.
   void forget(const Channel& channel);
+  /// Turns away all who dial from now on, and tells them `why`.
+  void admit_nobody(std::string why) { barred_because_ = std::move(why); }
 
  private:
   Result<void> on_hello(Link& link, ConstBytes frame);
@@ -32,6 +34,7 @@ class Admission {
   std::map<wire::Token, Channel*> channels_;
   std::uint64_t last_epoch_ = 0;
   Clock::time_point warn_after_;  ///< Strangers cannot flood the log.
+  std::optional<std::string> barred_because_;
 };
 
 }  // namespace bmi::core

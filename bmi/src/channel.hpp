@@ -126,6 +126,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   void choose_carrier();
   void report_loss(const Link& link, bool had_work);
+  [[nodiscard]] bool has_peer_hung_up() const;
   void advance_close();
   [[gnu::noinline]] void end_if_peer_closed();
   void end_operations();
@@ -148,6 +149,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   std::string name_;
   Clock::time_point down_since_;
   std::string last_loss_;  ///< Why the last link broke.
+  bool hung_up_ = false;   ///< The peer's host closed that link.
   unsigned lost_links_ = 0;
   Clock::time_point stalled_since_ = never;  ///< When links began to break with nothing acknowledged...
   std::uint64_t stalled_at_ = 0;             ///< ...past this offset.

@@ -10,6 +10,8 @@ namespace {
 constexpr std::size_t min_eager_bytes = std::size_t{16} << 10U;
 // How long a goodbye may take to leave. Without one the peer only waits out its timeout.
 constexpr std::chrono::seconds goodbye_limit{1};
+// How long a context that fails fast waits for a peer that has hung up. One that lives dials again at once.
+constexpr std::chrono::seconds redial_limit{1};
 
 }  // namespace
 
@@ -73,6 +75,7 @@ void Channel::remove_link(Link& link) {
     // time must be left to try other rails.
     const auto silent_for = std::min(method::silence_limit(engine.options) * 3 / 2, engine.options.timeout * 2 / 3);
     down_since_ = link.cause()->code == Errc::timed_out ? now - silent_for : now;
+    hung_up_ = link.cause()->code == Errc::peer_lost;
   }
   if (said_goodbye_ || peer_end_) return;
   send_record(wire::RecordKind::link_closed, link.token());
@@ -103,6 +106,11 @@ void Channel::report_loss(const Link& link, bool had_work) {
 
 // ---- Time ----
 
+bool Channel::has_peer_hung_up() const {
+  return !is_up() && hung_up_ && engine.attentive_now() >= down_since_ + redial_limit &&
+         Peers::are_dials_turned_down(*this);
+}
+
 bool Channel::tick() {
   const auto now = engine.attentive_now();
   const auto timeout = engine.options.timeout;
@@ -110,6 +118,9 @@ bool Channel::tick() {
     const std::string attempts = engine.peers.explain_dials(*this);
     fail(base::fail(Errc::peer_lost, "lost {}: no link to it for {} ({}){}", name(), base::format_time(timeout),
                     last_loss_, attempts.empty() ? "" : "; " + attempts));
+  }
+  if (!cause_ && engine.fails_fast && has_peer_hung_up()) {
+    fail(base::fail(Errc::peer_lost, "lost {}: it has ended ({})", name(), last_loss_));
   }
   // One that has failed is still here if memory ran out as it was ending.
   if (cause_ || is_closing()) mark_dirty();

@@ -4,6 +4,7 @@
 #include <base/text.hpp>
 #include <bmi/context.hpp>
 
+#include "classic_policy.hpp"
 #include "engine.hpp"
 
 namespace bmi {
@@ -179,6 +180,12 @@ std::vector<PendingOperation> Context::pending() const {
 Result<void> Context::close(std::chrono::nanoseconds limit) {
   if (usable(engine_) == nullptr) return unusable();
   return engine_->close(limit);
+}
+
+void core::ClassicPolicy::fail_fast(Context& context) { context.engine_->fails_fast = true; }
+
+void core::ClassicPolicy::admit_nobody(Context& context, std::string why) {
+  context.engine_->admission.admit_nobody(std::move(why));
 }
 
 }  // namespace bmi

@@ -14,6 +14,8 @@ constexpr std::chrono::seconds connect_limit{4};
 constexpr std::chrono::seconds replan_interval{1};
 /// A link that breaks sooner counts as a failed attempt, so a flapping rail is tried less often.
 constexpr std::chrono::seconds steady_after{10};
+/// How long a context that fails fast goes on dialling a closed port, for a server that is just starting.
+constexpr std::chrono::milliseconds refusal_limit{500};
 
 bool same_rail(const Path& a, const Path& b) { return a.method == b.method && a.route.device == b.route.device; }
 
@@ -41,6 +43,14 @@ std::vector<Address> Dialler::known() const {
   return all;
 }
 
+bool Dialler::is_turned_down(Clock::time_point since) const {
+  const auto has_failed = [&](const Path& path) {
+    const bool is_answering = path.link != nullptr && path.link->opened();
+    return path.error && path.failed_at >= since && !is_answering;
+  };
+  return std::ranges::all_of(paths_, has_failed) && std::ranges::any_of(paths_, &Path::turned_down);
+}
+
 void Dialler::rouse() { engine_.diallers.set(*this, {}); }
 
 void Dialler::on_first_parked() {
@@ -62,11 +72,7 @@ void Dialler::drive() {
   up_since_ = up ? std::min(up_since_, now) : never;
   next_look_ = never;
   if (channel == nullptr) match_leftovers();
-  if (!up && !peer_.parked.empty() && now >= parked_since_ + timeout) {
-    fail_parked(base::fail(Errc::unreachable,
-                           "cannot reach {} within {}: {}; check that it is running, and its address", peer_.name,
-                           base::format_time(timeout), explain()));
-  }
+  if (!up && !peer_.parked.empty()) give_up_if_due(channel);
   const bool is_idle = channel == nullptr && peer_.parked.empty();
   sought_since_ = up || is_idle ? never : std::min(sought_since_, now);
   if (is_idle) return drop_dials();
@@ -131,7 +137,7 @@ bool Dialler::wanted_while_up(const Path& path, const Channel& channel) {
 
 void Dialler::dial(Path& path) {
   const auto link = engine_.dial(*path.method, path.route);
-  if (!link) return on_failure(path, link.error());
+  if (!link) return on_failure(path, link.error(), false);
   path.link = *link;
   path.link->dialler = this;
   look_again_at(path.link->born() + head_start);
@@ -180,6 +186,22 @@ void Dialler::release_parked(Channel& channel) {
   }
 }
 
+void Dialler::give_up_if_due(const Channel* channel) {
+  const auto waited = engine_.attentive_now() - parked_since_;
+  if (waited >= engine_.options.timeout) {
+    fail_parked(base::fail(Errc::unreachable,
+                           "cannot reach {} within {}: {}; check that it is running, and its address", peer_.name,
+                           base::format_time(engine_.options.timeout), explain()));
+    return;
+  }
+  if (!engine_.fails_fast || channel != nullptr || !is_turned_down(parked_since_)) return;
+  // A program that tries again has pauses of its own, so only its first attempt waits for the server.
+  if (waited < refusal_limit && !was_refused_) return;
+  was_refused_ = true;
+  fail_parked(base::fail(Errc::refused, "cannot reach {}: {}; check that it is running, and its address", peer_.name,
+                         explain()));
+}
+
 void Dialler::fail_parked(const Error& error) {
   while (!peer_.parked.empty()) engine_.operations.fail(peer_.parked.front(), error);
 }
@@ -224,6 +246,7 @@ void Dialler::learn(const wire::Token& identity, std::vector<Address> addresses)
 void Dialler::on_link_up(const Link& link) {
   Path& path = paths_.of(link);
   path.proven = true;
+  was_refused_ = false;
   path.error.reset();
   rouse();
 }
@@ -239,16 +262,17 @@ void Dialler::on_link_down(const Link& link) {
     planned_at_.reset();
     if (engine_.attentive_now() - link.born() > steady_after) path.failures = 0;
   }
-  on_failure(path, *link.cause());
+  on_failure(path, *link.cause(), link.opened());
 }
 
-void Dialler::on_failure(Path& path, Error error) {
+void Dialler::on_failure(Path& path, Error error, bool had_opened) {
   engine_.log(LogLevel::debug, "{} from {}: {}", to_string(path.route.remote), path.route.device, error.message);
   ++path.failures;
   path.failed_at = engine_.attentive_now();
   path.error = std::move(error);
   rouse();
   const Errc code = path.error->code;
+  path.turned_down = !had_opened && (code == Errc::refused || code == Errc::peer_lost);
   if (Channel* const channel = peer_.live_channel()) {
     if (code == Errc::refused && path.proven && !channel->is_up()) {
       channel->fail(base::fail(Errc::peer_lost, "lost {}: it has ended or restarted ({}: {})", peer_.name,

@@ -26,6 +26,8 @@ class Dialler : public Timer {
   /// The given addresses, then those that the peer has told of.
   [[nodiscard]] std::vector<Address> known() const;
   [[nodiscard]] std::string explain() const { return paths_.explain(); }
+  /// Whether every path has failed since `since`, and the peer's host has refused at least one.
+  [[nodiscard]] bool is_turned_down(Clock::time_point since) const;
 
   /// Has drive() called soon.
   void rouse();
@@ -46,11 +48,12 @@ class Dialler : public Timer {
   [[nodiscard]] bool wanted_while_down(const Path& path, const Channel* channel);
   [[nodiscard]] bool wanted_while_up(const Path& path, const Channel& channel);
   void dial(Path& path);
-  void on_failure(Path& path, Error error);
+  void on_failure(Path& path, Error error, bool had_opened);
   void drop_slow_dials();
   void drop_dials();
   void match_leftovers();
   void release_parked(Channel& channel);
+  void give_up_if_due(const Channel* channel);
   void fail_parked(const Error& error);
   void announce_fallback(const Channel& channel);
   void look_again_at(Clock::time_point when);
@@ -61,6 +64,7 @@ class Dialler : public Timer {
   std::vector<Address> learned_;
   std::optional<wire::Token> learned_from_;
   bool single_attempt_ = false;
+  bool was_refused_ = false;  ///< Operations have ended with a refusal, and no link has come up since.
   Paths paths_;
   std::optional<Clock::time_point> planned_at_;
   Clock::time_point parked_since_;

@@ -114,7 +114,8 @@ class Engine final : private method::Acceptor {
   Admission admission{*this};
   Peers peers{*this};
   std::vector<std::byte> scratch;
-  unsigned forks = 0;  ///< How many forks led to the process that owns it.
+  unsigned forks = 0;       ///< How many forks led to the process that owns it.
+  bool fails_fast = false;  ///< See ClassicPolicy::fail_fast().
 
  private:
   using LinkList = List<Link, &Link::all>;

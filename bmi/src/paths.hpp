@@ -12,8 +12,9 @@ class Link;
 struct Path {
   OpenMethod* method = nullptr;
   method::Route route;
-  Link* link = nullptr;  ///< In its handshake, or up.
-  bool proven = false;   ///< It has reached this very peer.
+  Link* link = nullptr;      ///< In its handshake, or up.
+  bool proven = false;       ///< It has reached this very peer.
+  bool turned_down = false;  ///< The last attempt was answered, with a refusal.
   unsigned failures = 0;
   Clock::time_point failed_at;
   std::optional<Error> error;  ///< Of the last attempt.
@@ -32,6 +33,8 @@ class Paths {
   /// Best first, and introductions last.
   [[nodiscard]] auto begin() { return paths_.begin(); }
   [[nodiscard]] auto end() { return paths_.end(); }
+  [[nodiscard]] auto begin() const { return paths_.begin(); }
+  [[nodiscard]] auto end() const { return paths_.end(); }
   [[nodiscard]] Path& of(const Link& link) { return *std::ranges::find(paths_, &link, &Path::link); }
 
   /// Why no path serves, or none of `method`'s.

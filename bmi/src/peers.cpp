@@ -159,6 +159,12 @@ void Peers::rouse_diallers(const Channel& channel) {
   }
 }
 
+bool Peers::are_dials_turned_down(const Channel& channel) {
+  return std::ranges::all_of(channel.peers, [&](const Peer* peer) {
+    return !peer->dialler || peer->dialler->is_turned_down(channel.down_since());
+  });
+}
+
 std::string Peers::explain_dials(const Channel& channel) {
   const auto dialled = std::ranges::find_if(channel.peers, [](const Peer* peer) { return peer->dialler != nullptr; });
   return dialled == channel.peers.end() ? "" : (*dialled)->dialler->explain();

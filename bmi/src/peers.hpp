@@ -50,6 +50,8 @@ class Peers {
   bool on_channel_failed(Channel& channel, const std::optional<Error>& loss);
   void on_advertised(Channel& channel, const std::vector<Address>& addresses);
   static void rouse_diallers(const Channel& channel);
+  /// True too if nobody dials the channel's peer.
+  [[nodiscard]] static bool are_dials_turned_down(const Channel& channel);
   [[nodiscard]] static std::string explain_dials(const Channel& channel);
 
   void add_arrival(Channel& channel, Tag tag, ConstBytes data);

@@ -47,7 +47,7 @@ struct Greeting {
   U32 features;  ///< None yet. Unknown bits are ignored, and a feature is used only if both ends set its bit.
 };
 
-enum class Verdict : std::uint8_t { accepted, wrong_secret, relayed, forgotten, later };
+enum class Verdict : std::uint8_t { accepted, wrong_secret, relayed, forgotten, later, barred };
 
 /// A proof, followed by the address dialled; or a welcome, followed by the listener's addresses.
 struct Voucher {

@@ -25,7 +25,7 @@ constexpr int no_such_service = 8;
 constexpr int stale_connection = 10;
 constexpr int rejected_by_program = 28;
 
-Error nothing_listens() { return {Errc::unreachable, "nothing listens there"}; }
+Error nothing_listens() { return {Errc::peer_lost, "nothing listens there"}; }
 
 timespec to_wall_clock(Clock::time_point time) {
   const std::chrono::nanoseconds then = std::chrono::system_clock::now().time_since_epoch() + (time - Clock::now());
@@ -63,7 +63,7 @@ Error ConnectionEvent::as_failure() const {
       if (status == stale_connection) return {Errc::unreachable, "the peer still holds an earlier connection"};
       if (status == rejected_by_program) return {Errc::unreachable, "the program there rejected the connection"};
       return base::fail(Errc::unreachable, "the connection was rejected ({})", why);
-    case RDMA_CM_EVENT_DISCONNECTED: return {Errc::unreachable, "the peer closed the connection"};
+    case RDMA_CM_EVENT_DISCONNECTED: return {Errc::peer_lost, "the peer closed the connection"};
     case RDMA_CM_EVENT_DEVICE_REMOVAL: return {Errc::unreachable, "the HCA was removed"};
     case RDMA_CM_EVENT_ADDR_CHANGE: return {Errc::unreachable, "its address moved to another port"};
     default: return base::fail(Errc::system, "unexpected {} ({})", rdma_event_str(type), why);

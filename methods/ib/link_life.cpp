@@ -177,16 +177,17 @@ void Link::on_error(const ibv_wc& completion) {
                     "{} (vendor code {:#x}){}", ibv_wc_status_str(completion.status), completion.vendor_err,
                     advice_for(completion.status)));
   } else if (!cause_) {
-    fail({Errc::unreachable, "the connection was reset"});
+    const bool iwarp = device().limits().iwarp;  // There, every close looks like this.
+    fail({iwarp ? Errc::peer_lost : Errc::unreachable, "the connection was reset"});
     cause_is_vague_ = true;
-    agenda_.ports_in_doubt |= !device().limits().iwarp;  // There, every close looks like this.
+    agenda_.ports_in_doubt |= !iwarp;
   }
 }
 
 void Link::fail(Error cause) {
   if (cause_ && !std::exchange(cause_is_vague_, false)) return;
   // A port that rejects a connection does not show that the listener is gone from its other ports.
-  if (cause.code == Errc::refused) cause.code = Errc::unreachable;
+  if (cause.code == Errc::refused) cause.code = Errc::peer_lost;
   if (!cause_) agenda_.failed.push_back(*this);
   cause_ = std::move(cause);
 }

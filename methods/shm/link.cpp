@@ -54,7 +54,7 @@ std::optional<ucred> same_user_peer(int socket) {
   return known && peer.uid == geteuid() ? std::optional(peer) : std::nullopt;
 }
 
-Error other_end_closed() { return {Errc::unreachable, "the other end closed the connection"}; }
+Error other_end_closed() { return {Errc::peer_lost, "the other end closed the connection"}; }
 
 }  // namespace
 

@@ -24,7 +24,7 @@ Result<std::size_t> receive_some(int socket, Bytes first, Bytes second) {
   message.msg_iovlen = scatter.size();
   const ssize_t got = first.empty() ? recv(socket, second.data(), second.size(), 0) : recvmsg(socket, &message, 0);
   if (got > 0) return static_cast<std::size_t>(got);
-  if (got == 0) return Error{Errc::unreachable, "the other end closed the connection"};
+  if (got == 0) return Error{Errc::peer_lost, "the other end closed the connection"};
   if (errno == EAGAIN || errno == EINTR) return 0;
   return base::fail_errno(errno, "cannot receive");
 }

@@ -1,5 +1,5 @@
 foreach(dialect standalone orangefs)
-  add_executable(classic-${dialect} calls_test.c harness.c peers_test.c threads_test.c)
+  add_executable(classic-${dialect} calls_test.c failures_test.c harness.c peers_test.c threads_test.c)
   set_target_properties(classic-${dialect} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
   target_compile_definitions(classic-${dialect} PRIVATE _POSIX_C_SOURCE=200809L)
   target_link_libraries(classic-${dialect} PRIVATE bmi)

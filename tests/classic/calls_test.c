@@ -48,19 +48,37 @@ static void wrong_calls(void) {
 
 static void options(void) {
   int number = 0;
-  char* methods = NULL;
   const BMI_addr_t self = start_alone(0);
   struct bmi_optimistic_buffer_info hint = {&number, sizeof number, BMI_IO_READ};
   CHECK(BMI_get_info(self, BMI_CHECK_MAXSIZE, &number) == 0 && number == 16 << 20);
-  CHECK(BMI_get_info(self, BMI_GET_UNEXP_SIZE, &number) == 0 && number >= small);
+  CHECK(BMI_get_info(self, BMI_GET_UNEXP_SIZE, &number) == 0 && number == 16384);
   CHECK(BMI_get_info(self, BMI_DROP_ADDR_QUERY, &number) == 0 && number == 0);
-  CHECK(BMI_get_info(0, BMI_TRANSPORT_METHODS_STRING, (void*)&methods) == 1 && strcmp(methods + 4, method) == 0);
-  free(methods);
   CHECK(BMI_set_info(self, BMI_OPTIMISTIC_BUFFER_REG, &hint) == 0);
   CHECK(BMI_set_info(0, BMI_FORCEFUL_CANCEL_MODE, NULL) == 0);
-  CHECK(BMI_set_info(0, BMI_TRUSTED_CONNECTION, NULL) == -BMI_ENOSYS);
   CHECK(BMI_get_info(0, 999, &number) == -BMI_ENOSYS && BMI_set_info(0, 999, &number) == -BMI_ENOSYS);
   CHECK(BMI_finalize() == 0);
+}
+
+static int lists_methods(const char* expected, int count) {
+  char* methods = NULL;
+  const int listed = BMI_get_info(0, BMI_TRANSPORT_METHODS_STRING, (void*)&methods) == count;
+  const int matches = listed && strcmp(methods, expected) == 0;
+  free(methods);
+  return matches;
+}
+
+static void methods_string(void) {
+  setenv("BMI_METHODS", "tcp,missing,shm", 1);
+  CHECK(lists_methods("tcp,shm,", 2));
+  setenv("BMI_METHODS", "tcp", 1);
+  start_client();
+  CHECK(lists_methods("tcp,", 1));
+  CHECK(BMI_finalize() == 0 && lists_methods("tcp,", 1));
+
+  /* A program that was compiled with OrangeFS's own header asks by this number. */
+  char* methods = NULL;
+  CHECK(BMI_get_info(0, 16, (void*)&methods) == 1 && strcmp(methods, "tcp,") == 0);
+  free(methods);
 }
 
 #ifdef ORANGEFS_DIALECT
@@ -223,6 +241,7 @@ const struct Case call_cases[] = {
     {"initialize is counted", initialize_is_counted},
     {"wrong calls are refused", wrong_calls},
     {"options", options},
+    {"the methods are listed at any time", methods_string},
 #ifdef ORANGEFS_DIALECT
     {"ib_port= chooses the port", ib_port_option},
 #endif

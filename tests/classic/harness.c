@@ -2,6 +2,7 @@
 #include "harness.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -75,14 +76,24 @@ void start_partner(void (*body)(void)) {
 }
 
 void await_partner(void) { CHECK(succeeds(partner)); }
+void kill_partner(void) { CHECK(kill(partner, SIGKILL) == 0 && !succeeds(partner)); }
 void tell(int number) { CHECK(write(partner_socket, &number, sizeof number) == sizeof number); }
 
-int partner_has_told(void) { return poll(&(struct pollfd){.fd = partner_socket, .events = POLLIN}, 1, 0) == 1; }
+static int partner_has_told(void) { return poll(&(struct pollfd){.fd = partner_socket, .events = POLLIN}, 1, 0) == 1; }
 
 int hear(void) {
   int number = 0;
   CHECK(read(partner_socket, &number, sizeof number) == sizeof number);
   return number;
+}
+
+void serve_until_told(void) {
+  while (!partner_has_told()) {
+    struct BMI_unexpected_info info;
+    int count = 0;
+    CHECK(BMI_testunexpected(1, &count, &info, 10) == 0 && count == 0);
+  }
+  hear();
 }
 
 /* ---- Messages ---- */
@@ -142,14 +153,14 @@ int holds(const void* memory, size_t size, unsigned seed) {
 }
 
 int main(int argc, char** argv) {
-  const struct Case* const tables[] = {call_cases, peer_cases, thread_cases};
+  const struct Case* const tables[] = {call_cases, failure_cases, peer_cases, thread_cases};
   int passed = 0;
   int failed = 0;
   CHECK(argc >= 3);
   method = argv[1];
   host = argv[2];
   setenv("BMI_METHODS", method, 1);
-  for (size_t table = 0; table < 3; ++table) {
+  for (size_t table = 0; table < sizeof tables / sizeof tables[0]; ++table) {
     for (const struct Case* each = tables[table]; each->name != NULL; ++each) {
       if (argc > 3 && strstr(each->name, argv[3]) == NULL) continue;
       if (succeeds(spawn(each->run, -1))) {

@@ -25,7 +25,7 @@ struct Case {
   const char* name;
   void (*run)(void);
 };
-extern const struct Case call_cases[], peer_cases[], thread_cases[];
+extern const struct Case call_cases[], failure_cases[], peer_cases[], thread_cases[];
 
 extern const char* method;
 extern const char* host;
@@ -45,9 +45,11 @@ BMI_addr_t start_alone(int flags);
 /* Runs `body` in a new process, which tell() and hear() then join to this one. Call it first. */
 void start_partner(void (*body)(void));
 void await_partner(void);
+void kill_partner(void);
 void tell(int number);
 int hear(void);
-int partner_has_told(void);
+/* Makes progress until the partner has told something, and requires that no request comes meanwhile. */
+void serve_until_told(void);
 
 struct Outcome {
   bmi_error_code_t error;

@@ -10,6 +10,10 @@ static int is_usable(BMI_addr_t addr) {
   return finish(id) == 0;
 }
 
+static int in_range(BMI_addr_t addr, const char* network, int prefix_bits) {
+  return BMI_query_addr_range(addr, address_at(network, 0), prefix_bits);
+}
+
 static void ask_twice(void) {
   start_client();
   const BMI_addr_t server = look_up(hear());
@@ -30,18 +34,55 @@ static void names(void) {
   CHECK(strcmp(BMI_addr_rev_lookup_unexpected(client), host) == 0);
   CHECK(look_up(port) == look_up(port) && strcmp(BMI_addr_rev_lookup(look_up(port)), address_at(host, port)) == 0);
 
-  snprintf(pattern, sizeof pattern, "tcp://%.*s.*", (int)strcspn(host, "."), host);
-  CHECK(BMI_query_addr_range(client, pattern, -1) == 1 && BMI_query_addr_range(client, "tcp://10.1.*", -1) == 0);
-  CHECK(BMI_query_addr_range(client, address_at(host, 0), 32) == 1);
-  CHECK(BMI_query_addr_range(client, "tcp://10.1.0.0", 16) == 0);
-  CHECK(BMI_query_addr_range(client, "tcp://10.1.0.0", 0) == 1);
-  CHECK(BMI_query_addr_range(client, "tcp://10.1.0.0", 33) < 0);
+  snprintf(pattern, sizeof pattern, "%.*s.*", (int)strcspn(host, "."), host);
+  CHECK(in_range(client, pattern, -1) == 1 && in_range(client, "10.1.*", -1) == 0 && in_range(client, "*", -1) == 1);
+  CHECK(in_range(client, host, 32) == 1);
+  CHECK(in_range(client, "10.1.0.0", 16) == 0);
+  CHECK(in_range(client, "10.1.0.0", 0) == 1);
+  CHECK(in_range(client, "10.1.0.0", 33) < 0);
 
   finish(post_send(client, 1, NULL, 0));
   CHECK(take_unexpected(2) == client);
   finish(post_send(client, 2, NULL, 0));
   CHECK(BMI_finalize() == 0);
   await_partner();
+}
+
+static void ask_once(void) {
+  start_client();
+  const BMI_addr_t server = look_up(hear());
+  send_unexpected(server, 1);
+  finish(post_receive(server, 1, NULL, 0));
+  CHECK(BMI_finalize() == 0);
+}
+
+static void ranges_of_methods(void) {
+  method = "tcp";
+  setenv("BMI_METHODS", "shm,tcp", 1);
+  start_partner(ask_once);
+  tell(start_server(0, 0));
+  /* Its data has moved to shm, but the rules of the method that it dialled still hold. */
+  const BMI_addr_t client = take_unexpected(1);
+  CHECK(BMI_query_addr_range(client, "tcp://*", -1) == 1);
+  CHECK(BMI_query_addr_range(client, "ib://*", -1) == 0 && BMI_query_addr_range(client, "ib://0.0.0.0", 0) == 0);
+  CHECK(BMI_query_addr_range(client, "shm://*", -1) == 0 && BMI_query_addr_range(client, "t://*", -1) == 0);
+
+  BMI_addr_t both = 0;
+  CHECK(LOOKUP(&both, "shm://127.0.0.1:1,tcp://127.0.0.2:1") == 0);
+  CHECK(in_range(both, "127.0.0.2", 32) == 1 && in_range(both, "127.0.0.1", 32) == 0);
+  BMI_addr_t six = 0;
+  CHECK(LOOKUP(&six, "tcp://[::1]:1") == 0 && in_range(six, "*", -1) == 1 && in_range(six, "127.*", -1) == 0);
+  finish(post_send(client, 1, NULL, 0));
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void await_departure(BMI_addr_t client) {
+  for (int gone = 0; !gone;) {
+    struct BMI_unexpected_info info;
+    int count = 0;
+    CHECK(BMI_testunexpected(1, &count, &info, 10) == 0 && BMI_get_info(client, BMI_DROP_ADDR_QUERY, &gone) == 0);
+  }
 }
 
 static void references(void) {
@@ -51,14 +92,31 @@ static void references(void) {
   const BMI_addr_t client = take_unexpected(1);
   CHECK(BMI_set_info(client, BMI_INC_ADDR_REF, NULL) == 0);
   CHECK(BMI_set_info(client, BMI_DEC_ADDR_REF, NULL) == 0 && is_usable(client));
+  CHECK(BMI_set_info(client, BMI_DEC_ADDR_REF, NULL) == 0 && is_usable(client));
+  CHECK(BMI_set_info(client, BMI_DEC_ADDR_REF, NULL) == -BMI_EINVAL && is_usable(client));
   finish(post_send(client, 1, NULL, 0));
-  CHECK(BMI_set_info(client, BMI_DEC_ADDR_REF, NULL) == 0 && !is_usable(client));
-  /* Dropping its address did not cut the client off. */
   CHECK(take_unexpected(2) == client);
   finish(post_send(client, 2, NULL, 0));
+  await_departure(client);
+  CHECK(strcmp(BMI_addr_rev_lookup_unexpected(client), host) == 0);
+  CHECK(BMI_set_info(client, BMI_DEC_ADDR_REF, NULL) == 0 && strcmp(BMI_addr_rev_lookup(client), "unknown") == 0);
 
   const BMI_addr_t self = look_up(port);
+  CHECK(BMI_set_info(self, BMI_INC_ADDR_REF, NULL) == 0);
+  CHECK(BMI_set_info(self, BMI_DEC_ADDR_REF, NULL) == 0 && is_usable(self));
   CHECK(BMI_set_info(self, BMI_DROP_ADDR, NULL) == 0 && !is_usable(self) && is_usable(look_up(port)));
+  CHECK(BMI_finalize() == 0);
+  await_partner();
+}
+
+static void drop_live_client(void) {
+  start_partner(ask_twice);
+  tell(start_server(0, 0));
+  const BMI_addr_t client = take_unexpected(1);
+  finish(post_send(client, 1, NULL, 0));
+  CHECK(BMI_set_info(client, BMI_DROP_ADDR, NULL) == 0 && !is_usable(client));
+  CHECK(take_unexpected(2) == client);
+  finish(post_send(client, 2, NULL, 0));
   CHECK(BMI_finalize() == 0);
   await_partner();
 }
@@ -169,11 +227,10 @@ static void forked_child(void) {
 }
 
 static void lookup_does_not_connect(void) {
-  setenv("BMI_TIMEOUT", "200ms", 1);
   const int port = start_server(0, 0);
   CHECK(BMI_finalize() == 0);
   start_client();
-  CHECK(await(post_send(look_up(port), 1, NULL, 0)).error == -BMI_EHOSTUNREACH);
+  CHECK(await(post_send(look_up(port), 1, NULL, 0)).error == -BMI_ECONNREFUSED);
   CHECK(BMI_finalize() == 0);
 }
 
@@ -193,11 +250,7 @@ static void wrong_secret(void) {
   const int port = start_server(0, 0);
   CHECK(unlink(path) == 0);
   tell(port);
-  while (!partner_has_told()) {
-    struct BMI_unexpected_info info;
-    int count = 0;
-    CHECK(BMI_testunexpected(1, &count, &info, 10) == 0 && count == 0);
-  }
+  serve_until_told();
   CHECK(BMI_finalize() == 0);
   await_partner();
 }
@@ -226,15 +279,10 @@ static void send_and_exit(void) {
 
 static void last_message(void) {
   char got[4];
-  int gone = 0;
   start_partner(send_and_exit);
   tell(start_server(0, 0));
   const BMI_addr_t client = take_unexpected(1);
-  while (!gone) {
-    struct BMI_unexpected_info info;
-    int count = 0;
-    CHECK(BMI_testunexpected(1, &count, &info, 10) == 0 && BMI_get_info(client, BMI_DROP_ADDR_QUERY, &gone) == 0);
-  }
+  await_departure(client);
   await_partner();
   CHECK(finish(post_receive(client, 2, got, 4)) == 4 && memcmp(got, "last", 4) == 0);
   CHECK(BMI_finalize() == 0);
@@ -282,7 +330,9 @@ static void method_list(void) {
 
 const struct Case peer_cases[] = {
     {"a peer keeps one address, which has a name and a range", names},
-    {"an address is dropped with its last reference", references},
+    {"a range matches only the method that a peer dialled", ranges_of_methods},
+    {"the last reference drops an address only once its peer has gone for good", references},
+    {"dropping a client's address does not cut it off", drop_live_client},
     {"two listeners that both send first receive on the address that they looked up", two_listeners},
     {"a looked-up address works again after its peer restarts", restart},
     {"the first message after an unnoticed restart reaches the new peer", restart_unnoticed},

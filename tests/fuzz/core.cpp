@@ -130,7 +130,7 @@ class Stage {
   }
   void greet(PuppetLink* link) { greet(link, input_.below(strangers_.size())); }
   bmi::core::Voucher any_voucher() {
-    return {.verdict = static_cast<wire::Verdict>(input_.below(6)),
+    return {.verdict = static_cast<wire::Verdict>(input_.below(7)),
             .introduction_only = input_.below(4) == 3,
             .epoch = input_.below(4),
             .peer_epoch = input_.below(4),

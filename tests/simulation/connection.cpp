@@ -192,7 +192,7 @@ void Connection::close(Side side, bool announced) {
   wire.staged.clear();
   wire.moving.resize(world_.below(wire.moving.size() + 1));
   if (!announced) return;
-  carry(side, 0, [this, side] { fail(other(side), {Errc::unreachable, "the other end closed the connection"}); });
+  carry(side, 0, [this, side] { fail(other(side), {Errc::peer_lost, "the other end closed the connection"}); });
   flush(side);
 }
 

@@ -15,8 +15,9 @@
 namespace bmi {
 
 namespace core {
+class ClassicPolicy;
 class Engine;
-}
+}  // namespace core
 
 struct PostOptions {
   std::uint64_t user = 0;  ///< Comes back in the Completion.
@@ -125,6 +126,7 @@ class BMI_EXPORT Context {
   Result<void> close(std::chrono::nanoseconds limit = std::chrono::nanoseconds::max());
 
  private:
+  friend class core::ClassicPolicy;
   explicit Context(std::unique_ptr<core::Engine> engine);
   std::unique_ptr<core::Engine> engine_;
 };

@@ -100,7 +100,7 @@ class LinkEvents {
   virtual void on_done(RequestId request, bool whole) = 0;
   /// The last event, raised after the frames that had arrived. The core then destroys the link.
   /// Errc::refused asserts that the listener is gone for good; Errc::timed_out, that the transport
-  /// was silent for silence_limit().
+  /// was silent for silence_limit(); Errc::peer_lost, that the other host closed, reset or rejected the link.
   virtual void on_failed(Error cause) = 0;
 
  protected:

@@ -1,0 +1,17 @@
+// Where the classic API needs a context to act as the original BMI does. None of this is public.
+#pragma once
+
+#include <bmi/context.hpp>
+
+namespace bmi::core {
+
+class ClassicPolicy {
+ public:
+  /// A peer that refuses every dial, or hangs up and does not dial again, is given up on after a moment.
+  /// Otherwise it would have all of `timeout` to come back. Silence still has that long.
+  static void fail_fast(Context& context);
+  /// Turns away all who dial from now on, and tells them `why`.
+  static void admit_nobody(Context& context, std::string why);
+};
+
+}  // namespace bmi::core
