@@ -5,6 +5,8 @@
 #include <base/ip.hpp>
 #include <base/text.hpp>
 
+#include "address.hpp"
+
 namespace bmi::classic {
 namespace {
 
@@ -47,7 +49,7 @@ Result<AddressRange> parse_range(std::string_view pattern, int prefix_bits) {
 
 AddressBook::Entry& AddressBook::add(PeerId peer, std::string_view name) {
   if (Entry* const known = find(peer)) return *known;
-  const auto addresses = parse_addresses(name);
+  const auto addresses = core::read_addresses(name);
   return entries_[peer] = {std::string(name), addresses ? addresses->front().host : std::string(name)};
 }
 

@@ -172,9 +172,11 @@ int BMI_testcontext(int incount, bmi_op_id_t* ids, int* outcount, bmi_error_code
 }
 
 int BMI_testunexpected(int incount, int* outcount, BMI_unexpected_info* infos, int max_idle_ms) {
-  return guarded(can_report(outcount, infos, incount), [&](Library& library) {
+  const int outcome = guarded(can_report(outcount, infos, incount), [&](Library& library) {
     return library.test_unexpected({infos, static_cast<std::size_t>(incount)}, *outcount, Milliseconds(max_idle_ms));
   });
+  // If memory ran out part of the way, an error would make the caller drop the messages that it has been handed.
+  return outcome == -BMI_ENOMEM && *outcount > 0 ? 1 : outcome;
 }
 
 int BMI_unexpected_free(BMI_addr_t /*addr*/, void* buffer) {

@@ -1,7 +1,8 @@
+#include "address.hpp"
+
 #include <algorithm>
 #include <base/fail.hpp>
 #include <base/text.hpp>
-#include <bmi/address.hpp>
 
 namespace bmi {
 namespace {
@@ -52,7 +53,7 @@ Result<Address> parse_address(std::string_view text) {
 
 }  // namespace
 
-Result<std::vector<Address>> parse_addresses(std::string_view text) {
+Result<std::vector<Address>> core::read_addresses(std::string_view text) {
   const auto items = base::split_list(text);
   if (items.empty()) return Error{Errc::invalid_argument, "no address is given; write one like tcp://node1:3334"};
   if (items.size() > max_addresses) {
@@ -66,6 +67,12 @@ Result<std::vector<Address>> parse_addresses(std::string_view text) {
     addresses.push_back(std::move(*address));
   }
   return addresses;
+}
+
+Result<std::vector<Address>> parse_addresses(std::string_view text) try {
+  return core::read_addresses(text);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 std::string to_string(const Address& address) {

@@ -206,9 +206,16 @@ void Channel::end(Op& op, Error why) {
 
 void Channel::end_operations() {
   if (!links_.empty()) return;  // The last one's removal brings us back.
-  engine.insist([&] {
-    for (Op* op : operations()) end(*op, *cause_);
-  });
+  try {
+    engine.insist([&] {
+      for (Op* op : operations()) end(*op, *cause_);
+    });
+  } catch (const std::bad_alloc&) {
+    // This way needs no memory. Waiting for some would keep close() from ever returning.
+    engine.operations.for_each_unfinished([&](Op& op) {
+      if (op.channel == this) end(op, out_of_memory());
+    });
+  }
   if (cause_->code == Errc::no_resources) {
     // The step that ran out of memory may have been moving an operation from one line to another.
     engine.operations.for_each_pending([&](Op& op) {

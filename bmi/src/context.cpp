@@ -43,7 +43,8 @@ std::size_t total_size(std::span<Piece> memory) {
 }
 
 template <class Piece>
-Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag, std::span<Piece> memory, const PostOptions& how) {
+Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag, std::span<Piece> memory,
+                  const PostOptions& how) try {
   if (engine == nullptr) return unusable();
   if (tag > max_tag) return Error{Errc::invalid_argument, "a tag must be below 2^63"};
   if (sizeof(Piece) > 1 && memory.size() > max_list_buffers) {
@@ -55,17 +56,21 @@ Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag, std::span<Pie
                       kind == Kind::unexpected ? "an unexpected" : "a", total_size(memory), base::format_size(limit));
   }
   return engine->post(kind, peer, tag, memory, how);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 }  // namespace
 
-Result<Context> Context::open(Options options) {
+Result<Context> Context::open(Options options) try {
   auto in_force = with_environment(std::move(options));
   TRY(in_force);
   auto engine = Engine::open(std::move(*in_force), core::real_platform());
   TRY(engine);
   (*engine)->forks = forks;
   return Context(std::move(*engine));
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 Context::Context(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
@@ -92,17 +97,21 @@ std::vector<Address> Context::addresses() const {
   return usable(engine_) != nullptr ? engine_->methods.listening() : std::vector<Address>{};
 }
 
-Result<PeerId> Context::lookup(std::string_view addresses) {
+Result<PeerId> Context::lookup(std::string_view addresses) try {
   if (usable(engine_) == nullptr) return unusable();
   if (engine_->is_closing()) return Error{Errc::invalid_argument, "the context is closed"};
   return engine_->peers.lookup(addresses);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
-Result<std::string> Context::peer_name(PeerId peer) const {
+Result<std::string> Context::peer_name(PeerId peer) const try {
   if (usable(engine_) == nullptr) return unusable();
   const core::Peer* const found = engine_->peers.find(peer);
   if (found == nullptr) return Error{Errc::peer_lost, "the peer has gone, or was released"};
   return found->dialler ? found->lookup_text : found->name;
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 bool Context::is_linked(PeerId peer) const {
@@ -177,9 +186,11 @@ std::vector<PendingOperation> Context::pending() const {
   return usable(engine_) != nullptr ? engine_->pending() : std::vector<PendingOperation>{};
 }
 
-Result<void> Context::close(std::chrono::nanoseconds limit) {
+Result<void> Context::close(std::chrono::nanoseconds limit) try {
   if (usable(engine_) == nullptr) return unusable();
   return engine_->close(limit);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 void core::ClassicPolicy::fail_fast(Context& context) { context.engine_->fails_fast = true; }

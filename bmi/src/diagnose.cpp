@@ -115,7 +115,7 @@ Result<std::vector<Trial>> plan_trials(const Options& options, std::string_view 
 
 }  // namespace
 
-Result<std::vector<MethodSurvey>> survey(Options options) {
+Result<std::vector<MethodSurvey>> survey(Options options) try {
   const auto in_force = with_environment(std::move(options));
   TRY(in_force);
   std::vector<MethodSurvey> surveys;
@@ -125,9 +125,12 @@ Result<std::vector<MethodSurvey>> survey(Options options) {
     surveys.back().method = name;
   }
   return surveys;
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
-Result<std::vector<Trial>> try_peer(Options options, std::string_view addresses, std::chrono::milliseconds measure) {
+Result<std::vector<Trial>> try_peer(Options options, std::string_view addresses,
+                                    std::chrono::milliseconds measure) try {
   auto in_force = with_environment(std::move(options));
   TRY(in_force);
   in_force->listen.clear();
@@ -143,6 +146,8 @@ Result<std::vector<Trial>> try_peer(Options options, std::string_view addresses,
     }
   }
   return trials;
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 }  // namespace bmi

@@ -160,7 +160,8 @@ void Dialler::drop_dials() {
   for (Path& path : paths_) {
     if (!path.is_dialling()) continue;
     path.link->dialler = nullptr;
-    std::exchange(path.link, nullptr)->fail({Errc::cancelled, "no longer needed"});
+    // The destructor comes here, so the text is short enough to need no allocation.
+    std::exchange(path.link, nullptr)->fail({Errc::cancelled, "not needed"});
   }
 }
 

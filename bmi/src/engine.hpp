@@ -12,8 +12,7 @@
 
 namespace bmi::core {
 
-/// Its text is short enough to need no allocation.
-[[nodiscard]] inline Error out_of_memory() { return {Errc::no_resources, "out of memory"}; }
+using base::out_of_memory;
 
 class Engine final : private method::Acceptor {
  public:

@@ -4,6 +4,7 @@
 #include <base/ip.hpp>
 #include <base/text.hpp>
 
+#include "address.hpp"
 #include "wire.hpp"
 
 namespace bmi::core {
@@ -180,7 +181,7 @@ Counters Methods::counters() {
 }
 
 std::vector<Address> read_advertisement(std::string_view text, bool same_host) {
-  auto parsed = parse_addresses(text.substr(0, wire::max_address_text_bytes));
+  auto parsed = read_addresses(text.substr(0, wire::max_address_text_bytes));
   if (!parsed) return {};
   const auto own = same_host ? std::vector<base::InterfaceAddress>{} : base::interface_addresses();
   std::erase_if(*parsed, [&](const Address& address) {

@@ -107,9 +107,16 @@ class Operations {
   /// Calls `visit(Op&)` for each of the caller's operations that has not ended.
   template <class Visit>
   void for_each_pending(Visit visit) const {
+    for_each_unfinished([&](Op& op) {
+      if (!op.internal) visit(op);
+    });
+  }
+  /// The same, and for the library's own operations too.
+  template <class Visit>
+  void for_each_unfinished(Visit visit) const {
     for (const auto& chunk : chunks_) {
       for (Op& op : *chunk) {
-        if (op.state != Op::State::free && op.state != Op::State::done && !op.internal) visit(op);
+        if (op.state != Op::State::free && op.state != Op::State::done) visit(op);
       }
     }
   }

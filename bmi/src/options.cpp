@@ -74,15 +74,17 @@ Result<void> core::validate(const Options& options) {
 
 std::span<const std::string_view> option_names() { return option_keys; }
 
-Result<void> set_option(Options& options, std::string_view name, std::string_view value) {
+Result<void> set_option(Options& options, std::string_view name, std::string_view value) try {
   Options changed = options;
   TRY(assign_option(changed, name, base::trim(value)));
   TRY(core::validate(changed));
   options = std::move(changed);
   return {};
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
-Result<Options> with_environment(Options options) {
+Result<Options> with_environment(Options options) try {
   TRY(core::validate(options));
   if (!options.use_environment) return options;
   // Job scripts export variables that they leave empty, so empty counts as unset.
@@ -97,10 +99,12 @@ Result<Options> with_environment(Options options) {
     const auto value = lookup(variable);
     if (value.empty()) continue;
     if (const auto set = set_option(options, name, value); !set) {
-      return base::fail(Errc::invalid_argument, "{}: {}", variable, set.error().message);
+      return base::fail(set.error().code, "{}: {}", variable, set.error().message);
     }
   }
   return options;
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 }  // namespace bmi

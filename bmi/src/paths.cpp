@@ -17,7 +17,8 @@ Clock::time_point Path::retry_at(bool peer_is_up) const {
 }
 
 void Paths::plan(Methods& methods, std::span<const Address> addresses) {
-  std::list<Path> planned;
+  // No path leaves the list until all the allocating is done, as a link must always find its own.
+  std::vector<std::list<Path>::iterator> wanted;
   ruled_out_.clear();
   for (OpenMethod& open : methods) {
     std::vector<Address> remote;
@@ -28,17 +29,19 @@ void Paths::plan(Methods& methods, std::span<const Address> addresses) {
     method::RoutePlan plan = open.method->plan(remote);
     std::ranges::move(plan.ruled_out, std::back_inserter(ruled_out_));
     for (method::Route& route : plan.routes) {
-      const auto known = std::ranges::find_if(paths_, [&](const Path& path) {
+      auto known = std::ranges::find_if(paths_, [&](const Path& path) {
         return path.route.device == route.device && path.route.remote == route.remote;
       });
       if (known == paths_.end()) {
-        planned.push_back({&open, std::move(route)});
+        known = paths_.insert(paths_.end(), {&open, std::move(route)});
       } else {
         known->route = std::move(route);
-        planned.splice(planned.end(), paths_, known);
       }
+      if (std::ranges::count(wanted, known) == 0) wanted.push_back(known);
     }
   }
+  std::list<Path> planned;
+  for (const auto path : wanted) planned.splice(planned.end(), paths_, path);
   std::erase_if(paths_, [](const Path& path) { return path.link == nullptr; });
   paths_.splice(paths_.begin(), planned);
   paths_.sort([](const Path& a, const Path& b) {

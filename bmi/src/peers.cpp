@@ -34,11 +34,23 @@ Result<PeerId> Peers::lookup(std::string_view addresses) {
   const auto added = add(base::printable(base::trim(addresses)));
   TRY(added);
   Peer& peer = **added;
-  peer.lookup_text = addresses;
-  peer.dialler = std::make_unique<Dialler>(engine_, peer, *resolved);
-  looked_up_.emplace(addresses, peer.id);
-  for (const Address& address : *resolved) by_address_.emplace(to_string(address), peer.id);
+  try {
+    peer.lookup_text = addresses;
+    peer.dialler = std::make_unique<Dialler>(engine_, peer, *resolved);
+    for (const Address& address : *resolved) by_address_.emplace(to_string(address), peer.id);
+    looked_up_.emplace(addresses, peer.id);
+  } catch (const std::bad_alloc&) {
+    // The caller never learns the id, so nothing may come to be attached to it.
+    std::erase_if(by_address_, [&](const auto& entry) { return entry.second == peer.id; });
+    free_slot(static_cast<std::uint64_t>(peer.id) % max_peers);
+    return out_of_memory();
+  }
   return peer.id;
+}
+
+void Peers::free_slot(std::size_t slot) {
+  slots_[slot].reset();
+  free_slots_.push_back(slot);
 }
 
 void Peers::release(Peer& peer) {
@@ -88,8 +100,7 @@ void Peers::sweep() {
         while (entry != end) entry = entry->second == id ? by_address_.erase(entry) : std::next(entry);
       }
     }
-    slots_[slot].reset();
-    free_slots_.push_back(slot);
+    free_slot(slot);
   }
 }
 
@@ -187,8 +198,13 @@ std::optional<Arrival> Peers::take_arrival() {
     channel->free_credit(channel->unexpected_budget, cost_of(next.arrival.data.size()));
   }
   if (const Peer* const peer = find(next.arrival.peer); next.arrival.departure && peer != nullptr && !peer->dialler) {
-    engine_.insist([&] { let_linger(*peer); });
-    sweep();
+    try {
+      engine_.insist([&] { let_linger(*peer); });
+      sweep();
+    } catch (const std::bad_alloc&) {
+      // The peer then stays until it is released. The caller must still hear that it has gone.
+      return std::move(next.arrival);
+    }
   }
   return std::move(next.arrival);
 }

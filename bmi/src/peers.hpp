@@ -70,6 +70,7 @@ class Peers {
     std::weak_ptr<Channel> channel;  ///< Gets its credit back.
   };
 
+  void free_slot(std::size_t slot);
   void detach(Peer& peer);
   /// Ends a departed peer, after a while if it has left messages to receive.
   void let_linger(const Peer& peer);

@@ -30,6 +30,7 @@ Result<fs::path> find_method(const std::string& name) {
   const std::string file = "libbmi-" + name + ".so";
   const char* const listed = secure_getenv("BMI_METHOD_PATH");
   std::istringstream folders(listed != nullptr ? listed : "");
+  folders.exceptions(std::ios::badbit);  // Or a failed allocation would pass for the end of the list.
   std::error_code ignored;
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (!folder.empty() && fs::exists(fs::path(folder) / file, ignored)) return fs::path(folder) / file;

@@ -6,7 +6,7 @@
 #include <base/pages.hpp>
 #include <base/text.hpp>
 #include <bmi/memory.hpp>
-#include <set>
+#include <boost/intrusive/set.hpp>
 
 #include "stable_memory.hpp"
 
@@ -27,58 +27,81 @@ Result<Bytes> map_arena(std::size_t size) {
   return Error{Errc::invalid_argument, "memory was unmapped while its Registration lived"};
 }
 
-/// Best fit in whole granules. Free neighbours merge.
+/// Best fit in whole granules. Free neighbours merge. A block has its record from when it is handed out, so
+/// that taking it back needs no memory.
 class Heap {
  public:
   explicit Heap(std::size_t granule) : granule_(granule) {}
 
+  /// If it throws std::bad_alloc, no block has been handed out or lost.
   Result<std::byte*> allocate(std::size_t size) {
-    size = round_up(size);
+    size = (size + granule_ - 1) / granule_ * granule_;
     const std::scoped_lock lock(mutex_);
-    if (by_size_.lower_bound({size, nullptr}) == by_size_.end()) {
-      const auto arena = map_arena(std::max(size, next_arena_bytes_));
-      TRY(arena);
-      next_arena_bytes_ = std::min(2 * next_arena_bytes_, largest_arena_bytes);
-      insert(arena->data(), arena->size());
+    if (best_fit(size) == free_.end()) TRY(grow(size));
+    Block& block = *best_fit(size);
+    if (block.size > size) {
+      std::byte* const rest = block.start + size;
+      free_.insert(blocks_.try_emplace(rest, rest, block.size - size).first->second);
     }
-    const auto [found_size, start] = *by_size_.lower_bound({size, nullptr});
-    erase(start);
-    if (found_size > size) insert(start + size, found_size - size);
-    return start;
+    free_.erase(free_.iterator_to(block));
+    block.size = size;
+    return block.start;
   }
 
-  void release(std::byte* start, std::size_t size) {
-    size = round_up(size);
+  void release(std::byte* start) noexcept {
     const std::scoped_lock lock(mutex_);
-    if (by_start_.contains(start + size)) size += erase(start + size);
-    if (auto before = by_start_.lower_bound(start); before != by_start_.begin()) {
-      if (--before; before->first + before->second == start) {
-        start = before->first;
-        size += erase(start);
-      }
+    auto freed = blocks_.find(start);
+    const auto after = std::next(freed);
+    if (after != blocks_.end() && after->second.is_free() && freed->second.end() == after->first) {
+      free_.erase(free_.iterator_to(after->second));
+      freed->second.size += after->second.size;
+      blocks_.erase(after);
     }
-    insert(start, size);
+    const auto before = freed == blocks_.begin() ? blocks_.end() : std::prev(freed);
+    if (before != blocks_.end() && before->second.is_free() && before->second.end() == start) {
+      free_.erase(free_.iterator_to(before->second));
+      before->second.size += freed->second.size;
+      blocks_.erase(freed);
+      freed = before;
+    }
+    free_.insert(freed->second);
   }
 
  private:
-  [[nodiscard]] std::size_t round_up(std::size_t size) const { return (size + granule_ - 1) / granule_ * granule_; }
+  struct Block : boost::intrusive::set_base_hook<> {
+    Block(std::byte* first, std::size_t bytes) : start(first), size(bytes) {}
 
-  void insert(std::byte* start, std::size_t size) {
-    by_start_.emplace(start, size);
-    by_size_.emplace(size, start);
-  }
+    [[nodiscard]] bool is_free() const { return is_linked(); }
+    [[nodiscard]] std::byte* end() const { return start + size; }
+    friend bool operator<(const Block& a, const Block& b) {
+      return std::pair(a.size, a.start) < std::pair(b.size, b.start);
+    }
 
-  std::size_t erase(std::byte* start) {
-    const std::size_t size = by_start_.extract(start).mapped();
-    by_size_.erase({size, start});
-    return size;
+    std::byte* start;
+    std::size_t size;
+  };
+  using FreeBlocks = boost::intrusive::set<Block>;
+
+  [[nodiscard]] FreeBlocks::iterator best_fit(std::size_t size) { return free_.lower_bound(Block(nullptr, size)); }
+
+  Result<void> grow(std::size_t least) {
+    // The record comes first, as nothing may fail once the methods have been told of the arena.
+    auto record = blocks_.extract(blocks_.try_emplace(nullptr, nullptr, 0).first);
+    const auto arena = map_arena(std::max(least, next_arena_bytes_));
+    TRY(arena);
+    next_arena_bytes_ = std::min(2 * next_arena_bytes_, largest_arena_bytes);
+    record.key() = arena->data();
+    record.mapped().start = arena->data();
+    record.mapped().size = arena->size();
+    free_.insert(blocks_.insert(std::move(record)).position->second);
+    return {};
   }
 
   std::size_t granule_;
   std::mutex mutex_;
   std::size_t next_arena_bytes_ = first_arena_bytes;
-  std::map<std::byte*, std::size_t> by_start_;
-  std::set<std::pair<std::size_t, std::byte*>> by_size_;
+  std::map<std::byte*, Block> blocks_;  ///< Free or not, by start.
+  FreeBlocks free_;                     ///< Smallest first.
 };
 
 Heap& heap_for(std::size_t size) {
@@ -92,7 +115,7 @@ bool has_own_arena(std::size_t size) { return size > largest_arena_bytes / 2; }
 
 }  // namespace
 
-Result<Buffer> Buffer::allocate(std::size_t size) {
+Result<Buffer> Buffer::allocate(std::size_t size) try {
   Buffer buffer;
   if (size > max_message_bytes)
     return base::fail(Errc::limit, "a buffer of {} is above 1 TiB", base::format_size(size));
@@ -106,6 +129,8 @@ Result<Buffer> Buffer::allocate(std::size_t size) {
     buffer.data_ = {*start, Release{size}};
   }
   return buffer;
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 void Buffer::Release::operator()(std::byte* data) const noexcept {
@@ -113,7 +138,7 @@ void Buffer::Release::operator()(std::byte* data) const noexcept {
     core::StableMemory::instance().remove(data);
     munmap(data, size + page_bytes());
   } else {
-    heap_for(size).release(data, size);
+    heap_for(size).release(data);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "stable_memory.hpp"
 
+#include <base/fail.hpp>
 #include <bmi/memory.hpp>
 
 namespace bmi {
@@ -22,7 +23,14 @@ bool StableMemory::add(ConstBytes memory) {
   const auto after = sizes_.lower_bound(memory.data() + memory.size());
   if (after != sizes_.begin() && std::prev(after)->first + std::prev(after)->second > memory.data()) return false;
   sizes_.emplace(memory.data(), memory.size());
-  for (auto* plugin : plugins_) plugin->keep(memory);
+  try {
+    for (auto* plugin : plugins_) plugin->keep(memory);
+  } catch (const std::bad_alloc&) {
+    // The caller may unmap it now, so no method may go on trusting it.
+    for (auto* plugin : plugins_) plugin->forget(memory);
+    sizes_.erase(memory.data());
+    throw;
+  }
   return true;
 }
 
@@ -34,13 +42,15 @@ void StableMemory::remove(const std::byte* start) {
 
 }  // namespace core
 
-Result<Registration> Registration::create(ConstBytes memory) {
+Result<Registration> Registration::create(ConstBytes memory) try {
   if (memory.empty() || !core::StableMemory::instance().add(memory)) {
     return Error{Errc::invalid_argument, "cannot register memory that is empty, or is registered already"};
   }
   Registration registration;
   registration.data_.reset(memory.data());
   return registration;
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
 }
 
 void Registration::Release::operator()(const std::byte* data) const noexcept {

@@ -37,12 +37,16 @@ timespec to_wall_clock(Clock::time_point time) {
 // ---- Events ----
 
 std::optional<ConnectionEvent> ConnectionEvent::read(rdma_event_channel* channel) {
+  // The room comes first, as a request that was taken and then dropped would leak its id.
+  std::vector<std::byte> private_data;
+  private_data.reserve(UINT8_MAX);
   rdma_cm_event* raw = nullptr;
   if (rdma_get_cm_event(channel, &raw) != 0) return std::nullopt;
   const std::unique_ptr<rdma_cm_event, int (*)(rdma_cm_event*)> event(raw, rdma_ack_cm_event);
   const auto* const data = static_cast<const std::byte*>(event->param.conn.private_data);
   const std::size_t size = data != nullptr ? event->param.conn.private_data_len : 0;
-  return ConnectionEvent{event->id, event->event, event->status, {data, data + size}};
+  private_data.assign(data, data + size);
+  return ConnectionEvent{event->id, event->event, event->status, std::move(private_data)};
 }
 
 Error ConnectionEvent::as_failure() const {

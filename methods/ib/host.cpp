@@ -35,6 +35,8 @@ Host& Host::instance() {
   return current_host.compare_exchange_strong(host, made.get()) ? *made.release() : *host;
 }
 
+Host* Host::existing() { return current_host; }
+
 Result<std::shared_ptr<Device>> Host::open(const Port& port) {
   const std::scoped_lock lock(mutex_);
   if (auto device = open_[port.device].lock(); device && !device->is_dead()) return device;

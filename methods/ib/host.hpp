@@ -14,6 +14,8 @@ class Host {
  public:
   /// A forked child starts with a new one.
   static Host& instance();
+  /// Null until instance() has made one. Unlike that, it needs no memory.
+  [[nodiscard]] static Host* existing();
 
   [[nodiscard]] Cache& cache() { return cache_; }
   Result<std::shared_ptr<Device>> open(const Port& port);

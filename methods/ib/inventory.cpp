@@ -1,5 +1,6 @@
 #include "ib/inventory.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include <base/text.hpp>
 #include <charconv>
 #include <cstring>
+#include <memory>
 
 namespace bmi::ib {
 namespace {
@@ -24,11 +26,14 @@ std::string read_attribute(const fs::path& file) {
   return std::string(base::trim({text.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))}));
 }
 
+// Not std::filesystem::directory_iterator, which in libstdc++ ends the program if an allocation fails.
 std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename());
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  if (!listing) return names;
+  while (const dirent* const entry = readdir(listing.get())) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
   }
   std::ranges::sort(names);
   return names;

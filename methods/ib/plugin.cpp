@@ -19,7 +19,9 @@ class Plugin final : public method::Plugin {
   [[nodiscard]] MethodSurvey survey(const Options& options) override { return ib::survey(options); }
 
   void keep(ConstBytes memory) override { Host::instance().cache().keep(memory); }
-  void forget(ConstBytes memory) override { Host::instance().cache().forget(memory); }
+  void forget(ConstBytes memory) override {
+    if (Host* const host = Host::existing()) host->cache().forget(memory);
+  }
   [[nodiscard]] CacheCounters cache_counters() override { return Host::instance().cache().counters(); }
 };
 

@@ -68,6 +68,7 @@ Result<std::shared_ptr<Adapter>> Ports::open_adapter(const Port& port) {
   TRY(device);
   auto adapter = Adapter::open(std::move(*device), policy_);
   TRY(adapter);
+  adapters_.reserve(adapters_.size() + 1);  // The device's descriptor outlives an adapter, and cannot be added twice.
   for (const int descriptor : descriptors_of(**adapter)) {
     epoll_event event{EPOLLIN, {.fd = descriptor}};
     if (epoll_ctl(poller_, EPOLL_CTL_ADD, descriptor, &event) != 0) {

@@ -34,24 +34,27 @@ struct Range {
   friend bool operator==(Range, Range) = default;
 };
 
-/// Ranges that touch merge.
+/// Ranges that touch merge. A change that runs out of memory leaves the set as it was.
 class RangeSet {
  public:
   void add(Range range) {
+    Ends::node_type node = make_node();
     auto next = ends_.upper_bound(range.end);
     while (next != ends_.begin() && std::prev(next)->second >= range.begin) {
       --next;
       range = range.hull({next->first, next->second});
       next = ends_.erase(next);
     }
-    ends_.emplace(range.begin, range.end);
+    insert(std::move(node), range);
   }
 
   void remove(Range range) {
+    Ends::node_type spare = make_node();
     add(range);
-    const auto around = ends_.extract(std::prev(ends_.upper_bound(range.begin)));
-    if (around.key() < range.begin) ends_.emplace(around.key(), range.begin);
-    if (range.end < around.mapped()) ends_.emplace(range.end, around.mapped());
+    Ends::node_type node = ends_.extract(std::prev(ends_.upper_bound(range.begin)));
+    const Range around{node.key(), node.mapped()};
+    if (around.begin < range.begin) insert(std::move(node), {around.begin, range.begin});
+    if (range.end < around.end) insert(std::move(spare), {range.end, around.end});
   }
 
   [[nodiscard]] bool covers(Range range) const {
@@ -65,7 +68,20 @@ class RangeSet {
   }
 
  private:
-  std::map<std::uintptr_t, std::uintptr_t> ends_;  ///< By beginning.
+  using Ends = std::map<std::uintptr_t, std::uintptr_t>;
+
+  static Ends::node_type make_node() {
+    Ends one{{0, 0}};
+    return one.extract(one.begin());
+  }
+
+  void insert(Ends::node_type node, Range range) {
+    node.key() = range.begin;
+    node.mapped() = range.end;
+    ends_.insert(std::move(node));
+  }
+
+  Ends ends_;  ///< By beginning.
 };
 
 }  // namespace bmi::ib

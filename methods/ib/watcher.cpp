@@ -142,6 +142,7 @@ bool Watcher::watch(Range pages) {
 bool Watcher::catch_up(std::uintptr_t page) {
   // An unmap is announced after it has happened. This call fails from then until the event is read.
   constexpr int attempts = 4;
+  apply_taken();
   int error = EAGAIN;
   for (int attempt = 0; attempt < attempts && error == EAGAIN; ++attempt) {
     if (attempt > 0) std::this_thread::yield();
@@ -161,6 +162,7 @@ bool Watcher::catch_up(std::uintptr_t page) {
 }
 
 void Watcher::collect() {
+  apply_taken();
   {
     const std::scoped_lock lock(mutex_);
     std::swap(pending_, taken_);
@@ -168,6 +170,8 @@ void Watcher::collect() {
   apply_taken();
 }
 
+// If memory runs out here, the events stay in `taken_`. So this is also called before taking more, or a
+// registration could be trusted after its memory has gone.
 void Watcher::apply_taken() {
   for (const auto& [range, kind] : taken_.list) {
     changed_.push_back(range);
@@ -175,11 +179,12 @@ void Watcher::apply_taken() {
     if (kind == Event::Kind::unmapped) discarded_.remove(range);
   }
   taken_.list.clear();
-  if (const Range lost = std::exchange(taken_.lost, {}); !lost.empty()) {
-    changed_.push_back(lost);
-    watched_.remove(lost);
+  if (!taken_.lost.empty()) {
+    changed_.push_back(taken_.lost);
+    watched_.remove(taken_.lost);
   }
-  if (const Range lost = std::exchange(taken_.lost_discards, {}); !lost.empty()) discarded_.add(lost);
+  if (!taken_.lost_discards.empty()) discarded_.add(taken_.lost_discards);
+  taken_.lost = taken_.lost_discards = {};
 }
 
 }  // namespace bmi::ib

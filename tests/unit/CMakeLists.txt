@@ -5,5 +5,6 @@ add_test(NAME unit.bmi COMMAND bmi-unit)
 add_subdirectory(ib)
 
 bmi_add_test_program(bmi-allocation SOURCES allocation_test.cpp LIBRARIES bmi)
+target_include_directories(bmi-allocation PRIVATE ${PROJECT_SOURCE_DIR}/methods)
 add_test(NAME unit.allocation COMMAND bmi-allocation)
 add_subdirectory(pfs)

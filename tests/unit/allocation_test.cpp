@@ -1,9 +1,15 @@
 // A program of its own, as it replaces operator new to count allocations and to fail them.
+#include <bmi.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <bmi/bmi.hpp>
 #include <catch2/catch.hpp>
 #include <map>
+#include <set>
 #include <thread>
 
+#include "ib/ranges.hpp"
 #include "support/must.hpp"
 #include "support/pattern.hpp"
 #include "support/process.hpp"
@@ -17,13 +23,60 @@ using Data = std::vector<std::byte>;
 thread_local bool counting = false;
 thread_local std::size_t allocations = 0;
 thread_local std::size_t doomed = 0;  ///< The number of the allocation that fails, from 1.
+thread_local bool lasting = false;    ///< Whether all that come after it fail too.
 
 template <class Call>
 auto counted(Call call) {
-  counting = true;
-  auto result = call();
-  counting = false;
-  return result;
+  struct Scope {
+    Scope() { counting = true; }
+    ~Scope() { counting = false; }
+  } const scope;
+  return call();
+}
+
+bool is_doomed() {
+  if (!counting) return false;
+  ++allocations;
+  return allocations == doomed || (lasting && allocations > doomed);
+}
+
+/// An adapter's ports take thousands of allocations to list, which in the lab is too many to try each.
+std::size_t next_doomed() { return doomed + 1 + (std::getenv("BMI_TEST_LISTEN") != nullptr ? doomed / 100 : 0); }
+
+/// Runs `scene` once for each allocation that it counts, failing that one and, in a second pass, all from there on.
+template <class Scene>
+void with_each_failure(Scene scene) {
+  for (const bool for_good : {false, true}) {
+    lasting = for_good;
+    for (doomed = 1;; doomed = next_doomed()) {
+      CAPTURE(for_good, doomed);
+      allocations = 0;
+      scene();
+      if (allocations < doomed) break;
+    }
+  }
+  lasting = false;
+  doomed = 0;
+}
+
+/// For the cases tagged [method], which the lab runs on its adapter.
+std::vector<std::string> listen_addresses() {
+  if (const char* const given = std::getenv("BMI_TEST_LISTEN")) return {given};
+  return {"tcp://127.0.0.1:0", "shm://127.0.0.1:0", "tcp://127.0.0.1:0,shm://127.0.0.1:0"};
+}
+
+std::vector<std::string> methods_of(const std::string& addresses) {
+  std::vector<std::string> methods;
+  for (const bmi::Address& address : must(bmi::parse_addresses(addresses))) methods.push_back(address.method);
+  return methods;
+}
+
+/// Whether `call` succeeded. If not, it must have said that memory ran out.
+template <class Call>
+bool succeeds(Call call) {
+  const auto result = counted(call);
+  if (!result) REQUIRE(result.error().code == bmi::Errc::no_resources);
+  return static_cast<bool>(result);
 }
 
 struct Side {
@@ -56,10 +109,13 @@ struct Side {
 };
 
 struct Conversation {
-  explicit Conversation(const std::string& method)
-      : server{must(bmi::Context::open({.listen = method + "://127.0.0.1:0", .methods = {method}}))},
-        client{must(bmi::Context::open({.methods = {method}}))} {
-    client.peer = must(client.context.lookup(to_string(server.context.addresses())));
+  /// The client dials only the first address, and learns the others.
+  explicit Conversation(const std::string& listen)
+      : server{must(bmi::Context::open({.listen = listen, .methods = methods_of(listen)}))},
+        client{must(bmi::Context::open({.methods = methods_of(listen)}))} {
+    const auto addresses = server.context.addresses();
+    const auto first = std::ranges::find(addresses, methods_of(listen).front(), &bmi::Address::method);
+    client.peer = must(client.context.lookup(to_string(*first)));
   }
   Conversation(const Conversation&) = delete;
   Conversation& operator=(const Conversation&) = delete;
@@ -118,7 +174,7 @@ struct Conversation {
 }  // namespace
 
 void* operator new(std::size_t size) {
-  void* const memory = counting && ++allocations == doomed ? nullptr : std::malloc(size);
+  void* const memory = is_doomed() ? nullptr : std::malloc(size);
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }
@@ -126,12 +182,12 @@ void* operator new(std::size_t size, const std::nothrow_t& /*how*/) noexcept { r
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
-TEST_CASE("whichever allocation fails, each operation ends once, no byte is wrong, and both ends go on") {
-  const std::string method = GENERATE("tcp", "shm");
-  for (doomed = 1;; ++doomed) {
-    CAPTURE(method, doomed);
+TEST_CASE("whichever allocation fails, each operation ends once, no byte is wrong, and both ends go on", "[method]") {
+  const std::string listen = GENERATE(from_range(listen_addresses()));
+  for (doomed = 1;; doomed = next_doomed()) {
+    CAPTURE(listen, doomed);
     allocations = 0;
-    Conversation conversation(method);
+    Conversation conversation(listen);
     const bool whole = conversation.talk(true);
     if (allocations < doomed) {
       if (whole) break;
@@ -147,7 +203,7 @@ TEST_CASE("whichever allocation fails, each operation ends once, no byte is wron
 
 TEST_CASE("a steady stream of messages allocates nothing") {
   const std::string method = GENERATE("tcp", "shm");
-  Conversation conversation(method);
+  Conversation conversation(method + "://127.0.0.1:0");
   while (!conversation.talk(false)) {
   }
   Data bytes(8);
@@ -167,4 +223,218 @@ TEST_CASE("a steady stream of messages allocates nothing") {
     return allocations == 0;
   });
   CHECK(allocations == 0);
+}
+
+TEST_CASE("the pool reports a failed allocation, and takes buffers back without one") {
+  const std::size_t size = GENERATE(100U, 64U << 10U, 3U << 20U, 9U << 20U);
+  with_each_failure([&] {
+    std::array<bmi::Buffer, 6> buffers;
+    for (std::size_t index = 0; index < buffers.size(); ++index) {
+      auto buffer = counted([&] { return bmi::Buffer::allocate(size); });
+      if (!buffer) REQUIRE(buffer.error().code == bmi::Errc::no_resources);
+      buffers[index] = buffer ? *std::move(buffer) : must(bmi::Buffer::allocate(size));
+      buffers[index].bytes().front() = buffers[index].bytes().back() = static_cast<std::byte>(index);
+    }
+    const std::size_t before = allocations;
+    // In this order a buffer meets no free neighbour, then one, and then two.
+    for (const std::size_t index : {1U, 4U, 0U, 3U, 2U, 5U}) {
+      REQUIRE(buffers[index].bytes().front() == static_cast<std::byte>(index));
+      REQUIRE(buffers[index].bytes().back() == static_cast<std::byte>(index));
+      counted([&] { buffers[index] = {}; });
+    }
+    REQUIRE(allocations == before);
+  });
+}
+
+TEST_CASE("the pool joins the buffers that come back") {
+  constexpr std::size_t size = std::size_t{1} << 20U;
+  std::set<const std::byte*> starts;
+  for (std::size_t parts = 1; parts <= 200; ++parts) {
+    std::vector<bmi::Buffer> buffers;
+    while (buffers.size() < parts) buffers.push_back(must(bmi::Buffer::allocate(size / parts)));
+    buffers.clear();
+    starts.insert(must(bmi::Buffer::allocate(size)).bytes().data());
+  }
+  CHECK(starts.size() == 1);
+}
+
+TEST_CASE("a registration that runs out of memory leaves nothing behind") {
+  (void)bmi::survey({});  // Loads the methods, which keep lists of their own.
+  const Data memory(100);
+  with_each_failure([&] {
+    const auto code = counted([&] {
+      const auto registration = bmi::Registration::create(memory);
+      return registration ? std::nullopt : std::optional(registration.error().code);
+    });
+    REQUIRE(code.value_or(bmi::Errc::no_resources) == bmi::Errc::no_resources);
+    REQUIRE(bmi::Registration::create(memory));
+  });
+}
+
+TEST_CASE("a call that returns a Result reports a failed allocation in it", "[method]") {
+  const std::string listen = GENERATE(from_range(listen_addresses()));
+  const bmi::Options options{.listen = listen, .methods = methods_of(listen)};
+  with_each_failure([&] {
+    std::array<bmi::Options, 4> copies{options, options, options, options};
+    succeeds([&] { return bmi::parse_addresses("tcp://a-name-that-is-rather-long:1,shm://b:2"); });
+    succeeds([&] { return bmi::set_option(copies[0], "devices", "a-name-that-is-rather-long"); });
+    succeeds([&] { return bmi::with_environment(std::move(copies[1])); });
+    succeeds([&] { return bmi::survey(std::move(copies[2])); });
+    (void)counted([&] { return bmi::try_peer(std::move(copies[3]), "no address"); });
+  });
+  with_each_failure([&] {
+    bmi::Options copy = options;
+    auto opened = counted([&] { return bmi::Context::open(std::move(copy)); });
+    bmi::Context context = opened ? *std::move(opened) : must(bmi::Context::open(options));
+    const std::string self = to_string(context.addresses());
+    succeeds([&] { return context.lookup(self); });
+    const bmi::PeerId peer = must(context.lookup(self));
+    REQUIRE(context.counters().peers == 1);
+    succeeds([&] { return context.peer_name(peer); });
+    REQUIRE(!counted([&] { return context.peer_name({}); }));
+    REQUIRE(!counted([&] { return context.post_send({}, {}, {}); }));
+    REQUIRE(!counted([&] { return context.post_send(peer, bmi::Tag{UINT64_MAX}, {}); }));
+    must(context.post_send(peer, {}, {}));
+    (void)counted([&] { return context.close(0s); });
+  });
+}
+
+TEST_CASE("a peer's departure is reported with no memory left") {
+  with_each_failure([&] {
+    Conversation conversation("tcp://127.0.0.1:0");
+    bmi::Context& server = conversation.server.context;
+    bmi::Context& client = conversation.client.context;
+    must(client.post_unexpected(conversation.client.peer, {}, {}));
+    std::array<bmi::Completion, 4> batch;
+    test::wait_until("the request", [&] {
+      (void)client.test(batch);
+      (void)server.test(batch);
+      return server.take_arrival().has_value();
+    });
+    client.release(conversation.client.peer);
+    std::optional<bmi::Arrival> arrival;
+    test::wait_until("the departure", [&] {
+      (void)client.test(batch);
+      (void)server.test(batch);
+      arrival = counted([&] { return server.take_arrival(); });
+      return arrival.has_value();
+    });
+    REQUIRE(arrival->departure);
+  });
+}
+
+TEST_CASE("a set of ranges forgets nothing when an allocation fails") {
+  with_each_failure([&] {
+    bmi::ib::RangeSet set;
+    set.add({10, 20});
+    set.add({30, 40});
+    try {
+      counted([&] {
+        set.add({15, 35});
+        set.remove({22, 28});
+      });
+    } catch (const std::bad_alloc&) {
+      REQUIRE(allocations >= doomed);
+    }
+    REQUIRE((set.covers({10, 20}) && set.covers({30, 40})));
+  });
+}
+
+TEST_CASE("a context ends, whatever it was doing, with no memory left", "[method]") {
+  const std::string listen = GENERATE(from_range(listen_addresses()));
+  const bool connected = GENERATE(false, true);
+  const bool releases = GENERATE(false, true);
+  CAPTURE(listen, connected, releases);
+  const auto methods = methods_of(listen);
+  const Data large(300'000);
+  Data room(8);
+  with_each_failure([&] {
+    Side server{must(bmi::Context::open({.listen = listen, .methods = methods, .timeout = 20s}))};
+    std::optional<Side> client = Side{must(bmi::Context::open({.methods = methods, .timeout = 20s}))};
+    const bmi::PeerId peer = must(client->context.lookup(to_string(server.context.addresses())));
+    must(client->context.post_receive(peer, {}, room));
+    must(client->context.post_send(peer, {}, large));
+    std::array<bmi::Completion, 4> batch;
+    while (connected && !client->context.is_linked(peer)) {
+      REQUIRE(server.context.test(batch) + client->context.test(batch) == 0);
+    }
+    std::atomic<bool> ended = false;
+    const std::jthread serving([&] {
+      while (connected && !ended) (void)server.context.wait(batch, 1ms);
+      (void)server.context.close(0s);
+    });
+    counted([&] {
+      if (releases) client->context.release(peer);
+      client.reset();
+    });
+    ended = true;
+  });
+}
+
+TEST_CASE("a program that forks with no memory left gets a child that works") {
+  (void)bmi::survey({});
+  std::optional<bmi::Buffer> inherited = must(bmi::Buffer::allocate(16U << 20U));
+  REQUIRE(BMI_initialize(nullptr, nullptr, 0) == 0);
+  allocations = 0;
+  doomed = 1;
+  lasting = true;
+  const pid_t child = counted([&] {
+    const pid_t forked = fork();
+    if (forked == 0) inherited.reset();
+    return forked;
+  });
+  lasting = false;
+  doomed = 0;
+  if (child == 0) _exit(BMI_finalize() == -BMI_EINVAL && BMI_initialize(nullptr, nullptr, 0) == 0 ? 0 : 1);
+  int status = -1;
+  CHECK(waitpid(child, &status, 0) == child);
+  CHECK(status == 0);
+  CHECK(BMI_finalize() == 0);
+}
+
+TEST_CASE("the classic API loses no request that it has taken when an allocation fails") {
+  with_each_failure([&] {
+    REQUIRE(BMI_initialize("bmi_tcp", "tcp://127.0.0.1", BMI_INIT_SERVER | BMI_TCP_BIND_SPECIFIC) == 0);
+    int port = 0;
+    REQUIRE(BMI_get_info(0, BMI_TCP_GET_PORT, &port) == 0);
+    bmi::Context client = must(bmi::Context::open({.methods = {"tcp"}}));
+    const std::string address = "tcp://127.0.0.1:" + std::to_string(port);
+    const bmi::PeerId server = must(client.lookup(address));
+
+    // The classic API reads only so many requests ahead, and the rest wait in its context.
+    constexpr int requests = 70;
+    for (int tag = 0; tag < requests; ++tag) must(client.post_unexpected(server, static_cast<bmi::Tag>(tag), {}));
+    std::array<bmi::Completion, requests> batch;
+    int count = 0;
+    bmi_context_id idle = 0;
+    REQUIRE(BMI_open_context(&idle) == 0);
+    const auto deliver = [&](bmi::Context& sender) {
+      test::wait_until("the requests to be acknowledged", [&] {
+        (void)sender.test(batch);
+        BMI_testcontext(0, nullptr, &count, nullptr, nullptr, nullptr, 0, idle);
+        return sender.pending().empty() && sender.counters().buffered_bytes == 0;
+      });
+    };
+    deliver(client);
+
+    // The next request is the first of a new peer, whose address needs memory.
+    bmi::Context other = must(bmi::Context::open({.methods = {"tcp"}}));
+    must(other.post_unexpected(must(other.lookup(address)), static_cast<bmi::Tag>(requests), {}));
+    deliver(other);
+
+    for (int tag = 0; tag <= requests;) {
+      std::array<BMI_unexpected_info, 4> infos{};
+      if (counted([&] { return BMI_testunexpected(4, &count, infos.data(), 0); }) < 0) {
+        REQUIRE(BMI_testunexpected(4, &count, infos.data(), 0) == 1);
+      }
+      REQUIRE(count > 0);
+      for (const BMI_unexpected_info& info : std::span(infos).first(static_cast<std::size_t>(count))) {
+        REQUIRE(info.tag == tag++);
+        BMI_unexpected_free(info.addr, info.buffer);
+      }
+    }
+    (void)other.close(0s);
+    (void)client.close(0s);
+    (void)BMI_finalize();
+  });
 }

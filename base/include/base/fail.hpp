@@ -14,6 +14,9 @@ template <class... Args>
   return {code, fmt::format(format, std::forward<Args>(args)...)};
 }
 
+/// Its text is short enough to need no allocation.
+[[nodiscard]] inline bmi::Error out_of_memory() { return {bmi::Errc::no_resources, "out of memory"}; }
+
 [[nodiscard]] bmi::Errc errc_from_errno(int number);
 
 /// The formatted text, a colon, and what the errno value `number` means.

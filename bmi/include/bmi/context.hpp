@@ -52,7 +52,8 @@ struct PendingOperation {
 /// parent's traffic is not disturbed.
 ///
 /// If memory runs out while messages move, the operations of the peers concerned fail with
-/// Errc::no_resources. A call that has a text or a list to build may throw std::bad_alloc.
+/// Errc::no_resources, and so does any call that returns a Result. Only addresses(), counters() and
+/// pending(), which return a bare list, may throw std::bad_alloc.
 class BMI_EXPORT Context {
  public:
   static Result<Context> open(Options options = {});

@@ -1,5 +1,5 @@
 // Memory that adapters can use without registering it again. Any other memory works too.
-// All of this is process-wide, and safe from any thread.
+// All of this is process-wide, and safe from any thread. None of it throws.
 #pragma once
 
 #include <bmi/result.hpp>

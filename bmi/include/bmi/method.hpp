@@ -238,6 +238,7 @@ class Plugin {
 
   /// `memory` keeps its pages until forget(): it is an arena of the pool, or a Registration.
   virtual void keep(ConstBytes /*memory*/) {}
+  /// Runs in destructors, so it must not throw. It may name memory for which keep() failed.
   virtual void forget(ConstBytes /*memory*/) {}
   [[nodiscard]] virtual CacheCounters cache_counters() { return {}; }
 
