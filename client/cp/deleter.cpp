@@ -122,12 +122,6 @@ Result<void> Deleter::replace_obstacle(const Item& directory) {
   if (item->kind == Kind::directory || item->nature != Item::Nature::ordinary) {
     return replaced_meanwhile(**from, directory.name);
   }
-  if (item->kind == Kind::file) {
-    // The directory is deleted only for a source that can be read.
-    const auto source = (*from)->open(*item);
-    TRY(source);
-    TRY((*source)->next());
-  }
   const FolderPtr& to = levels_.back().to;
   if (!remove_tree(*to, directory)) {
     return fail(Errc::not_empty, "{}: not copied to {}: that is a directory, and not all in it may be deleted",

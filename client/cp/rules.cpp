@@ -45,7 +45,9 @@ bool Rules::excludes(std::string& path, std::string_view name, Kind kind) const 
 
 Verdict Rules::judge(const Item& source, const Item& copy, const Folder& folder) const {
   const bool are_ordinary = source.nature == Item::Nature::ordinary && copy.nature == Item::Nature::ordinary;
-  if (!(update || sync || resume) || !are_ordinary || source.kind != copy.kind) return Verdict::replace;
+  // As under cp -u, a link does not replace a newer file.
+  const bool are_comparable = source.kind == copy.kind || (source.kind == Kind::link && !sync);
+  if (!(update || sync || resume) || !are_ordinary || !are_comparable) return Verdict::replace;
   const Time& wanted = source.attributes.modified;
   const TimeMatch match = folder.match_time(wanted, copy);
   if (update && match != TimeMatch::rounded && copy.attributes.modified > wanted) return Verdict::leave;

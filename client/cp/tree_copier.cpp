@@ -4,6 +4,8 @@
 
 #include <protocol/fail.hpp>
 
+#include "compare.hpp"
+
 namespace pfs::cp {
 
 TreeCopier::TreeCopier(FolderPtr to, std::optional<std::string> new_name, const Rules& rules, Sides& sides,
@@ -150,6 +152,10 @@ Result<void> TreeCopier::check_pair(const Task& task, const Item& old) const {
 Result<bool> TreeCopier::make_way(const Task& task, Item& old) {
   Folder& to = *levels_.back().to;
   if (old.kind == Kind::directory && rules_.deletes) {
+    // This file is copied only during the deletion, which must not begin unless all of the source can be read.
+    if (task.item.kind == Kind::file) {
+      TRY(check_readable(*task.from, task.item, [this](std::uint64_t) { return tally_.may_go_on(); }));
+    }
     deleter_.note_obstacle(old);
     return false;
   }

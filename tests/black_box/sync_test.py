@@ -156,6 +156,15 @@ class Deleting(CopyCase):
                 os.chmod(closed, 0o755)
                 self.assertEqual(contents(f"{side}to")["extra"], "kept")
 
+    def test_nothing_is_deleted_for_a_damaged_file_that_is_to_replace_a_directory(self):
+        write("s/was-directory", os.urandom(10 * LARGE))
+        copied("-r", "s", "pfs:/")
+        os.truncate(self.cluster.keeper.objects()[0], 9 * LARGE)
+        write("to/was-directory/f", "kept")
+        write("to/extra", "kept")
+        self.assert_fails(copy("--sync", "--delete", "pfs:/s", "to"), "was-directory", "nothing was deleted")
+        self.assertEqual(contents("to"), {"extra": "kept", "was-directory/f": "kept"})
+
     def test_nothing_is_deleted_on_the_word_of_a_restored_namespace(self):
         with type(self.cluster)(self.folder, 2) as cluster:
             self.cluster.kill()

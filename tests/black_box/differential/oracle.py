@@ -45,13 +45,15 @@ def _prepare_for_cp(scenario, source, to):
         if is_file and old.kind == Kind.LINK:
             # A link below DEST is replaced, where cp would write through it.
             os.unlink(f"{to}/{path}")
+        elif stat.S_ISDIR(new.st_mode) and old.kind == Kind.DIRECTORY and scenario.preserves:
+            # -p gives the source's mode, where cp leaves a directory's sticky bit if it can set an ACL.
+            os.chmod(f"{to}/{path}", old.mode & 0o777)
         elif not stat.S_ISDIR(new.st_mode) and old.kind == Kind.DIRECTORY:
             # A directory in the way is an error, even under -u and if it is newer.
             os.utime(f"{to}/{path}", ns=(0, LONG_AGO_NS))
         elif not stat.S_ISDIR(new.st_mode) and old.modified_ns == new.st_mtime_ns and len(old.data) != new.st_size:
             # -u also copies when the times are equal and the sizes are not.
-            if old.mode & 0o200 or not scenario.refuses_protected_files:
-                os.utime(f"{to}/{path}", ns=(0, LONG_AGO_NS), follow_symlinks=False)
+            os.utime(f"{to}/{path}", ns=(0, LONG_AGO_NS), follow_symlinks=False)
 
 
 def _run_cp(scenario, source, to):
@@ -76,6 +78,9 @@ def expect(scenario, source, log):
         outcome = _run_cp(scenario, source, "expected")
     log.step(f"{list(outcome.args)}: status {outcome.returncode}\n{outcome.stderr}{outcome.stdout}".strip())
     tree = {path: node.but(has_filled_holes=False) for path, node in trees.read("expected").items()}
+    for path, node in tree.items():
+        if node.modified_ns == LONG_AGO_NS:  # It was made to look old, and cp could not replace it.
+            tree[path] = node.but(modified_ns=scenario.before[path].modified_ns)
     return Expectation(min(outcome.returncode, 1), tree)
 
 
