@@ -19,7 +19,11 @@ void Syncer::add(base::Descriptor file, const FileSystem& file_system, ShownPath
 
 void Syncer::add_all_of(const FileSystem& file_system) {
   const std::scoped_lock lock(mutex_);
-  if (file_system.is_native()) unsynced_[file_system.device()].is_all = true;
+  if (file_system.is_native()) {
+    unsynced_[file_system.device()].is_all = true;
+  } else {
+    must_sync_host_ = true;
+  }
 }
 
 bool Syncer::covers(const FileSystem& file_system) {
@@ -36,13 +40,14 @@ void Syncer::finish() {
     for (const File& file : unsynced.files) sync(file, unsynced.is_all);
     unsynced = {};
   }
+  if (must_sync_host_.exchange(false)) ::sync();
 }
 
 void Syncer::sync(const File& file, bool is_all) {
   const int descriptor = file.descriptor.get();
   if (is_all ? syncfs(descriptor) == 0 : sync_file(descriptor)) return;
   if (errno == EBADF) {
-    ::sync();  // A directory that we may write to but not read has no descriptor that syncs.
+    must_sync_host_ = true;  // A directory that we may write to but not read has no descriptor that syncs.
   } else {
     tally_.fail(local_error("sync", file.shown));
   }

@@ -42,6 +42,7 @@ class Syncer {
   Tally& tally_;
   std::mutex mutex_;
   std::map<std::uint64_t, Unsynced> unsynced_;
+  std::atomic<bool> must_sync_host_ = false;
 };
 
 }  // namespace pfs::cp

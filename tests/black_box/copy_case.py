@@ -4,6 +4,7 @@ import json
 import os
 import pathlib
 import re
+import struct
 import unittest
 
 import trees
@@ -11,6 +12,7 @@ from differential.oracle import AS_USER
 from harness import Cluster, run, scratch_folder, succeed
 
 LONG_AGO_NS = 10**18 + 123456789
+ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 
 
 def write(path, data, mode=None, modified_ns=None):
@@ -29,6 +31,12 @@ def read(path):
 
 def mode_of(path):
     return os.stat(path).st_mode & 0o7777
+
+
+def acl(owner, root, group, mask, other):
+    """With an entry that names the user 0, the only one that a user namespace is sure to have."""
+    entries = [(1, owner, -1), (2, root, 0), (4, group, -1), (16, mask, -1), (32, other, -1)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
 
 
 def copy(*words, **how):

@@ -11,13 +11,12 @@ import subprocess
 import unittest
 import zlib
 
-from copy_case import LONG_AGO_NS, CopyCase, copied, copy, fetch, mode_of, read, write
+from copy_case import ACL, DEFAULT_ACL, LONG_AGO_NS, CopyCase, acl, copied, copy, fetch, mode_of, read, write
 from differential.oracle import AS_USER
 from harness import PATIENCE_S, run, succeed
 
 SIDES = ["./", "pfs:/"]
 LARGE = 300_000
-ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 
 
 @contextlib.contextmanager
@@ -207,12 +206,6 @@ class Deleting(CopyCase):
         succeed("mount", "--bind", "outside", "to/mounted")
         self.assert_fails(copy("--sync", "--delete", "s", "to"), "to/mounted", "mount point")
         self.assertEqual((os.listdir("to"), read("outside/f")), (["mounted"], "kept"))
-
-
-def acl(owner, root, group, mask, other):
-    """With an entry that names the user 0, the only one that a user namespace is sure to have."""
-    entries = [(1, owner, -1), (2, root, 0), (4, group, -1), (16, mask, -1), (32, other, -1)]
-    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
 
 
 class Access(CopyCase):

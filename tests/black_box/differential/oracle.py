@@ -42,16 +42,17 @@ def _pairs(scenario, source):
 def _prepare_for_cp(scenario, source, to):
     for path, old, new in _pairs(scenario, source):
         is_file = stat.S_ISREG(new.st_mode)
+        is_directory = stat.S_ISDIR(new.st_mode)
         if is_file and old.kind == Kind.LINK:
             # A link below DEST is replaced, where cp would write through it.
             os.unlink(f"{to}/{path}")
-        elif stat.S_ISDIR(new.st_mode) and old.kind == Kind.DIRECTORY and scenario.preserves:
+        elif is_directory and old.kind == Kind.DIRECTORY and scenario.preserves and scenario.is_recursive:
             # -p gives the source's mode, where cp leaves a directory's sticky bit if it can set an ACL.
             os.chmod(f"{to}/{path}", old.mode & 0o777)
-        elif not stat.S_ISDIR(new.st_mode) and old.kind == Kind.DIRECTORY:
+        elif not is_directory and old.kind == Kind.DIRECTORY:
             # A directory in the way is an error, even under -u and if it is newer.
             os.utime(f"{to}/{path}", ns=(0, LONG_AGO_NS))
-        elif not stat.S_ISDIR(new.st_mode) and old.modified_ns == new.st_mtime_ns and len(old.data) != new.st_size:
+        elif not is_directory and old.modified_ns == new.st_mtime_ns and len(old.data) != new.st_size:
             # -u also copies when the times are equal and the sizes are not.
             os.utime(f"{to}/{path}", ns=(0, LONG_AGO_NS), follow_symlinks=False)
 

@@ -37,6 +37,7 @@ class Case:
     old: dict
     new: dict
     is_sync: bool = False
+    is_old_unsynced: bool = False
 
     def copy(self, source, to):
         if self.is_sync:
@@ -54,6 +55,9 @@ CASES = {
     "new-directories": Case({}, {"d": DIRECTORY, "d/e": DIRECTORY, "d/e/f": file(SMALL), "d/empty": DIRECTORY}),
     # This one only removes and mends, so no file's sync does its work for it.
     "sync": Case({"f": (kept := file(SMALL)), "gone": file(SMALL)}, {"f": kept.but(mode=0o600)}, is_sync=True),
+    # These find all in place, as after a run that was killed before its last sync.
+    "skipped-file": Case(one := {"f": file(SMALL)}, one, is_sync=True, is_old_unsynced=True),
+    "many-skipped-files": Case(many := many_files(), many, is_sync=True, is_old_unsynced=True),
 }
 # A server does the same for all else: it seals objects, and commits to its namespace.
 SERVER_CASES = ["new-file", "many-replaced-files"]
@@ -80,12 +84,15 @@ class PowerCut(unittest.TestCase):
     def record(self, disk):
         with disk.recording(), Cluster(self.top, 1) as cluster:
             for name, case in CASES.items():
-                write(case.old, self.top / "local" / name)
+                if not case.is_old_unsynced:
+                    write(case.old, self.top / "local" / name)
             cluster.start()
             succeed("pfs-cp", "-a", self.top / "local", "pfs:/to")
             succeed("pfs-cp", "-a", "new", "pfs:/new")
             os.sync()
             for name, case in CASES.items():
+                if case.is_old_unsynced:
+                    write(case.old, self.top / "local" / name)
                 case.copy(f"pfs:/new/{name}", self.top / "local" / name)
                 disk.mark(f"local:{name}")
             for name in SERVER_CASES:
