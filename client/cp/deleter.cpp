@@ -92,7 +92,7 @@ Result<void> Deleter::obey(const Note& note, const std::string& name) {
   return fail(Errc::is_directory, "{}/{}: not copied, as a directory is in its way", path_, name);
 }
 
-Result<FolderPtr> Deleter::open_target(Folder& parent, const Item& directory) {
+Result<FolderPtr> Deleter::open_target(Folder& parent, const Item& directory) const {
   Item opened = directory;
   return rules_.dry_run ? parent.enter(opened) : parent.reopen(directory);
 }

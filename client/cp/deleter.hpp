@@ -57,7 +57,7 @@ class Deleter {
 
   void add_note(Note::Is is, const Item& item);
   Result<void> obey(const Note& note, const std::string& name);
-  Result<FolderPtr> open_target(Folder& parent, const Item& directory);
+  Result<FolderPtr> open_target(Folder& parent, const Item& directory) const;
   Result<void> replace_obstacle(const Item& directory);
   Result<FolderPtr> open_source();
   bool remove_tree(Folder& parent, const Item& top);

@@ -38,7 +38,7 @@ std::uint64_t hash_of_folded(std::string_view name) {
   std::u32string folded;
   while (!name.empty()) {
     const wint_t character = take_character(name);
-    folded += unicode != nullptr ? towupper_l(character, unicode) : std::towupper(character);
+    folded += static_cast<char32_t>(unicode != nullptr ? towupper_l(character, unicode) : std::towupper(character));
   }
   return std::hash<std::u32string>()(folded);
 }
