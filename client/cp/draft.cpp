@@ -17,9 +17,10 @@ namespace {
 
 /// As many copies to one name as may run at once.
 constexpr int max_rivals = 256;
+constexpr std::string_view hidden_prefix = ".pfs-cp.";
 
 std::string hidden_name_of(const std::string& name, std::string_view ending) {
-  return fmt::format(".pfs-cp.{:08x}.{}", protocol::crc32c(protocol::bytes_of(name)), ending);
+  return fmt::format("{}{:08x}.{}", hidden_prefix, protocol::crc32c(protocol::bytes_of(name)), ending);
 }
 
 bool is_named(int file, int directory, const std::string& name) {
@@ -36,6 +37,16 @@ bool remove_if_abandoned(int directory, const std::string& name) {
   if (!file) file = base::Descriptor(openat(directory, name.c_str(), O_RDONLY | flags));
   return file && flock(file.get(), LOCK_EX | LOCK_NB) == 0 && is_named(file.get(), directory, name) &&
          unlinkat(directory, name.c_str(), 0) == 0;
+}
+
+bool lists_no_draft(int directory) {
+  const base::Descriptor listed(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const auto is_hidden = [](const std::string& name) { return name.starts_with(hidden_prefix); };
+  std::vector<std::string> names;
+  while (listed && read_names(listed.get(), names) && std::ranges::none_of(names, is_hidden)) {
+    if (names.empty()) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -138,15 +149,22 @@ bool place_link(int directory, const std::string& name, const std::string& targe
   }
 }
 
-void remove_abandoned_drafts(int directory, const std::string& name, Kind kind) {
+// An entry takes some 32 bytes, and a search for a missing name costs as much as listing about 16.
+Debris::Debris(int directory, std::uint64_t directory_bytes)
+    : directory_(directory), searches_worth_a_listing_(4 + directory_bytes / 512) {}
+
+void Debris::clear(const std::string& name, Kind kind) {
+  if (is_ruled_out_) return;
+  const std::uint64_t searches = ++searches_;
+  if (searches == searches_worth_a_listing_ && lists_no_draft(directory_)) return rule_out();
   if (kind == Kind::link) {
-    unlinkat(directory, hidden_name_of(name, "link").c_str(), 0);
+    unlinkat(directory_, hidden_name_of(name, "link").c_str(), 0);
     return;
   }
   for (int rival = 0; rival < max_rivals; ++rival) {
     const std::string hidden = hidden_name_of(name, std::to_string(rival));
-    if (faccessat(directory, hidden.c_str(), F_OK, 0) != 0) return;
-    remove_if_abandoned(directory, hidden);
+    if (faccessat(directory_, hidden.c_str(), F_OK, 0) != 0) return;
+    remove_if_abandoned(directory_, hidden);
   }
 }
 

@@ -50,7 +50,22 @@ class Draft {
 [[nodiscard]] bool place_link(int directory, const std::string& name, const std::string& target,
                               const Attributes* attributes);
 
-/// Removes what runs that were killed have left of their drafts for a file or link of this name.
-void remove_abandoned_drafts(int directory, const std::string& name, Kind kind);
+/// What runs that were killed have left of their drafts in one directory. Safe from any thread.
+class Debris {
+ public:
+  /// Borrows `directory`, whose size is as stat gives it.
+  Debris(int directory, std::uint64_t directory_bytes);
+
+  /// For a directory that this run has made.
+  void rule_out() { is_ruled_out_ = true; }
+  /// Removes the drafts for a file or link of this name.
+  void clear(const std::string& name, Kind kind);
+
+ private:
+  int directory_;
+  std::uint64_t searches_worth_a_listing_;
+  std::atomic<std::uint64_t> searches_ = 0;
+  std::atomic<bool> is_ruled_out_ = false;
+};
 
 }  // namespace pfs::cp

@@ -33,6 +33,11 @@ void FileCopier::pretend(const Task& task, const std::string& target) {
 void FileCopier::copy(Task task, const FolderPtr& to, std::string name, const Item* old) {
   Verdict verdict = old != nullptr ? rules_.judge(task.item, *old, *to) : Verdict::replace;
   if (verdict == Verdict::mend && to->has_attributes(*old, task.item.attributes)) verdict = Verdict::leave;
+  if (verdict == Verdict::leave && !to->syncs_each_file()) {
+    tally_.skipped_bytes += task.item.size;
+    if (!rules_.dry_run) tally_.note(to->keep(*old));
+    return;
+  }
 
   // Handing work to a thread costs more than work that waits for nothing.
   const bool is_small = task.item.size <= max_inline_bytes && task.from->is_at_hand(task.item);

@@ -18,7 +18,10 @@ class LocalFolder final : public Folder {
  public:
   LocalFolder(LocalSide& side, base::Descriptor opened, ShownPath shown, const struct stat& status,
               std::uint64_t parent_device)
-      : side_(side), identity_(identity_of(status)), parent_device_(parent_device) {
+      : side_(side),
+        identity_(identity_of(status)),
+        parent_device_(parent_device),
+        debris_(opened.get(), static_cast<std::uint64_t>(status.st_size)) {
     FileSystem& file_system = side.file_systems.of(opened.get(), status.st_dev);
     directory_ =
         std::make_shared<LocalDirectory>(std::move(opened), std::move(shown), file_system, side.syncer, side.tally);
@@ -122,7 +125,7 @@ class LocalFolder final : public Folder {
     if (replaces_file && !side_.force && faccessat(at(), name.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) {
       return fail(Errc::system, "{}: the local file is write-protected; pass -f to replace it", shown(name));
     }
-    clear_debris(name, Kind::file);
+    debris_.clear(name, Kind::file);
     return create_local_file(directory_, name, making, side_.publisher, side_.tally);
   }
 
@@ -149,7 +152,7 @@ class LocalFolder final : public Folder {
     struct stat status{};
     const auto made = open_to_change(name, making.preserve || is_restricted, status);
     TRY(made);
-    (*made)->is_new_ = is_new;
+    if (is_new) (*made)->debris_.rule_out();
     LocalDirectory& directory = *(*made)->directory_;
     const std::uint32_t found_mode = status.st_mode & 07777U;
     const std::uint32_t lent = while_filled & ~mode;
@@ -163,7 +166,7 @@ class LocalFolder final : public Folder {
   }
 
   Result<void> keep(const Item& copy) override {
-    clear_debris(copy.name, copy.kind);
+    debris_.clear(copy.name, copy.kind);
     directory_->mark_for_sync();
     if (copy.kind != Kind::file || side_.syncer.covers(file_system())) return {};
     base::Descriptor file = open_file(copy.name);
@@ -228,10 +231,6 @@ class LocalFolder final : public Folder {
     return !file_system().has_stable_ids() || identity_of(status) == item.identity();
   }
 
-  void clear_debris(const std::string& name, Kind kind) const {
-    if (!is_new_) remove_abandoned_drafts(at(), name, kind);
-  }
-
   void sync_own_name() const {
     base::Descriptor parent(openat(at(), "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     struct stat status{};
@@ -281,7 +280,7 @@ class LocalFolder final : public Folder {
   std::shared_ptr<LocalDirectory> directory_;
   Identity identity_;
   std::uint64_t parent_device_;
-  bool is_new_ = false;
+  Debris debris_;
 };
 
 }  // namespace

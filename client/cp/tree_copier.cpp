@@ -7,6 +7,15 @@
 #include "compare.hpp"
 
 namespace pfs::cp {
+namespace {
+
+/// Each preview holds a descriptor and a page.
+constexpr std::size_t previews_per_level = 3;
+constexpr std::size_t most_levels_read_ahead = 16;
+/// A shorter page is likely to be its directory's last.
+constexpr std::size_t long_page_tasks = 256;
+
+}  // namespace
 
 TreeCopier::TreeCopier(FolderPtr to, std::optional<std::string> new_name, const Rules& rules, Sides& sides,
                        Tally& tally)
@@ -14,6 +23,7 @@ TreeCopier::TreeCopier(FolderPtr to, std::optional<std::string> new_name, const 
       rules_(rules),
       sides_(sides),
       tally_(tally),
+      read_ahead_(rules),
       files_(rules, tally),
       deleter_(rules, tally, files_) {
   ShownPath shown(to->shown("."));
@@ -36,6 +46,7 @@ void TreeCopier::copy(std::vector<Task> sources) {
 }
 
 void TreeCopier::settle() {
+  read_ahead_.wait();
   files_.wait();
   sides_.flush();
 }
@@ -58,27 +69,64 @@ Error TreeCopier::refusal_of(const Task& task, Errc code, std::string_view why) 
               (levels_.back().shown / target_name(task)).text(), why);
 }
 
-void TreeCopier::set_page(std::vector<Task> tasks) {
+// Small files' contents are worth bringing along only if most of them will be needed.
+Contents TreeCopier::contents_for(const Level& level) const {
+  const bool skips_by_time = !level.is_new && (rules_.update || rules_.sync) && !rules_.checksum;
+  return rules_.dry_run || skips_by_time ? Contents::omit : Contents::include;
+}
+
+bool TreeCopier::reads_ahead(const Level& level) const {
+  return !level.is_new && (rules_.update || rules_.sync) && !is_at_top() && levels_.size() <= most_levels_read_ahead;
+}
+
+// `olds` may be empty, if they are still to be looked up.
+void TreeCopier::set_page(std::vector<Task> tasks, std::vector<Result<Item>> olds) {
   Level& level = levels_.back();
   level.tasks = std::move(tasks);
+  level.olds = std::move(olds);
   level.next = 0;
+  level.previews.clear();
+  level.next_preview = 0;
   if (level.is_new || level.tasks.empty()) return;
+  if (rules_.deletes) {
+    for (const Task& task : level.tasks) level.source_names.add(task.name);
+  }
+  if (reads_ahead(level) && level.tasks.size() >= long_page_tasks) {
+    level.next_page = read_ahead_.next_page(level.from, path_, contents_for(level));
+  }
+  if (!level.olds.empty()) return;
   std::vector<std::string> names;
   names.reserve(level.tasks.size());
-  for (const Task& task : level.tasks) {
-    names.push_back(target_name(task));
-    if (rules_.deletes) level.source_names.add(task.name);
-  }
+  for (const Task& task : level.tasks) names.push_back(target_name(task));
   level.olds = level.to->look(names);
+}
+
+// Starts those of the next few directories, and returns that of the task at `index`, if it has one.
+std::optional<Preview> TreeCopier::take_preview(std::size_t index) {
+  Level& level = levels_.back();
+  if (!reads_ahead(level)) return std::nullopt;
+  auto own = level.previews.extract(index);
+  level.previews.erase(level.previews.begin(), level.previews.lower_bound(index));
+  level.next_preview = std::max(level.next_preview, index + 1);
+  for (; level.next_preview < level.tasks.size() && level.previews.size() < previews_per_level; ++level.next_preview) {
+    const Task& task = level.tasks[level.next_preview];
+    const Result<Item>& old = level.olds[level.next_preview];
+    if (task.item.kind != Kind::directory || !old || old->kind != Kind::directory) continue;
+    level.previews[level.next_preview] =
+        read_ahead_.preview(task, level.to, *old, path_ + "/" + task.name, contents_for(level));
+  }
+  return own ? own.mapped().get() : std::nullopt;
 }
 
 void TreeCopier::turn_page() {
   Level& level = levels_.back();
-  // Small files' contents are worth bringing along only if most of them will be needed.
-  const bool skips_by_time = !level.is_new && (rules_.update || rules_.sync) && !rules_.checksum;
-  auto page =
-      list_tasks(level.from, path_, rules_, rules_.dry_run || skips_by_time ? Contents::omit : Contents::include);
-  if (page && *page) return set_page(tally_.sift(**std::move(page)));
+  take_page(level.next_page.valid() ? level.next_page.get()
+                                    : list_tasks(level.from, path_, rules_, contents_for(level)));
+}
+
+void TreeCopier::take_page(Result<TaskPage> page, std::vector<Result<Item>> olds) {
+  if (page && *page) return set_page(tally_.sift(**std::move(page)), std::move(olds));
+  const Level& level = levels_.back();
   if (!page) {
     tally_.fail(page.error());
   } else if (rules_.deletes && !level.is_new) {
@@ -117,7 +165,8 @@ Result<void> TreeCopier::copy_next() {
   }
 
   if (task.item.kind == Kind::directory) {
-    return enter(task, old != nullptr && remove_if_stub(task, *old) ? nullptr : old);
+    if (old != nullptr && remove_if_stub(task, *old)) old = nullptr;
+    return enter(task, old, take_preview(index));
   }
   std::string name = target_name(task);
   if (level.to) {
@@ -211,8 +260,9 @@ Result<void> TreeCopier::check_for_loop(const Task& task, const Item* old) {
   return {};
 }
 
-Result<void> TreeCopier::enter(Task& task, Item* old) {
-  const auto from = task.from->enter(task.item);
+Result<void> TreeCopier::enter(Task& task, Item* old, std::optional<Preview> preview) {
+  if (preview) task.item = std::move(preview->source);
+  const auto from = preview ? preview->from : task.from->enter(task.item);
   TRY(from);
   TRY(check_for_loop(task, old));
   Level level{*from, nullptr, levels_.back().shown / target_name(task), old == nullptr, task.item.identity()};
@@ -239,7 +289,9 @@ Result<void> TreeCopier::enter(Task& task, Item* old) {
   } else if (rules_.deletes && !level.is_new) {
     deleter_.enter(task.name, level.source, *level.target);
   }
+  if (preview && level.target != preview->target) preview->olds.clear();
   levels_.push_back(std::move(level));
+  if (preview) take_page(std::move(preview->page), std::move(preview->olds));
   return {};
 }
 

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "deleter.hpp"
+#include "read_ahead.hpp"
 
 namespace pfs::cp {
 
@@ -35,19 +36,27 @@ class TreeCopier {
     std::size_t next = 0;
     NameSet source_names;  ///< For --delete.
     bool replaces_damage = false;
+
+    std::map<std::size_t, std::future<std::optional<Preview>>> previews;  ///< By the index of their tasks.
+    std::size_t next_preview = 0;
+    std::future<Result<TaskPage>> next_page;  ///< If that is being read ahead.
   };
 
   [[nodiscard]] bool is_at_top() const { return levels_.size() == 1; }
   [[nodiscard]] const std::string& target_name(const Task& task) const;
   [[nodiscard]] Error refusal_of(const Task& task, Errc code, std::string_view why) const;
-  void set_page(std::vector<Task> tasks);
+  [[nodiscard]] Contents contents_for(const Level& level) const;
+  [[nodiscard]] bool reads_ahead(const Level& level) const;
+  void set_page(std::vector<Task> tasks, std::vector<Result<Item>> olds = {});
   void turn_page();
+  void take_page(Result<TaskPage> page, std::vector<Result<Item>> olds = {});
+  std::optional<Preview> take_preview(std::size_t index);
   Result<void> copy_next();
   Result<void> check_pair(const Task& task, const Item& old) const;
   Result<bool> make_way(const Task& task, Item& old);
   bool remove_if_stub(const Task& task, const Item& old);
   Result<void> check_for_loop(const Task& task, const Item* old);
-  Result<void> enter(Task& task, Item* old);
+  Result<void> enter(Task& task, Item* old, std::optional<Preview> preview);
   Result<FolderPtr> open_target(const Task& task, Item* old, const ShownPath& shown);
   void leave();
 
@@ -60,6 +69,7 @@ class TreeCopier {
   std::set<Identity> open_sources_;
   std::multiset<Identity> open_targets_;
   std::vector<Identity> lineage_;  ///< Of the first level, once a directory is copied.
+  ReadAhead read_ahead_;
   FileCopier files_;
   Deleter deleter_;
 };

@@ -105,13 +105,14 @@ class Destination(CopyCase):
 
     def test_a_continued_run_removes_the_drafts_of_files_that_it_skips(self):
         self.mount()
-        write("f", "same")
-        write("mnt/f", "same")
-        with subprocess.Popen(["pfs-cp", "-", "mnt/f"], stdin=subprocess.PIPE) as process:
-            wait_until("the draft", lambda: len(os.listdir("mnt")) == 2)
-            process.kill()
-        self.assertEqual(copied("--resume", "f", "mnt"), 0)
-        self.assertEqual(os.listdir("mnt"), ["f"])
+        source = self.put_files(MANY)
+        copied("-r", source, "mnt/d")
+        for count, name in enumerate(os.listdir("mnt/d"), MANY + 1):
+            with subprocess.Popen(["pfs-cp", "-", f"mnt/d/{name}"], stdin=subprocess.PIPE) as process:
+                wait_until("the draft", lambda: len(os.listdir("mnt/d")) == count)
+                process.kill()
+        self.assertEqual(copied("--resume", "-rT", source, "mnt/d"), 0)
+        self.assertEqual(len(os.listdir("mnt/d")), MANY)
 
     def check_meeting(self, first, second):
         """One of the two arrives, and the other is an error, in a first run and in any later one."""

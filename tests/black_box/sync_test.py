@@ -118,6 +118,18 @@ class Skipping(CopyCase):
             self.assertEqual(copied("--sync", "s", f"{side}to"), 1)
             self.assert_same_tree("s", f"{side}to")
 
+    def test_sync_finds_each_change_in_directories_of_many_pages(self):
+        for number in range(6000):
+            write(f"s/d{number % 2}/f{number}", "old", modified_ns=LONG_AGO_NS)
+        copied("-a", "s", "pfs:/")
+        copied("-a", "s", "back")
+        for number in range(0, 6000, 501):
+            write(f"s/d{number % 2}/f{number}", "new")
+            os.unlink(f"s/d{number % 2}/f{number + 2}")
+        for source, to in (("s", "pfs:/s"), ("pfs:/s", "back")):
+            self.assertEqual(copied("--sync", "--delete", source, to), 12)
+            self.assert_same_tree("s", to)
+
     def test_sync_replaces_a_file_that_is_known_to_be_damaged(self):
         write("s/f", os.urandom(LARGE))
         copied("--sync", "s", "pfs:/to")
