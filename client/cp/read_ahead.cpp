@@ -35,15 +35,18 @@ auto ReadAhead::start(Work work) {
   return future;
 }
 
-std::future<std::optional<Preview>> ReadAhead::preview(Task directory, FolderPtr to, Item copy, std::string path,
-                                                       Contents contents) {
+std::future<std::optional<Preview>> ReadAhead::preview(Task directory, FolderPtr to, std::optional<Item> copy,
+                                                       std::string path, Contents contents) {
   return start([this, directory = std::move(directory), to = std::move(to), copy = std::move(copy),
                 path = std::move(path), contents]() mutable -> std::optional<Preview> {
     const auto from = directory.from->enter(directory.item);
     if (!from) return std::nullopt;
-    auto page = list_tasks(*from, path, rules_, contents);
-    auto olds = page && *page ? look_up_copies(*to, copy, **page) : std::vector<Result<Item>>();
-    return Preview{std::move(directory.item), *from, std::move(page), copy.identity(), std::move(olds)};
+    Preview found{std::move(directory.item), *from, list_tasks(*from, path, rules_, contents)};
+    if (copy && found.page && *found.page) {
+      found.olds = look_up_copies(*to, *copy, **found.page);
+      found.target = copy->identity();
+    }
+    return found;
   });
 }
 

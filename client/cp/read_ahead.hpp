@@ -1,4 +1,4 @@
-// Lists directories before the walk comes to them. A run that skips most files has little else to wait for.
+// Lists directories before the walk comes to them, so that it need not wait for that.
 #pragma once
 
 #include <future>
@@ -13,7 +13,7 @@ struct Preview {
   Item source;  ///< As it was opened.
   FolderPtr from;
   Result<TaskPage> page;
-  Identity target;
+  std::optional<Identity> target;
   /// What has the names of the page's tasks in `target`. Empty if that is not known of all of them.
   std::vector<Result<Item>> olds;
 };
@@ -23,8 +23,8 @@ class ReadAhead {
  public:
   explicit ReadAhead(const Rules& rules) : rules_(rules) {}
 
-  /// `copy` is in `to`. Gives nothing if the source cannot be opened.
-  std::future<std::optional<Preview>> preview(Task directory, FolderPtr to, Item copy, std::string path,
+  /// `copy` is in `to`, if there is one. Gives nothing if the source cannot be opened.
+  std::future<std::optional<Preview>> preview(Task directory, FolderPtr to, std::optional<Item> copy, std::string path,
                                               Contents contents);
   /// Nobody else may list `from` until the page has come.
   std::future<Result<TaskPage>> next_page(FolderPtr from, std::string path, Contents contents);

@@ -70,14 +70,12 @@ Error TreeCopier::refusal_of(const Task& task, Errc code, std::string_view why) 
 }
 
 // Small files' contents are worth bringing along only if most of them will be needed.
-Contents TreeCopier::contents_for(const Level& level) const {
-  const bool skips_by_time = !level.is_new && (rules_.update || rules_.sync) && !rules_.checksum;
+Contents TreeCopier::contents_for(bool is_new) const {
+  const bool skips_by_time = !is_new && (rules_.update || rules_.sync) && !rules_.checksum;
   return rules_.dry_run || skips_by_time ? Contents::omit : Contents::include;
 }
 
-bool TreeCopier::reads_ahead(const Level& level) const {
-  return !level.is_new && (rules_.update || rules_.sync) && !is_at_top() && levels_.size() <= most_levels_read_ahead;
-}
+bool TreeCopier::reads_ahead() const { return !is_at_top() && levels_.size() <= most_levels_read_ahead; }
 
 // `olds` may be empty, if they are still to be looked up.
 void TreeCopier::set_page(std::vector<Task> tasks, std::vector<Result<Item>> olds) {
@@ -87,12 +85,12 @@ void TreeCopier::set_page(std::vector<Task> tasks, std::vector<Result<Item>> old
   level.next = 0;
   level.previews.clear();
   level.next_preview = 0;
+  if (reads_ahead() && level.tasks.size() >= long_page_tasks) {
+    level.next_page = read_ahead_.next_page(level.from, path_, contents_for(level.is_new));
+  }
   if (level.is_new || level.tasks.empty()) return;
   if (rules_.deletes) {
     for (const Task& task : level.tasks) level.source_names.add(task.name);
-  }
-  if (reads_ahead(level) && level.tasks.size() >= long_page_tasks) {
-    level.next_page = read_ahead_.next_page(level.from, path_, contents_for(level));
   }
   if (!level.olds.empty()) return;
   std::vector<std::string> names;
@@ -104,16 +102,20 @@ void TreeCopier::set_page(std::vector<Task> tasks, std::vector<Result<Item>> old
 // Starts those of the next few directories, and returns that of the task at `index`, if it has one.
 std::optional<Preview> TreeCopier::take_preview(std::size_t index) {
   Level& level = levels_.back();
-  if (!reads_ahead(level)) return std::nullopt;
+  if (!reads_ahead()) return std::nullopt;
   auto own = level.previews.extract(index);
   level.previews.erase(level.previews.begin(), level.previews.lower_bound(index));
   level.next_preview = std::max(level.next_preview, index + 1);
   for (; level.next_preview < level.tasks.size() && level.previews.size() < previews_per_level; ++level.next_preview) {
     const Task& task = level.tasks[level.next_preview];
-    const Result<Item>& old = level.olds[level.next_preview];
-    if (task.item.kind != Kind::directory || !old || old->kind != Kind::directory) continue;
+    if (task.item.kind != Kind::directory) continue;
+    std::optional<Item> copy;
+    if (!level.is_new) {
+      const Result<Item>& old = level.olds[level.next_preview];
+      if (old && old->kind == Kind::directory) copy = *old;
+    }
     level.previews[level.next_preview] =
-        read_ahead_.preview(task, level.to, *old, path_ + "/" + task.name, contents_for(level));
+        read_ahead_.preview(task, level.to, copy, path_ + "/" + task.name, contents_for(!copy));
   }
   return own ? own.mapped().get() : std::nullopt;
 }
@@ -121,7 +123,7 @@ std::optional<Preview> TreeCopier::take_preview(std::size_t index) {
 void TreeCopier::turn_page() {
   Level& level = levels_.back();
   take_page(level.next_page.valid() ? level.next_page.get()
-                                    : list_tasks(level.from, path_, rules_, contents_for(level)));
+                                    : list_tasks(level.from, path_, rules_, contents_for(level.is_new)));
 }
 
 void TreeCopier::take_page(Result<TaskPage> page, std::vector<Result<Item>> olds) {

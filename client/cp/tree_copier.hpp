@@ -45,8 +45,8 @@ class TreeCopier {
   [[nodiscard]] bool is_at_top() const { return levels_.size() == 1; }
   [[nodiscard]] const std::string& target_name(const Task& task) const;
   [[nodiscard]] Error refusal_of(const Task& task, Errc code, std::string_view why) const;
-  [[nodiscard]] Contents contents_for(const Level& level) const;
-  [[nodiscard]] bool reads_ahead(const Level& level) const;
+  [[nodiscard]] Contents contents_for(bool is_new) const;
+  [[nodiscard]] bool reads_ahead() const;
   void set_page(std::vector<Task> tasks, std::vector<Result<Item>> olds = {});
   void turn_page();
   void take_page(Result<TaskPage> page, std::vector<Result<Item>> olds = {});

@@ -319,8 +319,8 @@ class Identities(CopyCase):
         for version, name in (("1", "cur"), ("2", "next")):
             succeed("rm", "-rf", "s", "to")
             write_many("s/a", version)
-            write_many("s/b", version)
-            os.symlink("../a/f0", "s/b/link")
+            write_many("s/b/beyond/what/is/read/ahead", version)
+            os.symlink("../../../../../../a/f0", "s/b/beyond/what/is/read/ahead/link")
             copied("-r", "s", f"pfs:/{name}")
 
     def swap(self):
