@@ -3,7 +3,7 @@
 
 #include <functional>
 #include <pfs/config.hpp>
-#include <server/data/disk.hpp>
+#include <server/identity.hpp>
 #include <server/metadata/store.hpp>
 
 namespace pfs::server {
@@ -11,7 +11,8 @@ namespace pfs::server {
 struct Backing {
   std::unique_ptr<Disk> disk;
   std::function<Result<std::unique_ptr<Store>>(IfMissing)> open_store;
-  std::optional<Error> unfit_for_namespace{};  ///< Why the namespace must not be kept here, if it must not.
+  std::optional<Error> unfit_for_namespace{};    ///< Why the namespace must not be kept here, if it must not.
+  std::optional<Identity> unwritten_identity{};  ///< From a migration that had no room to write it. It holds meanwhile.
 };
 
 /// The real thing: files and LMDB in the data folder of `self`, which this brings up to the present stored format.

@@ -38,8 +38,8 @@ void DataFolder::remember(const Identity& identity) {
   identity_ = identity;
 }
 
-Result<void> DataFolder::claim(const std::string& name, Replace replace) {
-  auto found = read();
+Result<void> DataFolder::claim(const std::string& name, Replace replace, const std::optional<Identity>& unwritten) {
+  auto found = unwritten ? *unwritten : read();
   const bool is_new = !found && found.error().code == Errc::not_found;
   if (is_new) {
     TRY(check_unused());
@@ -47,10 +47,9 @@ Result<void> DataFolder::claim(const std::string& name, Replace replace) {
   }
   TRY(found);
   if (found->name != name) return belongs_to_another(shown_, found->name, name);
-  // A blank folder keeps the mark until it has joined, which may be after a restart.
-  const bool marks_blank = replace == Replace::yes && found->file_system == FileSystemId::none;
-  found->replaces = found->replaces || replace == Replace::yes;
-  if (is_new || marks_blank) TRY(write_identity(disk_, *found));
+  if (is_new) TRY(write_identity(disk_, *found));
+  // This is never stored, or a later start on the wrong disk would give the right one up.
+  found->replaces = replace == Replace::yes;
   remember(*found);
   return {};
 }

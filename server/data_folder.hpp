@@ -16,7 +16,7 @@ class DataFolder {
   DataFolder(Disk& disk, std::string shown) : disk_(disk), shown_(std::move(shown)) {}
 
   /// Claims an unused folder for the server `name`. Refuses one of another server or format, and changes nothing.
-  Result<void> claim(const std::string& name, Replace replace);
+  Result<void> claim(const std::string& name, Replace replace, const std::optional<Identity>& unwritten);
   /// Never waits for the disk.
   [[nodiscard]] Identity identity() const;
   /// Fails if the folder belongs to another file system than `file_system`.

@@ -10,10 +10,10 @@ namespace {
 constexpr std::size_t max_identity_bytes = 4096;
 
 std::string to_text(const Identity& identity) {
-  return with_checksum_line(fmt::format(
-      "pfs-format {}\nserver {}\nfile-system {:016x}\nkeeps-namespace {:d}\nfolder {:016x}\nreplaces {:d}\n",
-      stored_format, identity.name, static_cast<std::uint64_t>(identity.file_system), identity.keeps_namespace,
-      static_cast<std::uint64_t>(identity.folder), identity.replaces));
+  return with_checksum_line(
+      fmt::format("pfs-format {}\nserver {}\nfile-system {:016x}\nkeeps-namespace {:d}\nfolder {:016x}\n",
+                  stored_format, identity.name, static_cast<std::uint64_t>(identity.file_system),
+                  identity.keeps_namespace, static_cast<std::uint64_t>(identity.folder)));
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ std::optional<Identity> parse_identity(const std::string& text) {
   std::uint64_t file_system = 0;
   std::uint64_t folder = 0;
   words >> skipped >> skipped >> skipped >> identity.name >> std::hex >> skipped >> file_system;
-  words >> skipped >> identity.keeps_namespace >> skipped >> folder >> skipped >> identity.replaces;
+  words >> skipped >> identity.keeps_namespace >> skipped >> folder;
   identity.file_system = protocol::FileSystemId{file_system};
   identity.folder = protocol::FolderId{folder};
   return to_text(identity) == text ? std::optional(identity) : std::nullopt;

@@ -45,9 +45,10 @@ Result<ServerConfig> choose_self(const Config& config, const Arguments& argument
 }
 
 /// The server's own addresses, with each ib port number opened on every selected port.
-std::string listen_addresses(const ServerConfig& self) {
+Result<std::string> listen_addresses(const ServerConfig& self) {
   std::vector<bmi::Address> addresses;
   const auto listed = bmi::parse_addresses(self.address);
+  if (!listed) return from_network(listed.error());
   for (bmi::Address address : *listed) {
     if (address.method == "ib") address.host = "*";
     if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
@@ -86,7 +87,9 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   TRY(self);
   bmi::Options& network = config->network;
   network.log = log;
-  network.listen = arguments.listen.empty() ? listen_addresses(*self) : arguments.listen;
+  const auto listen = arguments.listen.empty() ? listen_addresses(*self) : arguments.listen;
+  TRY(listen);
+  network.listen = *listen;
   if (config->file.empty() && network.secret_file == protocol::user_config_folder() + "/secret") {
     TRY(protocol::ensure_secret(network.secret_file));
   }

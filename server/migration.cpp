@@ -46,14 +46,26 @@ std::optional<Entry> parse_old_entry(const Row& row) {
   return entry;
 }
 
-FileId id_in(std::string_view key) {
-  return FileId{boost::endian::load_big_u64(reinterpret_cast<const unsigned char*>(key.data()))};
+Error rows_are_lost(std::string_view table) {
+  return fail(
+      Errc::damaged,
+      "the namespace is damaged (its table of {} has lost rows), so it stays in stored format 1; restore {} from "
+      "a backup, or copy out what can be read with the previous release",
+      table, namespace_file);
+}
+
+/// Derived and not drawn, so that the keeper knows each server's without asking, and a folder that is restored from a
+/// backup in format 1 gets the same again.
+protocol::FolderId folder_id_for(protocol::FileSystemId file_system, std::string_view server) {
+  const std::uint64_t seed = static_cast<std::uint64_t>(file_system) + protocol::crc32c(protocol::bytes_of(server));
+  return protocol::FolderId{protocol::mix(seed) | 1U};
 }
 
 /// Copies format 1's tables into a draft in the present format.
 class Converter {
  public:
-  Converter(const std::string& folder, bool sync) : folder_(folder), sync_(sync) {}
+  Converter(const std::string& folder, const Identity& keeper, bool sync)
+      : folder_(folder), file_system_(keeper.file_system), sync_(sync), servers_{keeper.name} {}
 
   Result<void> convert() {
     auto store = open_lmdb_store({folder_, draft_file, sync_, IfMissing::create});
@@ -67,7 +79,7 @@ class Converter {
     TRY(for_each_row("striped", &Converter::copy_striped));
     if (!has_root_) Tree(*records_).make_root({.mode = 0755});
     mark_damaged_entries();
-    for (const std::string& name : servers_) put_member(*records_, name, protocol::FolderId::none);
+    for (const std::string& name : servers_) put_member(*records_, name, folder_id_for(file_system_, name));
     return records_->finish();
   }
 
@@ -108,7 +120,7 @@ class Converter {
     }
     TRY((*reader)->finish());
     // The draft's links would vouch for whatever is missing now.
-    if (rows != expected_rows) return namespace_is_damaged(fmt::format("its table of {} has lost rows", table));
+    if (rows != expected_rows) return rows_are_lost(table);
     return {};
   }
 
@@ -124,6 +136,9 @@ class Converter {
     }
     const std::string_view name = row.key.substr(sizeof(FileId));
     auto entry = parse_old_entry(row);
+    // Damage to a page's index can put one sound row in the place of another, which leaves the count right.
+    if (entry && row.key <= last_sound_key_) return rows_are_lost("entries");
+    if (entry) last_sound_key_ = row.key;
     Tree tree(*records_);
     if (!entry) {
       if (row.key == key_of(0)) return {};
@@ -173,11 +188,13 @@ class Converter {
   }
 
   const std::string& folder_;
+  protocol::FileSystemId file_system_;
   bool sync_;
   std::unique_ptr<Store> draft_;
   std::optional<Records> records_;
   std::size_t uncommitted_bytes_ = 0;
   std::set<std::string> servers_;
+  std::string last_sound_key_;
   FileId last_directory_ = protocol::root_id;
   bool has_root_ = false;
   std::vector<DamagedEntry> damaged_;
@@ -196,9 +213,9 @@ Result<bool> has_old_namespace(const std::string& folder) {
   return is_old;
 }
 
-Result<void> make_draft(Disk& disk, const std::string& folder, bool sync) {
+Result<void> make_draft(Disk& disk, const std::string& folder, const Identity& keeper, bool sync) {
   TRY(disk.remove(draft_file));
-  auto converted = Converter(folder, sync).convert();
+  auto converted = Converter(folder, keeper, sync).convert();
   if (converted) return {};
   (void)disk.remove(draft_file);
   if (converted.error().code != Errc::no_space) return converted;
@@ -231,10 +248,15 @@ Result<void> migrate(const ServerConfig& self, Backing& backing, bool sync) {
   } else if (old && old->file_system == protocol::FileSystemId::none) {
     TRY(disk.remove(namespace_file));  // Its creation was cut short, so no client has used it.
   }
-  if (converts) TRY(make_draft(disk, self.data, sync));
+  if (converts) TRY(make_draft(disk, self.data, *identity, sync));
   if (old) {
-    old->folder = draw_folder_id();
-    TRY(write_identity(disk, *old));
+    const bool is_blank = old->file_system == protocol::FileSystemId::none;
+    old->folder = is_blank ? draw_folder_id() : folder_id_for(old->file_system, old->name);
+    const auto written = write_identity(disk, *old);
+    // Such a server must run before its disk can be emptied. Its objects are the same in both formats.
+    const bool is_full_data_server = !written && written.error().code == Errc::no_space && !converts && !is_blank;
+    if (!is_full_data_server) TRY(written);
+    if (is_full_data_server) backing.unwritten_identity = old;
   }
   if (!converts) return {};
   TRY(disk.rename(draft_file, namespace_file));

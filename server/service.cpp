@@ -30,7 +30,9 @@ template <class Message>
 Result<NamespaceTask> task_of(const Exchange& exchange) {
   auto request = parse_body<Message>(exchange);
   TRY(request);
-  return NamespaceTask{*std::move(request), exchange.header.id, exchange.session, exchange.absent, exchange.room};
+  NamespaceTask task{*std::move(request), exchange.header.id, exchange.session, exchange.absent, exchange.room};
+  task.is_repeat = exchange.header.is_repeat;
+  return task;
 }
 
 }  // namespace
@@ -58,7 +60,7 @@ Service::Service(const Config& config, const ServerConfig& self, Backing backing
 Result<std::unique_ptr<Service>> Service::open(const Config& config, const ServerConfig& self, Backing backing,
                                                Replace replace) {
   auto service = std::make_unique<Service>(config, self, std::move(backing));
-  TRY(service->folder_.claim(self.name, replace));
+  TRY(service->folder_.claim(self.name, replace, service->backing_.unwritten_identity));
   const Identity identity = service->folder_.identity();
   TRY(service->history_.start());
   if (identity.keeps_namespace) {

@@ -10,7 +10,9 @@
 namespace pfs::cli {
 namespace {
 
-bool is_absence(const Error& error) { return error.code == Errc::not_found || error.code == Errc::not_directory; }
+bool is_absence(const Error& error) {
+  return error.code == Errc::not_found || error.code == Errc::not_directory || error.code == Errc::changed;
+}
 
 }  // namespace
 
@@ -30,14 +32,13 @@ Result<void> Glob::start() {
 }
 
 Result<void> Glob::enter(const Directory& parent, const Entry& entry) {
-  std::optional<Directory> directory;
-  if (entry.kind == Kind::directory) directory = parent.child(entry);
+  if (entry.kind == Kind::directory) levels_.push_back({parent.child(entry), client_.list(parent, entry)});
   if (entry.kind == Kind::link) {
     const auto target = find_entry(client_, parent.path_of(entry.name), true);
     if (!target) return is_absence(target.error()) ? Result<void>() : target.error();
-    if (target->kind == Kind::directory) directory = Directory(target->name, target->id);
+    const Directory directory(target->name, target->id);
+    if (target->kind == Kind::directory) levels_.push_back({directory, client_.list(directory)});
   }
-  if (directory) levels_.push_back({*directory, client_.list(*directory)});
   return {};
 }
 

@@ -66,8 +66,8 @@ Result<Entry> find_entry(Client& client, const std::string& path, bool follow) {
 }
 
 bool ends_the_run(const Error& error) {
-  constexpr std::array codes{Errc::unreachable,  Errc::authentication, Errc::version,
-                             Errc::wrong_server, Errc::cancelled,      Errc::invalid_argument};
+  constexpr std::array codes{Errc::unreachable, Errc::authentication,   Errc::version, Errc::wrong_server,
+                             Errc::cancelled,   Errc::invalid_argument, Errc::stale};
   return std::ranges::count(codes, error.code) > 0;
 }
 

@@ -210,7 +210,13 @@ class RemoteFolder final : public Folder {
     return true;
   }
 
-  Result<FolderPtr> reopen(const Item& item) override { return folder_at(path_.with({directory().child(item), item})); }
+  // What is in it is about to be deleted, so it must not have been moved out of the tree since it was seen.
+  Result<FolderPtr> reopen(const Item& item) override {
+    const auto now = std::move(side_.client.stat(directory(), {&item.name, 1}).front());
+    TRY(now);
+    if (now->id != item.id) return refusal(Errc::changed, directory().path_of(item.name));
+    return folder_at(path_.with({directory().child(item), item}));
+  }
 
   Result<bool> remove(const Item& item) override {
     side_.batch.remove(directory(), item.name, item.id);

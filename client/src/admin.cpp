@@ -42,7 +42,7 @@ std::vector<Result<void>> judge_folders(Connection& connection, const Identities
   if (keeper == identities.end()) return judge_without_keeper(connection, identities);
   std::vector<Result<void>> verdicts(identities.size());
   const auto home = connection.keeper();
-  const auto listed = home ? connection.listed_folders(*home) : home.error();
+  const auto listed = home ? connection.ask_roster(*home) : home.error();
   if (!listed) {
     verdicts[static_cast<std::size_t>(keeper - identities.begin())] = listed.error();
     return verdicts;
@@ -50,9 +50,9 @@ std::vector<Result<void>> judge_folders(Connection& connection, const Identities
   for (std::size_t server = 0; server < identities.size(); ++server) {
     const auto& identity = identities[server];
     if (!identity) continue;
-    const auto known = listed->find(identity->name);
-    const bool is_right =
-        known == listed->end() ? identity->file_system == FileSystemId::none : known->second == identity->folder;
+    const auto known = listed->folders.find(identity->name);
+    const bool is_right = known == listed->folders.end() ? identity->file_system == FileSystemId::none
+                                                         : known->second == identity->folder;
     if (!is_right) verdicts[server] = connection.enrol(server, Connection::Need::awaited);
   }
   return verdicts;
@@ -170,8 +170,8 @@ Result<void> Client::recover() {
   return state_->run([](Connection& connection) -> Result<void> {
     TRY(connection.keeper());
     client::HistoryCheck history(connection, Connection::Need::awaited);
-    TRY(history.accept());
-    return history.all_answered();
+    TRY(history.all_answered());
+    return history.accept();
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "history.hpp"
+
 namespace pfs {
 
 void Batch::State::Change::fail(const Error& error) noexcept {
@@ -148,7 +150,7 @@ Result<void> Batch::State::take_reply() {
       if (directory == reply->directories.end()) return Error{Errc::protocol, "the keeper's reply is malformed"};
       change.made->state().id = *directory++;
     } else {
-      connection.cleaner().report_commit(edit.entry.storage, reply->garbage.position);
+      client::report_edit(connection, edit, reply->garbage.position);
     }
     change.is_done = true;
   }

@@ -16,6 +16,7 @@ struct Call : boost::intrusive::list_base_hook<> {
   enum class Need {
     awaited,
     cleanup,  ///< Outlasts an interrupt, but soon gives up on a silent server.
+    notice,   ///< As cleanup, and gives up as soon on a server that answers others.
     probe,    ///< Only there to hear from the server.
   };
 
@@ -43,6 +44,8 @@ struct Call : boost::intrusive::list_base_hook<> {
   protocol::Pool::Lease reply_buffer;
   std::vector<std::byte> small_room;
   Transit transit;
+
+  [[nodiscard]] bool is_background() const { return need == Need::cleanup || need == Need::notice; }
 
   /// The first outcome counts: the size of the reply, or why there is none.
   void settle(Result<std::size_t> outcome) {

@@ -1,7 +1,5 @@
 #include "cleaner.hpp"
 
-#include <protocol/stripes.hpp>
-
 #include "connection.hpp"
 #include "history.hpp"
 
@@ -65,18 +63,6 @@ void Cleaner::add_discards(Work& work, const protocol::Garbage& garbage) const {
   }
 }
 
-void Cleaner::report_commit(const Storage& storage, protocol::Position position) noexcept {
-  if (storage.layout.servers.empty()) return;
-  add([&](Work& work) {
-    for (const std::string& name : protocol::holders_of(storage)) {
-      const auto server = connection_.server_named(name);
-      if (!server) continue;
-      protocol::Position& report = work.reports[*server];
-      if (report.epoch != position.epoch || report.commits < position.commits) report = position;
-    }
-  });
-}
-
 void Cleaner::abort(FileId upload, Objects objects) noexcept {
   add([&](Work& work) {
     unheard_.push_back({upload, objects});
@@ -118,13 +104,8 @@ void Cleaner::finish_aborts(Work& work) {
 void Cleaner::perform(Work& work) {
   finish_aborts(work);
   if (work.opens_epoch) {
-    const auto reached = HistoryCheck(connection_, Call::Need::cleanup).advance();
+    const auto reached = HistoryCheck(connection_, Call::Need::notice).advance();
     if (!reached && reached.error().code == Errc::stale) warn_once(*connection_.keeper(), reached.error());
-  }
-  std::vector<CallPtr> reports;
-  reports.reserve(work.reports.size());
-  for (const auto& [server, position] : work.reports) {
-    reports.push_back(connection_.start(server, protocol::Witness{position}, Call::Need::cleanup));
   }
   std::vector<std::pair<CallPtr, const protocol::Discard*>> discards;
   for (const auto& [server, requests] : work.discards) {
@@ -132,7 +113,6 @@ void Cleaner::perform(Work& work) {
       discards.emplace_back(connection_.start(server, request, Call::Need::cleanup), &request);
     }
   }
-  for (CallPtr& call : reports) (void)connection_.await<protocol::Witness>(call);
   for (const auto& [call, request] : discards) {
     const auto done = finish_discard(connection_, call, *request);
     if (!done) warn_once(call->server, done.error());

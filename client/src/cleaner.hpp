@@ -1,5 +1,5 @@
 // What follows a change, and that no caller needs to wait for: removing dead objects, ending uploads, and telling
-// servers how far the namespace has come. A thread does it, which starts when there is first something to do.
+// servers of a new epoch. A thread does it, which starts when there is first something to do.
 #pragma once
 
 #include <map>
@@ -24,9 +24,6 @@ class Cleaner {
 
   void follow_up(const protocol::Change::Reply& reply) noexcept;
   void discard(const protocol::Garbage& garbage) noexcept;
-  /// Tells the servers of a new file that it was named by `position`. A namespace from before then cannot have its
-  /// objects reclaimed.
-  void report_commit(const Storage& storage, protocol::Position position) noexcept;
   /// The keeper gets this ahead of any later request. `objects` is what to do with those that it calls garbage.
   void abort(FileId upload, Objects objects) noexcept;
 
@@ -40,7 +37,6 @@ class Cleaner {
   struct Work {
     bool opens_epoch = false;
     std::vector<Abort> aborts;
-    std::map<std::size_t, protocol::Position> reports;
     std::map<std::size_t, std::vector<protocol::Discard>> discards;
     std::size_t size = 0;  ///< Of all these together.
   };

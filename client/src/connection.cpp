@@ -5,6 +5,8 @@
 #include <deque>
 #include <random>
 
+#include "history.hpp"
+
 namespace pfs::client {
 namespace {
 
@@ -163,20 +165,25 @@ Result<std::size_t> Connection::keeper() {
   TRY(found);
   const auto server = *found ? **found : create_file_system();
   TRY(server);
-  TRY(learn_folders(*server));
+  const auto roster = ask_roster(*server);
+  // With no roster each server is enrolled when it is needed, so that what is sound can be read, or recovered.
+  if (!roster && roster.error().code != Errc::damaged && roster.error().code != Errc::stale) return roster.error();
+  if (roster) learn_folders(*roster);
   keeper_ = *server;
+  // A keeper that fails this refuses all that follows, in better words than we have here.
+  if (roster && roster->is_unconfirmed) (void)HistoryCheck(*this, Need::notice).verify_start();
   return *server;
 }
 
 // ---- Data folders ----
 
-Result<Connection::Folders> Connection::listed_folders(std::size_t keeper) {
-  Folders folders;
+Result<Connection::Roster> Connection::ask_roster(std::size_t keeper) {
+  std::map<std::string, protocol::FolderId> folders;
   for (protocol::Members request;;) {
     const auto page = ask(keeper, request);
     TRY(page);
     for (const auto& [name, folder] : page->members) folders.emplace(name, folder);
-    if (!page->more) return folders;
+    if (!page->more) return Roster{std::move(folders), page->is_unconfirmed};
     if (page->members.empty() || page->members.back().name <= request.after || folders.size() > protocol::max_servers) {
       return blame(keeper, {Errc::protocol, "its reply is malformed"});
     }
@@ -184,17 +191,10 @@ Result<Connection::Folders> Connection::listed_folders(std::size_t keeper) {
   }
 }
 
-Result<void> Connection::learn_folders(std::size_t keeper) {
-  const auto listed = listed_folders(keeper);
-  if (!listed) {
-    // Each server is then enrolled when it is needed, so that what is sound can still be read, or recovered.
-    const bool is_ailing = listed.error().code == Errc::damaged || listed.error().code == Errc::stale;
-    return is_ailing ? Result<void>() : listed.error();
-  }
-  for (const auto& [name, folder] : *listed) {
+void Connection::learn_folders(const Roster& roster) {
+  for (const auto& [name, folder] : roster.folders) {
     if (const auto found = by_name_.find(name); found != by_name_.end()) folders_[found->second] = folder;
   }
-  return {};
 }
 
 Result<void> Connection::enrol(std::size_t server, Need need) {
@@ -261,14 +261,15 @@ Result<Entry> Connection::look(const Place& place, Contents contents) {
 
 Result<void> Connection::change(const Place& place, protocol::Edit edit) {
   const std::string subject = edit.to.empty() ? place.shown() : fmt::format("{} to pfs:{}", place.shown(), edit.to);
-  const Storage storage = edit.entry.storage;
   edit.directory = place.directory_id();
   edit.path = place.path;
-  const auto reply = ask_keeper(protocol::Change{{std::move(edit)}});
+  protocol::Change request;
+  request.edits.push_back(std::move(edit));
+  const auto reply = ask_keeper(request);
   if (!reply) return about_path(subject, reply.error());
   cleaner_.follow_up(*reply);
   if (reply->outcomes.front() != Errc::ok) return refusal(reply->outcomes.front(), subject);
-  cleaner_.report_commit(storage, reply->garbage.position);
+  report_edit(*this, request.edits.front(), reply->garbage.position);
   return {};
 }
 

@@ -33,9 +33,11 @@ class Connection {
   /// The server that keeps the namespace. The first call finds it, or creates the file system.
   Result<std::size_t> keeper();
   [[nodiscard]] protocol::FileSystemId file_system() const { return file_system_; }
-  /// The keeper's roster, by name.
-  using Folders = std::map<std::string, protocol::FolderId>;
-  Result<Folders> listed_folders(std::size_t keeper);
+  struct Roster {
+    std::map<std::string, protocol::FolderId> folders;  ///< By the name of their server.
+    bool is_unconfirmed = false;
+  };
+  Result<Roster> ask_roster(std::size_t keeper);
   /// Has the keeper list the server with the data folder that it runs on. That fails for a blank folder under a
   /// name that is listed already, unless the server was started with --replace.
   Result<void> enrol(std::size_t server, Need need);
@@ -102,7 +104,7 @@ class Connection {
   Result<void> repeat_as_enrolled(CallPtr& call);
   Result<std::optional<std::size_t>> find_keeper();
   Result<std::size_t> create_file_system();
-  Result<void> learn_folders(std::size_t keeper);
+  void learn_folders(const Roster& roster);
 
   const Config& config_;
   ClientOptions options_;
@@ -113,7 +115,7 @@ class Connection {
   std::atomic<std::size_t> transfers_ = 0;
   std::atomic<protocol::FileSystemId> file_system_{};
   std::vector<std::atomic<protocol::FolderId>> folders_;  ///< Each server's, as the keeper lists it.
-  std::mutex finding_;
+  std::recursive_mutex finding_;  // The check of a keeper that has just started asks for it again.
   std::optional<std::size_t> keeper_;
   protocol::Pool pool_;
   RpcClient rpc_;

@@ -1,6 +1,7 @@
 #include "history.hpp"
 
 #include <numeric>
+#include <protocol/stripes.hpp>
 
 #include "connection.hpp"
 
@@ -13,6 +14,24 @@ using protocol::Witness;
 
 /// Another client's late word of an old epoch can make a server doubt again.
 constexpr int max_vouchings = 4;
+/// One server that remembers a rename is enough to stop a keeper that has forgotten it, and the keeper's own host
+/// does not count, since its folder is what gets restored.
+constexpr std::size_t witnesses_per_rename = 2;
+
+std::vector<std::size_t> witnesses_of(Connection& connection, const protocol::Edit& edit) {
+  std::vector<std::size_t> servers;
+  if (edit.action == protocol::Action::rename) {
+    const std::size_t keeper = *connection.keeper();
+    for (std::size_t server = 0; server < connection.config().servers.size(); ++server) {
+      if (server != keeper && servers.size() < witnesses_per_rename) servers.push_back(server);
+    }
+  } else if (!edit.entry.storage.layout.servers.empty()) {
+    for (const std::string& name : protocol::holders_of(edit.entry.storage)) {
+      if (const auto server = connection.server_named(name)) servers.push_back(*server);
+    }
+  }
+  return servers;
+}
 
 std::vector<std::size_t> every_server(const Connection& connection) {
   std::vector<std::size_t> servers(connection.config().servers.size());
@@ -73,6 +92,13 @@ Result<void> HistoryCheck::verify() {
   return {};
 }
 
+Result<void> HistoryCheck::verify_start() {
+  const auto is_blank = [](const auto& memory) { return memory.second.empty(); };
+  if (silence_ || !std::ranges::all_of(memories_, is_blank)) return verify();
+  TRY(advance());
+  return {};
+}
+
 Result<Position> HistoryCheck::advance(Position also) {
   auto reached = confirm(Confirm::Purpose::advance, also);
   if (reached) tell_servers(*reached);
@@ -84,6 +110,16 @@ Result<void> HistoryCheck::accept() {
   TRY(reached);
   tell_servers(*reached);
   return {};
+}
+
+void report_edit(Connection& connection, const protocol::Edit& edit, Position position) noexcept {
+  attempt([&] {
+    std::vector<CallPtr> calls;
+    for (const std::size_t server : witnesses_of(connection, edit)) {
+      calls.push_back(connection.start(server, Witness{position}, Call::Need::notice));
+    }
+    for (CallPtr& call : calls) (void)connection.await<Witness>(call);
+  });
 }
 
 Result<void> finish_discard(Connection& connection, CallPtr call, protocol::Discard request) {

@@ -23,6 +23,9 @@ class HistoryCheck {
   Result<void> verify();
   /// As verify(), with `also` besides. Then the servers remember the present position alone, which is returned.
   Result<protocol::Position> advance(protocol::Position also = {});
+  /// As verify(), for a keeper that has just started. If no server remembers anything, as after a migration, this
+  /// gives them something to remember.
+  Result<void> verify_start();
   /// As advance(), but the namespace takes on what it lacks.
   Result<void> accept();
 
@@ -35,6 +38,10 @@ class HistoryCheck {
   std::vector<std::pair<std::size_t, std::vector<protocol::Position>>> memories_;
   std::optional<Error> silence_;
 };
+
+/// Tells the servers that must know of `edit`, which the namespace held by `position`. A namespace from before a file
+/// was named, or renamed, would have its objects removed.
+void report_edit(Connection& connection, const protocol::Edit& edit, protocol::Position position) noexcept;
 
 /// Awaits a discard that has been sent. If the server doubts the namespace, this has the keeper vouch for it.
 Result<void> finish_discard(Connection& connection, CallPtr call, protocol::Discard request);

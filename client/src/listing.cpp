@@ -6,9 +6,9 @@ namespace {
 
 /// The names that follow `after`.
 Result<protocol::List::Reply> list_page(client::Connection& connection, const client::Place& place,
-                                        std::string_view after, Contents contents) {
+                                        std::string_view after, Contents contents, FileId only = {}) {
   auto reply = connection.ask_keeper(
-      protocol::List{place.path, std::string(after), contents == Contents::include, place.directory_id()});
+      protocol::List{place.path, std::string(after), contents == Contents::include, place.directory_id(), only});
   if (!reply) return client::about_path(place.shown(), reply.error());
   if (reply->outcome != Errc::ok) return refusal(reply->outcome, place.shown());
   if (!reply->found.empty() && reply->found.front().entry.name <= after) {
@@ -27,8 +27,19 @@ struct Listing::State {
   Client::State& client;
   Directory directory;
   Contents contents;
+  std::optional<Directory> parent{};  ///< Until the first page, which must find it under `name` there.
+  std::string name{};
   std::optional<std::string> after = "";
-  std::vector<std::string> damaged_names;
+  std::vector<std::string> damaged_names{};
+
+  Result<protocol::List::Reply> next_page(client::Connection& connection) const {
+    if (!parent) return list_page(connection, {directory, "/"}, *after, contents);
+    const auto place = client::place_in(*parent, name);
+    TRY(place);
+    auto page = list_page(connection, *place, "", contents, directory.state().id);
+    const bool has_left = !page && (page.error().code == Errc::not_found || page.error().code == Errc::not_directory);
+    return has_left ? refusal(Errc::changed, place->shown()) : page;
+  }
 };
 
 Listing::Listing(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -44,7 +55,7 @@ Result<std::vector<Result<Entry>>> Listing::next() {
   return state.client.run([&](client::Connection& connection) -> Result<std::vector<Result<Entry>>> {
     std::vector<Result<Entry>> items;
     if (!state.after) return items;
-    auto page = list_page(connection, {state.directory, "/"}, *state.after, state.contents);
+    auto page = state.next_page(connection);
     TRY(page);
     auto after = page->more ? std::optional(page->found.back().entry.name) : std::nullopt;
     items.reserve(page->found.size());
@@ -58,12 +69,18 @@ Result<std::vector<Result<Entry>>> Listing::next() {
     }
     if (page->has_gap) items.emplace_back(names_are_lost(state.directory.path()));
     state.after = std::move(after);  // Only now, so that a call which fails can be repeated.
+    state.parent.reset();
     return items;
   });
 }
 
 Listing Client::list(const Directory& directory, Contents contents) {
   return Listing(std::make_unique<Listing::State>(Listing::State{*state_, directory, contents}));
+}
+
+Listing Client::list(const Directory& parent, const Entry& entry, Contents contents) {
+  return Listing(
+      std::make_unique<Listing::State>(Listing::State{*state_, parent.child(entry), contents, parent, entry.name}));
 }
 
 Result<Page> Client::list(std::string_view directory, std::string_view after, Contents contents) {

@@ -21,6 +21,7 @@ struct Reader::State {
   std::uint64_t ahead_end = end;             ///< How far to read ahead: `end` or more.
   std::optional<std::uint64_t> last_offset;  ///< That of the last read().
   std::uint64_t sequential_bytes = 0;        ///< What read() has given since it last jumped.
+  std::uint64_t sound_bytes = 0;             ///< All before this have been read, and were right.
   std::unique_ptr<client::Download> download;
 
   [[nodiscard]] bool is_striped() const { return !entry.storage.layout.servers.empty(); }
@@ -59,6 +60,12 @@ struct Reader::State {
     return now;
   }
 
+  void mark_damaged(bool is_damaged) {
+    entry.known_damaged = is_damaged;
+    (void)connection->change(
+        place, {.action = protocol::Action::mark_damaged, .entry = {.id = entry.id, .known_damaged = is_damaged}});
+  }
+
   /// Names the file and the offset. Damage is also recorded in the namespace, so that a sync copies the file again.
   [[nodiscard]] Error explain(std::uint64_t stored_offset, Error error) {
     if (error.code == Errc::not_found) {  // A missing object is damage only if the name still leads to this version.
@@ -66,8 +73,7 @@ struct Reader::State {
       error.code = Errc::damaged;
     }
     if (error.code == Errc::damaged && !entry.known_damaged) {
-      entry.known_damaged = true;
-      (void)connection->change(place, {.action = protocol::Action::mark_damaged, .entry = {.id = entry.id}});
+      mark_damaged(true);
     }
     return about(fmt::format("pfs:{}, at offset {}", place.shown(), holes.file_offset(stored_offset)), error);
   }
@@ -149,6 +155,8 @@ struct Reader::State {
       piece.size = data->size();
     }
     if (progress) progress(piece.size);
+    if (position <= sound_bytes) sound_bytes = std::max(sound_bytes, position + piece.size);
+    if (entry.known_damaged && sound_bytes == entry.size) mark_damaged(false);  // Its right disk is back, say.
     position += piece.size;
     return piece;
   }

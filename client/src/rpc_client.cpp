@@ -106,7 +106,7 @@ void RpcClient::turn() {
   guarded([this] {
     while (context_.take_arrival()) {  // Servers send none.
     }
-    const auto yields = [](const Call& call) { return call.need != Call::Need::cleanup; };
+    const auto yields = [](const Call& call) { return !call.is_background(); };
     for (std::size_t index = 0; interrupted_ && index < servers_.size(); ++index) {
       fail_where(index, yields, {Errc::cancelled, "interrupted"});
     }
@@ -152,7 +152,7 @@ void RpcClient::accept(Call& call) {
   call.transit.expires = std::chrono::system_clock::now() + protocol::longest_retry;
   server.queued.insert(call.need == Call::Need::probe ? server.queued.begin() : server.queued.end(), call);
   mark_ready(call.server);
-  if (call.need == Call::Need::cleanup && server.lost_at && now_ < *server.lost_at + config_.network.timeout) {
+  if (call.is_background() && server.lost_at && now_ < *server.lost_at + config_.network.timeout) {
     settle(call, Error{Errc::cancelled, "it was lost"});  // Short enough to need no memory.
     let_go(server.queued, call);
   }
@@ -250,6 +250,7 @@ void RpcClient::finish_if_drained(Call& call) {
   Server& server = servers_[call.server];
   mark_ready(call.server);
   if (call.transit.state == CallState::settled) return let_go(server.posted, call);
+  protocol::mark_as_repeat(call.message);
   call.transit.state = CallState::queued;
   server.queued.splice(server.queued.begin(), server.posted, server.posted.iterator_to(call));
 }
@@ -303,7 +304,8 @@ void RpcClient::fail_overdue(std::size_t index) {
   const Server& server = servers_[index];
   const Age longest = timeouts_per_request * config_.network.timeout;
   const auto is_overdue = [&](const Call& call) {
-    return call.transit.state != CallState::settled && now_ - call.transit.taken_at > longest + head_start;
+    const Age bound = call.need == Call::Need::notice ? std::min<Age>(cleanup_patience, longest) : longest;
+    return call.transit.state != CallState::settled && now_ - call.transit.taken_at > bound + head_start;
   };
   if (std::ranges::none_of(server.posted, is_overdue) && std::ranges::none_of(server.queued, is_overdue)) return;
   const std::string time = base::format_time(longest);
@@ -330,8 +332,8 @@ void RpcClient::watch_silence(std::size_t index) {
   if (silence >= timeout + head_start) return lose(index, silent_for(timeout));
 
   if (silence >= cleanup_patience) {
-    const auto is_cleanup = [](const Call& call) { return call.need == Call::Need::cleanup; };
-    fail_where(index, is_cleanup, silent_for(cleanup_patience));
+    const auto is_background = [](const Call& call) { return call.is_background(); };
+    fail_where(index, is_background, silent_for(cleanup_patience));
   }
   const auto is_awaited = [](const Call& call) { return call.need == Call::Need::awaited; };
   const bool holds_up_caller =

@@ -15,11 +15,12 @@ class Checker final : public Visitor {
 
   Result<void> check(const std::string& path) {
     // With the wrong namespace, sound files look damaged and their successors look like orphans.
-    TRY(client_.check_history());
+    const auto history = client_.check_history();
+    if (!history && history.error().code != Errc::damaged) return history;
     TRY(command_.for_each_entry({&path, 1}, false, [this](Client& client, const cli::Match& match) {
       return walk(client, match, Contents::include, *this);
     }));
-    if (const auto sound = client_.check_namespace(); !sound) {
+    if (const auto sound = history ? client_.check_namespace() : history; !sound) {
       if (sound.error().code != Errc::damaged) return sound;
       is_namespace_damaged_ = true;
       note_damage(sound.error(), "/");
@@ -38,7 +39,7 @@ class Checker final : public Visitor {
   Result<void> on_failure(const Error& error, std::string_view path) override {
     // Others may be at work, and what they have taken away is not damage.
     if (error.code == Errc::changed || error.code == Errc::not_found || error.code == Errc::not_directory) return {};
-    if (error.code != Errc::damaged && error.code != Errc::system) return command_.go_past(error);
+    if (error.code != Errc::damaged) return command_.go_past(error);
     note_damage(error, path);
     return {};
   }

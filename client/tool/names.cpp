@@ -14,6 +14,7 @@ namespace pfs::tool {
 namespace {
 
 Result<void> make_with_parents(Client& client, std::string_view path, std::uint32_t mode) {
+  if (const auto there = client.stat(path); there && there->kind == Kind::directory) return {};
   const Time now = protocol::time_now();
   const Attributes attributes{mode, geteuid(), getegid(), now, now};
   Result<void> outcome;
@@ -69,7 +70,7 @@ class Remover final : public Visitor {
   }
 
   Result<void> on_failure(const Error& error, std::string_view /*path*/) override {
-    if (command_.flags.force && error.code == Errc::not_found) return {};
+    if (command_.flags.force && (error.code == Errc::not_found || error.code == Errc::changed)) return {};
     return command_.go_past(error);
   }
 
@@ -100,7 +101,9 @@ Result<void> make_directories(Command& command) {
   for (const std::string& operand : command.operands) {
     const auto place = command.place_of(operand);
     TRY(place);
-    const auto path = cli::locate(place->client, place->path, command.flags.parents);
+    auto path = cli::locate(place->client, place->path, command.flags.parents);
+    // A damaged record cannot be followed, and a new one mends it.
+    if (!path && path.error().code == Errc::damaged) path = cli::locate(place->client, place->path, false);
     if (!path && cli::ends_the_run(path.error())) return path.error();
     const auto named = cli::find_entry(place->client, place->path, false);
     if (!named && cli::ends_the_run(named.error())) return named.error();

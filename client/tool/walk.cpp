@@ -33,7 +33,8 @@ class Walk {
     TRY(descend);
     if (!is_directory || *descend == Visitor::Descend::no) return {};
     const Directory directory = parent.child(entry);
-    levels_.push_back({{parent, std::move(entry)}, directory, client_.list(directory, contents_), path_.size()});
+    Listing listing = client_.list(parent, entry, contents_);
+    levels_.push_back({{parent, std::move(entry)}, directory, std::move(listing), path_.size()});
     return {};
   }
 

@@ -86,6 +86,13 @@ Result<Request> decode_request(ConstBytes message) {
   return Request{std::move(header), attached.bytes};
 }
 
+void mark_as_repeat(Bytes message) {
+  auto request = decode_request(message);
+  if (!request) return;
+  request->header.is_repeat = true;
+  close_header(message.first(preamble_bytes + encode(request->header, message.subspan(preamble_bytes))));
+}
+
 Result<void> check_body(const Header& header, ConstBytes body) {
   if (body.size() == header.body_bytes && checksum_of_body(header.op, body) == header.body_checksum) return {};
   return damaged_in_transit("a request");

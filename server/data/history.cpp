@@ -28,10 +28,17 @@ std::optional<Position> parse_marker(const std::string& name) {
   return name == marker_name(position) ? std::optional(position) : std::nullopt;
 }
 
+// The folder is made only now, so that a server can start on a full disk.
+Result<void> create_marker(Disk& disk, Position position) {
+  TRY(disk.make_directory(history_folder));
+  TRY(disk.sync_directory("."));
+  TRY(disk.create(marker_path(position)));
+  return {};
+}
+
 }  // namespace
 
 Result<void> History::start() {
-  TRY(disk_.make_directory(history_folder));
   auto names = disk_.list(history_folder);
   TRY(names);
   std::ranges::sort(*names);
@@ -63,14 +70,14 @@ Result<void> History::note_locked(Position reached, std::optional<Position> spen
     if (reached.commits <= known->second) return {};
     auto moved = disk_.rename(marker_path({known->first, known->second}), marker_path(reached));
     if (!moved && moved.error().code != Errc::not_found) return moved;
-    if (!moved) TRY(disk_.create(marker_path(reached)));
+    if (!moved) TRY(create_marker(disk_, reached));
     known->second = reached.commits;
     return {};
   }
   if (spent && disk_.rename(marker_path(*spent), marker_path(reached))) {
     commits_.erase(spent->epoch);
   } else if (spent || commits_.size() < protocol::Witness::max_positions) {
-    TRY(disk_.create(marker_path(reached)));
+    TRY(create_marker(disk_, reached));
   } else {
     return fail(Errc::limit, "it remembers {} runs of the keeper that were never confirmed; run `pfs recover`",
                 commits_.size());

@@ -13,7 +13,7 @@ namespace pfs::server {
 class History {
  public:
   explicit History(Disk& disk) : disk_(disk) {}
-  /// Makes the folder, and reads it.
+  /// Reads what earlier processes have noted.
   Result<void> start();
 
   [[nodiscard]] std::vector<protocol::Position> positions() const;

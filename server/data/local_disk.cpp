@@ -32,6 +32,7 @@ class LocalFile final : public File {
   Result<void> read(std::uint64_t offset, Bytes room) override {
     for (std::size_t done = 0; done < room.size();) {
       const ssize_t count = pread(file_.get(), &room[done], room.size() - done, static_cast<off_t>(offset + done));
+      if (count < 0 && errno == EIO) return fail(Errc::damaged, "cannot read {}: Input/output error", path_);
       if (count < 0) return fail_errno(errno, "cannot read {}", path_);
       if (count == 0) return fail(Errc::damaged, "{} ends early", path_);
       done += static_cast<std::size_t>(count);
@@ -92,12 +93,17 @@ class LocalDisk final : public Disk {
 
   Result<std::vector<std::string>> list(const std::string& path) override {
     std::vector<std::string> names;
-    std::error_code error;
-    for (std::filesystem::directory_iterator next(full(path), error), end; !error && next != end;
-         next.increment(error)) {
-      names.push_back(next->path().filename());
+    // Not std::filesystem, whose iterator ends the process when an allocation fails.
+    const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(full(path).c_str()), closedir);
+    TRY(check(directory || errno == ENOENT, "list", path));
+    while (directory) {
+      errno = 0;
+      const dirent* const next = readdir(directory.get());
+      TRY(check(next != nullptr || errno == 0, "list", path));
+      if (next == nullptr) break;
+      const std::string_view name = next->d_name;
+      if (name != "." && name != "..") names.emplace_back(name);
     }
-    if (error && error.value() != ENOENT) return fail_errno(error.value(), "cannot list {}", full(path));
     return names;
   }
 

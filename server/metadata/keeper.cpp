@@ -101,23 +101,21 @@ Result<std::unique_ptr<Keeper>> Keeper::open(std::unique_ptr<Store> store, IfMis
   if (if_missing == IfMissing::create && records.start_chain()) make_namespace(records, self);
   const auto file_system =
       protocol::decode<FileSystemId>(protocol::bytes_of(records.get(Table::meta, file_system_key).value));
-  const auto checked = keeper->check_own_history(records);
+  keeper->check_own_history(records);
   TRY(records.finish());
   if (!file_system) return namespace_is_damaged("it does not say which file system it is");
-  TRY(checked);
   keeper->file_system_ = *file_system;
   return keeper;
 }
 
 // LMDB falls back on the commit before the last, without a word, if damage makes the last one look older. Only a
 // record outside its file can show that.
-Result<void> Keeper::check_own_history(Records& records) {
+void Keeper::check_own_history(Records& records) {
   for (const Position& remembered : history_.positions()) {
     const auto held = Epochs::holds(records, remembered);
-    TRY(held);
-    if (!*held) staleness_ = namespace_is_stale();
+    // If the history is damaged, files can still be read. No Confirm succeeds, so nothing is removed.
+    if (held && !*held) staleness_ = namespace_is_stale();
   }
-  return {};
 }
 
 // ---- Groups ----
@@ -235,9 +233,11 @@ Result<Audit::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/,
 
 // ---- Servers and history ----
 
-Result<Members::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Members& request) {
+Result<Members::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Members& request) const {
   if (request.after.size() > protocol::max_server_name_bytes) return malformed();
-  return list_members(round.records, request.after, Members::per_reply);
+  auto reply = list_members(round.records, request.after, Members::per_reply);
+  if (reply) reply->is_unconfirmed = !is_confirmed_;
+  return reply;
 }
 
 Result<protocol::Empty> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Enrol& request) const {
@@ -246,6 +246,8 @@ Result<protocol::Empty> Keeper::answer(Round& round, const NamespaceTask& /*task
       (theirs != FileSystemId::none && theirs != file_system_)) {
     return malformed();
   }
+  // This may be the wrong copy, and a commit would leave a trace that makes the right one look old.
+  if (staleness_ && theirs == file_system_) return protocol::Empty{};
   TRY(enrol_member(round.records, request.server));
   return protocol::Empty{};
 }
@@ -257,11 +259,16 @@ Result<Position> Keeper::answer(Round& round, const NamespaceTask& /*task*/, con
     std::ranges::copy(history_.positions(), std::back_inserter(positions));
   for (const Position& claimed : positions) {
     const auto held = Epochs::holds(round.records, claimed);
-    TRY(held);
-    if (*held) continue;
-    if (request.purpose != Confirm::Purpose::accept) return namespace_is_stale();
+    if (held && *held) continue;
+    if (request.purpose != Confirm::Purpose::accept) {
+      TRY(held);
+      TRY(round.records.status());  // A transaction that has failed holds nothing.
+      staleness_ = namespace_is_stale();
+      return *staleness_;
+    }
     Epochs::adopt(round.records, claimed);
   }
+  is_confirmed_ = true;
   if (request.purpose == Confirm::Purpose::verify) return Position{};
   round.ends_staleness = round.ends_staleness || request.purpose == Confirm::Purpose::accept;
   round.must_commit = round.must_commit || round.ends_staleness;
@@ -345,11 +352,12 @@ Errc Keeper::put(Round& round, const Edit& edit, Path path, FileId& made_directo
     return Errc::protocol;
   }
   if (striped) {
+    // The client removes the objects of an upload that is lost, so one that a file has must never be called so.
+    const Tree::Use use = round.tree.use_of(entry.id);
+    if (use != Tree::Use::unused) return use == Tree::Use::used ? Errc::exists : Errc::damaged;
     const Uploads::Upload* const upload = live_upload(round, entry.id);
     if (upload == nullptr) return Errc::upload_lost;
     if (!std::ranges::is_permutation(upload->servers, storage.layout.servers)) return Errc::protocol;
-    const Tree::Use use = round.tree.use_of(entry.id);
-    if (use != Tree::Use::unused) return use == Tree::Use::used ? Errc::upload_lost : Errc::damaged;
   } else {
     entry.id = epochs_.take_id();
   }
@@ -370,14 +378,14 @@ Errc Keeper::apply(Round& round, const Edit& edit, Path path, FileId& made_direc
     case Action::set_attributes:
       if (!protocol::is_attributes(edit.entry.attributes)) return Errc::protocol;
       return round.tree.set_attributes(path, edit.entry.id, edit.entry.attributes);
-    case Action::mark_damaged: return round.tree.mark_damaged(path, edit.entry.id);
+    case Action::mark_damaged: return round.tree.mark_damaged(path, edit.entry.id, edit.entry.known_damaged);
   }
   return Errc::protocol;
 }
 
 Result<Change::Reply> Keeper::answer(Round& round, const NamespaceTask& task, const Change& request) {
   if (request.edits.empty() || request.edits.size() > protocol::max_items) return malformed();
-  auto earlier = find_result(round.records, task.id);
+  auto earlier = find_result(round.records, task.id, task.is_repeat);
   TRY(earlier);
   // If the commit that stored it is in doubt, so is the result.
   round.must_commit = round.must_commit || in_doubt_ || !*earlier;
@@ -403,7 +411,8 @@ Result<Change::Reply> Keeper::answer(Round& round, const NamespaceTask& task, co
   add_abandoned(round, reply.garbage);
   reply.opens_epoch = reply.opens_epoch && !round.opens_epoch && announced_ != reply.garbage.position.epoch;
   round.opens_epoch = round.opens_epoch || reply.opens_epoch;
-  keep_result(round.records, task.id, reply);
+  keep_result(round.records, task.id, reply,
+              store_->is_nearly_full() ? Retention::newest_only : Retention::whole_lifetime);
   return reply;
 }
 

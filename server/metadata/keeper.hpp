@@ -22,6 +22,7 @@ struct NamespaceTask {
   protocol::Bytes room;               ///< Gets the reply,
   std::size_t reply_bytes = 0;        ///< of this size.
   std::optional<Error> failure;       ///< What the reply says, if the whole request failed.
+  bool is_repeat = false;
 };
 
 /// Gives `records`, which hold nothing but the chain's start, the id of their file system.
@@ -39,7 +40,7 @@ class Keeper {
   Keeper(std::unique_ptr<Store> store, History& history) : store_(std::move(store)), history_(history) {}
 
   [[nodiscard]] protocol::FileSystemId file_system() const { return file_system_; }
-  /// Why it serves no files, if the namespace is older than this server remembers.
+  /// Why it serves no files, if the namespace is older than a server remembers.
   [[nodiscard]] const std::optional<Error>& staleness() const { return staleness_; }
   /// No reply is final until this returns: a later task's failure can take an earlier one's commit with it.
   void serve(std::span<NamespaceTask> tasks);
@@ -66,7 +67,7 @@ class Keeper {
   void answer_task(Round& round, NamespaceTask& task);
   Result<void> commit(Round& round);
   protocol::Position position(Round& round) const;
-  Result<void> check_own_history(Records& records);
+  void check_own_history(Records& records);
 
   static Result<protocol::Look::Reply> answer(Round& round, const NamespaceTask& task, const protocol::Look& request);
   static Result<protocol::List::Reply> answer(Round& round, const NamespaceTask& task, const protocol::List& request);
@@ -74,8 +75,8 @@ class Keeper {
   Result<protocol::Change::Reply> answer(Round& round, const NamespaceTask& task, const protocol::Change& request);
   Result<protocol::Classify::Reply> answer(Round& round, const NamespaceTask& task, const protocol::Classify& request);
   Result<protocol::Garbage> answer(Round& round, const NamespaceTask& task, const protocol::Abort& request);
-  static Result<protocol::Members::Reply> answer(Round& round, const NamespaceTask& task,
-                                                 const protocol::Members& request);
+  Result<protocol::Members::Reply> answer(Round& round, const NamespaceTask& task,
+                                          const protocol::Members& request) const;
   Result<protocol::Empty> answer(Round& round, const NamespaceTask& task, const protocol::Enrol& request) const;
   Result<protocol::Position> answer(Round& round, const NamespaceTask& task, const protocol::Confirm& request);
   static Result<protocol::Audit::Reply> answer(Round& round, const NamespaceTask& task, const protocol::Audit& request);
@@ -89,6 +90,7 @@ class Keeper {
   History& history_;
   protocol::FileSystemId file_system_{};
   std::optional<Error> staleness_;
+  bool is_confirmed_ = false;
   Epochs epochs_;
   protocol::Epoch announced_ = protocol::Epoch::none;  ///< The last that a client was told to pass on.
   Uploads uploads_;

@@ -56,11 +56,11 @@ Result<void> enrol_member(Records& records, const protocol::Hello::Reply& server
   } else if (is_blank && !server.replaces) {
     return Error{Errc::wrong_server,
                  "its data folder is blank, but it has held data for this file system; mount its disk and restart it "
-                 "or, if that data is lost for good, start it once with --replace"};
-  } else if (*listed != FolderId::none && !server.replaces) {
+                 "or, if that data is lost for good, start it with --replace"};
+  } else if (!server.replaces) {
     return Error{Errc::wrong_server,
                  "another data folder has taken the place of the one that it runs on; restart it on that one or, to "
-                 "give that one up, start it once with --replace"};
+                 "give that one up, start it with --replace"};
   }
   put_member(records, server.name, server.folder);
   return {};

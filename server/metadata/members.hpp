@@ -7,7 +7,6 @@
 namespace pfs::server {
 
 Result<protocol::Members::Reply> list_members(Records& records, const std::string& after, std::size_t most);
-/// With FolderId::none, the name is kept for any folder that is part of the file system already.
 void put_member(Records& records, std::string_view name, protocol::FolderId folder);
 /// Lists `server`, unless that would put another folder in the place of the one that holds its data.
 Result<void> enrol_member(Records& records, const protocol::Hello::Reply& server);

@@ -73,6 +73,12 @@ std::string key_of(std::uint64_t number) {
   return {reinterpret_cast<const char*>(&number), sizeof number};
 }
 
+FileId id_in(std::string_view key) {
+  std::uint64_t number = 0;
+  key.copy(reinterpret_cast<char*>(&number), sizeof number);
+  return FileId{boost::endian::big_to_native(number)};
+}
+
 // ---- Reading ----
 
 Record Records::get(Table table, std::string_view key) {

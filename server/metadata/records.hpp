@@ -27,6 +27,8 @@ enum class Table : char {
 /// Big-endian, so that keys sort as their numbers do.
 [[nodiscard]] std::string key_of(std::uint64_t number);
 [[nodiscard]] inline std::string key_of(FileId id) { return key_of(static_cast<std::uint64_t>(id)); }
+/// The number that `key` starts with.
+[[nodiscard]] FileId id_in(std::string_view key);
 
 struct Record {
   enum class State : std::uint8_t {
@@ -66,7 +68,8 @@ class Records {
   void erase_contents(FileId file);
 
   [[nodiscard]] bool has_changes() const { return has_changes_; }
-  /// As Transaction::finish().
+  // These two are as in Transaction.
+  [[nodiscard]] Result<void> status() const { return transaction_->status(); }
   Result<void> finish();
 
  private:

@@ -43,9 +43,10 @@ void Tree::store(const Slot& slot, const Entry& entry) {
   records_.put(slot.table, slot.key, protocol::text_of(protocol::encode(protocol::record_of(entry))));
 }
 
-// A directory has a record with no name, which says that it exists to a request that knows only its id.
-void Tree::add_data(const Entry& entry) {
-  if (entry.kind == Kind::directory) records_.put(Table::entries, key_of(entry.id), "");
+// A directory has a record with no name, which says that it exists to a request that knows only its id. It holds
+// the key of the directory's entry, so that the way to all below is not lost with that entry.
+void Tree::add_data(std::string_view key, const Entry& entry) {
+  if (entry.kind == Kind::directory) records_.put(Table::entries, key_of(entry.id), key);
   if (has_contents(entry)) records_.put_contents(entry.id, protocol::text_of(entry.contents));
   if (is_striped(entry)) records_.put(Table::striped, key_of(entry.id), "");
 }
@@ -72,13 +73,14 @@ void Tree::drop_data(const Entry& entry) {
 
 void Tree::make_root(const Attributes& attributes) {
   const Entry root{.kind = Kind::directory, .id = root_id, .attributes = attributes};
-  add_data(root);
+  add_data("", root);
   store({.table = Table::meta, .key = std::string(root_key)}, root);
 }
 
 void Tree::insert(FileId directory, const Entry& entry) {
-  add_data(entry);
-  store({.key = key_of(directory) + entry.name}, entry);
+  const Slot slot{.key = key_of(directory) + entry.name};
+  add_data(slot.key, entry);
+  store(slot, entry);
 }
 
 void Tree::insert_damaged(FileId directory, std::string_view name) {
@@ -128,6 +130,22 @@ Tree::Slot Tree::find_only(Path path, FileId only) {
   return is_another ? Slot{.found = {Errc::changed}} : slot;
 }
 
+// This visits every directory, which is slow, and only happens for a damaged record.
+std::optional<FileId> Tree::damaged_directory_at(const Slot& slot) {
+  if (slot.found.outcome != Errc::damaged || !slot.is_writable) return std::nullopt;
+  if (slot.table == Table::meta) return root_id;
+  std::optional<FileId> found;
+  for (std::uint64_t next = 1, last = 0; !found && next > last;) {
+    last = next;
+    records_.scan(Table::entries, "", key_of(next), [&](std::string_view key, const Record& record) {
+      if (key.size() == sizeof(FileId) && record.value == slot.key) found = id_in(key);
+      next = static_cast<std::uint64_t>(id_in(key)) + 1;
+      return false;
+    });
+  }
+  return found;
+}
+
 // Contents that are missing or wrong go out as they are. The reader checks them, and names the file.
 void Tree::add_contents(Entry& entry) {
   if (!has_contents(entry)) return;
@@ -143,6 +161,7 @@ Found Tree::look(Path path, bool with_contents) {
 
 protocol::List::Reply Tree::list(const protocol::List& request) {
   if (const Errc refused = enter({request.directory, request.path}); refused != Errc::ok) return {refused};
+  if (request.only != FileId{} && request.only != entered_id_) return {Errc::changed};
   protocol::List::Reply reply;
   std::size_t bytes = 0;
   const auto add = [&](std::string_view key, const Record& record) {
@@ -180,9 +199,9 @@ Errc Tree::put(Path path, Entry& entry, IfTaken if_taken) {
   const auto& [outcome, old] = slot.found;
   if (!slot.is_writable) return outcome;
   if (outcome != Errc::not_found && if_taken == IfTaken::fail) return outcome == Errc::ok ? Errc::exists : outcome;
-  if (path.text == "/" && outcome != Errc::ok) {  // The root's own record is damaged, and only its attributes are lost.
+  if (const auto directory = damaged_directory_at(slot)) {  // Only its attributes are lost.
     if (entry.kind != Kind::directory) return Errc::is_directory;
-    entry.id = root_id;
+    entry.id = *directory;
   }
   if (outcome == Errc::ok) {
     if (const Errc refused = clash(entry.kind, old.kind); refused != Errc::ok) return refused;
@@ -198,18 +217,19 @@ Errc Tree::put(Path path, Entry& entry, IfTaken if_taken) {
     }
     drop_data(old);
   }
-  add_data(entry);
+  add_data(slot.key, entry);
   store(slot, entry);
   return Errc::ok;
 }
 
 Errc Tree::remove(Path path, FileId only) {
   if (path.text == "/") return Errc::is_root;
-  const Slot slot = find_only(path, only);
-  const auto& [outcome, old] = slot.found;
-  // A damaged record can be removed. Whatever it led to stays, since nothing says what that was.
+  Slot slot = find_only(path, only);
+  auto& [outcome, old] = slot.found;
+  // A damaged record can be removed. If it was a file's, its data stays, since nothing says which that is.
   const bool is_removable = outcome == Errc::ok || (outcome == Errc::damaged && slot.is_writable && only == FileId{});
   if (!is_removable) return outcome;
+  if (const auto directory = damaged_directory_at(slot)) old = {.kind = Kind::directory, .id = *directory};
   if (const Errc refused = may_drop(old); refused != Errc::ok) return refused;
   drop_data(old);
   records_.erase(slot.table, slot.key);
@@ -231,6 +251,7 @@ Errc Tree::rename(std::string_view from, std::string_view to) {
   }
   records_.erase(source.table, source.key);
   store(target, source.found.entry);
+  if (source.found.entry.kind == Kind::directory) add_data(target.key, source.found.entry);
   return Errc::ok;
 }
 
@@ -242,11 +263,11 @@ Errc Tree::set_attributes(Path path, FileId only, const Attributes& attributes) 
   return Errc::ok;
 }
 
-Errc Tree::mark_damaged(Path path, FileId only) {
+Errc Tree::mark_damaged(Path path, FileId only, bool is_damaged) {
   Slot slot = find_only(path, only);
   if (slot.found.outcome != Errc::ok) return slot.found.outcome;
   if (slot.found.entry.kind != Kind::file) return Errc::invalid_argument;
-  slot.found.entry.known_damaged = true;
+  slot.found.entry.known_damaged = is_damaged;
   store(slot, slot.found.entry);
   return Errc::ok;
 }

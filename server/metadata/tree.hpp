@@ -33,7 +33,7 @@ class Tree {
   // These fail with Errc::changed if `only` is set, and the name has another id.
   Errc remove(Path path, FileId only);
   Errc set_attributes(Path path, FileId only, const Attributes& attributes);
-  Errc mark_damaged(Path path, FileId only);
+  Errc mark_damaged(Path path, FileId only, bool is_damaged);
 
   /// The files whose objects edits have given up since the last call.
   std::vector<protocol::DeadFile> take_garbage() { return std::exchange(garbage_, {}); }
@@ -54,11 +54,12 @@ class Tree {
 
   Slot find(Path path);
   Slot find_only(Path path, FileId only);
+  std::optional<FileId> damaged_directory_at(const Slot& slot);
   Errc enter(Path directory);
   Slot load(Table table, std::string key);
   void store(const Slot& slot, const Entry& entry);
   void add_contents(Entry& entry);
-  void add_data(const Entry& entry);
+  void add_data(std::string_view key, const Entry& entry);
   Errc may_drop(const Entry& entry);
   void drop_data(const Entry& entry);
 

@@ -93,6 +93,9 @@ class PFS_EXPORT Client {
   // The same, in a directory that is known by its identity. A name may be a path below it.
   std::vector<Result<Entry>> stat(const Directory& directory, std::span<const std::string> names);
   Listing list(const Directory& directory, Contents contents = Contents::omit);
+  /// Lists the directory that `entry` describes, but fails with Errc::changed if it has left its name in `parent`
+  /// before the first page. So a walk does not follow a directory that has been moved out of its tree.
+  Listing list(const Directory& parent, const Entry& entry, Contents contents = Contents::omit);
   Result<Reader> read(const Directory& directory, Entry entry, Progress progress = {});
 
   // These ask all servers at once, and answer in the order of config().servers. A server whose data folder is not
@@ -108,6 +111,7 @@ class PFS_EXPORT Client {
   /// Reads the namespace's own records, and fails with Errc::damaged if any is lost or wrong.
   Result<void> check_namespace();
   /// Accepts the namespace as it is, though servers remember a newer one. What only that one held is given up.
+  /// It changes nothing unless every server answers.
   Result<void> recover();
 
   /// This client's own traffic.

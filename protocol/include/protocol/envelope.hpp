@@ -34,12 +34,13 @@ struct Header {
   FileSystemId file_system{};  ///< None while the client does not know it.
   std::string server;          ///< Whom the client means to reach. Empty: anyone.
   FolderId folder{};           ///< The data folder that the keeper lists for that server, if it lists one.
+  bool is_repeat = false;      ///< The server may have had this request before.
   std::uint32_t body_bytes = 0;
   std::uint32_t body_checksum = 0;
 
   [[nodiscard]] bool is_attached() const { return body_bytes <= max_attached_bytes; }
   static auto fields(auto& m) {
-    return std::tie(m.op, m.id, m.file_system, m.server, m.folder, m.body_bytes, m.body_checksum);
+    return std::tie(m.op, m.id, m.file_system, m.server, m.folder, m.is_repeat, m.body_bytes, m.body_checksum);
   }
 };
 
@@ -54,6 +55,8 @@ struct Request {
 /// The unexpected message for `body`. This fills in the header's size and checksum.
 [[nodiscard]] std::vector<std::byte> encode_request(Header header, ConstBytes body);
 Result<Request> decode_request(ConstBytes message);
+/// Sets `is_repeat` in what encode_request() has made.
+void mark_as_repeat(Bytes message);
 Result<void> check_body(const Header& header, ConstBytes body);
 
 /// These three write a reply to the front of `room`, and return its size.

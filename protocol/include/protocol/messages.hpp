@@ -258,7 +258,8 @@ struct List {
   std::string after;
   bool with_contents = false;
   FileId directory = root_id;
-  static auto fields(auto& m) { return std::tie(m.path, m.after, m.with_contents, m.directory); }
+  FileId only{};  ///< If set, the outcome is Errc::changed where `path` leads to another directory.
+  static auto fields(auto& m) { return std::tie(m.path, m.after, m.with_contents, m.directory, m.only); }
 };
 
 struct DeadFile {
@@ -303,7 +304,7 @@ enum class Action : std::uint8_t {
   rename,  ///< To `to`, as rename(2) does. Both paths start at the root.
   remove,  ///< A file, a link or an empty directory.
   set_attributes,
-  mark_damaged,
+  mark_damaged,  ///< Sets `known_damaged` to that of `entry`.
 };
 
 struct Edit {
@@ -365,7 +366,8 @@ struct Members {
   struct Reply {
     std::vector<Member> members;
     bool more = false;
-    static auto fields(auto& m) { return std::tie(m.members, m.more); }
+    bool is_unconfirmed = false;  ///< Since the keeper started, no client has asked the servers what they remember.
+    static auto fields(auto& m) { return std::tie(m.members, m.more, m.is_unconfirmed); }
   };
   std::string after;
   static auto fields(auto& m) { return std::tie(m.after); }

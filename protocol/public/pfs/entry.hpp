@@ -73,7 +73,7 @@ struct Entry {
   std::string link_target;
   Storage storage;
   std::vector<std::byte> contents;  ///< The stored bytes of a file in the namespace, if they were asked for.
-  bool known_damaged = false;       ///< A reader has found this version's data missing or wrong.
+  bool known_damaged = false;       ///< A reader has found this version's data missing or wrong, and none since whole.
 };
 
 }  // namespace pfs

@@ -73,6 +73,24 @@ TEST_CASE("whichever allocation fails, a call ends with an error or the right re
   CHECK(failures > 20);
 }
 
+TEST_CASE("once commit() returns, a namespace without that file removes nothing, though the writer ends at once") {
+  Cluster cluster(2);
+  const std::string data = cluster.make_file("f", 3 * mib);
+  succeeds(cluster.shell("pfs mkdir /d; cp -a data/s0 snapshot"));
+  const pid_t child = fork();
+  if (child == 0) {
+    pfs::Client client = client_of(cluster);
+    _exit(write_through(client.create("/f"), data) ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  REQUIRE(status == 0);
+  cluster.kill(0);
+  succeeds(cluster.shell("rm -r data/s0; mv snapshot data/s0"));
+  cluster.start(0);
+  fails(cluster.pfs({"check", "--reclaim"}), 1, {"older than the servers remember"});
+}
+
 TEST_CASE("a forked child reads and writes through its parent's client, and leaves the parent's work alone") {
   const Cluster cluster(2, GENERATE("[network]\nmethods = ['tcp']", ""));
   const std::string data = cluster.make_file("f", 3 * mib);

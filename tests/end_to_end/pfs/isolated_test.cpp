@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <pfs/client.hpp>
+#include <random>
 #include <support/must.hpp>
 
 #include "cluster.hpp"
@@ -82,6 +83,26 @@ TEST_CASE("a keeper's full disk can be emptied again and again, and its clients 
   }
   succeeds(cluster.shell("rm data/s0/filler; pfs check --reclaim"));
   CHECK(write(client.create("/large", {.strip_bytes = 1 << 20}), 100));
+}
+
+TEST_CASE("a keeper's full disk can be emptied one scattered name at a time", "[.isolated]") {
+  Cluster cluster(0);
+  cluster.configure({0});
+  const SmallDisk disk(cluster.data(0), "16m");
+  cluster.start(0);
+  pfs::Client client = must(pfs::Client::open(must(pfs::load_config(cluster.folder / "pfs.toml"))));
+  std::vector<std::string> made;
+  bool is_full = false;
+  pfs::Batch batch = client.batch([&](const pfs::Batch::Outcome& outcome) {
+    is_full = is_full || outcome.error;
+    if (!outcome.error) made.push_back(outcome.path);
+  });
+  for (std::size_t number = 0; number < 1000000 && !is_full; ++number) batch.make_link(std::to_string(number), "t", {});
+  batch.flush();
+  REQUIRE(is_full);
+  std::shuffle(made.begin(), made.end(), std::mt19937(1));
+  made.resize(std::min<std::size_t>(made.size(), 30000));
+  CHECK(std::ranges::all_of(made, [&](const std::string& path) { return static_cast<bool>(client.remove(path)); }));
 }
 
 TEST_CASE("a full local disk fails the copy, and keeps the old file", "[.isolated]") {

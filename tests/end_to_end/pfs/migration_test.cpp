@@ -1,4 +1,5 @@
 // Data folders that the first release wrote.
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -94,6 +95,43 @@ TEST_CASE_METHOD(OldCluster, "a server that format 1 knew is refused on a blank 
   succeeds(cluster.shell("mv data/s1 unmounted"));
   start();
   fails(cluster.pfs({"ping"}), 1, {"server s1", "blank"});
+}
+
+TEST_CASE_METHOD(OldCluster, "a backup in format 1 that comes back after the upgrade is judged like any other") {
+  start();
+  succeeds(cluster.pfs({"ls"}));
+  cluster.kill(0);
+  cluster.kill(1);
+  SECTION("a data server's is still its own") {
+    succeeds(cluster.shell("rm -r data/s1; cp -a released/s1 data/"));
+    start();
+    check_whole();
+  }
+  SECTION("the keeper's may be older than it looks") {
+    succeeds(cluster.shell("rm -r data/s0; cp -a released/s0 data/"));
+    start();
+    fails(cluster.pfs({"check", "--reclaim"}), 1, {"older than the servers remember"});
+  }
+}
+
+TEST_CASE_METHOD(OldCluster, "a page that gives one sound row twice, in place of another, stops the migration") {
+  // After its header of 16 bytes, a page of LMDB's lists where its rows are, in two bytes each.
+  std::string bytes = read_file(cluster.data(0) / "namespace.mdb");
+  for (std::size_t at = 0; (at = bytes.find("small-sparse", at + 1)) != std::string::npos;) {
+    const std::size_t list = at / 4096 * 4096 + 16;
+    bytes.replace(list + 6, 2, bytes.substr(list + 4, 2));
+  }
+  write_file(cluster.data(0) / "namespace.mdb", bytes);
+  fails(try_keeper(), 1, {"has lost rows", "previous release"});
+}
+
+TEST_CASE_METHOD(OldCluster,
+                 "a data server whose disk is too full to migrate still serves, so that it can be emptied") {
+  cluster.start(0);
+  cluster.start(1, {.before = [] { refuse_call(SYS_openat, ENOSPC, O_CREAT | O_TRUNC | O_NOFOLLOW); }});
+  check_whole();
+  succeeds(cluster.pfs({"rm", "-r", "/tree"}));
+  CHECK(cluster.objects().empty());
 }
 
 TEST_CASE_METHOD(OldCluster, "an entry that was damaged in format 1 still shows, and keeps its objects") {

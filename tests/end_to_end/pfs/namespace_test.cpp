@@ -44,7 +44,10 @@ TEST_CASE("an old copy of the keeper's folder, or of its namespace, removes noth
   succeeds(cluster.shell("pfs-cp new pfs:/a; pfs-cp new pfs:/b; pfs mv /moved /kept"));
   while_stopped(cluster, 2, fmt::format("mv {0} right; mv backup {0}", part));
   const auto objects = cluster.objects();
-  fails(cluster.pfs({"check", "--reclaim"}), 1, {"older than the servers remember", "pfs recover"});
+  const Words refusal{"older than the servers remember", "pfs recover"};
+  for (const Words& words : {Words{"ls"}, {"mkdir", "/new"}, {"ping"}, {"check", "--reclaim"}}) {
+    fails(cluster.pfs(words), 1, refusal);
+  }
 
   SECTION("the right one comes back") {
     (void)cluster.cp({"pfs:/a", "lost"});
@@ -58,6 +61,12 @@ TEST_CASE("an old copy of the keeper's folder, or of its namespace, removes noth
     while_stopped(cluster, 2, fmt::format("rm -r {0}; mv right {0}", part));
     CHECK((cluster.remote("/kept") == cluster.local("old")));
   }
+  SECTION("a recovery that cannot ask every server changes nothing") {
+    cluster.kill(1);
+    CHECK(cluster.pfs({"recover"}, {"BMI_TIMEOUT=300ms"}).status == 1);
+    while_stopped(cluster, 2, fmt::format("rm -r {0}; mv right {0}", part));
+    succeeds(cluster.pfs({"check"}));
+  }
   SECTION("it is accepted") {
     const Outcome recovered = cluster.pfs({"recover"});
     CHECK(recovered.status == 1);
@@ -67,6 +76,46 @@ TEST_CASE("an old copy of the keeper's folder, or of its namespace, removes noth
     CHECK(cluster.objects().size() == 4);
     CHECK((cluster.remote("/c") == fresh && cluster.remote("/moved") == cluster.local("old")));
   }
+}
+
+TEST_CASE("a snapshot of the keeper that lacks only a rename is refused") {
+  Cluster cluster(2);
+  cluster.make_file("f", 4 * mib);
+  succeeds(cluster.shell("pfs-cp f pfs:/draft; cp -a data/s0 snapshot; pfs mv /draft /final"));
+  while_stopped(cluster, 2, "rm -r data/s0; mv snapshot data/s0");
+  fails(cluster.pfs({"rm", "/draft"}), 1, {"older than the servers remember"});
+  CHECK(cluster.objects().size() == 2);
+}
+
+TEST_CASE("a file whose data is back is no longer called damaged") {
+  const Cluster cluster;
+  cluster.make_file("f", mib);
+  succeeds(cluster.shell("pfs-cp f pfs:/; mv data/s0/objects aside"));
+  CHECK(cluster.pfs({"check"}).status == 1);
+  CHECK_THAT(succeeds(cluster.pfs({"stat", "/f"})), Contains("damaged"));
+  CHECK_THAT(succeeds(cluster.shell("mv aside data/s0/objects; pfs check >/dev/null; pfs stat /f")),
+             !Contains("damaged"));
+}
+
+TEST_CASE("a directory whose record is damaged keeps what it holds, and mkdir -p mends it") {
+  Cluster cluster;
+  const std::string data = cluster.make_file("t/f", mib);
+  succeeds(cluster.shell("pfs-cp -r t pfs:/; pfs mv /t /a-rare-name; pfs mkdir /other"));
+  cluster.kill(0);
+  const fs::path file = cluster.data(0) / "namespace.mdb";
+  std::string bytes = read_file(file);
+  const std::string key = std::string("e\0\0\0\0\0\0\0\1", 9) + "a-rare-name";
+  const std::size_t offset = GENERATE(9U, 40U);  // In its id, and in a time.
+  for (std::size_t at = 0; (at = bytes.find(key, at)) != std::string::npos; at += key.size()) {
+    bytes.at(at + key.size() + offset) ^= 1;
+  }
+  write_file(file, bytes);
+  cluster.start(0);
+  fails(cluster.pfs({"ls", "/a-rare-name"}), 1, {"damaged"});
+  fails(cluster.pfs({"rm", "/a-rare-name"}), 1, {"not empty"});
+  succeeds(cluster.pfs({"mkdir", "-p", "/a-rare-name"}));
+  CHECK((cluster.remote("/a-rare-name/f") == data));
+  succeeds(cluster.pfs({"check"}));
 }
 
 TEST_CASE("a server that was away for several runs of the keeper still has its space given back") {
@@ -124,9 +173,17 @@ TEST_CASE("a blank folder under a known name is refused until --replace") {
   }
   SECTION("it is replaced") {
     cluster.kill(1);
+    // The option holds for one run, so it cannot lie in wait under a mount point.
     cluster.launch("pfs-server", {"--name", "s1", "--replace"}, cluster.setup())->ready();
     cluster.start(1);
-    succeeds(cluster.pfs({"ping"}));
+    fails(cluster.pfs({"ping"}), 1, refusal);
+    cluster.kill(1);
+    {
+      const auto replacement = cluster.launch("pfs-server", {"--name", "s1", "--replace"}, cluster.setup());
+      replacement->ready();
+      succeeds(cluster.pfs({"ping"}));
+    }
+    cluster.start(1);
     CHECK_THAT(cluster.pfs({"check"}).out, Contains("damaged: pfs:/f"));
     succeeds(cluster.cp({"new", "pfs:/f"}));
     while_stopped(cluster, 2, "mv data/s1 replacement; mv unmounted data/s1");
@@ -164,6 +221,15 @@ TEST_CASE("a walk stays in its tree while another takes the name") {
     pfs-cp -r first pfs:/cur; pfs-cp -r other pfs:/next
     pfs ls -R /cur | { read -r; pfs mv /cur /aside; pfs mv /next /cur; cat; } | grep -o 'first-\|other-' | uniq -c)sh"));
   CHECK_THAT(listed, Catch::Matches(" *1600 first-\n"));
+}
+
+TEST_CASE("a walk does not follow a directory that was moved out before it came there") {
+  const Cluster cluster;
+  const Outcome outcome = cluster.shell(R"sh(
+    mkdir -p t/a t/z; touch t/a/$(printf '%0200d' 0)-{1..1000} t/z/moved-out; pfs-cp -r t pfs:/
+    pfs ls -R /t | { read -r; pfs mv /t/z /kept; cat; })sh");
+  CHECK_THAT(outcome.out, !Contains("moved-out"));
+  fails(outcome, 1, {"pfs:/t/z", "meanwhile"});
 }
 
 TEST_CASE("trees of any depth can be listed, checked and removed on a small stack") {

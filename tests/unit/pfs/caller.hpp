@@ -25,7 +25,8 @@ class Caller {
   void restart() { service = must(pfs::server::Service::open({}, {"s0"}, disk.backing())); }
 
   ConstBytes send(Op op, ConstBytes body, std::uint64_t serial = 0) {
-    const auto message = encode_request({op, {1, serial > 0 ? serial : ++serial_}, file_system_, "", folder_}, body);
+    const auto message =
+        encode_request({op, {1, serial > 0 ? serial : ++serial_}, file_system_, "", folder_, serial > 0}, body);
     pfs::server::Exchange exchange{session, must(decode_request(message)).header, body, room_, absent};
     service->serve(std::array{&exchange});
     return std::span(room_).first(exchange.reply_bytes);

@@ -133,6 +133,35 @@ TEST_CASE_METHOD(Caller, "an upload that fails to begin, or is aborted while no 
   CHECK(must(ask(Begin{"/f", {"s0"}})).garbage.files.size() == 1);
 }
 
+TEST_CASE_METHOD(Caller, "a committed upload is never called lost, even to a request that is not known as a repeat") {
+  const FileId file = upload(*this);
+  restart();
+  CHECK(commit(file) == Errc::exists);
+}
+
+TEST_CASE_METHOD(Caller, "a full keeper keeps few results, and does not guess whether a repeat was made") {
+  disk.is_nearly_full = true;
+  REQUIRE(edit(directory_at("/first"), 1) == Errc::ok);
+  for (int count = 0; count < 300; ++count) CHECK(edit({Action::remove, {}, "/none"}) == Errc::not_found);
+  CHECK(std::ranges::count(image().rows, 'r', [](const auto& row) { return row.first.front(); }) < 150);
+  CHECK(error_of(ask(Change{{directory_at("/first")}}, 1)).code == Errc::unreachable);
+}
+
+TEST_CASE("damage to the keeper's own bookkeeping stops neither reading nor changes") {
+  Caller first;
+  REQUIRE(first.edit(directory_at("/d")) == Errc::ok);
+  const Image sound = first.image();
+  const char table = GENERATE('h', 'r', 'x');
+  const std::string key = sound.rows.lower_bound(std::string(1, table))->first;
+  // In the link, and in the checksum. A new epoch needs its place in the chain, so that link must hold.
+  for (const std::size_t byte : {table == 'h' ? 4U : 0U, 4U}) {
+    Caller caller(with_flipped_bit(sound, key, 8 * (key.size() + byte)));
+    (void)caller.ask(Hello{});  // So that its next request is not taken for the first caller's.
+    CHECK(must(caller.ask(List{"/"})).found.size() == 1);
+    CHECK(caller.edit({Action::remove, {}, "/d"}) == Errc::ok);
+  }
+}
+
 TEST_CASE_METHOD(Caller, "the roster is read in pages") {
   const std::string longest(60, 'n');
   for (std::uint64_t number = 100; number < 400; ++number) {

@@ -173,7 +173,7 @@ class ModelDisk::Database final : public pfs::server::Store {
   Result<std::unique_ptr<pfs::server::Transaction>> begin(Mode /*mode*/) override {
     return {std::make_unique<Change>(disk_)};
   }
-  [[nodiscard]] bool is_nearly_full() const override { return false; }
+  [[nodiscard]] bool is_nearly_full() const override { return disk_.is_nearly_full; }
   bool release_reserve() override { return false; }
 
  private:

@@ -1,6 +1,7 @@
 // A server's storage in memory, which knows what has been synced, and fails when it is told to.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -30,6 +31,8 @@ class ModelDisk {
   /// What survives a loss of power now. `lucky` is asked of each name and commit that may or may not have reached
   /// the disk. Contents that were not synced, or whose sync failed, read as zeros.
   [[nodiscard]] Image after_power_loss(const std::function<bool()>& lucky) const;
+
+  std::atomic<bool> is_nearly_full = false;
 
  private:
   struct Node {

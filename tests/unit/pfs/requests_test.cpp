@@ -117,7 +117,7 @@ TEST_CASE_METHOD(Caller, "no path in a request means anything outside the namesp
   CHECK(edit(directory_at(path)) == Errc::protocol);
   CHECK(edit({Action::rename, {}, "/x", path}) == Errc::protocol);
   CHECK(must(ask(List{"/"})).found.empty());
-  const auto is_history = [](const auto& item) { return item.first.starts_with("history/"); };
+  const auto is_history = [](const auto& item) { return item.first.starts_with("history"); };
   Image after = image();
   std::erase_if(after.paths, is_history);
   CHECK((after.paths == before.paths));

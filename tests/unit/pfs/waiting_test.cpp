@@ -62,6 +62,23 @@ TEST_CASE_METHOD(SlowDisk, "a request that hangs ends, though its server answers
   CHECK(error_of(stuck.get()).code == pfs::Errc::unreachable);
 }
 
+TEST_CASE("a hung disk holds up no change to names on another server", "[slow]") {
+  std::atomic<bool> hangs = false;
+  std::array<ModelDisk, 2> disks{ModelDisk(), ModelDisk({}, [&] {
+                                   hangs.wait(true);
+                                   return false;
+                                 })};
+  const Servers servers(SlowDisk::backings(disks));
+  must(servers.client().make_directory("/a"));
+  hangs = true;
+  auto renamed = std::async(std::launch::async, [&] { return servers.client().rename("/a", "/b"); });
+  const bool has_ended = renamed.wait_for(60s) == std::future_status::ready;
+  hangs = false;
+  hangs.notify_all();
+  CHECK(has_ended);
+  must(renamed.get());
+}
+
 TEST_CASE_METHOD(SlowDisk, "small reads in order move each byte once, in few requests") {
   const std::string data = seeded_text(8 << 20, 1);
   must(put(client, "/f", data));
