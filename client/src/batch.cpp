@@ -81,22 +81,32 @@ void Batch::State::flush() {
 // ---- Sending ----
 
 void Batch::State::send_filling() {
-  while (!sent_.empty()) advance();
+  while (!done_.empty()) announce(done_);  // A listener that threw has left these.
+  while (!sent_.empty() && !sent_.back().is_done) advance();
+  // The keeper is idle until the next request comes, so that goes before the listener hears of the last.
+  done_.swap(sent_);
   sent_.swap(filling_);
   filling_bytes_ = 0;
-  if (!sent_.empty()) advance();
+  if (!sent_.empty()) talk();
+  while (!done_.empty()) announce(done_);
+}
+
+void Batch::State::announce(std::deque<Change>& changes) {
+  Change change = std::move(changes.front());
+  changes.pop_front();
+  std::optional<Error>& error = change.outcome.error;
+  const bool is_for_listener = !change.waiter || !error;
+  if (change.waiter) *change.waiter = error ? Result<void>(std::move(*error)) : Result<void>();
+  if (is_for_listener) listener_(change.outcome);
 }
 
 void Batch::State::advance() {
-  if (sent_.front().is_done) {
-    Change change = std::move(sent_.front());
-    sent_.pop_front();
-    std::optional<Error>& error = change.outcome.error;
-    const bool is_for_listener = !change.waiter || !error;
-    if (change.waiter) *change.waiter = error ? Result<void>(std::move(*error)) : Result<void>();
-    if (is_for_listener) listener_(change.outcome);
-    return;
-  }
+  if (!done_.empty()) return announce(done_);
+  if (sent_.front().is_done) return announce(sent_);
+  talk();
+}
+
+void Batch::State::talk() {
   const auto stepped = client::catching([this] { return call_ ? take_reply() : send(); });
   if (stepped) return;
   if (stepped.error().code == Errc::no_space) return fail_for_lack_of_space(stepped.error());

@@ -42,6 +42,10 @@ struct [[gnu::visibility("hidden")]] pfs::Batch::State {
   void send_filling();
   /// Takes one step towards an empty `sent_`: hears a reply, tells the listener of one change, or sends.
   void advance();
+  /// Takes the reply, or sends. What fails is marked as done.
+  void talk();
+  /// Tells the listener of the first.
+  void announce(std::deque<Change>& changes);
   Result<void> send();
   Result<void> take_reply();
   void fail_for_lack_of_space(const Error& error);
@@ -50,6 +54,7 @@ struct [[gnu::visibility("hidden")]] pfs::Batch::State {
   std::mutex mutex_;
   std::deque<Change> filling_;
   std::size_t filling_bytes_ = 0;
+  std::deque<Change> done_;  ///< Of the request before, while the listener hears of them.
   std::deque<Change> sent_;  ///< Those that are done come first.
   client::CallPtr call_;     ///< The request that holds all of `sent_`, if there is one.
 };

@@ -22,6 +22,17 @@ constexpr std::size_t rows_per_audit = 20'000;
 
 std::string row_key(Table table, std::string_view key) { return std::string(1, static_cast<char>(table)).append(key); }
 std::string contents_key(FileId file) { return contents_prefix + key_of(file); }
+std::string tail_key(FileId file) { return contents_key(file) + '+'; }
+
+/// LMDB gives a long value whole pages, after a header. So a file of 4 KiB would take 8, and a short tail is better off
+/// in a row of its own, which shares a page.
+std::size_t tail_bytes_of(std::size_t size) {
+  constexpr std::size_t page_bytes = 4096;
+  constexpr std::size_t page_header_bytes = 16;
+  constexpr std::size_t longest_tail_bytes = 1024;
+  const std::size_t overhang = (size + page_header_bytes) % page_bytes;
+  return overhang < size && overhang <= longest_tail_bytes ? overhang : 0;
+}
 
 bool is_plausible(const Row& row) {
   return !row.key.empty() && row.key.size() <= max_key_bytes && row.value.size() >= row_header_bytes &&
@@ -136,8 +147,16 @@ Result<std::string> Records::audit(std::string_view cursor) {
   return std::string(row ? row->key : "");
 }
 
-std::string_view Records::contents(FileId file) {
-  return transaction_->get(contents_key(file)).value_or("").substr(0, max_inline_bytes);
+std::vector<std::byte> Records::contents(FileId file, std::size_t size) {
+  std::vector<std::byte> bytes;
+  bytes.reserve(size);
+  const auto add = [&](const std::string& key) {
+    const auto part = bytes_of(transaction_->get(key).value_or("").substr(0, max_inline_bytes - bytes.size()));
+    bytes.insert(bytes.end(), part.begin(), part.end());
+  };
+  add(contents_key(file));
+  if (tail_bytes_of(size) > 0) add(tail_key(file));
+  return bytes;
 }
 
 // ---- Writing ----
@@ -195,12 +214,15 @@ void Records::erase(Table table, std::string_view key) {
 }
 
 void Records::put_contents(FileId file, std::string_view bytes) {
-  transaction_->put(contents_key(file), bytes);
+  const std::size_t head_bytes = bytes.size() - tail_bytes_of(bytes.size());
+  transaction_->put(contents_key(file), bytes.substr(0, head_bytes));
+  if (head_bytes < bytes.size()) transaction_->put(tail_key(file), bytes.substr(head_bytes));
   has_changes_ = true;
 }
 
-void Records::erase_contents(FileId file) {
+void Records::erase_contents(FileId file, std::size_t size) {
   transaction_->erase(contents_key(file));
+  if (tail_bytes_of(size) > 0) transaction_->erase(tail_key(file));
   has_changes_ = true;
 }
 

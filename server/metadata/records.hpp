@@ -63,9 +63,9 @@ class Records {
   Result<std::string> audit(std::string_view cursor);
 
   // A small file's bytes are outside the chain, since its entry has their size and checksum.
-  std::string_view contents(FileId file);
+  std::vector<std::byte> contents(FileId file, std::size_t size);
   void put_contents(FileId file, std::string_view bytes);
-  void erase_contents(FileId file);
+  void erase_contents(FileId file, std::size_t size);
 
   [[nodiscard]] bool has_changes() const { return has_changes_; }
   // These two are as in Transaction.

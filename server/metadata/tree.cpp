@@ -64,7 +64,7 @@ Errc Tree::may_drop(const Entry& entry) {
 
 void Tree::drop_data(const Entry& entry) {
   if (entry.kind == Kind::directory) records_.erase(Table::entries, key_of(entry.id));
-  if (has_contents(entry)) records_.erase_contents(entry.id);
+  if (has_contents(entry)) records_.erase_contents(entry.id, entry.storage.bytes);
   if (!is_striped(entry)) return;
   records_.erase(Table::striped, key_of(entry.id));
   const auto holders = protocol::holders_of(entry.storage);
@@ -148,9 +148,7 @@ std::optional<FileId> Tree::damaged_directory_at(const Slot& slot) {
 
 // Contents that are missing or wrong go out as they are. The reader checks them, and names the file.
 void Tree::add_contents(Entry& entry) {
-  if (!has_contents(entry)) return;
-  const auto contents = protocol::bytes_of(records_.contents(entry.id));
-  entry.contents.assign(contents.begin(), contents.end());
+  if (has_contents(entry)) entry.contents = records_.contents(entry.id, entry.storage.bytes);
 }
 
 Found Tree::look(Path path, bool with_contents) {

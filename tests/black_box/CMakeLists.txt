@@ -4,6 +4,8 @@ function(add_black_box_test name)
   set_tests_properties(black-box.${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
+add_black_box_test(damage)
+set_tests_properties(black-box.damage PROPERTIES LABELS slow)
 add_black_box_test(destinations)
 add_black_box_test(differential)
 add_black_box_test(network_fs)

@@ -32,6 +32,17 @@ TEST_CASE_METHOD(Caller, "results that have expired are forgotten faster than ne
   }
 }
 
+TEST_CASE_METHOD(Caller, "a small file of any size around a page's reads back, and leaves no row behind") {
+  const std::size_t size = GENERATE(1U, 1008U, 4080U, 4081U, 4096U, 5104U, 5105U, 8176U, 8177U, 65536U);
+  const std::string text = seeded_text(size, size);
+  const std::vector data(bytes_of(text).begin(), bytes_of(text).end());
+  REQUIRE(edit({.path = "/f", .entry = {.size = size, .storage = {size, 0, crc32c(data)}, .contents = data}}) ==
+          Errc::ok);
+  CHECK((must(ask(Look{{"/f"}, true})).found.at(0).entry.contents == data));
+  REQUIRE(edit({Action::remove, {}, "/f"}) == Errc::ok);
+  CHECK(image().rows.begin()->first == "a");
+}
+
 TEST_CASE_METHOD(Caller, "when a shared commit fails, each request in it is tried alone") {
   disk_faults = 2;
   const auto failures = edit_together({directory_at("/lost"), directory_at("/kept")});
