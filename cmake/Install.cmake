@@ -65,7 +65,7 @@ if(TARGET bmi-ib)
 endif()
 install_program(bmi-info tools "show the rails that libbmi can use, and try them against a peer")
 install_program(bmi-perf tools "measure latency, bandwidth and message rate")
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT tools)
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT tools)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT tools)
 
 install_library(pfs client "The client library of the pfs parallel file system" bmi)
