@@ -18,6 +18,7 @@ namespace pfs::cp {
 namespace {
 
 constexpr const char* posix_acl_name = "system.posix_acl_access";
+constexpr const char* default_acl_name = "system.posix_acl_default";
 constexpr const char* nfs4_acl_name = "system.nfs4_acl";
 
 using ExtendedAttributes = std::map<std::string, std::string>;
@@ -70,13 +71,46 @@ std::optional<ExtendedAttributes> read_extended_attributes(int file, bool is_pat
   return found;
 }
 
+/// Empty if it has none, or if `file` is open only as a path.
+std::optional<std::string> read_acl(int file) {
+  const ssize_t size = fgetxattr(file, posix_acl_name, nullptr, 0);
+  if (size < 0) return errno == ENODATA || errno == EBADF || is_refusal() ? std::optional(std::string()) : std::nullopt;
+  std::string acl(XATTR_SIZE_MAX, '\0');
+  const ssize_t length = fgetxattr(file, posix_acl_name, acl.data(), acl.size());
+  if (length < 0) return std::nullopt;
+  acl.resize(static_cast<std::size_t>(length));
+  return acl;
+}
+
+using AclEntries = std::vector<posix_acl_xattr_entry>;
+
+AclEntries entries_of(const std::string& acl) {
+  if (acl.size() < sizeof(posix_acl_xattr_header) + sizeof(posix_acl_xattr_entry)) return {};
+  AclEntries entries((acl.size() - sizeof(posix_acl_xattr_header)) / sizeof(posix_acl_xattr_entry));
+  std::memcpy(entries.data(), &acl[sizeof(posix_acl_xattr_header)], std::span(entries).size_bytes());
+  return entries;
+}
+
+void store_entries(const AclEntries& entries, std::string& acl) {
+  if (!entries.empty())
+    std::memcpy(&acl[sizeof(posix_acl_xattr_header)], entries.data(), std::span(entries).size_bytes());
+}
+
+/// Leaves the users and groups that `acl` names only what they have under the mask in `mode`.
+void apply_mask(std::string& acl, std::uint32_t mode) {
+  AclEntries entries = entries_of(acl);
+  const std::uint16_t mask = htole16(static_cast<std::uint16_t>((mode & S_IRWXG) >> 3U));
+  for (auto& entry : entries) {
+    if (le16toh(entry.e_tag) == ACL_USER || le16toh(entry.e_tag) == ACL_GROUP) entry.e_perm &= mask;
+  }
+  store_entries(entries, acl);
+}
+
+bool widens_mask(std::uint32_t from, std::uint32_t to) { return (to & ~from & S_IRWXG) != 0; }
+
 /// As mode_for_another_group(). In an ACL the mode's group bits are a mask, and the group has an entry of its own.
 void narrow_for_another_group(std::string& acl) {
-  if (acl.size() < sizeof(posix_acl_xattr_header)) return;
-  char* const start = &acl[sizeof(posix_acl_xattr_header)];
-  std::vector<posix_acl_xattr_entry> entries((acl.size() - sizeof(posix_acl_xattr_header)) /
-                                             sizeof(posix_acl_xattr_entry));
-  std::memcpy(entries.data(), start, std::span(entries).size_bytes());
+  AclEntries entries = entries_of(acl);
   std::uint16_t common = UINT16_MAX;
   for (const auto& entry : entries) {
     if (le16toh(entry.e_tag) != ACL_USER_OBJ && le16toh(entry.e_tag) != ACL_USER) common &= entry.e_perm;
@@ -84,7 +118,7 @@ void narrow_for_another_group(std::string& acl) {
   for (auto& entry : entries) {
     if (le16toh(entry.e_tag) == ACL_GROUP_OBJ || le16toh(entry.e_tag) == ACL_OTHER) entry.e_perm = common;
   }
-  std::memcpy(start, entries.data(), std::span(entries).size_bytes());
+  store_entries(entries, acl);
 }
 
 bool set_extended_attribute(int file, const std::string& name, const std::string& value) {
@@ -99,6 +133,8 @@ bool has_owner_and_mode(const Attributes& copy, const Attributes& wanted, Kind k
   if (copy.group != wanted.group && (user == 0 || getegid() == wanted.group || group_member(wanted.group) != 0)) {
     return false;
   }
+  // inherit_access() may have narrowed it, and that must last.
+  if (kind == Kind::file && copy.group != wanted.group && copy.mode == mode_for_another_group(wanted.mode)) return true;
   return kind == Kind::link || copy.mode == mode_to_give(copy, wanted);
 }
 
@@ -135,7 +171,39 @@ std::uint32_t mode_for_another_group(std::uint32_t mode) {
   return (mode & S_IRWXU) | common << 3U | common;
 }
 
-bool inherit_access(int draft, int directory, const Item& old, const std::optional<Attributes>& preserved) {
+bool drop_acl_mask(int file, Attributes& attributes) {
+  // Most files give their group no more than everybody, and are spared the call.
+  if (((attributes.mode >> 3U) & ~attributes.mode & S_IRWXO) == 0) return true;
+  const auto acl = read_acl(file);
+  if (!acl) return false;
+  for (const auto& entry : entries_of(*acl)) {
+    const std::uint32_t rights = le16toh(entry.e_perm);
+    if (le16toh(entry.e_tag) == ACL_GROUP_OBJ) attributes.mode &= ~std::uint32_t{S_IRWXG} | rights << 3U;
+  }
+  return true;
+}
+
+bool hold_acl_to_mask(int file, std::uint32_t from, std::uint32_t to) {
+  if (!widens_mask(from, to)) return true;
+  auto acl = read_acl(file);
+  if (!acl) return false;
+  if (acl->empty()) return true;
+  apply_mask(*acl, from);
+  return set_extended_attribute(file, posix_acl_name, *acl);
+}
+
+bool may_hand_down_acl(int directory) {
+  return fgetxattr(directory, default_acl_name, nullptr, 0) >= 0 || (errno != ENODATA && errno != EOPNOTSUPP);
+}
+
+bool remove_acls(int file, Kind kind) {
+  const auto remove = [&](const char* name) {
+    return fremovexattr(file, name) == 0 || errno == ENODATA || is_refusal();
+  };
+  return remove(posix_acl_name) && (kind != Kind::directory || remove(default_acl_name));
+}
+
+bool inherit_access(int draft, int directory, const Item& old, Attributes* preserved) {
   constexpr int flags = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
   base::Descriptor file(openat(directory, old.name.c_str(), O_RDONLY | flags));
   const bool is_path_only = !file;
@@ -155,17 +223,24 @@ bool inherit_access(int draft, int directory, const Item& old, const std::option
     if (!set_extended_attribute(draft, name, value) && !is_refusal()) return false;
   }
   // The directory may have handed the draft an ACL that the old file did not have.
-  if (!posix_acl && fremovexattr(draft, posix_acl_name) != 0 && errno != ENODATA && !is_refusal()) return false;
+  if (!posix_acl && !remove_acls(draft, Kind::file)) return false;
 
-  const auto now = give_owner(draft, preserved.value_or(before));
+  const bool preserves = preserved != nullptr;
+  auto now = give_owner(draft, preserves ? *preserved : before);
   if (!now) return false;
-  const bool has_group = preserved || now->group == before.group;
+  const bool has_preserved_group = preserves && now->group == preserved->group;
+  if (preserves && !has_preserved_group && fchown(draft, static_cast<uid_t>(-1), before.group) == 0) {
+    now->group = before.group;
+  }
+  const bool has_group = has_preserved_group || now->group == before.group;
+  if (preserves && !has_group) preserved->mode = mode_for_another_group(preserved->mode);
   if (posix_acl) {
+    if (preserves && widens_mask(before.mode, preserved->mode)) apply_mask(posix_acl.mapped(), before.mode);
     if (!has_group) narrow_for_another_group(posix_acl.mapped());
     return set_extended_attribute(draft, posix_acl.key(), posix_acl.mapped());  // This sets the mode too.
   }
   const std::uint32_t mode = has_group ? before.mode & 0777U : mode_for_another_group(before.mode);
-  if (!preserved && now->mode != mode && fchmod(draft, mode) != 0 && !is_refusal()) return false;
+  if (!preserves && now->mode != mode && fchmod(draft, mode) != 0 && !is_refusal()) return false;
   return !nfs4_acl || set_extended_attribute(draft, nfs4_acl.key(), nfs4_acl.mapped());
 }
 

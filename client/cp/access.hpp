@@ -19,10 +19,17 @@ namespace pfs::cp {
 /// A mode that gives nobody more than `mode` did, though the file now belongs to another group.
 [[nodiscard]] std::uint32_t mode_for_another_group(std::uint32_t mode);
 
+/// Takes from the mode in `attributes` what the ACL of `file` gives only to the users and groups that it names.
+[[nodiscard]] bool drop_acl_mask(int file, Attributes& attributes);
+/// Call this before a change of mode from `from` to `to`. Nobody whom the file's ACL names then gains by it.
+[[nodiscard]] bool hold_acl_to_mask(int file, std::uint32_t from, std::uint32_t to);
+/// Whether what is made in `directory` may get an ACL from it.
+[[nodiscard]] bool may_hand_down_acl(int directory);
+[[nodiscard]] bool remove_acls(int file, Kind kind);
+
 /// Gives `draft` the ACL and extended attributes of the file `old.name` in `directory`, which it is to replace.
 /// It gets that file's owner and mode too, unless it is about to be given the `preserved` ones. It must be open to its
-/// owner alone until then.
-[[nodiscard]] bool inherit_access(int draft, int directory, const Item& old,
-                                  const std::optional<Attributes>& preserved);
+/// owner alone until then. The `preserved` mode is narrowed if the draft can have neither that group nor the old one.
+[[nodiscard]] bool inherit_access(int draft, int directory, const Item& old, Attributes* preserved);
 
 }  // namespace pfs::cp

@@ -70,6 +70,12 @@ Result<void> Arguments::interpret(const base::Program& program) {
   }
   if (rules.sync && operands.size() > 2) return Error{Errc::invalid_argument, "--sync takes only one source"};
   if (rules.onto_destination && operands.size() > 2) return Error{Errc::invalid_argument, "-T takes only one source"};
+  for (const std::string& pattern : rules.excluded) {
+    if (pattern.find("**") == std::string::npos) continue;
+    return fail(Errc::invalid_argument,
+                "--exclude \"{}\": ** is not supported; a pattern that does not start with / matches at any depth",
+                pattern);
+  }
   rules.recursive = rules.recursive || also_recursive_ || archive_ || rules.sync;
   rules.preserve = rules.preserve || archive_ || rules.sync;
   rules.onto_destination = rules.onto_destination || rules.sync;
@@ -90,7 +96,8 @@ Result<void> Arguments::interpret(const base::Program& program) {
 
 std::string Arguments::continuation(std::span<const char* const> typed, bool creates_destination) const {
   std::string command = cli::shell_word(typed.front());
-  if (!rules.resume) command += " --resume";
+  // A sync continues by itself, and with --resume it would also read all that was up to date.
+  if (!rules.resume && !rules.sync) command += " --resume";
   // Once the directory exists, a second run would copy into it.
   if (creates_destination && rules.recursive && !rules.onto_destination) command += " -T";
   for (const char* const word : typed.subspan(1)) command += " " + cli::shell_word(word);

@@ -47,15 +47,4 @@ Result<bool> have_same_bytes(Source& one, Source& other, const Step& progress) {
   }
 }
 
-Result<void> check_readable(Folder& folder, Item file, const Step& progress) {
-  const auto source = folder.open(file);
-  TRY(source);
-  while (true) {
-    const auto piece = (*source)->next();
-    TRY(piece);
-    if (piece->size == 0) return {};
-    TRY(progress(piece->size));
-  }
-}
-
 }  // namespace pfs::cp

@@ -1,4 +1,4 @@
-// Proofs by reading: that two files are equal, or that one is whole.
+// Proof by reading that two files are equal.
 #pragma once
 
 #include "folder.hpp"
@@ -7,8 +7,5 @@ namespace pfs::cp {
 
 /// Reads both up to their first difference. A hole equals zeros, and two holes are passed in one step.
 Result<bool> have_same_bytes(Source& one, Source& other, const Step& progress);
-
-/// Reads `file` in `folder` to its end.
-Result<void> check_readable(Folder& folder, Item file, const Step& progress);
 
 }  // namespace pfs::cp

@@ -5,19 +5,20 @@
 namespace pfs::cp {
 namespace {
 
-Error replaced_meanwhile(const Folder& parent, const std::string& name) {
-  return fail(Errc::changed, "{}: it was replaced during the copy", parent.shown(name));
-}
+/// As many as Linux follows.
+constexpr int max_links_on_a_way = 40;
 
 }  // namespace
 
 void Deleter::enter_top(FolderPtr from, FolderPtr to, std::string path) {
-  levels_.push_back({.to = std::move(to), .from = std::move(from)});
+  source_ = std::move(from);
+  levels_.push_back({.to = std::move(to)});
   path_ = std::move(path);
 }
 
-void Deleter::enter(const std::string& name, Identity source, Identity target) {
-  levels_.push_back({name, source, target});
+void Deleter::enter(const std::string& name, const Folder& to, Identity target) {
+  if (to.is_mount_point()) target_mounts_.insert(target);
+  levels_.push_back({name, target});
 }
 
 void Deleter::leave() {
@@ -31,12 +32,51 @@ void Deleter::leave() {
 void Deleter::add_note(Note::Is is, const Item& item) {
   for (; noted_levels_ < levels_.size(); ++noted_levels_) {
     const Level& level = levels_[noted_levels_];
-    notes_.add({Note::Is::enter, Kind::directory, level.target, level.source}, level.name);
+    notes_.add({Note::Is::enter, Kind::directory, level.target}, level.name);
   }
   notes_.add({is, item.kind, item.identity()}, item.name);
 }
 
-void Deleter::note_obstacle(const Item& directory) { add_note(Note::Is::obstacle, directory); }
+void Deleter::note_obstacle(const Item& directory) {
+  has_obstacles_ = true;
+  add_note(Note::Is::obstacle, directory);
+}
+
+// The two trees can meet only at the source's top, at the end of a link, or at a mount in either of them.
+void Deleter::note_source(const Folder& from, Identity source) {
+  if (from.is_mount_point()) protected_.insert(source);
+  source_directories_.add(source, "");
+}
+
+Result<void> Deleter::protect_mounted_sources() {
+  if (target_mounts_.empty()) return {};
+  Spool<Identity>::Cursor cursor(source_directories_);
+  while (true) {
+    const auto record = cursor.next();
+    TRY(record);
+    if (!*record) return {};
+    if (target_mounts_.contains((*record)->header)) protected_.insert((*record)->header);
+  }
+}
+
+void Deleter::protect_way_to(Folder& from, const Item& source) {
+  protected_.insert(source.identity());
+  std::string path = source.name;
+  std::size_t start = 0;  // No name before this is a link.
+  for (int links = 0; start < path.size() && links <= max_links_on_a_way;) {
+    const std::size_t end = std::min(path.find('/', start), path.size());
+    const auto item = end > start ? from.find(path.substr(0, end), false) : Item();
+    if (!item) return tally_.fail(item.error());
+    if (item->kind != Kind::link) {
+      start = end + 1;
+      continue;
+    }
+    protected_.insert(item->identity());
+    ++links;
+    if (item->link_target.starts_with('/')) start = 0;
+    path.replace(start, end - start, item->link_target);
+  }
+}
 
 Result<void> Deleter::note_extras(Folder& to, const NameSet& source_names, std::string& path) {
   while (true) {
@@ -54,17 +94,34 @@ Result<void> Deleter::note_extras(Folder& to, const NameSet& source_names, std::
   }
 }
 
+// After any failure, what looks like an extra may be the only good copy of something.
 void Deleter::remove_all() {
-  if (const auto current = levels_.front().from->check_history(); !current) {
-    return tally_.fail(about("nothing was deleted", current.error()));
+  if (!has_failed()) tally_.note(protect_mounted_sources());
+  const auto current = has_failed() ? Result<void>() : source_->check_history();
+  if (!current) tally_.fail(about("nothing was deleted", current.error()));
+  if (!has_failed() && has_obstacles_) run(Pass::check_obstacles);
+  if (has_failed()) {
+    if (has_obstacles_ && !rules_.dry_run) run(Pass::discard_staged);
+    if (current && !tally_.is_stopped()) tally_.say("nothing was deleted, as not all of the source was copied");
+    return;
   }
+  if (has_obstacles_) run(Pass::replace_obstacles);
+  if (!has_failed()) run(Pass::remove_extras);
+}
+
+void Deleter::run(Pass pass) {
+  pass_ = pass;
+  const std::size_t top_path_bytes = path_.size();
   Spool<Note>::Cursor cursor(notes_);
-  while (!tally_.is_stopped()) {
+  while (pass == Pass::discard_staged || !tally_.is_stopped()) {
+    if (pass == Pass::replace_obstacles && has_failed()) break;
     const auto record = cursor.next();
-    if (!record) return tally_.fail(record.error());
-    if (!*record) return;
+    if (!record) tally_.fail(record.error());
+    if (!record || !*record) break;
     tally_.note(obey((*record)->header, (*record)->text));
   }
+  levels_.resize(1);
+  path_.resize(top_path_bytes);
 }
 
 Result<void> Deleter::obey(const Note& note, const std::string& name) {
@@ -77,18 +134,19 @@ Result<void> Deleter::obey(const Note& note, const std::string& name) {
   const Item item{{.name = name, .kind = note.kind, .id = note.target.id}, {}, false, note.target.device};
   if (note.is == Note::Is::enter) {
     path_ += "/" + name;
-    levels_.push_back({name, note.source, note.target});
-    if (!parent || protected_.contains(note.target)) return {};
+    levels_.push_back({name, note.target});
+    if (!parent || (protected_.contains(note.target) && pass_ != Pass::discard_staged)) return {};
     const auto opened = open_target(*parent, item);
     TRY(opened);
     levels_.back().to = *opened;
     return {};
   }
   if (note.is == Note::Is::extra) {
-    if (parent) remove_tree(*parent, item);
+    if (parent && pass_ == Pass::remove_extras) remove_tree(*parent, item);
     return {};
   }
-  if (parent) return replace_obstacle(item);
+  if (parent) return handle_obstacle(*parent, item);
+  if (pass_ == Pass::discard_staged) return {};
   return fail(Errc::is_directory, "{}/{}: not copied, as a directory is in its way", path_, name);
 }
 
@@ -97,38 +155,20 @@ Result<FolderPtr> Deleter::open_target(Folder& parent, const Item& directory) co
   return rules_.dry_run ? parent.enter(opened) : parent.reopen(directory);
 }
 
-Result<FolderPtr> Deleter::open_source() {
-  std::size_t index = levels_.size();
-  while (!levels_[index - 1].from) --index;
-  for (; index < levels_.size(); ++index) {
-    Level& level = levels_[index];
-    Folder& parent = *levels_[index - 1].from;
-    auto directory = parent.find(level.name, rules_.follow_links);
-    TRY(directory);
-    if (directory->kind != Kind::directory) return replaced_meanwhile(parent, level.name);
-    const auto entered = parent.enter(*directory);
-    TRY(entered);
-    if (directory->identity() != level.source) return replaced_meanwhile(parent, level.name);
-    level.from = *entered;
+Result<void> Deleter::handle_obstacle(Folder& parent, const Item& directory) {
+  if (pass_ == Pass::remove_extras) return {};
+  const std::string staged = staged_name_of(directory.name);
+  if (pass_ == Pass::discard_staged) {
+    if (const auto found = parent.find(staged, false)) TRY(parent.remove(*found));
+    return {};
   }
-  return levels_.back().from;
-}
-
-Result<void> Deleter::replace_obstacle(const Item& directory) {
-  const auto from = open_source();
-  TRY(from);
-  auto item = (*from)->find(directory.name, rules_.follow_links);
-  TRY(item);
-  if (item->kind == Kind::directory || item->nature != Item::Nature::ordinary) {
-    return replaced_meanwhile(**from, directory.name);
+  if (!remove_tree(parent, directory)) {
+    TRY(tally_.may_go_on());
+    return fail(Errc::not_empty, "{}: not copied, as that is a directory, and not all in it may be deleted",
+                parent.shown(directory.name));
   }
-  const FolderPtr& to = levels_.back().to;
-  if (!remove_tree(*to, directory)) {
-    return fail(Errc::not_empty, "{}: not copied to {}: that is a directory, and not all in it may be deleted",
-                (*from)->shown(directory.name), to->shown(directory.name));
-  }
-  files_.copy({*from, *std::move(item), directory.name}, to, directory.name, nullptr);
-  return {};
+  if (pass_ == Pass::check_obstacles || rules_.dry_run) return {};
+  return parent.rename(staged, directory.name);
 }
 
 // Returns whether all of it is gone.
@@ -183,6 +223,7 @@ bool Deleter::begin_removal(Folder& parent, const Item& item, std::vector<Doomed
 }
 
 bool Deleter::remove_name(Folder& parent, const Item& item) {
+  if (pass_ == Pass::check_obstacles) return true;
   const auto was_there = rules_.dry_run ? Result<bool>(true) : parent.remove(item);
   if (!was_there) {
     tally_.fail(was_there.error());

@@ -1,6 +1,9 @@
 #include "file_copier.hpp"
 
 #include <base/text.hpp>
+#include <climits>
+#include <protocol/blocks.hpp>
+#include <protocol/codec.hpp>
 
 #include "compare.hpp"
 #include "local_io.hpp"
@@ -19,6 +22,12 @@ void announce(const Rules& rules, Tally& tally, const std::string& line) {
   } else {
     tally.log(bmi::LogLevel::info, line);
   }
+}
+
+std::string staged_name_of(const std::string& name) {
+  std::string staged = ".pfs-cp.new." + name;
+  if (staged.size() <= NAME_MAX) return staged;
+  return fmt::format(".pfs-cp.{:08x}.new", protocol::crc32c(protocol::bytes_of(name)));
 }
 
 void FileCopier::announce_copy(const Task& task, const std::string& target) {
@@ -47,6 +56,16 @@ void FileCopier::copy(Task task, const FolderPtr& to, std::string name, const It
 
   Job job{std::move(task), to, std::move(name), old != nullptr ? std::optional(*old) : std::nullopt, verdict};
   if (is_inline) return tally_.note(carry_out(job));
+  start(std::move(job));
+}
+
+void FileCopier::stage(Task task, const FolderPtr& to, std::string name) {
+  Job job{std::move(task), to, std::move(name), std::nullopt, Verdict::replace, true};
+  if (rules_.dry_run) return tally_.note(carry_out(job));
+  start(std::move(job));
+}
+
+void FileCopier::start(Job job) {
   crew_.run([this, job = std::move(job)]() mutable {
     try {
       tally_.note(carry_out(job));
@@ -71,6 +90,7 @@ Result<void> FileCopier::carry_out(Job& job) {
     return {};
   }
   if (rules_.verbose) announce_copy(job.task, job.to->shown(job.name));
+  if (job.is_staged) job.name = staged_name_of(job.name);
   const Item* const old = job.old ? &*job.old : nullptr;
   if (item.kind == Kind::link) return job.to->make_link(job.name, item.link_target, rules_.making(item, old));
   return transfer(job.task, false,

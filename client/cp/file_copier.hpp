@@ -9,6 +9,9 @@ namespace pfs::cp {
 /// Tells of a change: under -v on stderr, and in a dry run on stdout.
 void announce(const Rules& rules, Tally& tally, const std::string& line);
 
+/// Where a file or link waits until the directory that has its name is gone.
+[[nodiscard]] std::string staged_name_of(const std::string& name);
+
 /// For one caller. The tally hears of what fails.
 class FileCopier {
  public:
@@ -16,6 +19,8 @@ class FileCopier {
 
   /// `old` is the file or link that has `name` now, if any. This may return before the work is done.
   void copy(Task task, const FolderPtr& to, std::string name, const Item* old);
+  /// As copy(), but to staged_name_of(name).
+  void stage(Task task, const FolderPtr& to, std::string name);
   /// Says what a dry run would copy to `target`.
   void pretend(const Task& task, const std::string& target);
   Result<void> copy_to_stream(Task& task, int stream, const std::string& stream_name);
@@ -29,9 +34,11 @@ class FileCopier {
     std::string name;
     std::optional<Item> old;
     Verdict verdict;
+    bool is_staged = false;
   };
   using Opener = std::function<Result<std::unique_ptr<Sink>>(const Item& source)>;
 
+  void start(Job job);
   Result<void> carry_out(Job& job);
   Result<bool> try_to_keep(Job& job);
   Result<bool> is_same(Source& source, Job& job);

@@ -49,7 +49,8 @@ struct Item : Entry {
   Nature nature = Nature::ordinary;
   bool followed = false;  ///< The name may be that of a link to it.
   std::uint64_t device = 0;
-  bool has_other_names = false;              ///< Hard links.
+  bool has_other_names = false;  ///< Hard links.
+  bool is_remote = false;
   Time status_changed;                       ///< Of a local file.
   Time seen;                                 ///< It was still as described after this time.
   std::shared_ptr<const RemotePlace> place;  ///< Where the path of a remote item has led, if find() gave it.
@@ -147,6 +148,8 @@ class Folder {
   virtual Result<FolderPtr> reopen(const Item& directory) = 0;
   /// Fails with Errc::changed, now or later, if another file has taken the name. False if it was already gone.
   virtual Result<bool> remove(const Item& item) = 0;
+  /// Comes after all the removals so far.
+  virtual Result<void> rename(const std::string& from, const std::string& to) = 0;
 };
 
 }  // namespace pfs::cp

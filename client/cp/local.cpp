@@ -14,6 +14,15 @@ namespace {
 /// a later run that this one was killed before it could take them away.
 constexpr std::uint32_t while_filled = S_IRWXU | S_ISVTX;
 
+/// For a directory that was found with the mode `found`, and ends with `wanted`. What that will not allow to others
+/// goes at once, before anything new is in it.
+bool restrict_to(int directory, std::uint32_t found, std::uint32_t wanted) {
+  if (!hold_acl_to_mask(directory, found, wanted)) return false;
+  const std::uint32_t excess = found & ~wanted & (S_IRWXG | S_IRWXO);
+  struct stat status{};
+  return excess == 0 || (fstat(directory, &status) == 0 && set_mode(directory, status.st_mode & 07777U & ~excess));
+}
+
 class LocalFolder final : public Folder {
  public:
   LocalFolder(LocalSide& side, base::Descriptor opened, ShownPath shown, const struct stat& status,
@@ -79,6 +88,7 @@ class LocalFolder final : public Folder {
     struct stat status{};
     if (!opened || fstat(opened.get(), &status) != 0) return error_of("open", directory.name);
     describe(directory, status);
+    if (!drop_acl_mask(opened.get(), directory.attributes)) return error_of("read the ACL of", directory.name);
     return {child(std::move(opened), directory.name, status)};
   }
 
@@ -158,6 +168,9 @@ class LocalFolder final : public Folder {
     const std::uint32_t lent = while_filled & ~mode;
     const bool is_unfinished = status.st_uid == geteuid() && (found_mode & 01777U) == ((mode & ~side_.umask) | lent);
     if (making.preserve) {
+      const bool is_guarded = is_new ? !directory_->hands_down_acl() || remove_acls(directory.at(), Kind::directory)
+                                     : restrict_to(directory.at(), found_mode, mode);
+      if (!is_guarded && !is_refusal()) return error_of("give attributes to", name);
       directory.end_with(making.source, true);
     } else if (is_restricted && (is_new || is_unfinished)) {
       directory.end_with_mode(found_mode & ~lent);
@@ -186,6 +199,7 @@ class LocalFolder final : public Folder {
     const Attributes found = attributes_of(status);
     if (found.modified != old.attributes.modified) return false;
     if (making.preserve) {
+      if (!hold_acl_to_mask(file.get(), found.mode, making.source.mode)) return false;
       if (!set_attributes(file.get(), making.source)) return false;
     } else {
       if (found.mode > 0777U && !set_mode(file.get(), found.mode & 0777U)) return false;
@@ -214,6 +228,11 @@ class LocalFolder final : public Folder {
     }
     if (errno == ENOENT) return false;
     return error_of("delete", item.name);
+  }
+
+  Result<void> rename(const std::string& from, const std::string& to) override {
+    directory_->release(from);
+    return directory_->put(to, [&] { return renameat(at(), from.c_str(), at(), to.c_str()) == 0; });
   }
 
  private:

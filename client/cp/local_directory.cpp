@@ -49,6 +49,14 @@ bool LocalDirectory::has_attributes(const Item& copy, const Attributes& wanted) 
   return has_time && has_owner_and_mode(copy.attributes, wanted, copy.kind);
 }
 
+bool LocalDirectory::hands_down_acl() {
+  if (!has_asked_for_acl_) {
+    hands_down_acl_ = may_hand_down_acl(at());
+    has_asked_for_acl_ = true;
+  }
+  return hands_down_acl_;
+}
+
 Error LocalDirectory::meeting_at(const std::string& name) const {
   return fail(Errc::exists, "{}: not copied, as its directory takes this name and another source's for the same",
               (shown_ / name).text());
@@ -63,7 +71,12 @@ Result<void> LocalDirectory::put(const std::string& name, const std::function<bo
   needs_sync_ = true;
   Result<void> outcome;
   const bool is_ours = spellings_.claim_and(name, [&] {
-    if (!put()) outcome = error_of("create", name);
+    if (put()) return;
+    outcome = errno != EBUSY ? error_of("create", name)
+                             : fail(Errc::system,
+                                    "{}: it is a mount point, so it cannot be replaced; to write it in place, copy to "
+                                    "- and redirect that",
+                                    (shown_ / name).text());
   });
   return is_ours ? outcome : meeting_at(name);
 }

@@ -26,6 +26,8 @@ class LocalDirectory {
   [[nodiscard]] Error error_of(std::string_view verb, const std::string& name) const;
   /// As Folder::has_attributes(), for what it holds.
   [[nodiscard]] bool has_attributes(const Item& copy, const Attributes& wanted) const;
+  /// Whether what is made in it may get an ACL from it. The file system is asked only once.
+  [[nodiscard]] bool hands_down_acl();
 
   /// As Folder::claim().
   Result<void> claim(const std::string& name);
@@ -49,6 +51,8 @@ class LocalDirectory {
   Tally& tally_;
   Spellings spellings_;
   std::atomic<bool> needs_sync_ = false;
+  std::atomic<bool> has_asked_for_acl_ = false;
+  std::atomic<bool> hands_down_acl_ = false;
   std::optional<std::uint32_t> final_mode_;
   std::optional<Attributes> final_attributes_;
   bool requires_attributes_ = false;

@@ -56,9 +56,11 @@ class LocalSink final : public StreamSink {
   [[nodiscard]] int descriptor() const { return file_.draft.descriptor(); }
 
   Result<void> give_attributes() {
-    const auto preserved = preserves_ ? std::optional(source_) : std::nullopt;
-    if (old_ && !inherit_access(descriptor(), file_.directory->at(), *old_, preserved)) {
+    if (old_ && !inherit_access(descriptor(), file_.directory->at(), *old_, preserves_ ? &source_ : nullptr)) {
       return local_error("keep the access rights of", shown());
+    }
+    if (!old_ && preserves_ && file_.directory->hands_down_acl() && !remove_acls(descriptor(), Kind::file)) {
+      return local_error("give attributes to", shown());
     }
     if (preserves_ ? set_attributes(descriptor(), source_) : set_times(descriptor(), source_)) return {};
     if (!is_refusal()) return local_error("give attributes to", shown());

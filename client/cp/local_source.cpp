@@ -6,6 +6,8 @@
 #include <protocol/rules.hpp>
 #include <thread>
 
+#include "access.hpp"
+
 namespace pfs::cp {
 namespace {
 
@@ -79,6 +81,23 @@ Time await_tick_after(Time modified) {
   return past;
 }
 
+/// The same, where times go in steps of whole seconds.
+Time await_step_after(Time modified, std::int64_t step_seconds) {
+  constexpr int pause_milliseconds = 10;
+  const auto end_of_last_step = [&] {
+    const std::int64_t now = just_past().seconds;
+    return Time{now - now % step_seconds - 1, 999'999'999};
+  };
+  Time past = end_of_last_step();
+  if (modified > protocol::time_now()) return past;
+  const std::int64_t most_milliseconds = step_seconds * 1000 + most_milliseconds_to_a_tick;
+  for (int waited = 0; past < modified && waited < most_milliseconds; waited += pause_milliseconds) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(pause_milliseconds));
+    past = end_of_last_step();
+  }
+  return past;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Source>> open_local_file(const LocalDirectory& directory, const Item& file) {
@@ -98,7 +117,16 @@ Result<std::unique_ptr<Source>> open_local_file(const LocalDirectory& directory,
     item.nature = file.nature;
     item.attributes = file.attributes;
   }
-  item.seen = item.nature == Item::Nature::ordinary ? await_tick_after(item.attributes.modified) : just_past();
+  if (item.nature != Item::Nature::ordinary) {
+    item.seen = just_past();
+  } else if (!drop_acl_mask(opened.get(), item.attributes)) {
+    return directory.error_of("read the ACL of", file.name);
+  } else if (item.attributes.modified.nanoseconds == 0 && item.status_changed.nanoseconds == 0) {
+    // No program can choose the second of these times, so the file system keeps only seconds. FAT keeps even ones.
+    item.seen = await_step_after(item.attributes.modified, directory.file_system().is_native() ? 1 : 2);
+  } else {
+    item.seen = await_tick_after(item.attributes.modified);
+  }
   return {std::make_unique<LocalSource>(std::move(opened), status, std::move(item), std::move(shown))};
 }
 

@@ -97,6 +97,15 @@ class Planner {
       return fail(Errc::not_directory, "{}: {}", (*root)->shown(path),
                   found ? "not a directory, so it cannot take several sources" : "no such directory");
     }
+    // Only a link takes the place of a link to a directory, and only if that is named with no slash.
+    if (found && found->kind == Kind::directory && (plan_.only->item.kind != Kind::link || path.ends_with('/'))) {
+      return fail(Errc::is_directory, "{}: not copied to {}: that is a directory",
+                  plan_.only->from->shown(plan_.only->item.name), (*root)->shown(path));
+    }
+    if (!found && is_one_directory && rules_.resume && !rules_.onto_destination && plan_.only->name != ".") {
+      return fail(Errc::invalid_argument, "{} does not exist, so --resume needs -T: a second run would copy into it",
+                  (*root)->shown(path));
+    }
     return aim_onto(**root, path, found ? &*found : nullptr);
   }
 

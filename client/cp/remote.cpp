@@ -223,6 +223,11 @@ class RemoteFolder final : public Folder {
     return true;
   }
 
+  Result<void> rename(const std::string& from, const std::string& to) override {
+    side_.batch.flush();
+    return side_.client.rename(directory().path_of(from), directory().path_of(to));
+  }
+
  private:
   [[nodiscard]] const Directory& directory() const { return path_.last().directory; }
 
@@ -233,6 +238,7 @@ class RemoteFolder final : public Folder {
   [[nodiscard]] Item item_of(Entry entry, Time seen) const {
     Item item{std::move(entry)};
     item.device = file_system_;
+    item.is_remote = true;
     item.seen = seen;
     return item;
   }

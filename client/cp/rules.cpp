@@ -29,6 +29,7 @@ bool Rules::excludes(const std::string& path, Kind kind) const {
     // No wildcard matches a slash, so there is only one place where the pattern can fit.
     const auto names = static_cast<std::size_t>(std::ranges::count(pattern, '/')) + 1;
     const std::size_t start = pattern.starts_with('/') ? path.find('/') : start_of_last(names, path);
+    if (sync && start == 0) continue;  // A sync copies what its source holds, and not the source's own name.
     if (start != std::string::npos && fnmatch(pattern.c_str(), &path[start], FNM_PATHNAME) == 0) return true;
   }
   return false;
@@ -48,10 +49,11 @@ Verdict Rules::judge(const Item& source, const Item& copy, const Folder& folder)
   // As under cp -u, a link does not replace a newer file.
   const bool are_comparable = source.kind == copy.kind || (source.kind == Kind::link && !sync);
   if (!(update || sync || resume) || !are_ordinary || !are_comparable) return Verdict::replace;
+  if (copy.known_damaged) return Verdict::replace;
   const Time& wanted = source.attributes.modified;
   const TimeMatch match = folder.match_time(wanted, copy);
   if (update && match != TimeMatch::rounded && copy.attributes.modified > wanted) return Verdict::leave;
-  if (source.size != copy.size || copy.known_damaged) return Verdict::replace;
+  if (source.size != copy.size) return Verdict::replace;
 
   const bool is_same_time = match == TimeMatch::exact || match == TimeMatch::rounded;
   if (source.kind == Kind::link) {
@@ -63,7 +65,7 @@ Verdict Rules::judge(const Item& source, const Item& copy, const Folder& folder)
   const bool is_time_unsure = match == TimeMatch::rounded &&
                               copy.status_changed.seconds - uncertain_seconds <= wanted.seconds &&
                               copy.status_changed.seconds + uncertain_seconds >= wanted.seconds;
-  if (sync && checksum) return Verdict::mend_if_same;
+  if (sync && (checksum || resume)) return Verdict::mend_if_same;
   if (sync && is_same_time) return is_time_unsure ? Verdict::mend_if_same : Verdict::mend;
   if (update && is_same_time) return is_time_unsure ? Verdict::leave_if_same : Verdict::leave;
   // A run that copied it would have parted the name from its hard links.
@@ -74,7 +76,10 @@ Verdict Rules::judge(const Item& source, const Item& copy, const Folder& folder)
 Making Rules::making(const Item& source, const Item* old) const {
   Making how{source.attributes, preserve && source.nature != Item::Nature::standard_input, old};
   // With the time of its writing, a copy would look newer than a change that its source had after it was read.
-  if (!how.preserve) how.source.accessed = how.source.modified = source.seen;
+  if (how.preserve) return how;
+  how.source.accessed = how.source.modified = source.seen;
+  // An upload that is under way will appear with the time at which it began, which is before this reading.
+  if (update && source.is_remote) how.source.modified = std::min(source.seen, source.attributes.modified);
   return how;
 }
 

@@ -28,6 +28,8 @@ struct Rules {
   bool verbose = false;
   std::vector<std::string> excluded;
 
+  /// Whether a link that is itself a source stands for what it leads to.
+  [[nodiscard]] bool follows_operands() const { return !recursive || follow_links || sync; }
   /// `path` starts with the source's own name.
   [[nodiscard]] bool excludes(const std::string& path, Kind kind) const;
   /// The same, for `name` in the directory at `path`. It leaves `path` as it was.

@@ -105,7 +105,7 @@ Result<void> Sources::Cursor::read(const Spool<Header>::Record& record, Page& pa
   switch (record.header.is) {
     case Header::Is::match: matches_.push_back(record.text); break;
     case Header::Is::typed_path:
-      add(root, root->find(record.text, !rules.recursive || rules.follow_links), split_path(record.text).second, page);
+      add(root, root->find(record.text, rules.follows_operands()), split_path(record.text).second, page);
       break;
     case Header::Is::standard_input:
       page.emplace_back(Task{root, {{.name = "standard input", .attributes = {0666}}, Item::Nature::standard_input}});
@@ -127,7 +127,7 @@ void Sources::Cursor::look_up_matches(Page& page) {
   std::vector<Result<Item>> items = directory_->look(matches_);
   for (std::size_t index = 0; index < items.size(); ++index) {
     Result<Item>& item = items[index];
-    if (item && item->kind == Kind::link && (!rules.recursive || rules.follow_links)) {
+    if (item && item->kind == Kind::link && rules.follows_operands()) {
       item = directory_->find(matches_[index], true);
     }
     add(directory_, std::move(item), std::move(matches_[index]), page);

@@ -4,8 +4,6 @@
 
 #include <protocol/fail.hpp>
 
-#include "compare.hpp"
-
 namespace pfs::cp {
 namespace {
 
@@ -25,7 +23,7 @@ TreeCopier::TreeCopier(FolderPtr to, std::optional<std::string> new_name, const 
       tally_(tally),
       read_ahead_(rules),
       files_(rules, tally),
-      deleter_(rules, tally, files_) {
+      deleter_(rules, tally) {
   ShownPath shown(to->shown("."));
   levels_.push_back({.to = std::move(to), .shown = std::move(shown)});
 }
@@ -53,10 +51,8 @@ void TreeCopier::settle() {
 
 void TreeCopier::delete_extras() {
   settle();
-  if (tally_.is_stopped() || !deleter_.has_work()) return;
-  sides_.finish();
-  // After any failure, what looks like an extra may be the only good copy of something.
-  if (tally_.failures > 0) return tally_.say("nothing was deleted, as not all of the source was copied");
+  if (!deleter_.has_work()) return;
+  if (!tally_.is_stopped()) sides_.finish();
   deleter_.remove_all();
 }
 
@@ -71,7 +67,8 @@ Error TreeCopier::refusal_of(const Task& task, Errc code, std::string_view why) 
 
 // Small files' contents are worth bringing along only if most of them will be needed.
 Contents TreeCopier::contents_for(bool is_new) const {
-  const bool skips_by_time = !is_new && (rules_.update || rules_.sync) && !rules_.checksum;
+  const bool skips_by_time =
+      !is_new && (rules_.update || rules_.sync) && !rules_.checksum && !(rules_.sync && rules_.resume);
   return rules_.dry_run || skips_by_time ? Contents::omit : Contents::include;
 }
 
@@ -145,7 +142,8 @@ Result<void> TreeCopier::copy_next() {
   if (task.item.nature == Item::Nature::special && rules_.recursive) {
     return refusal_of(task, Errc::system, "it is a pipe, a socket or a device");
   }
-  if (rules_.deletes && task.item.followed) deleter_.protect(task.item.identity());
+  const bool may_be_anywhere = is_at_top() ? task.item.kind == Kind::directory : task.item.followed;
+  if (rules_.deletes && may_be_anywhere) deleter_.protect_way_to(*task.from, task.item);
 
   Item* old = nullptr;
   if (!level.is_new) {
@@ -192,6 +190,11 @@ Result<void> TreeCopier::check_pair(const Task& task, const Item& old) const {
     if (target && target->identity() == old.identity()) return refusal_of(task, Errc::exists, "they are the same file");
   }
   if (is_inside_sync) return {};
+  if (item.followed && old.kind == Kind::link) {
+    const auto link = task.from->find(item.name, false);
+    TRY(link);
+    if (link->identity() == old.identity()) return refusal_of(task, Errc::exists, "they are the same file");
+  }
   if (old.nature == Item::Nature::special)
     return refusal_of(task, Errc::exists, "that is a pipe, a socket or a device");
   if ((old.kind == Kind::directory) == (item.kind == Kind::directory)) return {};
@@ -203,11 +206,12 @@ Result<void> TreeCopier::check_pair(const Task& task, const Item& old) const {
 Result<bool> TreeCopier::make_way(const Task& task, Item& old) {
   Folder& to = *levels_.back().to;
   if (old.kind == Kind::directory && rules_.deletes) {
-    // This file is copied only during the deletion, which must not begin unless all of the source can be read.
-    if (task.item.kind == Kind::file) {
-      TRY(check_readable(*task.from, task.item, [this](std::uint64_t) { return tally_.may_go_on(); }));
+    if (rules_.excludes(path_, old.name, old.kind)) {
+      return refusal_of(task, Errc::is_directory, "that is a directory which --exclude spares");
     }
     deleter_.note_obstacle(old);
+    levels_.back().source_names.add(staged_name_of(old.name));
+    files_.stage(task, levels_.back().to, old.name);
     return false;
   }
   if (old.kind == Kind::directory) {
@@ -221,7 +225,10 @@ Result<bool> TreeCopier::make_way(const Task& task, Item& old) {
     Item directory = task.item;
     const auto from = task.from->enter(directory);
     TRY(from);
-    TRY((*from)->next_page(Contents::omit, nullptr));
+    const auto page = (*from)->next_page(Contents::omit, nullptr);
+    TRY(page);
+    const auto is_found = [](const Result<Item>& item) { return static_cast<bool>(item); };
+    if (!page->empty() && std::ranges::none_of(*page, is_found)) return page->front().error();
   }
   if (rules_.verbose || rules_.dry_run) announce(rules_, tally_, "delete " + to.shown(old.name));
   if (!rules_.dry_run) TRY(to.remove(old));
@@ -285,11 +292,11 @@ Result<void> TreeCopier::enter(Task& task, Item* old, std::optional<Preview> pre
 
   level.parent_path_bytes = path_.size();
   path_ += is_at_top() ? task.name : "/" + task.name;
+  if (rules_.deletes) deleter_.note_source(*level.from, level.source);
   if (rules_.deletes && !level.is_new && is_at_top()) {
-    deleter_.protect(level.source);
     deleter_.enter_top(level.from, level.to, path_);
   } else if (rules_.deletes && !level.is_new) {
-    deleter_.enter(task.name, level.source, *level.target);
+    deleter_.enter(task.name, *level.to, *level.target);
   }
   if (preview && level.target != preview->target) preview->olds.clear();
   levels_.push_back(std::move(level));

@@ -72,6 +72,15 @@ class Destination(CopyCase):
                     copied(option, "f", "mnt/f")
                     self.assertEqual(read("mnt/f"), "new")
 
+    def test_a_coarse_time_of_a_source_hides_no_change(self):
+        self.mount(time_step_ns=SECOND_NS, status_step_ns=SECOND_NS)
+        for option, to in (("-u", "to"), ("--sync", "pfs:/to")):
+            with self.subTest(option):
+                for text in ("old", "new"):
+                    write("mnt/f", text, modified_ns=time.time_ns())
+                    copied(option, "mnt/f", to)
+                self.assertEqual(succeed("pfs-cp", to, "-"), "new")
+
     def test_a_round_time_on_a_fine_file_system_is_not_a_coarse_one(self):
         self.mount(status_step_ns=100)
         for folder in ("mnt", "."):

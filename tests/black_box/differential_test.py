@@ -115,7 +115,7 @@ class Round:
         if outcome.returncode != -signal.SIGKILL:
             return self.command(to)
         more = [] if self.scenario.has("--resume", "--sync") else ["--resume"]
-        if self.scenario.form == scenarios.Form.NEW:
+        if self.scenario.form == scenarios.Form.NEW and not self.scenario.has("--resume"):
             more.append("-T")
         return self.command(to, *more)
 

@@ -138,6 +138,48 @@ class Skipping(CopyCase):
         self.assertEqual(copied("--sync", "s", "pfs:/to"), 1)
         self.assert_same_tree("s", "pfs:/to")
 
+    def test_u_replaces_a_newer_file_that_is_known_to_be_damaged(self):
+        write("f", os.urandom(LARGE), modified_ns=LONG_AGO_NS)
+        copied("f", "pfs:/f")
+        self.cluster.keeper.objects()[0].unlink()
+        self.assert_fails(copy("pfs:/f", "/dev/null"), "pfs:/f")
+        self.assertEqual(copied("-u", "f", "pfs:/f"), 1)
+        copied("pfs:/f", "/dev/null")
+
+    def test_u_sees_an_upload_that_was_under_way(self):
+        write("f", "v1", modified_ns=LONG_AGO_NS)
+        copied("-p", "f", "pfs:/result")
+        with subprocess.Popen(["pfs-cp", "-", "pfs:/result"], stdin=subprocess.PIPE) as process:
+            process.stdin.write(b"2" * LARGE)
+            for side in SIDES:
+                self.assertEqual(copied("-u", "pfs:/result", f"{side}to"), 1)
+        for side in SIDES:
+            self.assertEqual([copied("-u", "pfs:/result", f"{side}to") for _ in range(2)], [1, 0])
+
+    def test_sync_with_resume_trusts_no_time(self):
+        for side in SIDES:
+            for text in ("old", "new"):
+                write("s/f", text, modified_ns=LONG_AGO_NS)
+                self.assertEqual(copied("--sync", "--resume", "s", f"{side}to"), 1)
+
+    def test_resume_refuses_a_command_that_could_not_be_repeated(self):
+        write("s/f", "x")
+        for side in SIDES:
+            self.assert_fails(copy("--resume", "-r", "s", f"{side}new"), "-T", status=2)
+            self.assertEqual([copied("--resume", "-rT", "s", f"{side}new") for _ in range(2)], [1, 0])
+
+    def test_a_pattern_that_would_not_mean_what_it_does_to_rsync_is_refused(self):
+        os.mkdir("s")
+        write("to/a/b/c/k.db", "kept")
+        self.assert_fails(copy("--sync", "--delete", "--exclude", "a/**.db", "s", "to"), "**", status=2)
+        self.assertEqual(read("to/a/b/c/k.db"), "kept")
+
+    def test_sync_matches_no_pattern_with_the_name_of_its_source(self):
+        for name in ("raw/f", "top.o", "sub/deep.o", "data/raw/f"):
+            write(f"data/{name}", "x")
+        copied("--sync", "--exclude", "data/raw", "--exclude", "*/*.o", "data", "to")
+        self.assertEqual(sorted(contents("to")), ["raw/f", "top.o"])
+
     def test_sync_leaves_the_other_names_of_a_file_as_they_are(self):
         write("s/f", "x", 0o600)
         copied("--sync", "s", "to")
@@ -175,6 +217,79 @@ class Deleting(CopyCase):
         write("to/extra", "kept")
         self.assert_fails(copy("--sync", "--delete", "pfs:/s", "to"), "was-directory", "nothing was deleted")
         self.assertEqual(contents("to"), {"extra": "kept", "was-directory/f": "kept"})
+
+    def test_a_directory_stays_if_its_replacement_does_not_fit(self):
+        write("s/x", os.urandom(3 << 20))
+        write("s/y", "fits")
+        os.mkdir("to")
+        succeed("mount", "-t", "tmpfs", "-o", "size=1m", "none", "to")
+        self.addCleanup(succeed, "umount", "to")
+        before = {"extra": "kept", "x/data": "kept", "y/data": "kept"}
+        for path, text in before.items():
+            write(f"to/{path}", text)
+        self.assert_fails(copy("--sync", "--delete", "s", "to"), "No space", "nothing was deleted")
+        self.assertEqual(contents("to"), before)
+
+    def test_a_directory_goes_only_once_its_replacement_is_whole(self):
+        write("s/x", "new")
+        write_many("old/x", "old")
+        write("old/extra", "old")
+        for side in SIDES:
+            copied("-aT", "old", f"{side}to")
+            with held_copy("--sync", "--delete", "s", f"{side}to", until="delete ") as process:
+                process.kill()
+            halfway = contents(f"{side}to")
+            self.assertEqual((halfway.get(".pfs-cp.new.x"), halfway.get("extra")), ("new", "old"))
+            copied("--sync", "--delete", "s", f"{side}to")
+            self.assert_same_tree("s", f"{side}to")
+
+    def test_an_excluded_name_keeps_the_whole_directory_that_a_file_would_replace(self):
+        write("s/cache", "new")
+        for name in ("cache/keep", "cache/other", "extra"):
+            write(f"old/{name}", "kept")
+        for side in SIDES:
+            for pattern in ("cache/", "keep"):
+                with self.subTest(side=side, pattern=pattern):
+                    copied("-aT", "old", f"{side}to")
+                    self.assert_fails(copy("--sync", "--delete", "--exclude", pattern, "s", f"{side}to"), "cache")
+                    self.assertEqual(contents(f"{side}to"), contents("old"))
+
+    def test_a_file_stays_if_the_directory_that_would_replace_it_is_closed(self):
+        write("s/x/f", "new")
+        write("to/x", "kept")
+        for mode in (0, 0o111, 0o444):
+            os.chmod("s/x", mode)
+            self.assert_fails(copy("--sync", "s", "to"), "s/x")
+            self.assertEqual(contents("to"), {"x": "kept"})
+
+    def test_what_is_mounted_in_the_source_is_spared(self):
+        write("to/old/f", "kept")
+        os.makedirs("s/data")
+        succeed("mount", "--bind", "to/old", "s/data")
+        self.addCleanup(succeed, "umount", "-l", "s/data")
+        copied("--sync", "--delete", "s", "to")
+        self.assertEqual(contents("s"), {"data/f": "kept"})
+
+    def test_a_part_of_the_source_that_is_mounted_in_the_destination_is_spared(self):
+        write("s/b/f", "kept")
+        write("s/b/sub/f", "kept")
+        os.makedirs("s/a/sub")
+        os.makedirs("to/a")
+        succeed("mount", "--bind", "s/b", "to/a")
+        self.addCleanup(succeed, "umount", "to/a")
+        copied("--sync", "--delete", "s", "to")
+        self.assertEqual(contents("s"), {"b/f": "kept", "b/sub/f": "kept"})
+
+    def test_the_links_that_lead_to_a_source_are_spared(self):
+        write("top/to/v1/f", "x")
+        write("top/to/extra", "gone")
+        os.mkdir("top/s")
+        for link, target in {"s/f": "../to/cur", "to/cur": "latest/f", "to/latest": "v1"}.items():
+            os.symlink(target, f"top/{link}")
+        copied("-a", "top", "pfs:/")
+        for side in SIDES:
+            copied("--sync", "--delete", "-L", f"{side}top/s", f"{side}top/to")
+            self.assertEqual(sorted(fetch(f"{side}top/to")), [".", "cur", "f", "latest", "v1", "v1/f"])
 
     def test_nothing_is_deleted_on_the_word_of_a_restored_namespace(self):
         with type(self.cluster)(self.folder, 2) as cluster:
@@ -228,6 +343,42 @@ class Access(CopyCase):
             os.setxattr("f", ACL, acl(6, 6, 0, 6, 0))
             self.assertEqual(copied(*options, "new", "f"), 1)
             self.assertEqual(os.getxattr("f", ACL), acl(6, 6, 0, 6, 0))
+
+    def test_a_wider_mode_revives_no_entry_of_an_acl(self):
+        for path, old in (("f", "older"), ("f", "new"), ("d", None)):
+            with self.subTest(path=path, old=old):
+                for top, text in (("s", "new"), ("to", old or "new")):
+                    write(f"{top}/f", text, 0o640, LONG_AGO_NS)
+                    os.makedirs(f"{top}/d", exist_ok=True)
+                os.setxattr(f"to/{path}", ACL, acl(6, 6, 0, 0, 0))
+                os.chmod("s/d", 0o640)
+                copied("--sync", "s", "to")
+                self.assertEqual(os.getxattr(f"to/{path}", ACL), acl(6, 0, 0, 4, 0))
+
+    def test_the_mask_of_a_source_is_no_right_of_its_group(self):
+        write("s/f", "x")
+        os.setxattr("s/f", ACL, acl(6, 6, 0, 6, 0))
+        os.setxattr("s", ACL, acl(7, 7, 5, 7, 0))
+        for side in SIDES:
+            self.assertEqual([copied("--sync", "s", f"{side}to") for _ in range(2)], [1, 0])
+            self.assertEqual({path: node.mode for path, node in fetch(f"{side}to").items()}, {".": 0o750, "f": 0o600})
+
+    def test_p_takes_no_acl_from_the_directory(self):
+        write("s/f", "x", 0o640)
+        os.mkdir("to")
+        os.setxattr("to", DEFAULT_ACL, acl(7, 7, 7, 7, 0))
+        copied("-a", "s/f", "s", "to")
+        self.assertEqual([os.listxattr(path) for path in ("to/f", "to/s", "to/s/f")], [[]] * 3)
+        self.assertEqual(mode_of("to/f"), 0o640)
+
+    def test_a_directory_is_closed_before_it_is_filled(self):
+        write_many("s/private", "secret")
+        os.chmod("s/private", 0o700)
+        os.makedirs("to/private")
+        os.chmod("to/private", 0o755)
+        with held_copy("--sync", "s", "to", until="private/f") as process:
+            process.kill()
+        self.assertEqual(mode_of("to/private"), 0o700)
 
     def test_a_replaced_file_that_cannot_be_read_keeps_its_acl(self):
         write("new", "new")
@@ -313,6 +464,38 @@ class Identities(CopyCase):
         for side in SIDES:
             self.assert_fails(copy("-rL", f"{side}s", f"{side}to"), "s/d/up", "s/output")
             self.assertEqual(sorted(fetch(f"{side}to")), [".", "d", "d/f"])
+
+    def put_links(self):
+        write("top/v1/f", "new")
+        write("top/real/extra", "old")
+        os.symlink("v1", "top/current")
+        os.symlink("real", "top/link")
+        os.symlink("v1/f", "top/file")
+        copied("-a", "top", "pfs:/")
+
+    def test_sync_follows_the_links_that_it_is_given(self):
+        self.put_links()
+        for side in SIDES:
+            copied("--sync", "--delete", f"{side}top/current", f"{side}top/link")
+            self.assert_same_tree("top/v1", f"{side}top/real")
+
+    def test_no_file_replaces_a_link_to_a_directory_or_to_itself(self):
+        self.put_links()
+        before = fetch("pfs:/top")
+        for side in SIDES:
+            for option in ("--sync", "-T"):
+                for name in ("link", "link/"):
+                    self.assert_fails(copy(option, "top/v1/f", f"{side}top/{name}"), "is a directory")
+            self.assert_fails(copy(f"{side}top/file", f"{side}top"), "same file")
+            self.assertEqual(fetch(f"{side}top"), before)
+
+    def test_a_file_that_is_a_mount_point_is_named_as_one(self):
+        for name in ("f", "real", "mounted"):
+            write(name, name)
+        succeed("mount", "--bind", "real", "mounted")
+        self.addCleanup(succeed, "umount", "mounted")
+        self.assert_fails(copy("f", "mounted"), "mounted: it is a mount point")
+        self.assertEqual(read("mounted"), "real")
 
     def put_versions(self):
         succeed("pfs", "rm", "-rf", "/cur", "/next", "/aside")

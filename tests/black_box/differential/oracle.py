@@ -70,6 +70,15 @@ def _run_cp(scenario, source, to):
     return run(*user, "cp", *options, *scenario.operands(source, to))
 
 
+def _give_times_of_sources(scenario, source, tree):
+    """Under -u, the copy of a remote file has that file's time, unless that is still to come."""
+    now_ns = time.time_ns()
+    for path, node in tree.items():
+        if node.kind != Kind.DIRECTORY and abs(node.modified_ns - now_ns) < DAY_NS:
+            original = os.stat(f"{source}/{path.partition('/')[2]}", follow_symlinks=scenario.follows_links)
+            tree[path] = node.but(modified_ns=min(node.modified_ns, original.st_mtime_ns))
+
+
 def expect(scenario, source, log):
     """`source` is a local folder that holds the scenario's source."""
     trees.write(scenario.before, "expected")
@@ -82,6 +91,8 @@ def expect(scenario, source, log):
     for path, node in tree.items():
         if node.modified_ns == LONG_AGO_NS:  # It was made to look old, and cp could not replace it.
             tree[path] = node.but(modified_ns=scenario.before[path].modified_ns)
+    if scenario.is_from_pfs and scenario.has("-u") and not scenario.preserves:
+        _give_times_of_sources(scenario, source, tree)
     return Expectation(min(outcome.returncode, 1), tree)
 
 

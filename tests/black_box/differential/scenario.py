@@ -60,6 +60,7 @@ class Scenario:
         if self.form == Form.SEVERAL:
             return [*(f"{source}/{name}" for name in self.names), f"{to}/copy"]
         is_onto = self.form == Form.ONTO and not self.has("--sync")
+        is_onto = is_onto or (self.form == Form.NEW and self.has("--resume"))
         return ["-T"] * is_onto + [source, f"{to}/copy"]
 
 
@@ -90,7 +91,9 @@ def _draw_destination(random, scenario):
     before = {".": Node(Kind.DIRECTORY, 0o755, 0), "bystander": random_trees.draw_file(random)}
     if scenario.form == Form.NEW or (scenario.form == Form.INTO and random.random() < 0.3):
         return before
-    relative = random_trees.draw_relative(random, scenario.source, with_changed_kinds=random.random() < 0.5)
+    # Where an excluded name keeps a directory from giving way to a file, rsync deletes the rest, and pfs-cp nothing.
+    with_changed_kinds = random.random() < 0.5 and not (scenario.excluded and scenario.has("--delete"))
+    relative = random_trees.draw_relative(random, scenario.source, with_changed_kinds)
     for path, node in relative.items():
         place = scenario.copy_name if path == "." else join(scenario.copy_name, path)
         before[place] = _make_plain(random, scenario, node)
