@@ -79,7 +79,9 @@ Making Rules::making(const Item& source, const Item* old) const {
   if (how.preserve) return how;
   how.source.accessed = how.source.modified = source.seen;
   // An upload that is under way will appear with the time at which it began, which is before this reading.
-  if (update && source.is_remote) how.source.modified = std::min(source.seen, source.attributes.modified);
+  if (update && source.is_remote && source.kind == Kind::file) {
+    how.source.modified = std::min(source.seen, source.attributes.modified);
+  }
   return how;
 }
 

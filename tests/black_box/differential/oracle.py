@@ -74,8 +74,8 @@ def _give_times_of_sources(scenario, source, tree):
     """Under -u, the copy of a remote file has that file's time, unless that is still to come."""
     now_ns = time.time_ns()
     for path, node in tree.items():
-        if node.kind != Kind.DIRECTORY and abs(node.modified_ns - now_ns) < DAY_NS:
-            original = os.stat(f"{source}/{path.partition('/')[2]}", follow_symlinks=scenario.follows_links)
+        if node.kind == Kind.FILE and abs(node.modified_ns - now_ns) < DAY_NS:
+            original = os.stat(f"{source}/{path.partition('/')[2]}")
             tree[path] = node.but(modified_ns=min(node.modified_ns, original.st_mtime_ns))
 
 
