@@ -102,10 +102,6 @@ class Planner {
       return fail(Errc::is_directory, "{}: not copied to {}: that is a directory",
                   plan_.only->from->shown(plan_.only->item.name), (*root)->shown(path));
     }
-    if (!found && is_one_directory && rules_.resume && !rules_.onto_destination && plan_.only->name != ".") {
-      return fail(Errc::invalid_argument, "{} does not exist, so --resume needs -T: a second run would copy into it",
-                  (*root)->shown(path));
-    }
     return aim_onto(**root, path, found ? &*found : nullptr);
   }
 

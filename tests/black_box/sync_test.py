@@ -162,11 +162,10 @@ class Skipping(CopyCase):
                 write("s/f", text, modified_ns=LONG_AGO_NS)
                 self.assertEqual(copied("--sync", "--resume", "s", f"{side}to"), 1)
 
-    def test_resume_refuses_a_command_that_could_not_be_repeated(self):
+    def test_resume_may_begin_a_copy(self):
         write("s/f", "x")
         for side in SIDES:
-            self.assert_fails(copy("--resume", "-r", "s", f"{side}new"), "-T", status=2)
-            self.assertEqual([copied("--resume", "-rT", "s", f"{side}new") for _ in range(2)], [1, 0])
+            self.assertEqual([copied("--resume", flags, "s", f"{side}new") for flags in ("-r", "-rT")], [1, 0])
 
     def test_a_pattern_that_would_not_mean_what_it_does_to_rsync_is_refused(self):
         os.mkdir("s")
