@@ -15,10 +15,20 @@ void Batch::State::Change::fail(const Error& error) noexcept {
 // ---- Queueing ----
 
 void Batch::State::queue(Change change) {
-  const std::size_t size = protocol::size_of(change.edit);
-  if (filling_bytes_ + size > protocol::max_list_bytes || filling_.size() == protocol::max_items) send_filling();
+  change.bytes = protocol::size_of(change.edit);
+  const auto exceeds = [&](std::size_t requests) {
+    return filling_bytes_ + change.bytes > requests * protocol::max_list_bytes ||
+           filling_.size() >= requests * protocol::max_items;
+  };
+  if (exceeds(1) && (!call_ || call_->is_settled() || exceeds(max_waiting_requests))) send_filling();
   filling_.push_back(std::move(change));
-  filling_bytes_ += size;
+  filling_bytes_ += filling_.back().bytes;
+}
+
+void Batch::State::take_first_waiting() {
+  sent_.push_back(std::move(filling_.front()));
+  filling_.pop_front();
+  filling_bytes_ -= sent_.back().bytes;
 }
 
 void Batch::State::add(const client::Place& place, protocol::Edit edit) {
@@ -74,7 +84,7 @@ Result<void> Batch::State::add_and_wait(const client::Place& place, protocol::Ed
 void Batch::State::flush() {
   if (connection.is_inherited()) return;
   const std::scoped_lock lock(mutex_);
-  send_filling();
+  while (!filling_.empty() || !done_.empty()) send_filling();
   while (!sent_.empty()) advance();
 }
 
@@ -85,8 +95,10 @@ void Batch::State::send_filling() {
   while (!sent_.empty() && !sent_.back().is_done) advance();
   // The keeper is idle until the next request comes, so that goes before the listener hears of the last.
   done_.swap(sent_);
-  sent_.swap(filling_);
-  filling_bytes_ = 0;
+  for (std::size_t bytes = 0; !filling_.empty() && sent_.size() < protocol::max_items; take_first_waiting()) {
+    bytes += filling_.front().bytes;
+    if (bytes > protocol::max_list_bytes && !sent_.empty()) break;
+  }
   if (!sent_.empty()) talk();
   while (!done_.empty()) announce(done_);
 }
@@ -110,6 +122,10 @@ void Batch::State::talk() {
   const auto stepped = client::catching([this] { return call_ ? take_reply() : send(); });
   if (stepped) return;
   if (stepped.error().code == Errc::no_space) return fail_for_lack_of_space(stepped.error());
+  // Or each request that waits would take another `timeout` to fail.
+  client::attempt([&] {
+    while (stepped.error().code == Errc::unreachable && !filling_.empty()) take_first_waiting();
+  });
   for (Change& change : sent_) {
     if (!change.is_done) change.fail(stepped.error());
   }

@@ -4,7 +4,8 @@
 
 #include "connection.hpp"
 
-/// One request fills while the one before it is being served. With no more than that, order is kept.
+/// Only one request is out at a time, which keeps the order. A few more fill meanwhile, so that neither side waits
+/// for the other's slow moments.
 struct [[gnu::visibility("hidden")]] pfs::Batch::State {
  public:
   State(client::Connection& opened, Listener listener) : connection(opened), listener_(std::move(listener)) {}
@@ -34,11 +35,16 @@ struct [[gnu::visibility("hidden")]] pfs::Batch::State {
     std::optional<Directory> made;
     std::shared_ptr<std::optional<Result<void>>> waiter;
     bool is_done = false;
+    std::size_t bytes = 0;  ///< Of `edit`, in a request.
 
     void fail(const Error& error) noexcept;
   };
 
+  static constexpr std::size_t max_waiting_requests = 4;
+
   void queue(Change change);
+  void take_first_waiting();
+  /// Sends the first request's worth of `filling_`, once the last request is finished.
   void send_filling();
   /// Takes one step towards an empty `sent_`: hears a reply, tells the listener of one change, or sends.
   void advance();

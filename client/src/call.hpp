@@ -56,6 +56,11 @@ struct Call : boost::intrusive::list_base_hook<> {
     settled_.notify_all();
   }
 
+  bool is_settled() {
+    const std::scoped_lock lock(mutex_);
+    return outcome_.has_value();
+  }
+
   bool wait_for(std::chrono::milliseconds limit) {
     std::unique_lock lock(mutex_);
     return settled_.wait_for(lock, limit, [this] { return outcome_.has_value(); });
