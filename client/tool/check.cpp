@@ -15,7 +15,7 @@ class Checker final : public Visitor {
 
   Result<void> check(const std::string& path) {
     // With the wrong namespace, sound files look damaged and their successors look like orphans.
-    const auto history = client_.check_history();
+    auto history = client_.check_history();
     if (!history && history.error().code != Errc::damaged) return history;
     TRY(command_.for_each_entry({&path, 1}, false, [this](Client& client, const cli::Match& match) {
       return walk(client, match, Contents::include, *this);

@@ -9,9 +9,10 @@ foreach(part copy faults migration namespace servers tool)
   add_test(NAME pfs.${part} COMMAND pfs-end-to-end --filenames-as-tags "[#${part}_test]~[slow]")
 endforeach()
 add_test(NAME pfs.isolated COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate $<TARGET_FILE:pfs-end-to-end> [isolated])
-set_tests_properties(pfs.isolated PROPERTIES SKIP_RETURN_CODE 77)
+add_test(NAME pfs.full-keeper COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate $<TARGET_FILE:pfs-end-to-end> [full-keeper])
+set_tests_properties(pfs.isolated pfs.full-keeper PROPERTIES SKIP_RETURN_CODE 77)
 add_test(NAME pfs.slow COMMAND pfs-end-to-end [slow])
-set_tests_properties(pfs.slow PROPERTIES LABELS slow)
+set_tests_properties(pfs.slow pfs.full-keeper PROPERTIES LABELS slow)
 
 # The thread sanitizer allows no new thread after a fork.
 if(NOT BMI_SANITIZE MATCHES thread)

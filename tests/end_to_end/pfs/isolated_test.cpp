@@ -51,7 +51,7 @@ TEST_CASE("a server's full disk fails the copy, and the server keeps serving", "
   CHECK(succeeds(cluster.pfs({"ls"})) == "secret\n");
 }
 
-TEST_CASE("a keeper's full disk can be emptied again and again, and its clients go on", "[.isolated]") {
+TEST_CASE("a keeper's full disk can be emptied again and again, and its clients go on", "[.full-keeper]") {
   Cluster cluster(0);
   cluster.configure({0, 1});
   const SmallDisk disk(cluster.data(0), "12m");
@@ -85,7 +85,7 @@ TEST_CASE("a keeper's full disk can be emptied again and again, and its clients 
   CHECK(write(client.create("/large", {.strip_bytes = 1 << 20}), 100));
 }
 
-TEST_CASE("a keeper's full disk can be emptied one scattered name at a time", "[.isolated]") {
+TEST_CASE("a keeper's full disk can be emptied one scattered name at a time", "[.full-keeper]") {
   Cluster cluster(0);
   cluster.configure({0});
   const SmallDisk disk(cluster.data(0), "16m");

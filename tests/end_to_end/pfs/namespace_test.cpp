@@ -232,7 +232,7 @@ TEST_CASE("a walk does not follow a directory that was moved out before it came 
   fails(outcome, 1, {"pfs:/t/z", "meanwhile"});
 }
 
-TEST_CASE("trees of any depth can be listed, checked and removed on a small stack") {
+TEST_CASE("trees of any depth can be listed, checked and removed on a small stack", "[slow]") {
   const Cluster cluster(1, "[storage]\nsync = false");
   succeeds(cluster.shell(R"sh(
     deep=$(printf '/d%.0s' {1..2040})
