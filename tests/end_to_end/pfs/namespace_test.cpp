@@ -104,7 +104,8 @@ TEST_CASE("a directory whose record is damaged keeps what it holds, and mkdir -p
   cluster.kill(0);
   const fs::path file = cluster.data(0) / "namespace.mdb";
   std::string bytes = read_file(file);
-  const std::string key = std::string("e\0\0\0\0\0\0\0\1", 9) + "a-rare-name";
+  // LMDB puts a row's flags and its key's size before the key. Without them, this would also match inside a value.
+  const std::string key = std::string("\0\0\24\0e\0\0\0\0\0\0\0\1", 13) + "a-rare-name";
   const std::size_t offset = GENERATE(9U, 40U);  // In its id, and in a time.
   for (std::size_t at = 0; (at = bytes.find(key, at)) != std::string::npos; at += key.size()) {
     bytes.at(at + key.size() + offset) ^= 1;
