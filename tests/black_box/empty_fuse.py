@@ -5,9 +5,8 @@ import errno
 import os
 import stat
 import struct
-import threading
 
-from harness import succeed
+import fuse_mount
 
 # From <linux/fuse.h>.
 LOOKUP, FORGET, GETATTR, STATFS, INIT, ACCESS, INTERRUPT, BATCH_FORGET = 1, 2, 3, 17, 26, 34, 36, 42
@@ -36,15 +35,5 @@ def _serve(device):
 
 @contextlib.contextmanager
 def mounted(folder, type_name):
-    folder.mkdir(exist_ok=True)
-    device = os.open("/dev/fuse", os.O_RDWR)
-    options = f"fd={device},rootmode=40000,user_id=0,group_id=0"
-    succeed("mount", "--internal-only", "-t", type_name, "-o", options, "empty", folder, pass_fds=[device])
-    server = threading.Thread(target=_serve, args=[device], daemon=True)
-    server.start()
-    try:
+    with fuse_mount.served(folder, type_name, _serve):
         yield folder
-    finally:
-        succeed("umount", "--internal-only", "--no-canonicalize", folder)
-        server.join()
-        os.close(device)

@@ -7,11 +7,10 @@ import errno
 import os
 import stat
 import struct
-import threading
 import time
 import unicodedata
 
-from harness import succeed
+import fuse_mount
 
 SECOND_NS = 10**9
 
@@ -180,16 +179,6 @@ class FileSystem:
 @contextlib.contextmanager
 def mounted(folder, **quirks):
     """Yields the FileSystem."""
-    os.makedirs(folder, exist_ok=True)
     file_system = FileSystem(Quirks(**quirks))
-    device = os.open("/dev/fuse", os.O_RDWR)
-    options = f"fd={device},rootmode=40000,user_id=0,group_id=0"
-    succeed("mount", "--internal-only", "-t", "fuse", "-o", options, "quirky", folder, pass_fds=[device])
-    server = threading.Thread(target=file_system.serve, args=[device], daemon=True)
-    server.start()
-    try:
+    with fuse_mount.served(folder, "fuse", file_system.serve):
         yield file_system
-    finally:
-        succeed("umount", "--internal-only", "--no-canonicalize", folder)
-        server.join()
-        os.close(device)
