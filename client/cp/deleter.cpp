@@ -88,8 +88,7 @@ Result<void> Deleter::note_extras(Folder& to, const NameSet& source_names, std::
       // A draft of ours may have got its name since it was listed.
       if (!item && item.error().code != Errc::not_found) tally_.fail(item.error());
       if (!item || rules_.excludes(path, item->name, item->kind)) continue;
-      // Where case is ignored, this may be the copy of a source that is spelled otherwise.
-      if (to.claim(item->name)) add_note(Note::Is::extra, *item);
+      if (!to.is_alias(item->name)) add_note(Note::Is::extra, *item);
     }
   }
 }

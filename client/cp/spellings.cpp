@@ -77,22 +77,47 @@ bool Spellings::lists_both(std::size_t one, std::size_t other) const {
   return has_one && has_other;
 }
 
+bool Spellings::heeds_inode_of(const struct stat& status) const {
+  return !has_useless_inodes_ && (S_ISDIR(status.st_mode) || status.st_nlink <= 1);
+}
+
+// A suspicion that the listing refutes is not raised again, as each costs a whole listing.
+bool Spellings::has_other_taker(const std::string& name, const struct stat& status) {
+  const std::size_t spelling = hash_of(name);
+  if (!heeds_case_) {
+    const auto taker = by_folded_name_.find(hash_of_folded(name));
+    if (taker != by_folded_name_.end() && taker->second != spelling) {
+      if (!lists_both(taker->second, spelling)) return true;
+      heeds_case_ = true;
+    }
+  }
+  if (heeds_inode_of(status)) {
+    const auto taker = by_inode_.find(status.st_ino);
+    if (taker != by_inode_.end() && taker->second != spelling) {
+      if (!lists_both(taker->second, spelling)) return true;
+      has_useless_inodes_ = true;
+    }
+  }
+  return false;
+}
+
 bool Spellings::take(const std::string& name) {
   struct stat status{};
   if (!may_have_alias(name) || fstatat(directory_, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return true;
-  const std::size_t spelling = hash_of(name);
-
+  if (has_other_taker(name, status)) return false;
   if (!heeds_case_) {
-    const std::size_t taker = by_folded_name_.try_emplace(hash_of_folded(name), spelling).first->second;
-    if (taker != spelling && !lists_both(taker, spelling)) return false;
-    heeds_case_ = taker != spelling || proves_exact(name);
+    by_folded_name_.try_emplace(hash_of_folded(name), hash_of(name));
+    heeds_case_ = proves_exact(name);
   }
-  if (!has_useless_inodes_ && (S_ISDIR(status.st_mode) || status.st_nlink <= 1)) {
-    const std::size_t taker = by_inode_.try_emplace(status.st_ino, spelling).first->second;
-    if (taker != spelling && !lists_both(taker, spelling)) return false;
-    has_useless_inodes_ = taker != spelling;
-  }
+  if (heeds_inode_of(status)) by_inode_.try_emplace(status.st_ino, hash_of(name));
   return true;
+}
+
+bool Spellings::is_alias(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  struct stat status{};
+  if (!may_have_alias(name) || fstatat(directory_, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return false;
+  return has_other_taker(name, status);
 }
 
 // The number of a file that is replaced or removed is soon given to another.

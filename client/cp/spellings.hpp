@@ -1,6 +1,8 @@
 // Notices two names that a local directory takes for one, as it does if it ignores case.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <mutex>
 #include <string>
@@ -32,6 +34,9 @@ class Spellings {
     return take(name);
   }
 
+  /// Whether another spelling has taken the file that `name` leads to. This takes nothing, so `name` may be a draft's.
+  [[nodiscard]] bool is_alias(const std::string& name);
+
   /// For a name that is about to be removed.
   void release(const std::string& name);
 
@@ -40,6 +45,8 @@ class Spellings {
   using Takers = boost::unordered_flat_map<std::uint64_t, std::size_t>;
 
   [[nodiscard]] bool take(const std::string& name);
+  [[nodiscard]] bool has_other_taker(const std::string& name, const struct stat& status);
+  [[nodiscard]] bool heeds_inode_of(const struct stat& status) const;
   void forget_inode(const std::string& name);
   [[nodiscard]] bool may_have_alias(const std::string& name) const;
   [[nodiscard]] bool proves_exact(const std::string& name) const;

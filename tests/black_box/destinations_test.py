@@ -163,6 +163,17 @@ class Destination(CopyCase):
             copied("--sync", "--delete", "s", "mnt/d")
             self.assertEqual((len(os.listdir("mnt/d")), read("mnt/d/readme")), (1, "new"))
 
+    def test_delete_may_list_a_directory_while_its_files_are_on_their_way(self):
+        names = [f"f{number}" for number in range(MANY)]
+        for ignores_case in (False, True):
+            with self.subTest(ignores_case), quirky_fuse.mounted("mnt", ignores_case=ignores_case):
+                write("mnt/d/extra", "")
+                for version in range(1, 21):
+                    for name in names:
+                        write(f"s/{name}", "x" * version)
+                    self.assertEqual(copied("--sync", "--delete", "s", "mnt/d"), MANY)
+                    self.assertCountEqual(os.listdir("mnt/d"), names)
+
 
 if __name__ == "__main__":
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
