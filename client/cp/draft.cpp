@@ -23,6 +23,12 @@ std::string hidden_name_of(const std::string& name, std::string_view ending) {
   return fmt::format("{}{:08x}.{}", hidden_prefix, protocol::crc32c(protocol::bytes_of(name)), ending);
 }
 
+std::string hidden_link_name_of(const FileSystem& file_system, const std::string& name) {
+  std::string hidden = hidden_name_of(name, "link");
+  while (file_system.is_kept_from_drafts(hidden)) hidden += '+';
+  return hidden;
+}
+
 bool is_named(int file, int directory, const std::string& name) {
   struct stat opened{};
   struct stat named{};
@@ -41,9 +47,8 @@ bool remove_if_abandoned(int directory, const std::string& name) {
 
 bool lists_no_draft(int directory) {
   const base::Descriptor listed(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  const auto is_hidden = [](const std::string& name) { return name.starts_with(hidden_prefix); };
   std::vector<std::string> names;
-  while (listed && read_names(listed.get(), names) && std::ranges::none_of(names, is_hidden)) {
+  while (listed && read_names(listed.get(), names) && std::ranges::none_of(names, is_hidden_name)) {
     if (names.empty()) return true;
   }
   return false;
@@ -51,10 +56,13 @@ bool lists_no_draft(int directory) {
 
 }  // namespace
 
+bool is_hidden_name(std::string_view name) { return name.starts_with(hidden_prefix); }
+
 template <class Claim>
 bool Draft::take_hidden_name(const Claim& claim) {
   for (int rival = 0; rival < max_rivals; ++rival) {
     std::string name = hidden_name_of(name_, std::to_string(rival));
+    if (file_system_.is_kept_from_drafts(name)) continue;
     bool taken = claim(name);
     if (!taken && errno != EEXIST) return false;
     if (!taken && remove_if_abandoned(directory_, name)) taken = claim(name);
@@ -74,7 +82,7 @@ bool Draft::open_unnamed(unsigned mode) {
 // A file system may make unnamed files and yet refuse hard links. That must show before any data is written.
 void Draft::try_unnamed_files(int directory, FileSystem& file_system, const std::string& name) {
   using enum FileSystem::UnnamedFiles;
-  Draft trial(directory, name);
+  Draft trial(directory, file_system, name);
   if (trial.open_unnamed(0600)) {
     file_system.unnamed_files = trial.link_hidden() ? usable : unusable;
   } else if (errno == EOPNOTSUPP) {
@@ -85,7 +93,7 @@ void Draft::try_unnamed_files(int directory, FileSystem& file_system, const std:
 std::optional<Draft> Draft::create(int directory, FileSystem& file_system, std::string name, unsigned mode) {
   using enum FileSystem::UnnamedFiles;
   if (file_system.unnamed_files == untried) try_unnamed_files(directory, file_system, name);
-  Draft draft(directory, std::move(name));
+  Draft draft(directory, file_system, std::move(name));
   const auto create = [&](const std::string& hidden) { return draft.create_as(hidden, mode); };
   if (file_system.unnamed_files == usable ? draft.open_unnamed(mode) : draft.take_hidden_name(create)) return draft;
   return std::nullopt;
@@ -103,6 +111,7 @@ bool Draft::create_as(const std::string& name, unsigned mode) {
 
 Draft::Draft(Draft&& other) noexcept
     : directory_(other.directory_),
+      file_system_(other.file_system_),
       name_(std::move(other.name_)),
       hidden_name_(std::exchange(other.hidden_name_, {})),
       file_(std::move(other.file_)) {}
@@ -131,12 +140,13 @@ bool Draft::rename_in_place() {
   return true;
 }
 
-bool place_link(int directory, const std::string& name, const std::string& target, const Attributes* attributes) {
+bool place_link(int directory, const FileSystem& file_system, const std::string& name, const std::string& target,
+                const Attributes* attributes) {
   if (attributes == nullptr) {
     if (symlinkat(target.c_str(), directory, name.c_str()) == 0) return true;
     if (errno != EEXIST) return false;
   }
-  const std::string hidden = hidden_name_of(name, "link");
+  const std::string hidden = hidden_link_name_of(file_system, name);
   for (int attempts = 1;; ++attempts) {
     const bool is_made = symlinkat(target.c_str(), directory, hidden.c_str()) == 0;
     const bool is_ready = is_made && (attributes == nullptr || set_link_attributes(directory, hidden, *attributes));
@@ -153,16 +163,17 @@ bool place_link(int directory, const std::string& name, const std::string& targe
 Debris::Debris(int directory, std::uint64_t directory_bytes)
     : directory_(directory), searches_worth_a_listing_(4 + directory_bytes / 512) {}
 
-void Debris::clear(const std::string& name, Kind kind) {
+void Debris::clear(const FileSystem& file_system, const std::string& name, Kind kind) {
   if (is_ruled_out_) return;
   const std::uint64_t searches = ++searches_;
   if (searches == searches_worth_a_listing_ && lists_no_draft(directory_)) return rule_out();
   if (kind == Kind::link) {
-    unlinkat(directory_, hidden_name_of(name, "link").c_str(), 0);
+    unlinkat(directory_, hidden_link_name_of(file_system, name).c_str(), 0);
     return;
   }
   for (int rival = 0; rival < max_rivals; ++rival) {
     const std::string hidden = hidden_name_of(name, std::to_string(rival));
+    if (file_system.is_kept_from_drafts(hidden)) continue;
     if (faccessat(directory_, hidden.c_str(), F_OK, 0) != 0) return;
     remove_if_abandoned(directory_, hidden);
   }

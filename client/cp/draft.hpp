@@ -7,6 +7,9 @@
 
 namespace pfs::cp {
 
+/// Whether a draft might have this name.
+[[nodiscard]] bool is_hidden_name(std::string_view name);
+
 /// Where the file system allows, a draft has no name at all while it is written, so not even a kill leaves anything.
 /// Elsewhere, and just before it is put in place, it has a hidden name that is made from its final one, and holds a
 /// lock. After a failure of anything here, errno tells why.
@@ -31,7 +34,8 @@ class Draft {
   [[nodiscard]] bool rename_in_place();
 
  private:
-  Draft(int directory, std::string name) : directory_(directory), name_(std::move(name)) {}
+  Draft(int directory, const FileSystem& file_system, std::string name)
+      : directory_(directory), file_system_(file_system), name_(std::move(name)) {}
 
   static void try_unnamed_files(int directory, FileSystem& file_system, const std::string& name);
   [[nodiscard]] bool open_unnamed(unsigned mode);
@@ -41,14 +45,15 @@ class Draft {
   [[nodiscard]] bool take_hidden_name(const Claim& claim);
 
   int directory_;
+  const FileSystem& file_system_;
   std::string name_;
   std::string hidden_name_;
   base::Descriptor file_;
 };
 
 /// Makes a symbolic link, in one step even if it replaces something or is given `attributes`.
-[[nodiscard]] bool place_link(int directory, const std::string& name, const std::string& target,
-                              const Attributes* attributes);
+[[nodiscard]] bool place_link(int directory, const FileSystem& file_system, const std::string& name,
+                              const std::string& target, const Attributes* attributes);
 
 /// What runs that were killed have left of their drafts in one directory. Safe from any thread.
 class Debris {
@@ -59,7 +64,7 @@ class Debris {
   /// For a directory that this run has made.
   void rule_out() { is_ruled_out_ = true; }
   /// Removes the drafts for a file or link of this name.
-  void clear(const std::string& name, Kind kind);
+  void clear(const FileSystem& file_system, const std::string& name, Kind kind);
 
  private:
   int directory_;

@@ -62,4 +62,14 @@ void FileSystem::measure_time_step(int scratch) {
   time_step_ns_ = stored == odd ? 1 : step_between(odd, stored).value_or(1);
 }
 
+void FileSystem::keep_from_drafts(std::string_view name) {
+  const std::scoped_lock lock(mutex_);
+  kept_from_drafts_.add(name);
+}
+
+bool FileSystem::is_kept_from_drafts(std::string_view name) const {
+  const std::scoped_lock lock(mutex_);
+  return kept_from_drafts_.contains(name);
+}
+
 }  // namespace pfs::cp

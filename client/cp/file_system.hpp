@@ -27,6 +27,10 @@ class FileSystem {
   /// Gives the file `scratch` a time, to see what is kept of it. That settles most of match_time()'s doubts.
   void measure_time_step(int scratch);
 
+  /// From now on, no draft in any of its directories takes this name, and nothing under it counts as abandoned.
+  void keep_from_drafts(std::string_view name);
+  [[nodiscard]] bool is_kept_from_drafts(std::string_view name) const;
+
   /// Whether a file can be made with no name, and be given one later.
   std::atomic<UnnamedFiles> unnamed_files = UnnamedFiles::untried;
 
@@ -35,6 +39,8 @@ class FileSystem {
   std::uint32_t type_ = 0;  ///< As statfs gives it.
   std::atomic<std::int64_t> time_step_ns_ = 0;
   std::atomic<bool> rounds_up_ = false;
+  mutable std::mutex mutex_;
+  NameSet kept_from_drafts_;
 };
 
 class FileSystems {

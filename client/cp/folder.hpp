@@ -138,6 +138,9 @@ class Folder {
 
   /// Whether each file that is written or kept here waits for a sync of its own.
   [[nodiscard]] virtual bool syncs_each_file() const = 0;
+  /// For each name that a copy is to have. True if a file that is already on its way may be using that name, or may
+  /// remove what has it. No later one will.
+  [[nodiscard]] virtual bool keep_from_drafts(const std::string& name) = 0;
   virtual Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) = 0;
   virtual Result<void> make_link(const std::string& name, const std::string& target, const Making& making) = 0;
   /// The directory gets its attributes by the time that the last pointer to it ends.

@@ -131,18 +131,25 @@ class LocalFolder final : public Folder {
 
   [[nodiscard]] bool syncs_each_file() const override { return !file_system().is_native(); }
 
+  [[nodiscard]] bool keep_from_drafts(const std::string& name) override {
+    if (!is_hidden_name(name)) return false;
+    file_system().keep_from_drafts(name);
+    return true;
+  }
+
   Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) override {
     const bool replaces_file = making.old != nullptr && making.old->kind == Kind::file;
     if (replaces_file && !side_.force && faccessat(at(), name.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) {
       return fail(Errc::system, "{}: the local file is write-protected; pass -f to replace it", shown(name));
     }
-    debris_.clear(name, Kind::file);
+    debris_.clear(file_system(), name, Kind::file);
     return create_local_file(directory_, name, making, side_.publisher, side_.tally);
   }
 
   Result<void> make_link(const std::string& name, const std::string& target, const Making& making) override {
-    return directory_->put(name,
-                           [&] { return place_link(at(), name, target, making.preserve ? &making.source : nullptr); });
+    return directory_->put(name, [&] {
+      return place_link(at(), file_system(), name, target, making.preserve ? &making.source : nullptr);
+    });
   }
 
   Result<FolderPtr> make_directory(const std::string& name, const Making& making) override {
@@ -180,7 +187,7 @@ class LocalFolder final : public Folder {
   }
 
   Result<void> keep(const Item& copy) override {
-    debris_.clear(copy.name, copy.kind);
+    debris_.clear(file_system(), copy.name, copy.kind);
     directory_->mark_for_sync();
     if (copy.kind != Kind::file || side_.syncer.covers(file_system())) return {};
     base::Descriptor file = open_file(copy.name);

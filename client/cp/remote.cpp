@@ -163,6 +163,7 @@ class RemoteFolder final : public Folder {
   // ---- Writing ----
 
   [[nodiscard]] bool syncs_each_file() const override { return false; }
+  [[nodiscard]] bool keep_from_drafts(const std::string& /*name*/) override { return false; }
 
   Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) override {
     WriteOptions options = side_.layout;

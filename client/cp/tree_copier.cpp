@@ -145,6 +145,11 @@ Result<void> TreeCopier::copy_next() {
   const bool may_be_anywhere = is_at_top() ? task.item.kind == Kind::directory : task.item.followed;
   if (rules_.deletes && may_be_anywhere) deleter_.protect_way_to(*task.from, task.item);
 
+  if (level.to && level.to->keep_from_drafts(target_name(task))) {
+    settle();
+    if (!level.is_new) level.olds[index] = level.to->find(target_name(task), false);
+  }
+
   Item* old = nullptr;
   if (!level.is_new) {
     Result<Item>& found = level.olds[index];
@@ -209,8 +214,16 @@ Result<bool> TreeCopier::make_way(const Task& task, Item& old) {
     if (rules_.excludes(path_, old.name, old.kind)) {
       return refusal_of(task, Errc::is_directory, "that is a directory which --exclude spares");
     }
+    const std::string staged = staged_name_of(old.name);
+    const auto rival = task.from->find(staged, false);
+    if (!rival && rival.error().code != Errc::not_found) return rival.error();
+    if (rival) {
+      return refusal_of(
+          task, Errc::exists,
+          fmt::format("that is a directory, and to replace it takes the name of {}", task.from->shown(staged)));
+    }
     deleter_.note_obstacle(old);
-    levels_.back().source_names.add(staged_name_of(old.name));
+    levels_.back().source_names.add(staged);
     files_.stage(task, levels_.back().to, old.name);
     return false;
   }

@@ -33,6 +33,16 @@ def mode_of(path):
     return os.stat(path).st_mode & 0o7777
 
 
+def draft_name(name, ending):
+    """The hidden name that a file has on its way to `name`."""
+    crc = 0xFFFFFFFF
+    for byte in name.encode():
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return f".pfs-cp.{crc ^ 0xFFFFFFFF:08x}.{ending}"
+
+
 def acl(owner, root, group, mask, other):
     """With an entry that names the user 0, the only one that a user namespace is sure to have."""
     entries = [(1, owner, -1), (2, root, 0), (4, group, -1), (16, mask, -1), (32, other, -1)]

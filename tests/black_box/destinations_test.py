@@ -7,7 +7,7 @@ import time
 import unittest
 
 import quirky_fuse
-from copy_case import LONG_AGO_NS, CopyCase, copied, copy, mode_of, read, write
+from copy_case import LONG_AGO_NS, CopyCase, copied, copy, draft_name, mode_of, read, write
 from harness import succeed, wait_until
 from quirky_fuse import SECOND_NS, Op
 
@@ -122,6 +122,32 @@ class Destination(CopyCase):
                 process.kill()
         self.assertEqual(copied("--resume", "-rT", source, "mnt/d"), 0)
         self.assertEqual(len(os.listdir("mnt/d")), MANY)
+
+    def test_a_source_that_is_named_as_a_draft_is_copied_as_any_other(self):
+        self.mount()
+        names = [name for number in range(4) for name in (f"f{number}", draft_name(f"f{number}", 0))]
+        for name in names:
+            write(f"s/{name}", name)
+        for order in (names, names[::-1]):
+            for to in ("to", "mnt/to"):
+                with self.subTest(first=order[0], to=to):
+                    succeed("rm", "-rf", to)
+                    os.mkdir(to)
+                    for options in ([], ["-p"], ["-u"]):
+                        copied(*options, *[f"s/{name}" for name in order], to)
+                        self.assertEqual({name: read(f"{to}/{name}") for name in os.listdir(to)},
+                                         dict(zip(names, names)))
+
+    def test_a_sync_takes_no_copy_for_a_draft_that_was_left_behind(self):
+        write("s/f", "whole")
+        write(f"s/{draft_name('f', 0)}", "half")
+        for name in ("link", draft_name("link", "link")):
+            os.symlink(f"to {name}", f"s/{name}")
+        copied("-a", "s", "pfs:/")
+        for source, to in (("s", "one"), ("pfs:/s", "other")):
+            for _ in range(2):
+                copied("--sync", "--delete", source, to)
+                self.assert_same_tree("s", to)
 
     def check_meeting(self, first, second):
         """One of the two arrives, and the other is an error, in a first run and in any later one."""

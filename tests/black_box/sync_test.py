@@ -242,6 +242,15 @@ class Deleting(CopyCase):
             copied("--sync", "--delete", "s", f"{side}to")
             self.assert_same_tree("s", f"{side}to")
 
+    def test_a_replacement_does_not_wait_under_the_name_of_another_source(self):
+        write("s/x", "new")
+        write("s/.pfs-cp.new.x", "other")
+        write("old/x/f", "kept")
+        for side in SIDES:
+            copied("-aT", "old", f"{side}to")
+            self.assert_fails(copy("--sync", "--delete", "s", f"{side}to"), ".pfs-cp.new.x")
+            self.assertEqual(contents(f"{side}to"), {"x/f": "kept", ".pfs-cp.new.x": "other"})
+
     def test_an_excluded_name_keeps_the_whole_directory_that_a_file_would_replace(self):
         write("s/cache", "new")
         for name in ("cache/keep", "cache/other", "extra"):
