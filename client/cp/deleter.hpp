@@ -31,6 +31,8 @@ class Deleter {
   void protect_way_to(Folder& from, const Item& source);
 
   [[nodiscard]] bool has_work() const { return !notes_.is_empty(); }
+  /// The top of the destination, once there is work.
+  [[nodiscard]] Folder& top() const { return *levels_.front().to; }
   /// After any failure, this removes only what was staged.
   void remove_all();
 

@@ -155,6 +155,8 @@ class Folder {
   virtual Result<bool> remove(const Item& item) = 0;
   /// Comes after all the removals so far.
   virtual Result<void> rename(const std::string& from, const std::string& to) = 0;
+  /// Has its names so far made durable when its side next finishes. Otherwise that waits until it has ended.
+  virtual Result<void> sync_early() = 0;
 };
 
 }  // namespace pfs::cp

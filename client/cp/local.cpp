@@ -243,6 +243,13 @@ class LocalFolder final : public Folder {
     return directory_->put(to, [&] { return renameat(at(), from.c_str(), at(), to.c_str()) == 0; });
   }
 
+  Result<void> sync_early() override {
+    base::Descriptor twin(fcntl(at(), F_DUPFD_CLOEXEC, 0));
+    if (!twin) return local_error("sync", directory_->shown());
+    side_.syncer.add(std::move(twin), file_system(), directory_->shown());
+    return {};
+  }
+
  private:
   [[nodiscard]] int at() const { return directory_->at(); }
   [[nodiscard]] FileSystem& file_system() const { return directory_->file_system(); }

@@ -52,7 +52,10 @@ void TreeCopier::settle() {
 void TreeCopier::delete_extras() {
   settle();
   if (!deleter_.has_work()) return;
-  if (!tally_.is_stopped()) sides_.finish();
+  if (!tally_.is_stopped() && !rules_.dry_run) {
+    tally_.note(deleter_.top().sync_early());
+    sides_.finish();
+  }
   deleter_.remove_all();
 }
 

@@ -149,6 +149,14 @@ class Destination(CopyCase):
                 copied("--sync", "--delete", source, to)
                 self.assert_same_tree("s", to)
 
+    def test_delete_waits_until_each_new_name_is_durable(self):
+        file_system = self.mount()
+        write("s/sub/moved", "data")
+        copied("--sync", "s", "mnt/d")
+        os.rename("s/sub/moved", "s/moved")
+        copied("--sync", "--delete", "s", "mnt/d")
+        self.assertEqual((os.listdir("mnt/d/sub"), file_system.unsynced_at_removal), ([], []))
+
     def check_meeting(self, first, second):
         """One of the two arrives, and the other is an error, in a first run and in any later one."""
         succeed("rm", "-rf", "s", "mnt/d")

@@ -34,6 +34,7 @@ class Quirks:
     loses_writes_at: Op = None  # As a server over its quota, which says so only then.
     ignores_case: bool = False  # And how an accent is written.
     numbers_each_spelling: bool = False  # As libfuse's high-level API does.
+    lists_by_position: bool = False  # So a name that goes in mid-listing hides another.
     refuses_chmod: bool = False
     makes_unnamed_files: bool = False
     time_step_ns: int = 1
@@ -60,6 +61,7 @@ class FileSystem:
         self.root = Inode(stat.S_IFDIR | 0o755, 0, 0)
         self.nodes = [None, self.root]
         self.numbers = {}
+        self.unsynced_at_removal = []  # Each Inode that was not durable when a name was removed.
 
     def inodes(self):
         return {id(inode): inode for inode in self.nodes[1:]}.values()
@@ -101,11 +103,15 @@ class FileSystem:
         inode.changed_ns = time.time_ns()
 
     def _list(self, number, body):
-        """The whole listing comes in one piece."""
-        if struct.unpack_from("=8xQ", body)[0] > 0:
-            return b""
+        """The whole listing comes in one piece, or else name by name."""
+        offset = struct.unpack_from("=8xQ", body)[0]
         names = [name for name, _ in self.nodes[number].entries.values()]
-        return b"".join(struct.pack("=QQII", 1, 1, len(name), 0) + name + bytes(-len(name) % 8) for name in names)
+        if self.quirks.lists_by_position:
+            names = sorted(names)[offset:offset + 1]
+        elif offset > 0:
+            return b""
+        return b"".join(struct.pack("=QQII", 1, offset + 1, len(name), 0) + name + bytes(-len(name) % 8)
+                        for name in names)
 
     def _write(self, inode, body):
         offset, size = struct.unpack_from("=8xQI", body)
@@ -136,6 +142,7 @@ class FileSystem:
             case Op.TMPFILE if self.quirks.makes_unnamed_files:
                 return self._make(inode, struct.unpack_from("=4xI", body)[0], None) + OPENED
             case Op.UNLINK | Op.RMDIR:
+                self.unsynced_at_removal += [other for other in self.inodes() if not other.is_synced]
                 del inode.entries[self._key(body[:-1])]
             case Op.RENAME:
                 old, new = body[8:-1].split(b"\0")

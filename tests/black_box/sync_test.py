@@ -537,6 +537,17 @@ class Identities(CopyCase):
         self.assert_same_tree("new", "pfs:/aside")
         self.assertEqual(contents("pfs:/cur"), contents("s"))
 
+    def test_nothing_is_renamed_in_a_tree_that_has_taken_the_name_of_the_destination(self):
+        write("new/x", "new")
+        write_many("cur/x", "old")
+        write("next/.pfs-cp.new.x", "another")
+        copied("-a", "cur", "next", "pfs:/")
+        with held_copy("--sync", "--delete", "new", "pfs:/cur", until="delete ") as process:
+            self.swap()
+        self.assertEqual(contents("pfs:/cur"), contents("next"))
+        self.assertEqual((process.returncode, contents("pfs:/aside")), (1, {".pfs-cp.new.x": "new"}))
+        self.assertIn("was moved", process.said)
+
 
 class Recipe(CopyCase):
     def archive(self, text):
