@@ -88,7 +88,9 @@ Result<void> Deleter::note_extras(Folder& to, const NameSet& source_names, std::
       // A draft of ours may have got its name since it was listed.
       if (!item && item.error().code != Errc::not_found) tally_.fail(item.error());
       if (!item || rules_.excludes(path, item->name, item->kind)) continue;
-      if (!to.is_alias(item->name)) add_note(Note::Is::extra, *item);
+      const auto is_alias = to.is_alias(item->name);
+      TRY(is_alias);
+      if (!*is_alias) add_note(Note::Is::extra, *item);
     }
   }
 }

@@ -131,8 +131,9 @@ class Folder {
   [[nodiscard]] virtual bool has_attributes(const Item& copy, const Attributes& wanted) const = 0;
   /// Takes a name that exists for the source of that spelling. Fails if another spelling has taken the same file.
   virtual Result<void> claim(const std::string& name) = 0;
-  /// Whether `name` is the copy of a source that is spelled otherwise, as it can be where case is ignored.
-  [[nodiscard]] virtual bool is_alias(const std::string& name) = 0;
+  /// Whether `name` is the copy of a source that is spelled otherwise, as it can be where case is ignored. Fails if
+  /// that cannot be told.
+  virtual Result<bool> is_alias(const std::string& name) = 0;
 
   // Writing.
 

@@ -125,7 +125,7 @@ class LocalFolder final : public Folder {
   }
 
   Result<void> claim(const std::string& name) override { return directory_->claim(name); }
-  [[nodiscard]] bool is_alias(const std::string& name) override { return directory_->is_alias(name); }
+  Result<bool> is_alias(const std::string& name) override { return directory_->is_alias(name); }
 
   // ---- Writing ----
 

@@ -67,6 +67,13 @@ Result<void> LocalDirectory::claim(const std::string& name) {
   return meeting_at(name);
 }
 
+Result<bool> LocalDirectory::is_alias(const std::string& name) {
+  const Spellings::Alias answer = spellings_.is_alias(name);
+  if (answer != Spellings::Alias::perhaps) return answer == Spellings::Alias::yes;
+  return fail(Errc::exists, "{}: not deleted, as it may be the copy of a source whose accents are written another way",
+              (shown_ / name).text());
+}
+
 Result<void> LocalDirectory::put(const std::string& name, const std::function<bool()>& put) {
   needs_sync_ = true;
   Result<void> outcome;

@@ -31,7 +31,8 @@ class LocalDirectory {
 
   /// As Folder::claim().
   Result<void> claim(const std::string& name);
-  [[nodiscard]] bool is_alias(const std::string& name) { return spellings_.is_alias(name); }
+  /// As Folder::is_alias().
+  Result<bool> is_alias(const std::string& name);
   void release(const std::string& name) { spellings_.release(name); }
   /// Claims `name`, and calls `put` to give it to a new file. That returns false, with errno, if it fails.
   Result<void> put(const std::string& name, const std::function<bool()>& put);

@@ -158,7 +158,7 @@ class RemoteFolder final : public Folder {
   }
 
   Result<void> claim(const std::string& /*name*/) override { return {}; }
-  [[nodiscard]] bool is_alias(const std::string& /*name*/) override { return false; }
+  Result<bool> is_alias(const std::string& /*name*/) override { return false; }
 
   // ---- Writing ----
 

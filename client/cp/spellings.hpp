@@ -15,6 +15,12 @@ namespace pfs::cp {
 /// lists both. Once it has shown that it heeds case, it costs no more memory or time. Safe from any thread.
 class Spellings {
  public:
+  enum class Alias : std::uint8_t {
+    no,
+    yes,
+    perhaps,  ///< A name that was taken is listed in a spelling that nothing ties to it.
+  };
+
   /// Borrows `directory`.
   Spellings(int directory, const FileSystem& file_system) : directory_(directory), file_system_(file_system) {}
 
@@ -35,7 +41,7 @@ class Spellings {
   }
 
   /// Whether another spelling has taken the file that `name` leads to. This takes nothing, so `name` may be a draft's.
-  [[nodiscard]] bool is_alias(const std::string& name);
+  [[nodiscard]] Alias is_alias(const std::string& name);
 
   /// For a name that is about to be removed.
   void release(const std::string& name);
@@ -51,12 +57,15 @@ class Spellings {
   [[nodiscard]] bool may_have_alias(const std::string& name) const;
   [[nodiscard]] bool proves_exact(const std::string& name) const;
   [[nodiscard]] bool lists_both(std::size_t one, std::size_t other) const;
+  [[nodiscard]] bool lists_all_taken();
 
   int directory_;
   const FileSystem& file_system_;
   std::mutex mutex_;
   Takers by_folded_name_;
   Takers by_inode_;
+  /// The taken names with accents that no listing has shown yet, where each spelling may have its own inode number.
+  boost::unordered_flat_set<std::size_t> unlisted_;
   bool heeds_case_ = false;
   bool has_useless_inodes_ = false;
 };

@@ -180,6 +180,15 @@ class Destination(CopyCase):
         write("A", "2")
         self.assert_fails(copy("a", "A", "mnt"), "another source")
 
+    def test_a_last_dot_that_counts_does_not_prove_that_case_does(self):
+        self.mount(ignores_case=True, numbers_each_spelling=True)
+        for name in ("a", "a.", "b", "B", "A."):
+            write(f"s/{name}/f", name)
+        for last in (["s/b", "s/B"], ["s/A."]):
+            succeed("rm", "-rf", "mnt/d")
+            os.mkdir("mnt/d")
+            self.assert_fails(copy("-r", "s/a", "s/a.", *last, "mnt/d"), "another source")
+
     def test_names_that_differ_in_case_are_two_where_case_counts(self):
         self.mount()
         for name in ("a", "A", "a.", "b", "B"):
@@ -196,6 +205,16 @@ class Destination(CopyCase):
         for _ in range(2):
             copied("--sync", "--delete", "s", "mnt/d")
             self.assertEqual((len(os.listdir("mnt/d")), read("mnt/d/readme")), (1, "new"))
+
+    def test_delete_removes_no_copy_whose_accent_is_written_otherwise(self):
+        write("s/caf\u00e9", "new")
+        for hides in (False, True):
+            with self.subTest(hides), quirky_fuse.mounted("mnt", ignores_case=True, numbers_each_spelling=hides):
+                write("mnt/d/th\u00e9", "extra")
+                write("mnt/d/cafe\u0301", "older")
+                outcome = copy("--sync", "--delete", "s", "mnt/d")
+                self.assertEqual(read("mnt/d/caf\u00e9"), "new")
+                self.assertEqual((outcome.returncode, len(os.listdir("mnt/d"))), (1, 2) if hides else (0, 1))
 
     def test_delete_may_list_a_directory_while_its_files_are_on_their_way(self):
         names = [f"f{number}" for number in range(MANY)]
