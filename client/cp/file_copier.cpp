@@ -65,7 +65,17 @@ void FileCopier::stage(Task task, const FolderPtr& to, std::string name) {
   start(std::move(job));
 }
 
+void FileCopier::wait() {
+  crew_.wait();
+  has_changes_under_way_ = false;
+}
+
+void FileCopier::wait_for_changes() {
+  if (has_changes_under_way_) wait();
+}
+
 void FileCopier::start(Job job) {
+  has_changes_under_way_ = has_changes_under_way_ || job.verdict != Verdict::leave;
   crew_.run([this, job = std::move(job)]() mutable {
     try {
       tally_.note(carry_out(job));

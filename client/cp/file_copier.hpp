@@ -25,7 +25,9 @@ class FileCopier {
   void pretend(const Task& task, const std::string& target);
   Result<void> copy_to_stream(Task& task, int stream, const std::string& stream_name);
   /// Returns when each file so far has failed, or is in the hands of its side.
-  void wait() { crew_.wait(); }
+  void wait();
+  /// As wait(), unless each file so far is to stay as it is.
+  void wait_for_changes();
 
  private:
   struct Job {
@@ -50,6 +52,7 @@ class FileCopier {
 
   const Rules& rules_;
   Tally& tally_;
+  bool has_changes_under_way_ = false;
   Crew crew_{files_at_once};
 };
 

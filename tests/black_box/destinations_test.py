@@ -216,6 +216,16 @@ class Destination(CopyCase):
                 self.assertEqual(read("mnt/d/caf\u00e9"), "new")
                 self.assertEqual((outcome.returncode, len(os.listdir("mnt/d"))), (1, 2) if hides else (0, 1))
 
+    def test_no_draft_hides_an_extra_from_delete(self):
+        self.mount(lists_by_position=True)
+        names = [f"f{number}" for number in range(8)]
+        for version in range(1, 11):
+            for name in names:
+                write(f"s/{name}", "x" * version)
+                write(f"mnt/d/extra-{name}", "")
+            copied("--sync", "--delete", "s", "mnt/d")
+            self.assertCountEqual(os.listdir("mnt/d"), names)
+
     def test_delete_may_list_a_directory_while_its_files_are_on_their_way(self):
         names = [f"f{number}" for number in range(MANY)]
         for ignores_case in (False, True):
