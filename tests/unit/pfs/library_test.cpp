@@ -144,7 +144,9 @@ TEST_CASE_METHOD(FileSystem, "a large directory is made in batches and listed in
     }
   }
   CHECK(heard == count + 1);
-  CHECK(must(client.statistics().front()).requests < 20);
+  // The keeper's note of its history ends in its count of commits. A count of requests would grow on a slow machine.
+  const std::string note = std::filesystem::directory_iterator(folder / "s0/history")->path().filename();
+  CHECK(std::stoul(note.substr(note.find('-') + 1), nullptr, 16) < 10);
   std::vector<std::string> listed;
   std::size_t pages = 0;
   for (std::optional<std::string> after = ""; after; ++pages) {

@@ -66,18 +66,20 @@ TEST_CASE_METHOD(Caller, "a directory that is put over another keeps what is in 
   CHECK(found.at(1).outcome == Errc::ok);
 }
 
+TEST_CASE_METHOD(Caller, "blocks may come in any order, and twice") {
+  const FileId file = begin();
+  std::uint64_t digest = must(write(file, 1));
+  digest += must(write(file, 0));
+  must(write(file, 1));
+  must(ask(Seal{file, 2 * block_bytes, digest}));
+  restart();
+  must(ask(Seal{file, 2 * block_bytes, digest}));
+  CHECK(must(ask(Read{file, 1, 1, 2 * block_bytes})).slots.bytes.size() == slot_bytes);
+}
+
 TEST_CASE_METHOD(Caller, "a seal needs every block, the right digest, and no restart") {
   const FileId file = begin();
   std::uint64_t digest = must(write(file, 1));
-  SECTION("blocks may come in any order, and twice") {
-    digest += must(write(file, 0));
-    must(write(file, 1));
-    must(ask(Seal{file, 2 * block_bytes, digest}));
-    restart();
-    must(ask(Seal{file, 2 * block_bytes, digest}));
-    CHECK(must(ask(Read{file, 1, 1, 2 * block_bytes})).slots.bytes.size() == slot_bytes);
-    return;
-  }
   SECTION("a gap") { CHECK(error_of(ask(Seal{file, 2 * block_bytes, digest})).code == Errc::upload_lost); }
   SECTION("a wrong digest") {
     must(write(file, 0));
