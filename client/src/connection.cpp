@@ -55,12 +55,13 @@ CallPtr Connection::start(std::size_t server, protocol::Op op, protocol::Pool::L
   return launch(std::move(call), body);
 }
 
-CallPtr Connection::start_copy(std::size_t server, protocol::Op op, ConstBytes body, Need need) {
+CallPtr Connection::start_copy(std::size_t server, protocol::Op op, ConstBytes body, Need need,
+                               const protocol::Header* earlier) {
   auto call = std::make_shared<Call>();
   call->server = server;
   call->op = op;
   call->need = need;
-  if (body.size() <= protocol::max_attached_bytes) return launch(std::move(call), body);
+  if (body.size() <= protocol::max_attached_bytes) return launch(std::move(call), body, earlier);
   auto buffer = pool_.take();
   if (!buffer) {
     call->settle(buffer.error());
@@ -69,13 +70,13 @@ CallPtr Connection::start_copy(std::size_t server, protocol::Op op, ConstBytes b
   call->body_buffer = *std::move(buffer);
   const Bytes copy = call->body_buffer.bytes().first(body.size());
   std::ranges::copy(body, copy.begin());
-  return launch(std::move(call), copy);
+  return launch(std::move(call), copy, earlier);
 }
 
-CallPtr Connection::launch(CallPtr call, ConstBytes body) {
+CallPtr Connection::launch(CallPtr call, ConstBytes body, const protocol::Header* earlier) {
   const protocol::Header header{
       call->op, {client_id_, ++serial_}, file_system_, config_.servers[call->server].name, folders_[call->server]};
-  call->message = protocol::encode_request(header, body);
+  call->message = protocol::encode_request(earlier != nullptr ? *earlier : header, body);
   if (body.size() > protocol::max_attached_bytes) call->body = body;
   if (const std::size_t room = protocol::reply_room(call->op); room < protocol::buffer_bytes) {
     call->small_room.resize(room);
@@ -226,6 +227,17 @@ Result<void> Connection::repeat_as_enrolled(CallPtr& call) {
 }
 
 // ---- The namespace ----
+
+// The request keeps its id, since the keeper may have made it before the restart.
+Result<void> Connection::repeat_as_confirmed(CallPtr& call) {
+  const auto request = protocol::decode_request(call->message);
+  TRY(request);
+  const auto verified = HistoryCheck(*this, Need::notice).verify_start();
+  if (!verified && verified.error().code == Errc::stale) return verified.error();
+  call = start_copy(call->server, call->op, call->body.empty() ? request->attached : call->body, call->need,
+                    &request->header);
+  return {};
+}
 
 std::vector<Result<Entry>> Connection::look(const Directory& directory, std::span<const std::string> paths,
                                             Contents contents) {

@@ -60,6 +60,13 @@ class Connection {
       TRY(repeat_as_enrolled(call));
       return await_once<Message>(*call);
     }
+    if constexpr (protocol::needs_confirmation(Message::op)) {
+      // The keeper may have restarted since we found it. If it is stale indeed, it says so again.
+      for (int tries = 0; !reply && reply.error().code == Errc::stale && tries < max_confirmations; ++tries) {
+        TRY(repeat_as_confirmed(call));
+        reply = await_once<Message>(*call);
+      }
+    }
     return reply;
   }
 
@@ -91,6 +98,9 @@ class Connection {
   Transfer begin_transfer();
 
  private:
+  /// The keeper may restart again between a confirmation and the request.
+  static constexpr int max_confirmations = 3;
+
   template <class Message>
   Result<typename Message::Reply> await_once(Call& call) const {
     const auto message = call.wait();
@@ -99,9 +109,12 @@ class Connection {
     return reply;
   }
 
-  CallPtr start_copy(std::size_t server, protocol::Op op, ConstBytes body, Need need);
-  CallPtr launch(CallPtr call, ConstBytes body);
+  /// With `earlier`, the keeper takes it for that request.
+  CallPtr start_copy(std::size_t server, protocol::Op op, ConstBytes body, Need need,
+                     const protocol::Header* earlier = nullptr);
+  CallPtr launch(CallPtr call, ConstBytes body, const protocol::Header* earlier = nullptr);
   Result<void> repeat_as_enrolled(CallPtr& call);
+  Result<void> repeat_as_confirmed(CallPtr& call);
   Result<std::optional<std::size_t>> find_keeper();
   Result<std::size_t> create_file_system();
   void learn_folders(const Roster& roster);

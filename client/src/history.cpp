@@ -57,6 +57,9 @@ HistoryCheck::HistoryCheck(Connection& connection, std::span<const std::size_t> 
       silence_ = reply.error();
     }
   }
+  if (servers.size() == connection.config().servers.size()) {
+    source_ = silence_ ? Confirm::Source::all_that_answer : Confirm::Source::all;
+  }
 }
 
 Result<void> HistoryCheck::all_answered() const { return silence_ ? *silence_ : Result<void>(); }
@@ -68,7 +71,7 @@ Result<Position> HistoryCheck::confirm(Confirm::Purpose purpose, Position also) 
     for (const auto& [epoch, commits] : positions) furthest[epoch] = std::max(furthest[epoch], commits);
   }
   for (auto next = furthest.begin();;) {
-    Confirm request{.purpose = purpose};
+    Confirm request{.purpose = purpose, .source = source_};
     for (; next != furthest.end() && request.positions.size() < protocol::max_items; ++next) {
       request.positions.push_back({next->first, next->second});
     }

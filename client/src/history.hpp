@@ -35,6 +35,7 @@ class HistoryCheck {
 
   Connection& connection_;
   Call::Need need_;
+  protocol::Confirm::Source source_ = protocol::Confirm::Source::some;
   std::vector<std::pair<std::size_t, std::vector<protocol::Position>>> memories_;
   std::optional<Error> silence_;
 };

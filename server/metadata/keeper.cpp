@@ -105,6 +105,7 @@ Result<std::unique_ptr<Keeper>> Keeper::open(std::unique_ptr<Store> store, IfMis
   TRY(records.finish());
   if (!file_system) return namespace_is_damaged("it does not say which file system it is");
   keeper->file_system_ = *file_system;
+  keeper->has_heard_servers_ = if_missing == IfMissing::create;  // They know nothing of a new namespace.
   return keeper;
 }
 
@@ -175,6 +176,13 @@ Result<void> Keeper::run(std::span<NamespaceTask* const> tasks) {
 void Keeper::answer_task(Round& round, NamespaceTask& task) {
   std::visit(
       [&]<class Message>(const Message& request) {
+        if (!staleness_ && !has_heard_servers_ && protocol::needs_confirmation(Message::op)) {
+          // Routine after a start, so it is neither logged nor counted as a failure.
+          task.reply_bytes = protocol::encode_failure(
+              {Errc::stale, "it has just started, and has yet to hear what the other servers remember; try again"},
+              task.room);
+          return;
+        }
         const bool is_refused = staleness_ && !works_when_stale(task.request);
         const auto reply = is_refused ? Result<typename Message::Reply>(*staleness_) : answer(round, task, request);
         task.failure = reply ? std::nullopt : std::optional(reply.error());
@@ -253,7 +261,12 @@ Result<protocol::Empty> Keeper::answer(Round& round, const NamespaceTask& /*task
 }
 
 Result<Position> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Confirm& request) {
-  if (request.positions.size() > protocol::max_items || request.purpose > Confirm::Purpose::accept) return malformed();
+  if (request.positions.size() > protocol::max_items || request.purpose > Confirm::Purpose::accept ||
+      request.source > Confirm::Source::all) {
+    return malformed();
+  }
+  // Whatever comes of it, since files can still be read where the history is damaged.
+  has_heard_servers_ = has_heard_servers_ || request.source != Confirm::Source::some;
   std::vector<Position> positions = request.positions;
   if (request.purpose == Confirm::Purpose::accept)
     std::ranges::copy(history_.positions(), std::back_inserter(positions));
@@ -268,7 +281,7 @@ Result<Position> Keeper::answer(Round& round, const NamespaceTask& /*task*/, con
     }
     Epochs::adopt(round.records, claimed);
   }
-  is_confirmed_ = true;
+  is_confirmed_ = is_confirmed_ || request.source == Confirm::Source::all;
   if (request.purpose == Confirm::Purpose::verify) return Position{};
   round.ends_staleness = round.ends_staleness || request.purpose == Confirm::Purpose::accept;
   round.must_commit = round.must_commit || round.ends_staleness;

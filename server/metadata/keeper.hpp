@@ -90,7 +90,8 @@ class Keeper {
   History& history_;
   protocol::FileSystemId file_system_{};
   std::optional<Error> staleness_;
-  bool is_confirmed_ = false;
+  bool has_heard_servers_ = false;  ///< Those that answered, since the start.
+  bool is_confirmed_ = false;       ///< By all of them.
   Epochs epochs_;
   protocol::Epoch announced_ = protocol::Epoch::none;  ///< The last that a client was told to pass on.
   Uploads uploads_;

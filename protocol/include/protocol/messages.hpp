@@ -55,6 +55,10 @@ inline constexpr Op last_op = Op::audit;
 /// Whether the request is for the data folder that the keeper lists, and no other.
 [[nodiscard]] constexpr bool needs_folder(Op op) { return op >= Op::write && op <= Op::witness; }
 
+/// Whether a keeper that has just started refuses the request, with Errc::stale, until a Confirm has brought it what
+/// the servers remember. The refusal changes nothing, so the same request can then go again.
+[[nodiscard]] constexpr bool needs_confirmation(Op op) { return op >= Op::look && op <= Op::classify; }
+
 /// The most paths, changes, entries or ids in one message.
 inline constexpr std::size_t max_items = 4096;
 
@@ -366,7 +370,7 @@ struct Members {
   struct Reply {
     std::vector<Member> members;
     bool more = false;
-    bool is_unconfirmed = false;  ///< Since the keeper started, no client has asked the servers what they remember.
+    bool is_unconfirmed = false;  ///< Since the keeper started, no client has heard what every server remembers.
     static auto fields(auto& m) { return std::tie(m.members, m.more, m.is_unconfirmed); }
   };
   std::string after;
@@ -389,10 +393,13 @@ struct Confirm {
     advance,  ///< Gives a position that they all lead up to.
     accept,   ///< Adds those that it lacks to the history. What they stood for is given up.
   };
+  /// The servers that `positions` come from.
+  enum class Source : std::uint8_t { some, all_that_answer, all };
   using Reply = Position;
   std::vector<Position> positions;
   Purpose purpose = Purpose::verify;
-  static auto fields(auto& m) { return std::tie(m.positions, m.purpose); }
+  Source source = Source::some;
+  static auto fields(auto& m) { return std::tie(m.positions, m.purpose, m.source); }
 };
 
 /// Checks a stretch of the namespace's records, whether or not a name leads to them. Start with no cursor.

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -161,19 +162,33 @@ void obey_permissions() {
   for (const int capability : {CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH}) prctl(PR_CAPBSET_DROP, capability);
 }
 
-void refuse_call(long call, int error, std::uint32_t flags) {
+namespace {
+
+void filter_call(long call, std::uint32_t action, std::uint32_t flags) {
   std::array<sock_filter, 7> steps{{
       {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
       {BPF_JMP | BPF_JEQ | BPF_K, 0, 4, static_cast<std::uint32_t>(call)},
       {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, args) + 2 * sizeof(std::uint64_t)},
       {BPF_ALU | BPF_AND | BPF_K, 0, 0, flags},
       {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, flags},
-      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | static_cast<std::uint32_t>(error)},
+      {BPF_RET | BPF_K, 0, 0, action},
       {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW},
   }};
   const sock_fprog filter{steps.size(), steps.data()};
   if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0)
     _exit(126);
+}
+
+}  // namespace
+
+void refuse_call(long call, int error, std::uint32_t flags) {
+  filter_call(call, SECCOMP_RET_ERRNO | static_cast<std::uint32_t>(error), flags);
+}
+
+void die_at_call(long call) {
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  filter_call(call, SECCOMP_RET_KILL_PROCESS, 0);
 }
 
 }  // namespace test

@@ -80,5 +80,7 @@ class Feed {
 void obey_permissions();
 /// Makes a system call fail with `error` whenever its third argument has all of `flags`.
 void refuse_call(long call, int error, std::uint32_t flags = 0);
+/// Makes a system call end the process, with SIGSYS and no core.
+void die_at_call(long call);
 
 }  // namespace test

@@ -134,6 +134,19 @@ TEST_CASE("a client rides out a restart of any server") {
   CHECK(cluster.objects().size() == 3);
 }
 
+TEST_CASE("a change whose keeper dies between the commit and the reply is not made again") {
+  Cluster cluster;
+  succeeds(cluster.pfs({"mkdir", "/a"}));
+  // After each commit of a run but the first, the keeper renames its note of how far it has come.
+  cluster.start(0, {.before = [] { die_at_call(SYS_renameat); }});
+  succeeds(cluster.pfs({"mkdir", "/b"}));
+  const auto third = cluster.launch("pfs", {"mkdir", "/c"}, cluster.setup());
+  CHECK(cluster.server(0).wait().status == -SIGSYS);
+  cluster.start(0);
+  succeeds(third->wait());
+  CHECK(succeeds(cluster.pfs({"ls"})) == "a\nb\nc\n");
+}
+
 TEST_CASE("a pipe cannot be read again, so a restart fails its copy") {
   Cluster cluster;
   Feed feed(cluster.folder / "pipe");

@@ -1,6 +1,9 @@
 // Namespaces that were restored or damaged, data folders that are missing, and walks through awkward trees.
 #include <fmt/core.h>
 
+#include <pfs/client.hpp>
+#include <support/must.hpp>
+
 #include "cluster.hpp"
 
 using namespace test;
@@ -85,6 +88,40 @@ TEST_CASE("a snapshot of the keeper that lacks only a rename is refused") {
   while_stopped(cluster, 2, "rm -r data/s0; mv snapshot data/s0");
   fails(cluster.pfs({"rm", "/draft"}), 1, {"older than the servers remember"});
   CHECK(cluster.objects().size() == 2);
+}
+
+TEST_CASE("an old copy of the keeper is refused though its first client came before the other server") {
+  Cluster cluster(2);
+  succeeds(cluster.shell("pfs mkdir /draft; cp -a data/s0 snapshot; pfs mv /draft /final"));
+  cluster.kill(0);
+  cluster.kill(1);
+  succeeds(cluster.shell("rm -r data/s0; mv snapshot data/s0"));
+  cluster.start(0);
+  (void)cluster.pfs({"ls"}, {"BMI_TIMEOUT=200ms"});
+  cluster.start(1);
+  fails(cluster.pfs({"ls"}), 1, {"older than the servers remember"});
+}
+
+TEST_CASE("a client that outlives the keeper goes on with the right namespace, and not with an old copy") {
+  Cluster cluster(2);
+  pfs::Config config = must(pfs::load_config(cluster.folder / "pfs.toml"));
+  config.network.timeout = patience;
+  pfs::Client client = must(pfs::Client::open(config));
+  succeeds(cluster.shell("pfs mkdir /draft; cp -a data/s0 snapshot; pfs mv /draft /final"));
+  must(client.stat("/final"));
+  SECTION("the right one") {
+    cluster.start(0);
+    std::size_t made = 0;
+    pfs::Batch batch = client.batch([&](const pfs::Batch::Outcome& outcome) { made += outcome.error ? 0U : 1U; });
+    for (const char* const name : {"/a", "/b", "/c"}) batch.make_link(name, std::string(4000, 't'), {});
+    batch.flush();
+    CHECK(made == 3);
+  }
+  SECTION("an old one") {
+    while_stopped(cluster, 1, "rm -r data/s0; mv snapshot data/s0");
+    SECTION("a look") { CHECK(error_of(client.stat("/final")).code == pfs::Errc::stale); }
+    SECTION("a change") { CHECK(error_of(client.make_directory("/new")).code == pfs::Errc::stale); }
+  }
 }
 
 TEST_CASE("a file whose data is back is no longer called damaged") {

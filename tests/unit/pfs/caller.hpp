@@ -16,13 +16,20 @@ using pfs::server::SessionId;
 class Caller {
  public:
   explicit Caller(const Image& image = {}) : disk(image, [this] { return disk_faults-- > 0; }) {
-    restart();
+    start();
     const Hello::Reply identity = must(ask(Join{}));
     file_system_ = identity.file_system;
     folder_ = identity.folder;
+    confirm();
   }
 
-  void restart() { service = must(pfs::server::Service::open({}, {"s0"}, disk.backing())); }
+  void start() { service = must(pfs::server::Service::open({}, {"s0"}, disk.backing())); }
+  /// As a client does for a keeper that has just started. There is no other server to ask.
+  void confirm() { (void)ask(Confirm{.source = Confirm::Source::all}); }
+  void restart() {
+    start();
+    confirm();
+  }
 
   ConstBytes send(Op op, ConstBytes body, std::uint64_t serial = 0) {
     const auto message =
