@@ -8,6 +8,26 @@ namespace {
 /// As many as Linux follows.
 constexpr int max_links_on_a_way = 40;
 
+/// Each listing of a directory that is being emptied shows at least half of what is left.
+constexpr int max_listings = 64;
+
+/// The source answers to the `doubted` names, though its listing lacked them. If it has not merely excluded them, or
+/// ignored their spelling, it changed during that listing, and their copies are no extras. A second listing tells.
+Result<void> check_unlisted(const FolderPtr& from, const NameSet& doubted, std::string& path, const Rules& rules) {
+  if (doubted.is_empty()) return {};
+  TRY(from->rewind());
+  while (true) {
+    const auto page = list_tasks(from, path, rules, Contents::omit);
+    TRY(page);
+    if (!*page) return {};
+    for (const Result<Task>& task : **page) {
+      if (!task || !doubted.contains(task->name)) continue;
+      return fail(Errc::changed, "{}: not copied, as its directory changed while it was listed",
+                  from->shown(task->name));
+    }
+  }
+}
+
 }  // namespace
 
 void Deleter::enter_top(FolderPtr from, FolderPtr to, std::string path) {
@@ -78,19 +98,26 @@ void Deleter::protect_way_to(Folder& from, const Item& source) {
   }
 }
 
-Result<void> Deleter::note_extras(Folder& to, const NameSet& source_names, std::string& path) {
+Result<void> Deleter::note_extras(const FolderPtr& from, Folder& to, const NameSet& source_names, std::string& path) {
+  NameSet doubted;
   while (true) {
     TRY(tally_.may_go_on());
     const auto page = to.next_page(Contents::omit, &source_names);
     TRY(page);
-    if (page->empty()) return {};
+    if (page->empty()) return check_unlisted(from, doubted, path, rules_);
+    std::vector<std::string> extras;
     for (const Result<Item>& item : *page) {
       // A draft of ours may have got its name since it was listed.
       if (!item && item.error().code != Errc::not_found) tally_.fail(item.error());
       if (!item || rules_.excludes(path, item->name, item->kind)) continue;
       const auto is_alias = to.is_alias(item->name);
       TRY(is_alias);
-      if (!*is_alias) add_note(Note::Is::extra, *item);
+      if (*is_alias) continue;
+      add_note(Note::Is::extra, *item);
+      extras.push_back(item->name);
+    }
+    for (const Result<Item>& source : from->look(extras)) {
+      if (source) doubted.add(source->name);
     }
   }
 }
@@ -172,6 +199,19 @@ Result<void> Deleter::handle_obstacle(Folder& parent, const Item& directory) {
   return parent.rename(staged, directory.name);
 }
 
+// After a failure, another listing would only meet it again.
+Result<std::vector<Result<Item>>> Deleter::next_page_of(Doomed& doomed) {
+  TRY(tally_.may_go_on());
+  auto page = doomed.folder->next_page(Contents::omit, nullptr);
+  const bool may_have_missed =
+      doomed.has_shrunk && doomed.folder->listing_may_shift() && pass_ != Pass::check_obstacles && !rules_.dry_run;
+  if (!page || !page->empty() || !may_have_missed || has_failed() || doomed.listings == max_listings) return page;
+  doomed.has_shrunk = false;
+  ++doomed.listings;
+  TRY(doomed.folder->rewind());
+  return doomed.folder->next_page(Contents::omit, nullptr);
+}
+
 // Returns whether all of it is gone.
 bool Deleter::remove_tree(Folder& parent, const Item& top) {
   std::vector<Doomed> stack;
@@ -180,7 +220,7 @@ bool Deleter::remove_tree(Folder& parent, const Item& top) {
     const std::size_t depth = stack.size() - 1;
     Doomed& current = stack.back();
     if (current.page.empty() || tally_.is_stopped()) {
-      auto page = tally_.is_stopped() ? tally_.may_go_on().error() : current.folder->next_page(Contents::omit, nullptr);
+      auto page = next_page_of(current);
       if (!page) tally_.fail(page.error());
       current.stays = current.stays || !page;
       current.page = page ? *std::move(page) : std::vector<Result<Item>>();
@@ -192,14 +232,15 @@ bool Deleter::remove_tree(Folder& parent, const Item& top) {
       stack.pop_back();
       path_.resize(path_.rfind('/'));
       is_gone = !stays && remove_name(stack.empty() ? parent : *stack.back().folder, emptied);
-      if (!is_gone && !stack.empty()) stack.back().stays = true;
+      if (!stack.empty()) stack.back().note_removal(is_gone);
       continue;
     }
     const Result<Item> item = std::move(current.page.back());
     current.page.pop_back();
     if (!item) tally_.fail(item.error());
     const bool may_go = item && !rules_.excludes(path_, item->name, item->kind);
-    if (!may_go || !begin_removal(*current.folder, *item, stack)) stack[depth].stays = true;
+    const bool is_going = may_go && begin_removal(*current.folder, *item, stack);
+    if (stack.size() == depth + 1) stack.back().note_removal(is_going);
   }
   return is_gone;
 }

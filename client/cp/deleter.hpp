@@ -18,8 +18,9 @@ class Deleter {
   void enter_top(FolderPtr from, FolderPtr to, std::string path);
   void enter(const std::string& name, const Folder& to, Identity target);
   void leave();
-  /// Notes all in `to`, the current directory, that is not among `source_names` and is not excluded.
-  Result<void> note_extras(Folder& to, const NameSet& source_names, std::string& path);
+  /// Notes all in `to`, the current directory, that is not among `source_names` and is not excluded. `from` has
+  /// been listed to its end; this fails if that listing missed one of them.
+  Result<void> note_extras(const FolderPtr& from, Folder& to, const NameSet& source_names, std::string& path);
   /// Notes a directory that must go before the file or link that is staged beside it can have its name.
   void note_obstacle(const Item& directory);
 
@@ -61,6 +62,13 @@ class Deleter {
     FolderPtr folder;
     std::vector<Result<Item>> page;  ///< What is left of it, last first.
     bool stays = false;
+    bool has_shrunk = false;  ///< In this listing.
+    int listings = 1;
+
+    void note_removal(bool is_gone) {
+      has_shrunk = has_shrunk || is_gone;
+      stays = stays || !is_gone;
+    }
   };
 
   void add_note(Note::Is is, const Item& item);
@@ -70,6 +78,7 @@ class Deleter {
   Result<void> obey(const Note& note, const std::string& name);
   Result<FolderPtr> open_target(Folder& parent, const Item& directory) const;
   Result<void> handle_obstacle(Folder& parent, const Item& directory);
+  Result<std::vector<Result<Item>>> next_page_of(Doomed& doomed);
   bool remove_tree(Folder& parent, const Item& top);
   bool begin_removal(Folder& parent, const Item& item, std::vector<Doomed>& stack);
   bool remove_name(Folder& parent, const Item& item);

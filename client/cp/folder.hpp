@@ -117,6 +117,10 @@ class Folder {
   virtual Result<FolderPtr> enter(Item& directory) = 0;
   /// Leaves out the names in `except`. Empty at the end.
   virtual Result<std::vector<Result<Item>>> next_page(Contents contents, const NameSet* except) = 0;
+  /// Makes next_page() begin again.
+  virtual Result<void> rewind() = 0;
+  /// Whether a name that goes in mid-listing can hide another, as it does where a listing counts positions.
+  [[nodiscard]] virtual bool listing_may_shift() const = 0;
   /// Fails if its side has gone back in time, so that what its listings lack may yet be wanted.
   virtual Result<void> check_history() = 0;
   /// Whether reading it has no round trip to wait for.

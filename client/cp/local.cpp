@@ -105,6 +105,12 @@ class LocalFolder final : public Folder {
     }
   }
 
+  Result<void> rewind() override {
+    if (lseek(at(), 0, SEEK_SET) < 0) return local_error("list", directory_->shown());
+    return {};
+  }
+
+  [[nodiscard]] bool listing_may_shift() const override { return !file_system().is_native(); }
   Result<void> check_history() override { return {}; }
   [[nodiscard]] bool is_at_hand(const Item& /*file*/) const override { return true; }
   Result<std::unique_ptr<Source>> open(Item& file) override { return open_local_file(*directory_, file); }

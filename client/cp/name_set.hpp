@@ -12,6 +12,7 @@ namespace pfs::cp {
 class NameSet {
  public:
   void add(std::string_view name) { hashes_.insert(hash_of(name)); }
+  [[nodiscard]] bool is_empty() const { return hashes_.empty(); }
   [[nodiscard]] bool contains(std::string_view name) const { return hashes_.contains(hash_of(name)); }
 
  private:

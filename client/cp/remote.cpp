@@ -133,6 +133,12 @@ class RemoteFolder final : public Folder {
     return items;
   }
 
+  Result<void> rewind() override {
+    listing_.reset();
+    return {};
+  }
+
+  [[nodiscard]] bool listing_may_shift() const override { return false; }
   Result<void> check_history() override { return side_.client.check_history(); }
   [[nodiscard]] bool is_at_hand(const Item& file) const override { return file.contents.size() == file.storage.bytes; }
 

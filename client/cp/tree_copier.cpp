@@ -132,10 +132,9 @@ void TreeCopier::take_page(Result<TaskPage> page, std::vector<Result<Item>> olds
   if (!page) {
     tally_.fail(page.error());
   } else if (rules_.deletes && !level.is_new) {
-    if (level.replaces_damage) settle();  // Until then the listing would not be whole.
-    // Some file systems list by position, so that a draft which loses its name meanwhile hides another name.
-    if (level.to->syncs_each_file()) files_.wait_for_changes();
-    tally_.note(deleter_.note_extras(*level.to, level.source_names, path_));
+    if (level.replaces_damage) settle();                           // Until then the listing would not be whole.
+    if (level.to->listing_may_shift()) files_.wait_for_changes();  // Until then drafts are losing their names.
+    tally_.note(deleter_.note_extras(level.from, *level.to, level.source_names, path_));
   }
   leave();
 }

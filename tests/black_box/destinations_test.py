@@ -226,6 +226,33 @@ class Destination(CopyCase):
             copied("--sync", "--delete", "s", "mnt/d")
             self.assertCountEqual(os.listdir("mnt/d"), names)
 
+    def test_delete_empties_a_directory_whose_listing_shifts_as_it_does_so(self):
+        self.mount(lists_by_position=True)
+        os.mkdir("s")
+        for number in range(MANY):
+            write(f"mnt/d/gone/f{number}", "")
+            write(f"mnt/d/spared/f{number}", "")
+        write("mnt/d/spared/keep", "")
+        copied("--sync", "--delete", "--exclude", "keep", "s", "mnt/d")
+        self.assertEqual((os.listdir("mnt/d"), os.listdir("mnt/d/spared")), (["spared"], ["keep"]))
+
+    def test_delete_keeps_the_copy_of_a_source_that_a_listing_missed(self):
+        file_system = self.mount()
+        for name in ("missed", "other"):
+            write(f"mnt/s/{name}", name)
+        for to in ("d", "pfs:/d"):
+            copied("--sync", "mnt/s", to)
+            file_system.missed_once = {b"missed"}
+            self.assert_fails(copy("--sync", "--delete", "mnt/s", to), "mnt/s/missed", "while it was listed")
+            self.assert_same_tree("mnt/s", to)
+
+    def test_delete_removes_an_old_spelling_that_the_source_still_answers_to(self):
+        self.mount(ignores_case=True)
+        write("mnt/s/readme", "new")
+        write("d/README", "older")
+        copied("--sync", "--delete", "mnt/s", "d")
+        self.assertEqual(os.listdir("d"), ["readme"])
+
     def test_delete_may_list_a_directory_while_its_files_are_on_their_way(self):
         names = [f"f{number}" for number in range(MANY)]
         for ignores_case in (False, True):

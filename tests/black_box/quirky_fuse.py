@@ -62,6 +62,7 @@ class FileSystem:
         self.nodes = [None, self.root]
         self.numbers = {}
         self.unsynced_at_removal = []  # Each Inode that was not durable when a name was removed.
+        self.missed_once = set()  # Names that the next listing lacks, as it may if they are replaced meanwhile.
 
     def inodes(self):
         return {id(inode): inode for inode in self.nodes[1:]}.values()
@@ -106,6 +107,9 @@ class FileSystem:
         """The whole listing comes in one piece, or else name by name."""
         offset = struct.unpack_from("=8xQ", body)[0]
         names = [name for name, _ in self.nodes[number].entries.values()]
+        missed = self.missed_once.intersection(names)
+        self.missed_once -= missed
+        names = [name for name in names if name not in missed]
         if self.quirks.lists_by_position:
             names = sorted(names)[offset:offset + 1]
         elif offset > 0:

@@ -242,6 +242,16 @@ class Deleting(CopyCase):
             copied("--sync", "--delete", "s", f"{side}to")
             self.assert_same_tree("s", f"{side}to")
 
+    def test_a_file_is_an_extra_if_the_directory_of_its_name_is_excluded(self):
+        write("s/real/f", "")
+        os.symlink("real", "s/linked")
+        for side in SIDES:
+            for name in ("real", "linked"):
+                write(f"old/{name}", "extra")
+            copied("-aT", "old", f"{side}to")
+            copied("--sync", "--delete", "-L", "--exclude", "real/", "--exclude", "linked/", "s", f"{side}to")
+            self.assertEqual(contents(f"{side}to"), {})
+
     def test_a_replacement_does_not_wait_under_the_name_of_another_source(self):
         write("s/x", "new")
         write("s/.pfs-cp.new.x", "other")
