@@ -138,6 +138,8 @@ Result<Bytes> StreamSink::room() {
 Result<void> StreamSink::write(ConstBytes data) {
   while (!data.empty()) {
     TRY(tally_.may_go_on());
+    // A signal ends a write that waits only if that has moved some bytes.
+    if (may_stall && !is_ready(file_, POLLOUT)) continue;
     const ssize_t count = ::write(file_, data.data(), data.size());
     if (count >= 0) {
       data = data.subspan(static_cast<std::size_t>(count));

@@ -50,6 +50,7 @@ class StreamSink : public Sink {
   [[nodiscard]] Tally& tally() const { return tally_; }
 
   std::uint64_t size = 0;
+  bool may_stall = true;  ///< As a pipe does whose reader has stopped.
 
  private:
   int file_;

@@ -23,6 +23,7 @@ class LocalSink final : public StreamSink {
         file_(std::move(file)),
         source_(making.source),
         preserves_(making.preserve) {
+    may_stall = false;
     if (replaces_file(making)) old_ = *making.old;
   }
 

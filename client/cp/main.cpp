@@ -32,7 +32,7 @@ class SignalTrap {
       if (Tally* const target = running_tally) target->stop();
       errno = kept;
     };
-    action.sa_flags = static_cast<int>(SA_RESETHAND);
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);  // stdio drops a line whose write is interrupted.
     for (const int number : {SIGINT, SIGTERM, SIGPIPE}) sigaction(number, &action, nullptr);
     if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
     (void)std::signal(SIGXFSZ, SIG_IGN);
@@ -87,7 +87,9 @@ void carry_out(const Plan& plan, const Arguments& arguments, Sides& sides, Tally
   sides.flush();
 }
 
-base::Exit run(const base::Program& program, Arguments& arguments, std::span<const char* const> typed) {
+/// Leaves in `unsaid` how to continue, if it saw no need to say so. A signal may yet make the run look unfinished.
+base::Exit run(const base::Program& program, Arguments& arguments, std::span<const char* const> typed,
+               std::string& unsaid) {
   const std::size_t drafts = make_room_for_drafts();
   const auto began = bmi::Clock::now();
   const auto& operands = program.operands();
@@ -120,8 +122,9 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
   if (is_partial && !tally.is_stopped()) tally.say(fmt::format("{} failed, {} copied", +tally.failures, +tally.files));
   // Once a directory is made, the same command would copy into it.
   const bool is_unfinished = is_partial || tally.is_stopped() || (tally.failures > 0 && tally.has_made_directories);
-  if (is_to_files && is_unfinished && !arguments.rules.dry_run && std::ranges::count(operands, "-") == 0) {
-    tally.say("to continue, run: " + arguments.continuation(typed, creates_destination));
+  if (is_to_files && !arguments.rules.dry_run && std::ranges::count(operands, "-") == 0) {
+    unsaid = "to continue, run: " + arguments.continuation(typed, creates_destination);
+    if (is_unfinished) tally.say(std::exchange(unsaid, {}));
   }
   arguments.timed = arguments.timed && has_begun;
   if (tally.status() != base::Exit::usage) {
@@ -146,6 +149,7 @@ int main(int argc, char** argv) {
                         "  pfs-cp --sync --delete run7 pfs:/run7\n"
                         "  (set -o pipefail; tar c data | pfs-cp - pfs:/data.new && pfs mv /data.new /data.tar)\n"
                         "  pfs-cp -t -s 4MiB -n 2 big ib://node1:3335/big");
+  std::string unsaid;
   const int status = program.run([&] {
     const std::span<const char* const> typed(argv, static_cast<std::size_t>(argc));
     if (pfs::cp::uses_since(typed)) return program.misuse("--since is gone: use --resume in place of -u --since STAMP");
@@ -153,9 +157,11 @@ int main(int argc, char** argv) {
     arguments.declare(program);
     if (const auto done = program.parse(argc, argv)) return *done;
     if (const auto valid = arguments.interpret(program); !valid) return program.misuse(valid.error().message);
-    return pfs::cp::run(program, arguments, typed);
+    return pfs::cp::run(program, arguments, typed, unsaid);
   });
-  // Dying of the signal tells a shell to leave its loop too.
-  if (const int number = pfs::cp::caught_signal; number != 0) (void)std::raise(number);
+  if (const int number = pfs::cp::caught_signal; number != 0) {
+    if (!unsaid.empty()) (void)program.report(base::Exit::failure, unsaid);
+    (void)std::raise(number);  // Dying of the signal tells a shell to leave its loop too.
+  }
   return status;
 }

@@ -69,8 +69,10 @@ class Planner {
     if (rules_.dry_run) return {};
     plan_.stream =
         base::Descriptor(descriptor ? dup(*descriptor) : open(path.c_str(), O_WRONLY | O_NOCTTY | O_CLOEXEC));
-    if (plan_.stream) return {};
-    return local_error("open", ShownPath(plan_.stream_name));
+    if (!plan_.stream) return local_error("open", ShownPath(plan_.stream_name));
+    if ((fcntl(plan_.stream.get(), F_GETFL) & O_ACCMODE) != O_RDONLY) return {};
+    errno = EBADF;  // The end of a pipe that reads would never have room.
+    return local_error("write", ShownPath(plan_.stream_name));
   }
 
   Result<void> aim(const Operand& destination) {

@@ -6,6 +6,7 @@ import os
 import pathlib
 import re
 import shutil
+import signal
 import struct
 import subprocess
 import unittest
@@ -13,7 +14,7 @@ import zlib
 
 from copy_case import ACL, DEFAULT_ACL, LONG_AGO_NS, CopyCase, acl, copied, copy, fetch, mode_of, read, write
 from differential.oracle import AS_USER
-from harness import PATIENCE_S, run, succeed
+from harness import PATIENCE_S, run, succeed, wait_until
 
 SIDES = ["./", "pfs:/"]
 LARGE = 300_000
@@ -557,6 +558,43 @@ class Identities(CopyCase):
         self.assertEqual(contents("pfs:/cur"), contents("next"))
         self.assertEqual((process.returncode, contents("pfs:/aside")), (1, {".pfs-cp.new.x": "new"}))
         self.assertIn("was moved", process.said)
+
+
+class Signals(CopyCase):
+    def signal_in_mid_write(self, descriptor, *words):
+        """Sends SIGTERM to a copy that waits for room on its `descriptor`, 1 or 2, and only then makes room."""
+        near, far = os.pipe()
+        filler = bytes(fcntl.fcntl(near, fcntl.F_SETPIPE_SZ, 1))
+        os.write(far, filler)
+        with open(near, "rb") as held, open("free", "w+b") as free:
+            stdout, stderr = (far, free) if descriptor == 1 else (free, far)
+            process = subprocess.Popen(["pfs-cp", *words], stdout=stdout, stderr=stderr)
+            os.close(far)
+            proc = pathlib.Path(f"/proc/{process.pid}")
+            wait_until("a write that waits", lambda: (proc / "syscall").read_text().split()[1:2] == [hex(descriptor)])
+            process.terminate()
+            wait_until("the signal to arrive", lambda: "ShdPnd:\t" + "0" * 16 in (proc / "status").read_text())
+            late = held.read().removeprefix(filler).decode()
+            self.assertEqual(process.wait(PATIENCE_S), -signal.SIGTERM)
+        stdout, stderr = (late, read("free")) if descriptor == 1 else (read("free"), late)
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    def test_a_signal_loses_no_message(self):
+        write("s/f", "data")
+        os.symlink("nowhere", "s/link")
+        self.assertIn("s/link: cannot find", self.signal_in_mid_write(2, "-rL", "s", "d").stderr)
+
+    def test_a_signal_at_the_very_end_still_says_how_to_continue(self):
+        write("s/f", "data")
+        outcome = self.signal_in_mid_write(1, "--json", "-a", "s", "d")
+        self.go_on(outcome)
+        self.assert_same_tree("s", "d")
+        self.assertIn('"files":1', outcome.stdout)
+
+    def test_a_stream_that_can_never_take_data_is_not_waited_for(self):
+        write("f", "data")
+        os.mkfifo("pipe")
+        self.assert_fails(run("bash", "-c", "exec pfs-cp f - 3<>pipe 1<pipe"), "standard output")
 
 
 class Recipe(CopyCase):
