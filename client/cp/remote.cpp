@@ -231,18 +231,9 @@ class RemoteFolder final : public Folder {
     return true;
   }
 
-  // The keeper renames only by paths from the root, and this directory's may have become another's.
   Result<void> rename(const std::string& from, const std::string& to) override {
     side_.batch.flush();
-    const auto ours = std::move(side_.client.stat(directory(), {&from, 1}).front());
-    TRY(ours);
-    const auto found = side_.client.stat(directory().path_of(from));
-    if (!found && found.error().code != Errc::not_found) return found.error();
-    if (!found || found->id != ours->id) {
-      return fail(Errc::changed, "{}: its directory was moved during the copy, and it is left there as {}", shown(to),
-                  from);
-    }
-    return side_.client.rename(directory().path_of(from), directory().path_of(to));
+    return side_.client.rename(directory(), from, to);
   }
 
   Result<void> sync_early() override { return {}; }

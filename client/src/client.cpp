@@ -210,11 +210,15 @@ Result<void> Client::remove(std::string_view path) {
       [&](Connection& connection) { return change_at(connection, path, protocol::Edit{protocol::Action::remove}); });
 }
 
-Result<void> Client::rename(std::string_view from, std::string_view to) {
+Result<void> Client::rename(std::string_view from, std::string_view to) { return rename(Directory::root(), from, to); }
+
+Result<void> Client::rename(const Directory& directory, std::string_view from, std::string_view to) {
   return state_->run([&](Connection& connection) -> Result<void> {
-    const auto target = normalise(to);
+    const auto source = client::place_in(directory, from);
+    TRY(source);
+    const auto target = client::place_in(directory, to);
     TRY(target);
-    return change_at(connection, from, protocol::Edit{.action = protocol::Action::rename, .to = *target});
+    return connection.change(*source, {.action = protocol::Action::rename, .to = target->path});
   });
 }
 

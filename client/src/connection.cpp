@@ -272,7 +272,8 @@ Result<Entry> Connection::look(const Place& place, Contents contents) {
 }
 
 Result<void> Connection::change(const Place& place, protocol::Edit edit) {
-  const std::string subject = edit.to.empty() ? place.shown() : fmt::format("{} to pfs:{}", place.shown(), edit.to);
+  std::string subject = place.shown();
+  if (!edit.to.empty()) subject += " to pfs:" + place.directory.path_of(edit.to);
   edit.directory = place.directory_id();
   edit.path = place.path;
   protocol::Change request;

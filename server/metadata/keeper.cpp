@@ -384,9 +384,7 @@ Errc Keeper::apply(Round& round, const Edit& edit, Path path, FileId& made_direc
   if (!protocol::is_path(path.text)) return Errc::protocol;
   switch (edit.action) {
     case Action::put: return put(round, edit, path, made_directory);
-    case Action::rename:
-      if (path.start != protocol::root_id || !protocol::is_path(edit.to)) return Errc::protocol;
-      return round.tree.rename(path.text, edit.to);
+    case Action::rename: return protocol::is_path(edit.to) ? round.tree.rename(path, edit.to) : Errc::protocol;
     case Action::remove: return round.tree.remove(path, edit.entry.id);
     case Action::set_attributes:
       if (!protocol::is_attributes(edit.entry.attributes)) return Errc::protocol;

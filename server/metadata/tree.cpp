@@ -234,14 +234,14 @@ Errc Tree::remove(Path path, FileId only) {
   return Errc::ok;
 }
 
-Errc Tree::rename(std::string_view from, std::string_view to) {
-  if (from == "/" || to == "/") return Errc::is_root;
-  const Slot source = find({root_id, from});
-  if (source.found.outcome != Errc::ok || from == to) return source.found.outcome;
-  const Slot target = find({root_id, to});
+Errc Tree::rename(Path from, std::string_view to) {
+  if (from.text == "/" || to == "/") return Errc::is_root;
+  const Slot source = find(from);
+  if (source.found.outcome != Errc::ok || from.text == to) return source.found.outcome;
+  const Slot target = find({from.start, to});
   const auto& [outcome, old] = target.found;
   if (!target.is_writable || outcome == Errc::damaged) return outcome;
-  if (protocol::is_within(to, from)) return Errc::loop;
+  if (protocol::is_within(to, from.text)) return Errc::loop;
   if (outcome == Errc::ok) {
     if (const Errc refused = clash(source.found.entry.kind, old.kind); refused != Errc::ok) return refused;
     if (const Errc refused = may_drop(old); refused != Errc::ok) return refused;

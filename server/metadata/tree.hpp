@@ -29,7 +29,8 @@ class Tree {
 
   /// A directory that is there already keeps its id, which `entry` then gets.
   Errc put(Path path, Entry& entry, IfTaken if_taken);
-  Errc rename(std::string_view from, std::string_view to);
+  /// `to` starts where `from` does, so that their texts tell whether one lies in the other.
+  Errc rename(Path from, std::string_view to);
   // These fail with Errc::changed if `only` is set, and the name has another id.
   Errc remove(Path path, FileId only);
   Errc set_attributes(Path path, FileId only, const Attributes& attributes);

@@ -556,8 +556,7 @@ class Identities(CopyCase):
         with held_copy("--sync", "--delete", "new", "pfs:/cur", until="delete ") as process:
             self.swap()
         self.assertEqual(contents("pfs:/cur"), contents("next"))
-        self.assertEqual((process.returncode, contents("pfs:/aside")), (1, {".pfs-cp.new.x": "new"}))
-        self.assertIn("was moved", process.said)
+        self.assertEqual((process.returncode, contents("pfs:/aside")), (0, {"x": "new"}), process.said)
 
 
 class Signals(CopyCase):

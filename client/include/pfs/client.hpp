@@ -97,6 +97,7 @@ class PFS_EXPORT Client {
   /// before the first page. So a walk does not follow a directory that has been moved out of its tree.
   Listing list(const Directory& parent, const Entry& entry, Contents contents = Contents::omit);
   Result<Reader> read(const Directory& directory, Entry entry, Progress progress = {});
+  Result<void> rename(const Directory& directory, std::string_view from, std::string_view to);
 
   // These ask all servers at once, and answer in the order of config().servers. A server whose data folder is not
   // the one that the file system knows gives an error.

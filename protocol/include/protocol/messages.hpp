@@ -305,7 +305,7 @@ struct Abort {
 /// The last three fail with Errc::changed if `entry.id` is set, and the name has another.
 enum class Action : std::uint8_t {
   put,     ///< Gives `entry` the name `path`. A striped file's id is that of its upload.
-  rename,  ///< To `to`, as rename(2) does. Both paths start at the root.
+  rename,  ///< To `to`, as rename(2) does. Both paths start at the same directory.
   remove,  ///< A file, a link or an empty directory.
   set_attributes,
   mark_damaged,  ///< Sets `known_damaged` to that of `entry`.

@@ -70,9 +70,9 @@ bool model_remove(const Spot& spot) {
   return true;
 }
 
-bool model_rename(const NodePtr& root, const std::string& from, const std::string& to) {
-  const Spot source = spot_of(root, from);
-  const Spot target = spot_of(root, to);
+bool model_rename(const NodePtr& start, const std::string& from, const std::string& to) {
+  const Spot source = spot_of(start, from);
+  const Spot target = spot_of(start, to);
   const NodePtr moved = source.node();
   if (!moved || from == to) return moved != nullptr;
   const NodePtr old = target.node();
@@ -101,7 +101,7 @@ class Play {
         return expect(model_put(spot, {pfs::Kind::link, mode, "target"}, if_taken) != nullptr);
       case 3:
       case 4: batch_.remove(directory, path); return expect(model_remove(spot));
-      case 5: return rename(draw_path(), draw_path());
+      case 5: return rename(directory, node, path, draw_path());
       case 6: return set_mode(directory, path, spot, mode);
       default: return write(directory, path, spot, mode, if_taken);
     }
@@ -151,9 +151,9 @@ class Play {
     if (has_joined) expect(succeeds);
   }
 
-  void rename(const std::string& from, const std::string& to) {
+  void rename(const pfs::Directory& directory, const NodePtr& node, const std::string& from, const std::string& to) {
     settle();
-    REQUIRE(static_cast<bool>(client_.rename(from, to)) == model_rename(root_, from, to));
+    REQUIRE(static_cast<bool>(client_.rename(directory, from, to)) == model_rename(node, from, to));
   }
 
   void set_mode(const pfs::Directory& directory, const std::string& path, const Spot& spot, std::uint32_t mode) {
