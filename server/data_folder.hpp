@@ -1,6 +1,7 @@
 // A server's claim on its data folder, and the folder's tie to one file system.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <server/identity.hpp>
 
@@ -23,6 +24,10 @@ class DataFolder {
   Result<void> admit(protocol::FileSystemId file_system) const;
   /// Makes the folder part of `file_system` for good, unless it is already part of one.
   Result<void> bind(protocol::FileSystemId file_system, bool keeps_namespace);
+  /// Whether a request that names the folder `meant` is for this one.
+  [[nodiscard]] bool serves(protocol::Op op, protocol::FolderId meant) const;
+  /// Gives this run an id that no earlier copy of the folder has, if it has none yet and the present one is `accepted`.
+  Result<void> renew(protocol::FolderId accepted);
 
  private:
   Result<Identity> read();
@@ -34,6 +39,7 @@ class DataFolder {
   std::mutex binding_;
   mutable std::mutex mutex_;
   Identity identity_;
+  std::atomic<bool> has_own_id_ = false;  ///< No earlier run had it.
 };
 
 }  // namespace pfs::server

@@ -146,7 +146,7 @@ int main(int argc, char** argv) {
     add("name", po::value(&arguments.name)->value_name("NAME"), "which of its servers this is");
     add("data", po::value(&arguments.data)->value_name("DIR"), "the data folder, in place of `data`");
     add("listen", po::value(&arguments.listen)->value_name("ADDRESSES"), "where to listen, in place of `address`");
-    add("replace", po::bool_switch(&arguments.replace), "join with a blank folder, and give up the old one's data");
+    add("replace", po::bool_switch(&arguments.replace), "join with a blank or old folder, and give up what it lacks");
     if (const auto done = program.parse(argc, argv)) return *done;
     if (!program.operands().empty()) return program.misuse("unexpected argument " + program.operands().front());
     pfs::raise_descriptor_limit();

@@ -282,9 +282,9 @@ void Server::end_if_idle(Session& session) {
 void Server::note_failure(const Request& request) {
   const Errc code = request.failure->code;
   // A client answers these by asking the keeper, and then sends the request again.
+  const bool may_enrol = request.header.folder == protocol::FolderId::none || protocol::brings_data(request.header.op);
   const bool is_query =
-      protocol::needs_folder(request.header.op) &&
-      (code == Errc::stale || (code == Errc::wrong_server && request.header.folder == protocol::FolderId::none));
+      protocol::needs_folder(request.header.op) && (code == Errc::stale || (code == Errc::wrong_server && may_enrol));
   if (is_query) return;
   ++totals_.failures;
   const auto now = bmi::Clock::now();

@@ -44,7 +44,7 @@ Lane lane_of(Op op) {
 
 std::optional<FileId> strand_of(const Exchange& exchange) {
   FileId file{};  // Both requests start with it.
-  const bool ordered = exchange.header.op == Op::write || exchange.header.op == Op::seal;
+  const bool ordered = protocol::brings_data(exchange.header.op);
   return ordered && protocol::Decoder(exchange.body).get(file) ? std::optional(file) : std::nullopt;
 }
 
@@ -84,9 +84,10 @@ Result<void> Service::open_keeper(IfMissing if_missing) {
   return {};
 }
 
-Result<Identity> Service::join(FileSystemId file_system) {
+Result<Identity> Service::join(FileSystemId file_system, const protocol::Join& request) {
   if (file_system != FileSystemId::none) {
     TRY(folder_.bind(file_system, false));
+    TRY(folder_.renew(request.renews));
   } else if (folder_.identity().file_system == FileSystemId::none) {
     if (!keeper_) TRY(open_keeper(IfMissing::create));
     TRY(backing_.disk->sync_directory("."));
@@ -105,7 +106,7 @@ Result<void> Service::admit(const Exchange& exchange) {
   if (header.op <= Op::space) return {};
   TRY(folder_.admit(header.file_system));
   if (!protocol::needs_folder(header.op)) return {};
-  if (header.folder != folder_.identity().folder) {
+  if (!folder_.serves(header.op, header.folder)) {
     return Error{Errc::wrong_server, "its data folder is not the one that the file system lists for it"};
   }
   return folder_.bind(header.file_system, false);
@@ -133,7 +134,7 @@ void Service::serve_alone(Exchange& exchange) {
     case Op::hello: return answer_with<Hello>(exchange, [&](auto&) { return Result<Identity>(folder_.identity()); });
     case Op::status: return answer_with<Status>(exchange, [&](auto&) { return Result<Status::Reply>(status()); });
     case Op::roster: return answer_with<Roster>(exchange, [&](auto&) { return Result<Roster::Reply>(roster_); });
-    case Op::join: return answer_with<Join>(exchange, [&](auto&) { return join(file_system); });
+    case Op::join: return answer_with<Join>(exchange, [&](auto& request) { return join(file_system, request); });
     case Op::space: return answer_with<Space>(exchange, [&](auto&) { return backing_.disk->space(); });
     case Op::seal:
       return answer_with<Seal>(exchange, [&](const Seal& request) -> Result<void> {

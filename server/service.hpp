@@ -57,7 +57,7 @@ class Service {
   Result<void> admit(const Exchange& exchange);
   void serve_alone(Exchange& exchange);
   Result<NamespaceTask> task_for(Exchange& exchange) const;
-  Result<Identity> join(protocol::FileSystemId file_system);
+  Result<Identity> join(protocol::FileSystemId file_system, const protocol::Join& request);
   Result<void> discard(const protocol::Discard& request);
   Result<protocol::Witness::Reply> witness(const protocol::Witness& request);
   Result<void> open_keeper(IfMissing if_missing);

@@ -52,8 +52,8 @@ std::vector<Result<void>> judge_folders(Connection& connection, const Identities
     if (!identity) continue;
     const auto known = listed->folders.find(identity->name);
     const bool is_right = known == listed->folders.end() ? identity->file_system == FileSystemId::none
-                                                         : known->second == identity->folder;
-    if (!is_right) verdicts[server] = connection.enrol(server, Connection::Need::awaited);
+                                                         : protocol::continues(identity->folder, known->second);
+    if (!is_right) verdicts[server] = connection.enrol(server, Connection::Need::awaited, Connection::Use::read);
   }
   return verdicts;
 }

@@ -152,7 +152,11 @@ Result<std::size_t> Connection::create_file_system() {
     TRY(joined);
     call = start(0, protocol::Enrol{*joined});
   }
-  for (CallPtr& call : calls) TRY(await<protocol::Enrol>(call));
+  for (CallPtr& call : calls) {
+    // Another client may have listed a later id already.
+    const auto listed = await<protocol::Enrol>(call);
+    if (!listed && listed.error().code != Errc::wrong_server) return listed.error();
+  }
   return 0;
 }
 
@@ -198,21 +202,35 @@ void Connection::learn_folders(const Roster& roster) {
   }
 }
 
-Result<void> Connection::enrol(std::size_t server, Need need) {
-  const auto identity = ask(server, Hello{}, need);
-  TRY(identity);
+Result<void> Connection::list_in_roster(std::size_t server, const Hello::Reply& identity, Need need) {
   const auto home = keeper();
   TRY(home);
   // A folder of another file system is left to refuse the join, which it does in better words.
-  if (identity->file_system == FileSystemId::none || identity->file_system == file_system_) {
-    const CallPtr call = start(*home, protocol::Enrol{*identity}, need);
-    const auto message = call->wait();
-    const auto listed = message ? protocol::decode_reply<protocol::Enrol>(*message) : message.error();
-    if (!listed) return blame(listed.error().code == Errc::wrong_server ? server : *home, listed.error());
+  if (identity.file_system != FileSystemId::none && identity.file_system != file_system_) return {};
+  const CallPtr call = start(*home, protocol::Enrol{identity}, need);
+  const auto message = call->wait();
+  const auto listed = message ? protocol::decode_reply<protocol::Enrol>(*message) : message.error();
+  if (!listed) return blame(listed.error().code == Errc::wrong_server ? server : *home, listed.error());
+  return {};
+}
+
+Result<void> Connection::enrol(std::size_t server, Need need, Use use) {
+  auto identity = ask(server, Hello{}, need);
+  for (int tries = 1;; ++tries) {
+    TRY(identity);
+    const auto listed = list_in_roster(server, *identity, need);
+    if (listed) break;
+    if (listed.error().code != Errc::wrong_server || tries == max_enrolments) return listed.error();
+    // What looks like an old copy may be an old answer, from before another client renewed the id.
+    const protocol::FolderId refused = identity->folder;
+    identity = ask(server, Hello{}, need);
+    if (identity && identity->folder == refused) return listed.error();
   }
-  const auto joined = ask(server, protocol::Join{}, need);
+  const auto joined =
+      ask(server, protocol::Join{use == Use::write ? identity->folder : protocol::FolderId::none}, need);
   TRY(joined);
-  folders_[server] = identity->folder;
+  if (joined->folder != identity->folder) TRY(list_in_roster(server, *joined, need));
+  folders_[server] = joined->folder;
   return {};
 }
 
@@ -221,7 +239,7 @@ Result<void> Connection::repeat_as_enrolled(CallPtr& call) {
   TRY(request);
   const protocol::FolderId known = folders_[call->server];
   const bool has_changed = known != request->header.folder && request->header.file_system == file_system_;
-  if (!has_changed) TRY(enrol(call->server, call->need));
+  if (!has_changed) TRY(enrol(call->server, call->need, protocol::brings_data(call->op) ? Use::write : Use::read));
   call = start_copy(call->server, call->op, call->body.empty() ? request->attached : call->body, call->need);
   return {};
 }

@@ -38,9 +38,10 @@ class Connection {
     bool is_unconfirmed = false;
   };
   Result<Roster> ask_roster(std::size_t keeper);
-  /// Has the keeper list the server with the data folder that it runs on. That fails for a blank folder under a
-  /// name that is listed already, unless the server was started with --replace.
-  Result<void> enrol(std::size_t server, Need need);
+  enum class Use : bool { read, write };
+  /// Has the keeper list the server with the data folder that it runs on. That fails for a blank folder or an old
+  /// copy under a name that is listed already, unless the server was started with --replace.
+  Result<void> enrol(std::size_t server, Need need, Use use);
 
   /// Sends a body that is at the front of `buffer`. A failure to start shows when the call is awaited.
   CallPtr start(std::size_t server, protocol::Op op, protocol::Pool::Lease buffer, std::size_t body_bytes);
@@ -55,10 +56,11 @@ class Connection {
   Result<typename Message::Reply> await(CallPtr& call) {
     auto reply = await_once<Message>(*call);
     if constexpr (protocol::needs_folder(Message::op)) {
-      // The server may be new, or have been replaced since we asked the keeper.
-      if (reply || reply.error().code != Errc::wrong_server) return reply;
-      TRY(repeat_as_enrolled(call));
-      return await_once<Message>(*call);
+      // The server may be new, or have been restarted or replaced since we asked the keeper.
+      for (int tries = 0; !reply && reply.error().code == Errc::wrong_server && tries < max_enrolments; ++tries) {
+        TRY(repeat_as_enrolled(call));
+        reply = await_once<Message>(*call);
+      }
     }
     if constexpr (protocol::needs_confirmation(Message::op)) {
       // The keeper may have restarted since we found it. If it is stale indeed, it says so again.
@@ -100,6 +102,8 @@ class Connection {
  private:
   /// The keeper may restart again between a confirmation and the request.
   static constexpr int max_confirmations = 3;
+  /// A server may restart, or be enrolled by another, between any two requests.
+  static constexpr int max_enrolments = 3;
 
   template <class Message>
   Result<typename Message::Reply> await_once(Call& call) const {
@@ -113,6 +117,7 @@ class Connection {
   CallPtr start_copy(std::size_t server, protocol::Op op, ConstBytes body, Need need,
                      const protocol::Header* earlier = nullptr);
   CallPtr launch(CallPtr call, ConstBytes body, const protocol::Header* earlier = nullptr);
+  Result<void> list_in_roster(std::size_t server, const protocol::Hello::Reply& identity, Need need);
   Result<void> repeat_as_enrolled(CallPtr& call);
   Result<void> repeat_as_confirmed(CallPtr& call);
   Result<std::optional<std::size_t>> find_keeper();

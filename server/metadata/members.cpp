@@ -57,7 +57,11 @@ Result<void> enrol_member(Records& records, const protocol::Hello::Reply& server
     return Error{Errc::wrong_server,
                  "its data folder is blank, but it has held data for this file system; mount its disk and restart it "
                  "or, if that data is lost for good, start it with --replace"};
-  } else if (!server.replaces) {
+  } else if (protocol::continues(*listed, server.folder)) {
+    return Error{Errc::wrong_server,
+                 "its data folder is an old copy, which lacks later data; mount its disk and restart it or, if that "
+                 "data is lost for good, start it with --replace"};
+  } else if (!server.replaces && !protocol::continues(server.folder, *listed)) {
     return Error{Errc::wrong_server,
                  "another data folder has taken the place of the one that it runs on; restart it on that one or, to "
                  "give that one up, start it with --replace"};

@@ -67,7 +67,7 @@ void requests(Input input) {
     service->serve(std::array{&exchange});
     return ConstBytes(exchange.room.first(exchange.reply_bytes));
   };
-  identity = test::must(protocol::decode_reply<protocol::Join>(serve(Op::join, 0, {})));
+  identity = test::must(protocol::decode_reply<protocol::Join>(serve(Op::join, 0, protocol::encode(protocol::Join{}))));
 
   while (!input.empty()) {
     const Op op = any_op(input);

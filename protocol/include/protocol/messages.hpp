@@ -9,8 +9,15 @@ namespace pfs::protocol {
 /// Random, and made with the namespace.
 enum class FileSystemId : std::uint64_t { none };
 
-/// Random, and made with a data folder. It tells a server's own folder from a blank one at the same path.
+/// Random at first, and one higher for each later run of its server that takes data. So it tells a server's own folder
+/// from a blank one, and from an old copy.
 enum class FolderId : std::uint64_t { none };
+
+/// Whether `later` is the folder that had the id `earlier`, in that run or since.
+[[nodiscard]] constexpr bool continues(FolderId later, FolderId earlier) {
+  constexpr std::uint64_t max_runs = std::uint64_t{1} << 32U;
+  return static_cast<std::uint64_t>(later) - static_cast<std::uint64_t>(earlier) < max_runs;
+}
 
 /// One run of the keeper, from its start to its end. Random.
 enum class Epoch : std::uint64_t { none };
@@ -54,6 +61,8 @@ inline constexpr Op last_op = Op::audit;
 
 /// Whether the request is for the data folder that the keeper lists, and no other.
 [[nodiscard]] constexpr bool needs_folder(Op op) { return op >= Op::write && op <= Op::witness; }
+/// Whether the keeper must also list the id of the server's present run.
+[[nodiscard]] constexpr bool brings_data(Op op) { return op == Op::write || op == Op::seal; }
 
 /// Whether a keeper that has just started refuses the request, with Errc::stale, until a Confirm has brought it what
 /// the servers remember. The refusal changes nothing, so the same request can then go again.
@@ -126,9 +135,12 @@ struct Roster : Empty {
 };
 
 /// Binds an unused data folder to the header's file system or, if that is none, creates one in it.
-struct Join : Empty {
+struct Join {
   static constexpr Op op = Op::join;
   using Reply = Hello::Reply;
+  /// An id that the keeper has accepted. The folder that has it takes the next, unless this run has one of its own.
+  FolderId renews{};
+  static auto fields(auto& m) { return std::tie(m.renews); }
 };
 
 struct Space : Empty {
@@ -377,7 +389,7 @@ struct Members {
   static auto fields(auto& m) { return std::tie(m.after); }
 };
 
-/// Lists a server as it describes itself, unless its name is already that of another folder.
+/// Lists a server as it describes itself, unless its name is already that of another folder, or of a later run.
 struct Enrol {
   static constexpr Op op = Op::enrol;
   using Reply = Empty;

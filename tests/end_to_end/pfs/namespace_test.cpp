@@ -231,6 +231,73 @@ TEST_CASE("a blank folder under a known name is refused until --replace") {
   }
 }
 
+TEST_CASE("an old copy of a server's folder is refused until --replace") {
+  Cluster cluster(2);
+  const std::string old = cluster.make_file("old", 4 * mib, 1);
+  const std::string fresh = cluster.make_file("new", 4 * mib, 2);
+  succeeds(cluster.cp({"old", "pfs:/kept"}));
+  // This one goes on knowing the folder as the copy has it.
+  pfs::Client client = must(pfs::Client::open(must(pfs::load_config(cluster.folder / "pfs.toml"))));
+  must(client.stat("/kept"));
+  while_stopped(cluster, 2, "cp -a data/s1 backup");
+  succeeds(cluster.cp({"--sync", "new", "pfs:/f"}));
+  while_stopped(cluster, 2, "mv data/s1 unmounted; mv backup data/s1");
+
+  const auto write = [&]() -> pfs::Result<void> {
+    auto writer = must(client.create("/f"));
+    const auto written = writer.write(std::as_bytes(std::span(old)));
+    return written ? writer.commit() : written;
+  };
+  const Words refusal{"server s1", "an old copy", "--replace"};
+  // Neither a restart nor a refused write brings it any nearer to being taken for the right one.
+  for (int run = 0; run < 2; ++run) {
+    const auto written = write();
+    REQUIRE_FALSE(written);
+    CHECK_THAT(written.error().message, Contains("an old copy"));
+    fails(cluster.pfs({"ping"}), 1, refusal);
+    const Outcome copied = cluster.cp({"old", "pfs:/f"});
+    CHECK(copied.status == 1);
+    CHECK_THAT(copied.err, Contains("an old copy"));
+    while_stopped(cluster, 2, "true");
+  }
+
+  SECTION("its disk comes back") {
+    while_stopped(cluster, 2, "rm -r data/s1; mv unmounted data/s1");
+    CHECK((cluster.remote("/f") == fresh));
+    must(write());
+    succeeds(cluster.pfs({"check"}));
+  }
+  SECTION("it is all that is left") {
+    cluster.kill(1);
+    {
+      const auto replacement = cluster.launch("pfs-server", {"--name", "s1", "--replace"}, cluster.setup());
+      replacement->ready();
+      CHECK_THAT(cluster.pfs({"check"}).out, Contains("damaged: pfs:/f"));
+    }
+    cluster.start(1);
+    CHECK((cluster.remote("/kept") == old));
+    succeeds(cluster.cp({"--sync", "new", "pfs:/f"}));
+    CHECK((cluster.remote("/f") == fresh));
+    while_stopped(cluster, 2, "rm -r data/s1; mv unmounted data/s1");
+    fails(cluster.pfs({"ping"}), 1, {"server s1", "another data folder has taken the place"});
+  }
+}
+
+TEST_CASE("a restart makes no folder look old: not to many writers at once, and not in a copy of every folder") {
+  Cluster cluster(3);
+  const std::string data = cluster.make_file("f", 4 * mib, 1);
+  succeeds(cluster.cp({"f", "pfs:/first"}));
+  while_stopped(cluster, 3, "cp -a data backup");
+  for (int run = 0; run < 3; ++run) {
+    succeeds(cluster.shell("seq 8 | xargs -P 8 -I N pfs-cp f pfs:/N"));
+    while_stopped(cluster, 3, "true");
+  }
+  while_stopped(cluster, 3, "rm -r data; mv backup data");
+  succeeds(cluster.cp({"f", "pfs:/last"}));
+  CHECK((cluster.remote("/first") == data));
+  succeeds(cluster.pfs({"check"}));
+}
+
 TEST_CASE("a keeper on a blank folder makes no second file system, and is not called healthy") {
   Cluster cluster(2);
   succeeds(cluster.pfs({"mkdir", "/d"}));
