@@ -7,13 +7,6 @@ namespace pfs::server {
 
 using protocol::FileSystemId;
 
-namespace {
-
-/// Such a folder runs under an id that is stored only once the keeper lists it.
-bool awaits_new_id(const Identity& identity) { return identity.replaces && !identity.keeps_namespace; }
-
-}  // namespace
-
 Result<Identity> DataFolder::read() {
   const auto text = read_identity_text(disk_);
   TRY(text);
@@ -57,10 +50,8 @@ Result<void> DataFolder::claim(const std::string& name, Replace replace, const s
   if (is_new) TRY(write_identity(disk_, *found));
   // This is never stored, or a later start on the wrong disk would give the right one up.
   found->replaces = replace == Replace::yes;
-  // An old copy that takes over must not share its ids with the folder that is given up.
-  if (awaits_new_id(*found)) found->folder = draw_folder_id();
   // The keeper's folder holds the roster itself. Epochs show an old copy of that one.
-  has_own_id_ = is_new || found->replaces || found->keeps_namespace;
+  has_own_id_ = is_new || found->keeps_namespace;
   remember(*found);
   return {};
 }
@@ -80,12 +71,10 @@ Result<void> DataFolder::admit(FileSystemId file_system) const {
 Result<void> DataFolder::bind(FileSystemId file_system, bool keeps_namespace) {
   if (file_system == FileSystemId::none) return Error{Errc::protocol, "the request names no file system"};
   const std::scoped_lock lock(binding_);
-  TRY(admit(file_system));
+  if (identity().file_system != FileSystemId::none) return admit(file_system);
   Identity bound = identity();
-  if (bound.file_system != FileSystemId::none && !awaits_new_id(bound)) return {};
   bound.file_system = file_system;
   bound.keeps_namespace = keeps_namespace;
-  bound.replaces = false;
   TRY(write_identity(disk_, bound));
   remember(bound);
   if (keeps_namespace) has_own_id_ = true;
@@ -97,11 +86,15 @@ bool DataFolder::serves(protocol::Op op, protocol::FolderId meant) const {
   return meant != protocol::FolderId::none && protocol::continues(identity().folder, meant);
 }
 
-Result<void> DataFolder::renew(protocol::FolderId accepted) {
+Result<void> DataFolder::renew(const protocol::Join& request) {
   const std::scoped_lock lock(binding_);
   Identity renewed = identity();
-  if (has_own_id_ || renewed.folder != accepted) return {};
-  renewed.folder = protocol::FolderId{static_cast<std::uint64_t>(accepted) + 1};
+  const bool is_due = request.is_old_copy ? renewed.replaces : !has_own_id_;
+  if (!is_due || renewed.folder != request.renews) return {};
+  // An old copy that takes over must not be continued by the folder that is given up.
+  const protocol::FolderId drawn = draw_folder_id();
+  renewed.folder =
+      request.is_old_copy ? drawn : protocol::next_folder_id(renewed.folder, static_cast<std::uint16_t>(drawn));
   TRY(write_identity(disk_, renewed));
   remember(renewed);
   has_own_id_ = true;

@@ -26,8 +26,8 @@ class DataFolder {
   Result<void> bind(protocol::FileSystemId file_system, bool keeps_namespace);
   /// Whether a request that names the folder `meant` is for this one.
   [[nodiscard]] bool serves(protocol::Op op, protocol::FolderId meant) const;
-  /// Gives this run an id that no earlier copy of the folder has, if it has none yet and the present one is `accepted`.
-  Result<void> renew(protocol::FolderId accepted);
+  /// Gives this run an id that no earlier copy of the folder has, as far as `request` calls for one.
+  Result<void> renew(const protocol::Join& request);
 
  private:
   Result<Identity> read();

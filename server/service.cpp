@@ -87,7 +87,7 @@ Result<void> Service::open_keeper(IfMissing if_missing) {
 Result<Identity> Service::join(FileSystemId file_system, const protocol::Join& request) {
   if (file_system != FileSystemId::none) {
     TRY(folder_.bind(file_system, false));
-    TRY(folder_.renew(request.renews));
+    TRY(folder_.renew(request));
   } else if (folder_.identity().file_system == FileSystemId::none) {
     if (!keeper_) TRY(open_keeper(IfMissing::create));
     TRY(backing_.disk->sync_directory("."));

@@ -171,7 +171,12 @@ Result<void> Client::recover() {
     TRY(connection.keeper());
     client::HistoryCheck history(connection, Connection::Need::awaited);
     TRY(history.all_answered());
-    return history.accept();
+    TRY(history.accept());
+    // The roster has gone back too, and would take an old copy of a server's folder for the right one.
+    for (std::size_t server = 0; server < connection.config().servers.size(); ++server) {
+      TRY(connection.enrol(server, Connection::Need::awaited, Connection::Use::read));
+    }
+    return {};
   });
 }
 

@@ -224,7 +224,9 @@ Result<void> Connection::enrol(std::size_t server, Need need, Use use) {
     // What looks like an old copy may be an old answer, from before another client renewed the id.
     const protocol::FolderId refused = identity->folder;
     identity = ask(server, Hello{}, need);
-    if (identity && identity->folder == refused) return listed.error();
+    if (!identity || identity->folder != refused) continue;
+    if (!identity->replaces) return listed.error();
+    identity = ask(server, protocol::Join{.renews = refused, .is_old_copy = true}, need);
   }
   const auto joined =
       ask(server, protocol::Join{use == Use::write ? identity->folder : protocol::FolderId::none}, need);

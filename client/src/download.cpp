@@ -69,6 +69,11 @@ Result<ConstBytes> Download::block(std::uint16_t index, std::uint64_t number) {
   if (asked.slots.empty()) {
     TRY(read_ahead());
     const auto reply = connection_.await<protocol::Read>(asked.call);
+    if (!reply && reply.error().code == Errc::not_found) {
+      // The folder that we know may have been left behind since we asked the keeper.
+      const auto listed = connection_.enrol(asked.call->server, Connection::Need::awaited, Connection::Use::read);
+      if (!listed && listed.error().code == Errc::wrong_server) return listed.error();
+    }
     TRY(reply);
     const std::uint64_t bytes =
         std::min(asked.blocks * block_bytes, column.object_bytes - asked.first_block * block_bytes);

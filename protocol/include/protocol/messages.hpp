@@ -9,14 +9,21 @@ namespace pfs::protocol {
 /// Random, and made with the namespace.
 enum class FileSystemId : std::uint64_t { none };
 
-/// Random at first, and one higher for each later run of its server that takes data. So it tells a server's own folder
-/// from a blank one, and from an old copy.
+/// Tells a server's own folder from a blank one, and from an old copy. Its high 48 bits are random at first, and count
+/// each later run that takes data. The rest are drawn for each such run, so that two copies never go on as one.
 enum class FolderId : std::uint64_t { none };
+
+inline constexpr unsigned folder_tag_bits = 16;
+
+[[nodiscard]] constexpr FolderId next_folder_id(FolderId id, std::uint16_t tag) {
+  return FolderId{((static_cast<std::uint64_t>(id) >> folder_tag_bits) + 1) << folder_tag_bits | tag};
+}
 
 /// Whether `later` is the folder that had the id `earlier`, in that run or since.
 [[nodiscard]] constexpr bool continues(FolderId later, FolderId earlier) {
-  constexpr std::uint64_t max_runs = std::uint64_t{1} << 32U;
-  return static_cast<std::uint64_t>(later) - static_cast<std::uint64_t>(earlier) < max_runs;
+  constexpr std::uint64_t max_runs = std::uint64_t{1} << 20U;
+  const auto next = static_cast<std::uint64_t>(next_folder_id(earlier, 0));
+  return later == earlier || static_cast<std::uint64_t>(later) - next < max_runs << folder_tag_bits;
 }
 
 /// One run of the keeper, from its start to its end. Random.
@@ -138,9 +145,10 @@ struct Roster : Empty {
 struct Join {
   static constexpr Op op = Op::join;
   using Reply = Hello::Reply;
-  /// An id that the keeper has accepted. The folder that has it takes the next, unless this run has one of its own.
-  FolderId renews{};
-  static auto fields(auto& m) { return std::tie(m.renews); }
+  FolderId renews{};  ///< The folder that has this id takes the next, unless this run has one of its own.
+  /// It takes an unrelated one instead, if its server replaces another. The keeper has refused it as an old copy.
+  bool is_old_copy = false;
+  static auto fields(auto& m) { return std::tie(m.renews, m.is_old_copy); }
 };
 
 struct Space : Empty {

@@ -249,6 +249,11 @@ TEST_CASE("an old copy of a server's folder is refused until --replace") {
     return written ? writer.commit() : written;
   };
   const Words refusal{"server s1", "an old copy", "--replace"};
+  std::vector<std::byte> room(fresh.size());
+  const auto got = must(client.read("/f")).read(0, room);
+  REQUIRE_FALSE(got);
+  CHECK_THAT(got.error().message, Contains("an old copy"));
+  CHECK_FALSE(must(client.stat("/f")).known_damaged);
   // Neither a restart nor a refused write brings it any nearer to being taken for the right one.
   for (int run = 0; run < 2; ++run) {
     const auto written = write();
@@ -281,6 +286,30 @@ TEST_CASE("an old copy of a server's folder is refused until --replace") {
     while_stopped(cluster, 2, "rm -r data/s1; mv unmounted data/s1");
     fails(cluster.pfs({"ping"}), 1, {"server s1", "another data folder has taken the place"});
   }
+}
+
+TEST_CASE("an old copy of a server's folder is still refused after the namespace is recovered") {
+  Cluster cluster(2);
+  cluster.make_file("f", 4 * mib, 1);
+  succeeds(cluster.cp({"f", "pfs:/first"}));
+  while_stopped(cluster, 2, "cp -a data backup");
+  succeeds(cluster.cp({"f", "pfs:/second"}));
+  while_stopped(cluster, 2, "rm -r data/s0; mv backup/s0 data/s0");
+  succeeds(cluster.pfs({"recover"}));
+  while_stopped(cluster, 2, "rm -r data/s1; mv backup/s1 data/s1");
+  fails(cluster.pfs({"ping"}), 1, {"server s1", "an old copy"});
+}
+
+TEST_CASE("--replace on the right folder changes nothing in it") {
+  Cluster cluster(2);
+  const std::string data = cluster.make_file("f", 4 * mib, 1);
+  succeeds(cluster.cp({"f", "pfs:/f"}));
+  cluster.kill(1);
+  const std::string identity = read_file(cluster.data(1) / "identity");
+  const auto server = cluster.launch("pfs-server", {"--name", "s1", "--replace"}, cluster.setup());
+  server->ready();
+  CHECK((cluster.remote("/f") == data));
+  CHECK(read_file(cluster.data(1) / "identity") == identity);
 }
 
 TEST_CASE("a restart makes no folder look old: not to many writers at once, and not in a copy of every folder") {

@@ -172,3 +172,15 @@ TEST_CASE_METHOD(Caller, "the roster is read in pages") {
   CHECK((page.more && !rest.more));
   CHECK(page.members.size() + rest.members.size() == 301);
 }
+
+TEST_CASE("two copies of a folder that both go on do not pass for each other") {
+  const FolderId first{GENERATE(as<std::uint64_t>{}, 1, 0x1f83d9abfb41ffff, ~std::uint64_t{0})};
+  const FolderId one = next_folder_id(first, 7);
+  const FolderId other = next_folder_id(first, 9);
+  for (const FolderId later : {first, one, other, next_folder_id(one, 0)}) {
+    CHECK(continues(later, first));
+    CHECK(continues(first, later) == (later == first));
+  }
+  CHECK_FALSE(continues(one, other));
+  CHECK_FALSE(continues(other, one));
+}
