@@ -60,7 +60,7 @@ Result<std::string> listen_addresses(const ServerConfig& self) {
 std::array<struct sigaction, NSIG> earlier_actions;
 
 void on_fatal_signal(int number) {
-  if (!is_using_lmdb()) {
+  if (!is_lmdb_suspect()) {
     sigaction(number, &earlier_actions[static_cast<std::size_t>(number)], nullptr);
     (void)raise(number);
     return;

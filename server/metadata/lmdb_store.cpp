@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <protocol/fail.hpp>
 
@@ -23,14 +24,21 @@ constexpr std::size_t lookup_bytes = 8192;
 constexpr std::uint64_t ample_bytes = std::uint64_t{32} << 20U;
 
 thread_local volatile std::sig_atomic_t lmdb_users = 0;
+std::atomic<bool> has_met_damage = false;
 
-/// Makes is_using_lmdb() true while it lives.
+/// Makes is_lmdb_suspect() true while it lives.
 struct UsingLmdb {
   UsingLmdb() { lmdb_users = lmdb_users + 1; }
   UsingLmdb(const UsingLmdb&) = delete;
   UsingLmdb& operator=(const UsingLmdb&) = delete;
   ~UsingLmdb() { lmdb_users = lmdb_users - 1; }
 };
+
+/// Damage can make LMDB spoil its own heap, which may show only when it frees it.
+void close_environment(MDB_env* environment) {
+  const UsingLmdb using_lmdb;
+  mdb_env_close(environment);
+}
 
 using TransactionHandle = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
 using CursorHandle = std::unique_ptr<MDB_cursor, void (*)(MDB_cursor*)>;
@@ -100,6 +108,7 @@ class LmdbStore final : public Store {
     // LMDB reports a short write as EIO.
     if (code == EIO && reserve_.available_bytes() < Reserve::whole_bytes) code = ENOSPC;
     if (code > 0) return fail_errno(code, "the namespace {}", path_);
+    has_met_damage = true;
     return namespace_is_damaged(fmt::format("{}: {}", path_, mdb_strerror(code)));
   }
 
@@ -174,7 +183,7 @@ class LmdbStore final : public Store {
   LmdbOptions options_;
   std::string path_;
   Reserve reserve_;
-  std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment_{nullptr, mdb_env_close};
+  std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment_{nullptr, close_environment};
   MDB_dbi table_{};
   bool is_nearly_full_ = false;
   char* lowest_seen_ = nullptr;
@@ -286,7 +295,7 @@ Result<std::unique_ptr<Transaction>> LmdbStore::begin(Mode mode) {
 
 }  // namespace
 
-bool is_using_lmdb() { return lmdb_users > 0; }
+bool is_lmdb_suspect() { return lmdb_users > 0 || has_met_damage; }
 
 Result<std::unique_ptr<Store>> open_lmdb_store(const LmdbOptions& options) {
   auto store = std::make_unique<LmdbStore>(options);

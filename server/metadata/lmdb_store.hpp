@@ -18,7 +18,8 @@ struct LmdbOptions {
 Result<std::unique_ptr<Store>> open_lmdb_store(const LmdbOptions& options);
 
 /// LMDB trusts its file, and reads it through a mapping, so damage can arrive as a fatal signal. This tells a
-/// handler whether the thread that it runs on is using such a file.
-[[nodiscard]] bool is_using_lmdb();
+/// handler whether the thread that it runs on is using such a file, or LMDB has met damage and may have spoilt the
+/// heap.
+[[nodiscard]] bool is_lmdb_suspect();
 
 }  // namespace pfs::server

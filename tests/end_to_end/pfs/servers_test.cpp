@@ -87,6 +87,19 @@ TEST_CASE("a server that cannot start says why, once") {
   succeeds(cluster.shell("diff -r data/s0 data/before"));
 }
 
+TEST_CASE("a keeper that aborts after it has met damage names the damage") {
+  const Cluster cluster;
+  succeeds(
+      cluster.shell("pfs mkdir /d; page=$(getconf PAGESIZE); file=data/s0/namespace.mdb; "
+                    "dd if=/dev/zero of=$file bs=$page seek=2 count=$(($(stat -c %s $file) / page - 2)) "
+                    "conv=notrunc status=none"));
+  fails(cluster.pfs({"ls", "/"}), 1, {"the namespace is damaged"});
+  cluster.server(0).signal(SIGABRT);  // As malloc does, on any thread, when it finds the heap spoilt.
+  const Outcome ended = cluster.server(0).wait();
+  CHECK(ended.status == 1);
+  CHECK(has(ended.err, "unreadable or corrupt"));
+}
+
 TEST_CASE("a namespace whose making was cut short is made again") {
   const Cluster cluster;
   succeeds(cluster.shell("echo half >data/s0/namespace.mdb; pfs-cp secret pfs:/f"));
