@@ -122,6 +122,14 @@ class Link {
   /// Whether the frames taken so far would still reach the peer if the link were destroyed now.
   [[nodiscard]] virtual bool drained() = 0;
 
+  // The next two save a small message a copy and a call. A link may do without them.
+
+  /// Lends room in which the core builds a frame of `size` bytes, at most `frame_bytes`. The next call on
+  /// any link of the method is this link's commit(). After null the core uses send(), so no on_room() is owed.
+  [[nodiscard]] virtual std::byte* reserve(std::size_t /*size*/) { return nullptr; }
+  /// Does what send() and flush() would, for the frame that reserve() made room for.
+  virtual void commit(std::size_t /*size*/) {}
+
   // A link whose info() says Bulk::frames both ways needs none of the next five.
 
   /// Makes `bytes` usable until unpin(). They lie in `buffer`, the rest of which is likely to be
