@@ -4,12 +4,21 @@ target_compile_features(bmi_headers INTERFACE cxx_std_20)
 
 # The simulation and the fuzzers link these objects directly, to reach the engine.
 add_library(bmi_core OBJECT
-  src/address.cpp src/admission.cpp src/channel.cpp src/channel_life.cpp src/context.cpp src/diagnose.cpp
-  src/dialler.cpp src/echo.cpp src/engine.cpp src/handshake.cpp src/inbound.cpp src/link.cpp src/methods.cpp
-  src/operations.cpp src/options.cpp src/outbound.cpp src/paths.cpp src/peers.cpp src/pieces.cpp src/platform.cpp
-  src/pool.cpp src/progress.cpp src/scatter.cpp src/secret.cpp src/shortage.cpp src/stable_memory.cpp src/stream.cpp
-  src/wait_set.cpp)
-target_include_directories(bmi_core INTERFACE src)
+  src/util/address.cpp src/util/scatter.cpp
+  src/wire/handshake.cpp src/wire/secret.cpp
+  src/memory/pool.cpp src/memory/stable_memory.cpp
+  src/runtime/methods.cpp src/runtime/operations.cpp src/runtime/options.cpp src/runtime/platform.cpp
+  src/runtime/wait_set.cpp
+  src/link/link.cpp src/link/link_table.cpp
+  src/stream/stream.cpp
+  src/bulk/bulk_receiver.cpp src/bulk/bulk_sender.cpp src/bulk/pieces.cpp src/bulk/rendezvous.cpp
+  src/channel/channel.cpp src/channel/channel_table.cpp src/channel/echo.cpp src/channel/lifecycle.cpp
+  src/channel/link_set.cpp src/channel/liveness.cpp src/channel/matcher.cpp src/channel/receiver.cpp
+  src/channel/sender.cpp
+  src/connect/admission.cpp src/connect/connector.cpp src/connect/dialler.cpp src/connect/paths.cpp
+  src/connect/peers.cpp
+  src/api/context.cpp src/api/diagnose.cpp src/api/engine.cpp src/api/event_loop.cpp)
+target_include_directories(bmi_core PUBLIC src)
 target_compile_definitions(bmi_core PRIVATE BMI_METHOD_FOLDER="${method_folder}")
 target_link_libraries(bmi_core PUBLIC bmi_base PkgConfig::sodium ${CMAKE_DL_LIBS})
 # One translation unit lets the compiler inline a message's whole path.

@@ -5,7 +5,7 @@
 #include <base/ip.hpp>
 #include <base/text.hpp>
 
-#include "address.hpp"
+#include "util/address.hpp"
 
 namespace bmi::classic {
 namespace {

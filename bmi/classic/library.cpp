@@ -6,9 +6,9 @@
 #include <atomic>
 #include <cstring>
 
-#include "classic_policy.hpp"
+#include "api/classic_policy.hpp"
 #include "errors.hpp"
-#include "platform.hpp"
+#include "runtime/platform.hpp"
 #include "settings.hpp"
 
 namespace bmi::classic {

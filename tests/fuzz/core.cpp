@@ -81,9 +81,10 @@ class Stage {
     std::array<bmi::Completion, 16> done;
     for (std::size_t count = done.size(); count == done.size();) {
       count = engine_->test(done);
+      engine_->loop().check_invariants();
       for (const auto& completion : std::span(done).first(count)) require(buffers_.erase(completion.op) == 1);
     }
-    while (const auto arrival = engine_->peers.take_arrival()) peer_ = arrival->peer;
+    while (const auto arrival = engine_->peers().take_arrival()) peer_ = arrival->peer;
   }
 
   PuppetLink* some_link() {
@@ -120,7 +121,7 @@ class Stage {
     round();
   }
   void dial() {
-    peer_ = test::must(engine_->peers.lookup(input_.below(2) == 0 ? "puppet://127.0.0.1" : "puppet://127.0.0.2"));
+    peer_ = test::must(engine_->peers().lookup(input_.below(2) == 0 ? "puppet://127.0.0.1" : "puppet://127.0.0.2"));
     post();
   }
   void greet(PuppetLink* link, std::size_t who) {

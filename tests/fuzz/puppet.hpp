@@ -6,7 +6,7 @@
 #include <base/descriptor.hpp>
 #include <functional>
 
-#include "engine.hpp"
+#include "api/engine.hpp"
 #include "fuzz/fuzz.hpp"
 
 namespace fuzz {

@@ -8,7 +8,7 @@
 #include "fuzz/fuzz.hpp"
 #include "ib/selector.hpp"
 #include "ib/wire.hpp"
-#include "methods.hpp"
+#include "runtime/methods.hpp"
 #include "tcp/receiver.hpp"
 
 namespace fuzz {

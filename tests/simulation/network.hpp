@@ -1,7 +1,7 @@
 // The hosts and fabrics of a run, offered to the real core as its methods and its clock.
 #pragma once
 
-#include "platform.hpp"
+#include "runtime/platform.hpp"
 #include "simulation/connection.hpp"
 
 namespace sim {

@@ -32,7 +32,7 @@ void Program::start() {
   for (const auto& entry : settings_.lookups) look_up(entry.first);
 }
 
-void Program::look_up(std::size_t host) { peers_[host] = test::must(engine_->peers.lookup(settings_.lookups[host])); }
+void Program::look_up(std::size_t host) { peers_[host] = test::must(engine_->peers().lookup(settings_.lookups[host])); }
 
 void Program::crash(bool loses_power) {
   world_.trace("host {} {}", host_.number, loses_power ? "loses power" : "crashes");
@@ -128,16 +128,17 @@ void Program::poll() {
   if (!engine_->is_closing() || !engine_->is_drained()) return;
   if (const auto closed = engine_->end_close(); !closed) on_error(closed.error());
   collect();
-  require(operations_.empty() && engine_->operations.count() == 0, "host {} closed with operations left", host_.number);
+  require(operations_.empty() && engine_->runtime().operations.count() == 0, "host {} closed with operations left", host_.number);
   stop();
 }
 
 void Program::collect() {
   std::array<bmi::Completion, 8> batch;
-  for (std::size_t count = engine_->test(batch); count > 0; count = engine_->operations.collect(batch)) {
+  for (std::size_t count = engine_->test(batch); count > 0; count = engine_->runtime().operations.collect(batch)) {
     for (const bmi::Completion& completion : std::span(batch).first(count)) on_completion(completion);
   }
-  while (const auto arrival = engine_->peers.take_arrival()) on_arrival(*arrival);
+  while (const auto arrival = engine_->peers().take_arrival()) on_arrival(*arrival);
+  engine_->loop().check_invariants();
   if (!world_.percent(2)) return;
   const bmi::Counters counters = engine_->counters();
   require(counters.buffered_bytes <= std::max<std::size_t>(counters.peers, 1) * bytes_per_peer,

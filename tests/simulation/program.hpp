@@ -1,7 +1,7 @@
 // The program on one simulated host: it posts what the scenario asks, and checks each completion.
 #pragma once
 
-#include "engine.hpp"
+#include "api/engine.hpp"
 #include "simulation/ledger.hpp"
 #include "simulation/network.hpp"
 

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "conformance/harness.hpp"
-#include "handshake.hpp"
+#include "wire/handshake.hpp"
 
 namespace conformance {
 

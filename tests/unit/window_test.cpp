@@ -1,4 +1,4 @@
-#include "window.hpp"
+#include "bulk/window.hpp"
 
 #include <catch2/catch.hpp>
 

@@ -1,0 +1,202 @@
+// The public face of the engine: it checks what callers pass in.
+#include <pthread.h>
+
+#include <base/text.hpp>
+#include <bmi/context.hpp>
+
+#include "api/classic_policy.hpp"
+#include "api/engine.hpp"
+
+namespace bmi {
+namespace {
+
+using core::Engine;
+using Kind = core::Op::Kind;
+
+// Written only in a new child, which has one thread.
+unsigned forks = 0;
+[[maybe_unused]] const int fork_counter = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+/// Null in a child, where the engine's descriptors are closed and its adapters are the parent's.
+Engine* usable(const std::unique_ptr<Engine>& engine) {
+  return engine && engine->forks == forks ? engine.get() : nullptr;
+}
+
+template <class Step>
+void guarded(const std::unique_ptr<Engine>& engine, Step step) {
+  if (usable(engine) != nullptr) engine->loop().guard(step);
+}
+
+[[gnu::cold, gnu::noinline]] Error unusable() {
+  return {Errc::invalid_argument, "this context was moved from, or belongs to the parent process; open a new one"};
+}
+
+template <class Piece>
+std::size_t total_size(std::span<Piece> memory) {
+  if constexpr (sizeof(Piece) == 1) {
+    return memory.size();
+  } else {
+    std::size_t total = 0;
+    for (const auto& piece : memory) total += std::min(piece.size(), max_message_bytes + 1);
+    return total;
+  }
+}
+
+template <class Piece>
+Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag, std::span<Piece> memory,
+                  const PostOptions& how) try {
+  if (engine == nullptr) return unusable();
+  if (tag > max_tag) return Error{Errc::invalid_argument, "a tag must be below 2^63"};
+  if (sizeof(Piece) > 1 && memory.size() > max_list_buffers) {
+    return base::fail(Errc::limit, "a list of {} buffers is above the limit of {}", memory.size(), max_list_buffers);
+  }
+  const std::size_t limit = kind == Kind::unexpected ? max_unexpected_bytes : max_message_bytes;
+  if (total_size(memory) > limit) {
+    return base::fail(Errc::limit, "{} message of {} bytes is above the limit of {}",
+                      kind == Kind::unexpected ? "an unexpected" : "a", total_size(memory), base::format_size(limit));
+  }
+  return engine->post(kind, peer, tag, memory, how);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
+}  // namespace
+
+Result<Context> Context::open(Options options) try {
+  auto in_force = with_environment(std::move(options));
+  TRY(in_force);
+  auto engine = Engine::open(std::move(*in_force), core::real_platform());
+  TRY(engine);
+  (*engine)->forks = forks;
+  return Context(std::move(*engine));
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
+Context::Context(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+Context::Context(Context&& other) noexcept = default;
+
+Context& Context::operator=(Context&& other) noexcept {
+  const Context old(std::exchange(engine_, std::move(other.engine_)));
+  return *this;
+}
+
+Context::~Context() {
+  if (usable(engine_) == nullptr) {
+    [[maybe_unused]] const Engine* const left_to_parent = engine_.release();
+    return;
+  }
+  try {
+    (void)engine_->close();
+  } catch (...) {
+    engine_.reset();  // Nobody is left to tell, and this frees all that a goodbye would have.
+  }
+}
+
+std::vector<Address> Context::addresses() const {
+  return usable(engine_) != nullptr ? engine_->methods().listening() : std::vector<Address>{};
+}
+
+Result<PeerId> Context::lookup(std::string_view addresses) try {
+  if (usable(engine_) == nullptr) return unusable();
+  if (engine_->is_closing()) return Error{Errc::invalid_argument, "the context is closed"};
+  return engine_->peers().lookup(addresses);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
+Result<std::string> Context::peer_name(PeerId peer) const try {
+  if (usable(engine_) == nullptr) return unusable();
+  const core::PeerEntry* const found = engine_->peers().find(peer);
+  if (found == nullptr) return Error{Errc::peer_lost, "the peer has gone, or was released"};
+  return found->dialler ? found->lookup_text : found->name;
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
+bool Context::is_linked(PeerId peer) const {
+  const core::Peer* const found = usable(engine_) != nullptr ? engine_->peers().find(peer) : nullptr;
+  return found != nullptr && found->live_channel() != nullptr && found->live_channel()->is_up();
+}
+
+void Context::release(PeerId peer) {
+  guarded(engine_, [&] { engine_->release(peer); });
+}
+
+[[gnu::flatten]] Result<OpId> Context::post_send(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
+  return post(usable(engine_), Kind::send, peer, tag, data, options);
+}
+
+Result<OpId> Context::post_send_list(PeerId peer, Tag tag, std::span<const ConstBytes> list, PostOptions options) {
+  return post(usable(engine_), Kind::send, peer, tag, list, options);
+}
+
+[[gnu::flatten]] Result<OpId> Context::post_receive(PeerId peer, Tag tag, Bytes room, PostOptions options) {
+  return post(usable(engine_), Kind::receive, peer, tag, ConstBytes(room), options);
+}
+
+Result<OpId> Context::post_receive_list(PeerId peer, Tag tag, std::span<const Bytes> list, PostOptions options) {
+  return post(usable(engine_), Kind::receive, peer, tag, list, options);
+}
+
+Result<OpId> Context::post_unexpected(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
+  return post(usable(engine_), Kind::unexpected, peer, tag, data, options);
+}
+
+Result<OpId> Context::post_unexpected_list(PeerId peer, Tag tag, std::span<const ConstBytes> list,
+                                           PostOptions options) {
+  return post(usable(engine_), Kind::unexpected, peer, tag, list, options);
+}
+
+void Context::cancel(OpId op) {
+  guarded(engine_, [&] { engine_->cancel(op); });
+}
+
+std::size_t Context::test(std::span<Completion> completions) {
+  return usable(engine_) != nullptr ? engine_->test(completions) : 0;
+}
+
+std::size_t Context::wait(std::span<Completion> completions, std::chrono::nanoseconds limit) {
+  return usable(engine_) != nullptr ? engine_->wait(completions, limit) : 0;
+}
+
+std::optional<Arrival> Context::take_arrival() {
+  return usable(engine_) != nullptr ? engine_->peers().take_arrival() : std::nullopt;
+}
+
+void Context::flush() {
+  guarded(engine_, [&] { engine_->loop().pump(); });
+}
+
+void Context::wake() const {
+  if (usable(engine_) != nullptr) engine_->loop().wait_set().wake();
+}
+
+bool Context::arm() {
+  bool armed = false;
+  guarded(engine_, [&] { armed = engine_->loop().arm(); });
+  return armed;
+}
+
+int Context::descriptor() const { return usable(engine_) != nullptr ? engine_->loop().wait_set().descriptor() : -1; }
+
+Counters Context::counters() const { return usable(engine_) != nullptr ? engine_->counters() : Counters{}; }
+
+std::vector<PendingOperation> Context::pending() const {
+  return usable(engine_) != nullptr ? engine_->pending() : std::vector<PendingOperation>{};
+}
+
+Result<void> Context::close(std::chrono::nanoseconds limit) try {
+  if (usable(engine_) == nullptr) return unusable();
+  return engine_->close(limit);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
+void core::ClassicPolicy::fail_fast(Context& context) { context.engine_->runtime().fails_fast = true; }
+
+void core::ClassicPolicy::admit_nobody(Context& context, std::string why) {
+  context.engine_->admission().admit_nobody(std::move(why));
+}
+
+}  // namespace bmi

@@ -1,0 +1,164 @@
+#include "api/engine.hpp"
+
+#include "wire/secret.hpp"
+
+namespace bmi::core {
+
+Result<std::unique_ptr<Engine>> Engine::open(Options options, Platform& platform) {
+  auto secret_file = choose_secret_file(options);
+  TRY(secret_file);
+  options.secret_file = *std::move(secret_file);
+  const auto credentials = Credentials::create(options.secret_file);
+  TRY(credentials);
+  auto engine = std::make_unique<Engine>(std::move(options), *credentials, platform);
+  TRY(engine->methods_.open(engine->runtime_.options, platform));
+  TRY(engine->loop_.wait_set().open());
+  engine->runtime_.reserve.refill();
+  engine->methods_.refresh_advertisement();
+  return engine;
+}
+
+Engine::Engine(Options options, Credentials credentials, Platform& platform)
+    : runtime_(std::move(options), platform), credentials_(std::move(credentials)) {}
+
+Engine::~Engine() { destroy_all(); }
+
+// Diallers point to links, links to channels, and both of those to methods.
+void Engine::destroy_all() {
+  peers_.clear();
+  links_.clear();
+  channels_.clear();
+  methods_.close();
+}
+
+// ---- Operations ----
+
+Error Engine::refuse_post(Peer* peer) const {
+  if (runtime_.closing) return {Errc::invalid_argument, "the context is closed"};
+  if (peer == nullptr) return {Errc::peer_lost, "the peer has gone or was released, or the id is not of this context"};
+  if (peer->unreported_loss) return *std::exchange(peer->unreported_loss, std::nullopt);
+  return base::fail(Errc::limit, "a context holds at most {} operations; collect some", max_pending_operations);
+}
+
+void Engine::place(Op& op, PeerEntry& peer) {
+  Channel* const channel = peer.live_channel();
+  // While a quiet channel is down its peer may have restarted, so new work waits to see who answers.
+  if (channel != nullptr && peer.parked.empty() && (channel->is_up() || !peer.dialler || !channel->is_quiet()))
+      [[likely]] {
+    return channel->post(op);
+  }
+  park(op, peer);
+}
+
+void Engine::park(Op& op, PeerEntry& peer) {
+  if (peer.channel && peer.channel->has_failed() && peer.channel->receiver().try_leftover(op)) return;
+  if (!peer.dialler) return runtime_.operations.fail(op, peer.channel->life().cause());
+  op.state = Op::State::parked;
+  const bool is_first = peer.parked.empty();
+  peer.parked.push_back(op);
+  if (!is_first) return;
+  loop_.read_clock();
+  peer.dialler->on_first_parked();
+  loop_.pump();
+}
+
+void Engine::abort_post(Op& op) noexcept {
+  if (op.holder != nullptr) return op.holder->abort_post(op);
+  if (op.state != Op::State::done) runtime_.operations.fail(op, out_of_memory());
+  loop_.on_out_of_memory();
+}
+
+void Engine::cancel(OpId id) {
+  Op* const op = runtime_.operations.find(id);
+  if (op == nullptr || op->internal) return;
+  loop_.read_clock();
+  loop_.cancel(*op, {Errc::cancelled, "cancelled"});
+  loop_.pump();
+}
+
+void Engine::release(PeerId id) {
+  PeerEntry* const peer = peers_.find(id);
+  if (peer == nullptr) return;
+  loop_.read_clock();
+  peers_.release(*peer);
+  loop_.pump();
+  peers_.sweep();
+}
+
+std::size_t Engine::collect(std::span<Completion> completions) {
+  arrivals_.clear_news();
+  return runtime_.operations.collect(completions);
+}
+
+std::size_t Engine::test(std::span<Completion> completions) {
+  loop_.guard([&] { loop_.poll(); });
+  return collect(completions);
+}
+
+std::size_t Engine::wait(std::span<Completion> completions, Clock::duration limit) {
+  loop_.guard([&] { loop_.wait(limit); });
+  return collect(completions);
+}
+
+std::vector<PendingOperation> Engine::pending() const {
+  std::vector<PendingOperation> all;
+  runtime_.operations.for_each_pending([&](const Op& op) {
+    all.push_back({op.id, op.peer, op.tag, loop_.describe_wait(op)});
+  });
+  return all;
+}
+
+Counters Engine::counters() {
+  Counters all = methods_.counters();
+  all.peers = peers_.count();
+  all.operations = runtime_.operations.count();
+  all.buffered_bytes = arrivals_.held_bytes() + peers_.leftover_bytes();
+  channels_.for_each([&](Channel& channel) {
+    all.buffered_bytes += channel.stream().unacknowledged() + channel.receiver().matcher().held_bytes();
+  });
+  return all;
+}
+
+// ---- Closing ----
+
+void Engine::begin_close() {
+  loop_.read_clock();
+  runtime_.closing = true;
+  runtime_.operations.for_each_pending([&](const Op& op) {
+    if (op.kind != Op::Kind::receive && op.state != Op::State::leaving && !op.error) ++unsent_at_close_;
+  });
+  runtime_.reserve.run_with_retry([&] { peers_.close(); });
+  channels_.for_each([](Channel& channel) { channel.close(); });
+  loop_.pump();
+}
+
+Result<void> Engine::end_close() {
+  destroy_all();
+  // Noted last, as the caller can also learn of these from their completions.
+  if (const std::size_t unsent = std::exchange(unsent_at_close_, 0); unsent > 0) {
+    runtime_.losses.add(base::fail(Errc::cancelled, "the context closed with {} of its sends still pending", unsent));
+  }
+  return runtime_.losses.take_report();
+}
+
+Result<void> Engine::close(Clock::duration limit) {
+  if (runtime_.closing) return {};
+  loop_.guard([&] { begin_close(); });
+  const auto began = runtime_.clock.now();
+  const auto hurry = [&](Channel& channel) {
+    if (runtime_.clock.now() - began >= limit) {
+      channel.fail(base::fail(Errc::timed_out, "{} did not answer in time", channel.name()));
+    }
+    // A transport does not announce that a goodbye has left, so each channel is asked again and again.
+    channel.mark_dirty();
+  };
+  while (!is_drained()) {
+    loop_.guard([&] {
+      loop_.step_towards_close();
+      channels_.for_each(hurry);
+    });
+  }
+  return end_close();
+}
+
+}  // namespace bmi::core

@@ -1,0 +1,97 @@
+// What stands behind a Context: it owns the parts, and takes the caller's requests to them.
+#pragma once
+
+#include "api/event_loop.hpp"
+#include "connect/connector.hpp"
+
+namespace bmi::core {
+
+class Engine final {
+ public:
+  /// Takes `options` as they are: the environment has been applied.
+  static Result<std::unique_ptr<Engine>> open(Options options, Platform& platform);
+  Engine(Options options, Credentials credentials, Platform& platform);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  /// Drops every link with no goodbye. Call close() first.
+  ~Engine();
+
+  /// `Memory` is one span of bytes, or a list of them.
+  template <class Memory>
+  Result<OpId> post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how);
+  void cancel(OpId id);
+  void release(PeerId id);
+  [[nodiscard]] std::size_t test(std::span<Completion> completions);
+  [[nodiscard]] std::size_t wait(std::span<Completion> completions, Clock::duration limit);
+  [[nodiscard]] Counters counters();
+  [[nodiscard]] std::vector<PendingOperation> pending() const;
+
+  /// close() is begin_close(), then rounds until is_drained(), then end_close().
+  Result<void> close(Clock::duration limit = Clock::duration::max());
+  void begin_close();
+  [[nodiscard]] bool is_closing() const { return runtime_.closing; }
+  [[nodiscard]] bool is_drained() const { return channels_.empty(); }
+  Result<void> end_close();
+
+  [[nodiscard]] Runtime& runtime() { return runtime_; }
+  [[nodiscard]] Methods& methods() { return methods_; }
+  [[nodiscard]] Peers& peers() { return peers_; }
+  [[nodiscard]] Admission& admission() { return admission_; }
+  [[nodiscard]] EventLoop& loop() { return loop_; }
+
+  unsigned forks = 0;  ///< How many forks led to the process that owns it.
+
+ private:
+  [[nodiscard, gnu::noinline]] Error refuse_post(Peer* peer) const;
+  void place(Op& op, PeerEntry& peer);
+  [[gnu::noinline]] void park(Op& op, PeerEntry& peer);
+  [[gnu::cold]] void abort_post(Op& op) noexcept;
+  [[nodiscard]] std::size_t collect(std::span<Completion> completions);
+  void destroy_all();
+
+  // Some are handed a part that is built after them, and only keep the reference.
+  Runtime runtime_;
+  const Credentials credentials_;
+  Methods methods_;
+  LinkTable links_{runtime_};
+  Timers<Dialler> diallers_;
+  Arrivals arrivals_;
+  Connector connector_{credentials_, methods_, links_, channels_, peers_};
+  Peers peers_{runtime_, methods_, {methods_, connector_, diallers_}, arrivals_};
+  ChannelTable channels_{runtime_, peers_};
+  Admission admission_{runtime_, credentials_, methods_, links_, channels_, peers_};
+  EventLoop loop_{{runtime_, methods_, links_, channels_, diallers_, arrivals_, peers_, admission_}};
+
+  std::size_t unsent_at_close_ = 0;
+};
+
+template <class Memory>
+Result<OpId> Engine::post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how) {
+  Operations& operations = runtime_.operations;
+  PeerEntry* const peer = peers_.find(id);
+  if (peer == nullptr || runtime_.closing || peer->unreported_loss || operations.count() == max_pending_operations)
+      [[unlikely]] {
+    return refuse_post(peer);
+  }
+  Op* op = nullptr;
+  try {
+    op = operations.acquire();
+    op->kind = kind;
+    op->peer = id;
+    op->tag = tag;
+    op->user = how.user;
+    if constexpr (std::is_convertible_v<Memory, ConstBytes>) {
+      op->memory.assign(memory);
+    } else {
+      op->memory.assign_list(memory);
+    }
+    if (how.deadline != never) operations.deadlines.set(*op, how.deadline);
+    place(*op, *peer);
+  } catch (const std::bad_alloc&) {
+    if (op == nullptr) return out_of_memory();
+    abort_post(*op);
+  }
+  return op->id;
+}
+
+}  // namespace bmi::core

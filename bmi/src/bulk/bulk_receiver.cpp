@@ -1,0 +1,222 @@
+#include "bulk/bulk_receiver.hpp"
+
+#include <base/check.hpp>
+
+namespace bmi::core {
+namespace {
+
+/// The first bytes that are still to be asked for. Lost pieces come before new ones.
+Range next_wanted(const Op& receive) {
+  const Op::Transfer& transfer = receive.transfer;
+  return transfer.again.empty() ? Range{transfer.asked, receive.size - transfer.asked} : transfer.again.back();
+}
+
+/// Takes `size` bytes off the front of next_wanted().
+void note_asked(Op::Transfer& transfer, std::size_t size) {
+  if (transfer.again.empty()) {
+    transfer.asked += size;
+  } else if (Range& lost = transfer.again.back(); size < lost.size) {
+    lost = {lost.offset + size, lost.size - size};
+  } else {
+    transfer.again.pop_back();
+  }
+}
+
+}  // namespace
+
+Error too_long_for(const Op& receive, std::size_t size, const std::string& sender) {
+  return base::fail(Errc::truncated, "a message of {} bytes from {} does not fit a receive of {}", size, sender,
+                    receive.memory.size());
+}
+
+Error BulkReceiver::withdrawn() const { return base::fail(Errc::cancelled, "{} cancelled the send", channel_.name()); }
+
+// ---- Transfers ----
+
+void BulkReceiver::accept(Op& receive, std::uint64_t transfer, std::uint64_t size) {
+  if (size > receive.memory.size()) {
+    finish(transfer, wire::Outcome::truncated);
+    return runtime_.operations.fail(receive, too_long_for(receive, size, channel_.name()));
+  }
+  receive.state = Op::State::receiving;
+  receive.size = size;
+  receive.transfer = {.id = transfer};
+  by_transfer_[transfer] = &receive;
+  asking_.push_back(receive);
+  transfers_.add(receive);
+  channel_.mark_dirty();
+  settle(receive);  // An empty message is whole already.
+}
+
+void BulkReceiver::on_withdraw(std::uint64_t transfer) {
+  const auto found = by_transfer_.find(transfer);
+  if (found != by_transfer_.end()) abandon(*found->second, withdrawn());
+}
+
+void BulkReceiver::abandon(Op& receive, Error why) {
+  if (receive.error) return;
+  receive.error = std::move(why);
+  receive.queue.unlink();
+  transfers_.start_grace(receive);
+  settle(receive);
+}
+
+void BulkReceiver::settle(Op& receive) {
+  const bool whole = receive.transfer.moved == receive.size;
+  if (receive.transfer.pieces > 0 || !(whole || receive.error)) return;
+  if (whole) receive.error.reset();
+  finish(receive.transfer.id, whole ? wire::Outcome::received : wire::Outcome::abandoned);
+  runtime_.operations.complete(receive);
+}
+
+void BulkReceiver::finish(std::uint64_t transfer, wire::Outcome outcome) {
+  by_transfer_.erase(transfer);
+  channel_.send_record(wire::RecordKind::finish, transfer, wire::bytes_of(outcome));
+}
+
+// ---- Pieces ----
+
+void BulkReceiver::ask(LinkPieces& pieces) {
+  Link& link = *pieces.link;
+  Op& receive = asking_.front();
+  Op::Transfer& transfer = receive.transfer;
+  const Range wanted = next_wanted(receive);
+  const Scatter::Run run = receive.memory.cut(wanted.offset, std::min(wanted.size, pieces.window.piece_bytes()));
+
+  AskedPiece& piece = pieces.asked.emplace_back();
+  piece.id = pieces.next_id++;
+  piece.op = &receive;
+  piece.range = {wanted.offset, run.size};
+  piece.asked_at = runtime_.clock.now();
+  ++transfer.pieces;
+  pieces.window.on_asked(run.size);
+  note_asked(transfer, run.size);
+  if (transfer.again.empty() && transfer.asked == receive.size) receive.queue.unlink();
+
+  const bool written = link.info().inbound == method::Bulk::sender_writes;
+  std::optional<WireSegments> pinned;
+  if (link.info().inbound != method::Bulk::frames) {
+    pinned = pin_run(runtime_, pieces, piece, run, written ? method::Access::peer_writes : method::Access::read_target);
+  }
+  if (pinned) piece.bulk = link.info().inbound;
+  const wire::Ask ask{wire::FrameKind::ask, static_cast<std::uint8_t>(piece.bulk), piece.id, transfer.id,
+                      wanted.offset,        static_cast<std::uint32_t>(run.size)};
+  link.queue(wire::bytes_of(ask), pinned && written ? bytes_of(*pinned) : ConstBytes{});
+}
+
+bool BulkReceiver::on_part(LinkPieces& pieces, const wire::Part& part, ConstBytes rest) {
+  AskedPiece* const piece = find_piece(pieces.asked, part.piece);
+  if (piece == nullptr || piece->is_answered() || part.size > piece->range.size - piece->covered) return false;
+  if ((part.size == 0) != (part.kind == wire::FrameKind::refused)) return false;
+  if (part.kind == wire::FrameKind::refused) {
+    piece->refused = true;
+    piece->spoiled = true;
+  } else if (part.kind == wire::FrameKind::data) {
+    if (rest.size() != part.size) return false;
+    if (piece->op != nullptr) piece->op->memory.store(piece->range.offset + piece->covered, rest);
+    pieces.link->rail().bytes_copied += part.size;
+  } else if (part.kind == wire::FrameKind::exposed) {
+    const std::size_t before = piece->remote.size();
+    const bool too_many = before > piece->range.size / wire::min_segment_bytes + 2;
+    if (piece->bulk != method::Bulk::receiver_reads || too_many) return false;
+    if (!parse_segments(rest, part.size, piece->remote)) return false;
+    piece->reads.push_back({piece->covered, part.size, piece->remote.size() - before});
+    piece->exposed = true;
+  } else if (piece->bulk != method::Bulk::sender_writes) {
+    return false;
+  }
+  piece->covered += part.size;
+  return true;
+}
+
+void BulkReceiver::start_reads(Link& link, AskedPiece& piece) {
+  std::span<const method::RemoteSegment> remote(piece.remote.data(), piece.remote.size());
+  for (const auto& read : piece.reads) {
+    if (piece.op == nullptr || piece.op->error) {
+      piece.spoiled = true;
+      break;
+    }
+    const LocalSegments into = slice(piece.local, read.offset, read.size);
+    link.transport().read(method::RequestId{piece.id}, {into.data(), into.size()}, remote.first(read.segments));
+    ++piece.requests;
+    remote = remote.subspan(read.segments);
+  }
+  piece.reads.clear();
+  piece.remote.clear();
+}
+
+void BulkReceiver::retire(LinkPieces& pieces, AskedPiece& piece) {
+  Link& link = *pieces.link;
+  unpin_all(link, piece);
+  if (piece.exposed) link.queue(wire::bytes_of(wire::Part{wire::FrameKind::released, piece.id, 0}));
+  pieces.window.on_answered(piece.range.size, runtime_.clock.now() - piece.asked_at);
+  link.rail().bytes_received += piece.covered;
+  Op* const receive = std::exchange(piece.op, nullptr);
+  if (receive == nullptr) return;
+  --receive->transfer.pieces;
+  if (!piece.spoiled) {
+    receive->transfer.moved += piece.range.size;
+    receive->transfer.stalled_since = never;
+  } else if (piece.refused && !receive->error) {
+    return abandon(*receive, withdrawn());
+  } else if (!receive->error) {
+    ask_again(*receive, piece.range);
+  }
+  settle(*receive);
+}
+
+void BulkReceiver::ask_again(Op& receive, Range range) {
+  receive.transfer.again.push_back(range);
+  receive.queue.unlink();
+  asking_.push_front(receive);
+}
+
+void BulkReceiver::advance(LinkPieces& pieces) {
+  const auto is_done = [](const AskedPiece& piece) { return piece.is_answered() && piece.requests == 0; };
+  for (AskedPiece& piece : pieces.asked) {
+    if (!piece.reads.empty()) start_reads(*pieces.link, piece);
+    if (is_done(piece)) {
+      retire(pieces, piece);
+    } else if (Op* const receive = piece.op; receive != nullptr && receive->error) {
+      try_detach(*pieces.link, piece, piece.bulk == method::Bulk::sender_writes);
+      settle(*receive);
+    }
+  }
+  std::erase_if(pieces.asked, is_done);
+}
+
+void BulkReceiver::on_link_lost(LinkPieces& pieces) {
+  const auto now = runtime_.clock.attentive_now();
+  for (const AskedPiece& piece : pieces.asked) {
+    if (piece.op == nullptr) continue;
+    Op& receive = *piece.op;
+    Op::Transfer& transfer = receive.transfer;
+    --transfer.pieces;
+    transfer.stalled_since = std::min(transfer.stalled_since, now);
+    if (receive.error) {
+      settle(receive);
+    } else if (now - transfer.stalled_since > runtime_.options.timeout) {
+      abandon(receive, base::fail(Errc::unreachable, "links to {} open, but bulk data does not cross them; on {}: {}",
+                                  channel_.name(), pieces.link->name(), pieces.link->cause().message));
+    } else {
+      ask_again(receive, piece.range);
+    }
+  }
+}
+
+void BulkReceiver::trim() {
+  if (by_transfer_.empty()) by_transfer_ = decltype(by_transfer_)();
+}
+
+void BulkReceiver::check_invariants() const {
+  for (const auto& [id, receive] : by_transfer_) {
+    const Op::Transfer& transfer = receive->transfer;
+    BMI_CHECK(receive->state == Op::State::receiving && transfer.id == id);
+    BMI_CHECK(transfer.moved <= transfer.asked && transfer.asked <= receive->size);
+    const bool wants_more = !receive->error && (transfer.asked < receive->size || !transfer.again.empty());
+    BMI_CHECK(receive->queue.is_linked() == wants_more);
+    BMI_CHECK(wants_more || transfer.pieces > 0);  // Otherwise nothing would ever complete it.
+  }
+}
+
+}  // namespace bmi::core

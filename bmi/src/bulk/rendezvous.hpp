@@ -1,0 +1,57 @@
+// Moves one channel's large messages over its links. It keeps each link's pieces, hands frames to
+// the two ends, and chooses the rail for each piece.
+#pragma once
+
+#include "bulk/bulk_receiver.hpp"
+#include "bulk/bulk_sender.hpp"
+
+namespace bmi::core {
+
+class Rendezvous {
+ public:
+  Rendezvous(Runtime& runtime, ChannelControl& channel)
+      : transfers_(runtime, channel), sender_(runtime, channel, transfers_), receiver_(runtime, channel, transfers_) {}
+
+  [[nodiscard]] Transfers& transfers() { return transfers_; }
+  [[nodiscard]] const Transfers& transfers() const { return transfers_; }
+  [[nodiscard]] BulkSender& sender() { return sender_; }
+  [[nodiscard]] BulkReceiver& receiver() { return receiver_; }
+
+  /// `op` is offered or receiving.
+  void cancel(Op& op, Error why);
+  /// Fails the links through which the peer could still reach `op`'s memory.
+  void fail_links_holding(const Op& op);
+
+  // ---- Links ----
+
+  /// After this add_link() cannot fail.
+  void make_room_for_link() { links_.reserve(links_.size() + 1); }
+  void add_link(Link& link) { links_.push_back({&link}); }
+  /// The link's transport is closed. Returns whether it had pieces under way.
+  bool remove_link(const Link& link);
+
+  /// False if the peer has broken the protocol. The channel must be pumped after either.
+  [[nodiscard]] bool on_frame(const Link& link, wire::FrameKind kind, ConstBytes frame);
+  void on_done(const Link& link, method::RequestId request, bool whole);
+
+  // ---- In the pump ----
+
+  /// Ends the pieces that have landed, and asks for more on the links of `carrier`'s method but `avoided`.
+  void advance_receives(const Link& carrier, const Link* avoided);
+  void advance_sends(const Link& link);
+
+  void trim();
+  void check_invariants() const;
+
+ private:
+  [[nodiscard]] LinkPieces& pieces_of(const Link& link);
+  /// The emptiest link that may ask for another piece, or null.
+  [[nodiscard]] LinkPieces* choose_link(unsigned rank, const Link* avoided);
+
+  Transfers transfers_;
+  BulkSender sender_;
+  BulkReceiver receiver_;
+  std::vector<LinkPieces> links_;
+};
+
+}  // namespace bmi::core

@@ -1,0 +1,61 @@
+#include "channel/channel_table.hpp"
+
+namespace bmi::core {
+namespace {
+
+template <class Step>
+void guard(Channel& channel, Step step) {
+  try {
+    step();
+  } catch (const std::bad_alloc&) {
+    channel.on_out_of_memory();
+  }
+}
+
+}  // namespace
+
+Channel* ChannelTable::find(const wire::Token& identity) const {
+  const auto found = by_identity_.find(identity);
+  return found == by_identity_.end() || found->second->has_failed() ? nullptr : found->second;
+}
+
+Channel& ChannelTable::find_or_make(const wire::Token& identity) {
+  if (Channel* const known = find(identity)) return *known;
+  const std::uint64_t epoch = ++last_epoch_;
+  auto made = std::make_shared<Channel>(runtime_, lists_, events_, ChannelEnds{identity, epoch});
+  Channel& channel = *by_epoch_.emplace(epoch, std::move(made)).first->second;
+  if (runtime_.closing) channel.close();  // A dial that was meant for an older peer has met a new one.
+  by_identity_[identity] = &channel;
+  return channel;
+}
+
+bool ChannelTable::pump_one() {
+  Channel* const channel = lists_.dirty.take();
+  if (channel == nullptr) return false;
+  guard(*channel, [&] { channel->pump(); });
+  if (channel->life().state() == Lifecycle::State::ended) remove(*channel);
+  return true;
+}
+
+void ChannelTable::remove(Channel& channel) {
+  channel.WorkHook::unlink();
+  channel.OwingHook::unlink();
+  const auto newest = by_identity_.find(channel.ends.peer_identity);
+  if (newest != by_identity_.end() && newest->second == &channel) by_identity_.erase(newest);
+  by_epoch_.erase(by_epoch_.find(channel.ends.epoch));
+}
+
+void ChannelTable::tick() {
+  for_each([](Channel& channel) { guard(channel, [&] { channel.tick(); }); });
+}
+
+void ChannelTable::acknowledge_all() {
+  lists_.owing.clear_and_dispose([](Channel* channel) { channel->acknowledge_now(); });
+}
+
+void ChannelTable::clear() {
+  by_identity_.clear();
+  by_epoch_.clear();
+}
+
+}  // namespace bmi::core

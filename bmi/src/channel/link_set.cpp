@@ -1,0 +1,60 @@
+#include "channel/link_set.hpp"
+
+#include <base/check.hpp>
+
+namespace bmi::core {
+namespace {
+
+// Callers may count on a message of this size completing before its receive is posted.
+constexpr std::size_t min_eager_bytes = std::size_t{16} << 10U;
+
+}  // namespace
+
+void LinkSet::add(Link& link) {
+  links_.push_back(&link);
+  ++link.rail().links;
+}
+
+void LinkSet::remove(const Link& link) {
+  links_.erase(std::ranges::find(links_, &link));
+  --link.rail().links;
+  if (heard_on_ == &link) heard_on_ = nullptr;
+  if (stuck_ == &link) stuck_ = nullptr;
+  if (carrier_ == &link) carrier_ = nullptr;
+}
+
+bool LinkSet::choose_carrier() {
+  Link* best = carrier_;
+  for (Link* link : links_) {
+    if (!link->has_failed() && (best == nullptr || link->method().rank < best->method().rank)) best = link;
+  }
+  if (best == carrier_) return false;
+  carrier_ = best;
+  eager_bytes_ = std::clamp(best->info().eager_bytes, min_eager_bytes, wire::max_record_bytes);
+  batch_bytes_ = best->info().batch_bytes;
+  return true;
+}
+
+void LinkSet::fail_all(const Error& cause) {
+  for (Link* link : links_) link->fail(cause);
+}
+
+void LinkSet::probe_all(Clock::time_point now) {
+  for (Link* link : links_) {
+    if (link->has_failed()) continue;
+    link->transport().check(now);
+    link->flush();
+  }
+}
+
+void LinkSet::check_invariants() const {
+  for (const Link* named : std::initializer_list<const Link*>{carrier_, heard_on_, stuck_}) {
+    BMI_CHECK(named == nullptr || std::ranges::count(links_, named) == 1);
+  }
+  for (const Link* link : links_) {
+    BMI_CHECK(link->has_joined());
+    BMI_CHECK(link->has_failed() || (carrier_ != nullptr && carrier_->method().rank <= link->method().rank));
+  }
+}
+
+}  // namespace bmi::core

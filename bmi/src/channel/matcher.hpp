@@ -1,0 +1,75 @@
+// Pairs one peer's messages with receives: by tag, and in order.
+#pragma once
+
+#include "channel/tag_queues.hpp"
+#include "runtime/operations.hpp"
+
+namespace bmi::core {
+
+/// A message that arrived before its receive.
+struct UnmatchedMessage {
+  Hook queue;
+  Tag tag{};
+  std::vector<std::byte> data;            ///< Of an eager message.
+  std::optional<std::uint64_t> transfer;  ///< Of an offer.
+  std::uint64_t size = 0;
+  bool inherited = false;  ///< From an earlier channel: it holds no credit, and an offer is void.
+};
+
+class Matcher {
+ public:
+  Matcher() = default;
+  Matcher(const Matcher&) = delete;
+  Matcher& operator=(const Matcher&) = delete;
+  ~Matcher();
+
+  // ---- Receives that wait for a message ----
+
+  /// Only if first_unmatched() has nothing for its tag.
+  void post(Op& receive) { posted_.push(receive); }
+  void unpost(Op& receive) { posted_.erase(receive); }
+  [[nodiscard]] Op* take_receive(Tag tag) {
+    Op* const receive = posted_.front(tag);
+    if (receive != nullptr) posted_.erase(*receive);
+    return receive;
+  }
+  [[nodiscard]] bool has_posted() const { return !posted_.empty(); }
+  template <class Visit>
+  void for_each_posted(Visit visit) {
+    posted_.for_each(visit);
+  }
+
+  // ---- Messages that wait for a receive ----
+
+  /// Holds a copy of `data`, which is empty for an offer. Only if take_receive() has nothing for `tag`.
+  UnmatchedMessage& hold(Tag tag, ConstBytes data);
+  [[nodiscard]] UnmatchedMessage* first_unmatched(Tag tag) { return unmatched_.front(tag); }
+  void drop(UnmatchedMessage& message);
+  /// Takes over the messages of `older`, ahead of its own.
+  void inherit(Matcher& older);
+  template <class Visit>
+  void for_each_unmatched(Visit visit) const {
+    unmatched_.for_each(visit);
+  }
+
+  [[nodiscard]] bool has_unmatched() const { return !unmatched_.empty(); }
+  [[nodiscard]] std::size_t held_bytes() const { return held_bytes_; }
+  /// With what it takes to hold them.
+  [[nodiscard]] std::size_t footprint_bytes() const { return held_bytes_ + held_count_ * sizeof(UnmatchedMessage); }
+
+  /// Frees what is empty or spare.
+  void trim();
+  void check_invariants() const;
+
+ private:
+  std::unique_ptr<UnmatchedMessage> take_spare();
+
+  TagQueues<Op> posted_;
+  TagQueues<UnmatchedMessage> unmatched_;  ///< Owns them.
+  std::size_t held_bytes_ = 0;
+  std::size_t held_count_ = 0;
+  List<UnmatchedMessage, &UnmatchedMessage::queue> spare_;  ///< Owns them. They keep a steady stream from allocating.
+  std::size_t spare_bytes_ = 0;
+};
+
+}  // namespace bmi::core

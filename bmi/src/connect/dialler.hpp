@@ -1,0 +1,99 @@
+// Opens the links to one looked-up peer: the first, those on better or further rails, and
+// replacements for those that break. The Timer is when it next has something to decide.
+#pragma once
+
+#include "connect/paths.hpp"
+#include "connect/peer.hpp"
+
+namespace bmi::core {
+
+class Dialler;
+
+class LinkOpener {
+ public:
+  /// Starts a link on `route`, and takes it through its handshake. It calls expect(), learn() and on_link_up().
+  virtual Result<Link*> open_link(Dialler& dialler, OpenMethod& method, method::Route route) = 0;
+
+ protected:
+  ~LinkOpener() = default;
+};
+
+class Dialler final : public Timer, private LinkWatcher {
+ public:
+  /// What all the diallers of a context share.
+  struct Services {
+    Methods& methods;
+    LinkOpener& opener;
+    Timers<Dialler>& timers;  ///< In attentive time. The pump drives each dialler as it falls due.
+  };
+
+  Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<Address> given);
+  /// Tries `route` once, and nothing else.
+  Dialler(Runtime& runtime, const Services& services, Peer& peer, OpenMethod& method, const method::Route& route);
+  Dialler(const Dialler&) = delete;
+  Dialler& operator=(const Dialler&) = delete;
+  ~Dialler();
+
+  [[nodiscard]] Peer& peer() const { return peer_; }
+  [[nodiscard]] const std::vector<Address>& given() const { return given_; }
+  /// The given addresses, then those that the peer has told of.
+  [[nodiscard]] std::vector<Address> known() const;
+  [[nodiscard]] std::string explain() const { return paths_.explain(); }
+  /// Whether every path has failed since `since`, and the peer's host has refused at least one.
+  [[nodiscard]] bool is_refused(Clock::time_point since) const;
+
+  /// Has drive() called at the next pump.
+  void schedule();
+  [[nodiscard]] bool is_scheduled() const { return is_linked(); }
+  /// An operation now waits for a connection, and none did before.
+  void on_first_parked();
+  /// Ends a parked operation.
+  void cancel(Op& op, Error why);
+  /// What a parked operation waits for.
+  [[nodiscard]] std::string describe_wait() const;
+  /// Dials what is wanted, and lets parked operations go on or fail. Not for use inside an event.
+  void drive();
+
+  /// Whether the handshake may go on, now that `link`'s listener claims `identity`.
+  Result<void> expect(const Link& link, const wire::Token& identity);
+  void learn(const wire::Token& identity, std::vector<Address> addresses);
+  void on_link_up(const Link& link);
+  void on_channel_failed();
+
+ private:
+  void on_link_down(const Link& link) override;
+
+  [[nodiscard]] bool is_given(const Path& path) const { return std::ranges::count(given_, path.route.remote) > 0; }
+  [[nodiscard]] bool wanted_while_down(const Path& path, const Channel* channel);
+  [[nodiscard]] bool wanted_while_up(const Path& path, const Channel& channel);
+  void dial_wanted_paths(const Channel* channel);
+  void dial(Path& path);
+  void on_failure(Path& path, Error error, bool had_opened);
+  void drop_slow_dials();
+  void drop_dials();
+  void match_leftovers();
+  void release_parked(Channel& channel);
+  void give_up_if_due(const Channel* channel);
+  void fail_parked(const Error& error);
+  void announce_fallback(const Channel& channel);
+  void look_again_at(Clock::time_point when);
+  [[nodiscard]] Clock::time_point now() const { return runtime_.clock.attentive_now(); }
+
+  Runtime& runtime_;
+  Services services_;
+  Peer& peer_;
+  std::vector<Address> given_;
+  std::vector<Address> learned_;
+  std::optional<wire::Token> learned_from_;
+  bool single_attempt_ = false;
+  bool was_refused_ = false;  ///< Operations have ended with a refusal, and no link has come up since.
+  Paths paths_;
+  std::optional<Clock::time_point> planned_at_;
+  Clock::time_point parked_since_;
+  Clock::time_point up_since_ = never;
+  Clock::time_point sought_since_ = never;  ///< While a link is needed, and none is up.
+  std::optional<unsigned> announced_rank_;  ///< The method last fallen back to.
+  Clock::time_point next_look_ = never;
+};
+
+}  // namespace bmi::core

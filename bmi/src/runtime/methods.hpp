@@ -1,0 +1,68 @@
+// The methods that one context has open, and the addresses that it listens on.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "runtime/platform.hpp"
+
+namespace bmi::core {
+
+struct OpenMethod {
+  std::string name;
+  unsigned rank = 0;  ///< Its place in Options::methods: lower is better.
+  method::Plugin* plugin = nullptr;
+  std::unique_ptr<method::Method> method;
+  bool listens_unasked = false;
+  bool listens_everywhere = false;
+  bool interrupted = false;  ///< Memory ran out in its poll, which may have left any link half read.
+
+  // A method is either busy, and polled on every round, or armed, and watched by its descriptor.
+  bool busy = true;
+  bool used = true;  ///< Since the wait set last looked.
+  Clock::time_point used_at;
+
+  /// Notes a call or an event that may lead to more events.
+  void touch() { busy = used = true; }
+};
+
+class Methods {
+ public:
+  /// Opens those of `options.methods` that this host has, and listens.
+  Result<void> open(const Options& options, Platform& platform);
+  void close() { open_.clear(); }
+
+  [[nodiscard]] auto begin() { return open_.begin(); }
+  [[nodiscard]] auto end() { return open_.end(); }
+  [[nodiscard]] OpenMethod* find(std::string_view name);
+
+  /// Keeps the addresses whose method is open, with numeric hosts and explicit ports. Fails if none
+  /// remains. May wait for DNS.
+  Result<std::vector<Address>> resolve(std::string_view addresses);
+
+  /// The addresses that the caller asked to listen on.
+  [[nodiscard]] std::vector<Address> listening();
+  /// All of them, as text that fits a handshake.
+  [[nodiscard]] const std::string& advertisement() const { return advertisement_; }
+  /// Asks the methods for their addresses again. Returns whether the text has changed.
+  bool refresh_advertisement();
+
+  /// The reference lasts as long as this object.
+  [[nodiscard]] RailCounters& rail(const OpenMethod& method, const std::string& device);
+  [[nodiscard]] Counters counters();
+
+ private:
+  Result<void> listen(const Options& options);
+  [[nodiscard]] Error why_not_open(const std::string& name) const;
+
+  std::vector<OpenMethod> open_;
+  std::map<std::string, Error> unavailable_;
+  std::vector<method::Plugin*> plugins_;
+  std::deque<RailCounters> rails_;
+  std::string advertisement_;
+};
+
+/// What a peer advertises, less what would lead to this host instead of to that peer.
+[[nodiscard]] std::vector<Address> read_advertisement(std::string_view text, bool same_host);
+
+}  // namespace bmi::core

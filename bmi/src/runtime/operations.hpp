@@ -1,0 +1,160 @@
+// Every operation of a context, from its post until its completion is collected.
+#pragma once
+
+#include <bmi/context.hpp>
+#include <memory>
+#include <vector>
+
+#include "util/containers.hpp"
+#include "util/scatter.hpp"
+
+namespace bmi::core {
+
+struct Op;
+
+/// The channel that an operation has been posted to.
+class OpHolder {
+ public:
+  /// Makes `op` end soon: with `why`, or with its real result if that comes first.
+  virtual void cancel(Op& op, Error why) = 0;
+  /// Ends a transfer whose grace is over, by closing links if need be.
+  virtual void force(Op& op) = 0;
+  /// Memory ran out as `op` was being posted. Ends it, and fails the channel.
+  virtual void abort_post(Op& op) noexcept = 0;
+  [[nodiscard]] virtual std::string describe_wait(const Op& op) const = 0;
+
+ protected:
+  ~OpHolder() = default;
+};
+
+struct Range {
+  std::uint64_t offset;
+  std::uint64_t size;
+};
+
+/// The Timer is its deadline and then, once it is being cancelled, the end of its grace.
+struct Op : Timer {
+  enum class Kind : std::uint8_t { send, unexpected, receive };
+  ///   a send:      free -> [parked] -> [queued] -> [leaving or offered] -> done -> free
+  ///   a receive:   free -> [parked] -> [posted] -> [receiving] -> done -> free
+  /// A state in brackets may be passed over, and each can end in `done` with an error.
+  enum class State : std::uint8_t {
+    free,
+    parked,     ///< Waits for a connection.
+    queued,     ///< A send that waits for credit or room.
+    leaving,    ///< A send that is in the stream, and will be delivered.
+    offered,    ///< A send whose bytes the receiver asks for.
+    posted,     ///< A receive that waits for its message.
+    receiving,  ///< A receive that has met an offer.
+    done,
+  };
+
+  /// A rendezvous, at either end.
+  struct Transfer {
+    std::uint64_t id = 0;      ///< The sender's OpId.
+    std::uint64_t asked = 0;   ///< The receiver has asked for all below this, but for `again`.
+    std::uint64_t moved = 0;   ///< Bytes that have landed, or that the sender has served.
+    std::uint32_t pieces = 0;  ///< Pieces that may touch the memory. The op cannot end before they do.
+    bool finished = false;     ///< The sender has the receiver's last word.
+    bool in_grace = false;     ///< It is ending, and its timer is the end of its grace.
+    std::vector<Range> again;  ///< Pieces lost with a link.
+    Clock::time_point stalled_since = never;
+  };
+
+  FifoHook next;  ///< While it is free, leaving or done.
+  Hook queue;     ///< Its place in whichever other line its state implies.
+  OpId id{};
+  Kind kind = Kind::send;
+  State state = State::free;
+  bool internal = false;  ///< The core's own: its completion is not handed out.
+  PeerId peer{};
+  Tag tag{};
+  std::uint64_t user = 0;
+  OpHolder* holder = nullptr;  ///< Null unless it is with a channel.
+  Scatter memory;
+  std::size_t size = 0;          ///< Of the message, once known.
+  std::uint64_t stream_end = 0;  ///< A leaving send has left once the stream is sent to here.
+  std::optional<Error> error;    ///< Set early in a transfer that is being ended.
+  Transfer transfer;
+  Hook in_transfer;  ///< Among those of its channel that are offered or receiving.
+};
+
+using OpQueue = List<Op, &Op::queue>;
+using OpFifo = Fifo<Op, &Op::next>;
+
+class Operations {
+ public:
+  /// Null at the limit.
+  [[nodiscard]] Op* acquire() {
+    if (free_.empty() && !grow()) return nullptr;
+    Op& op = free_.front();
+    free_.pop_front();
+    ++count_;
+    return &op;
+  }
+
+  /// Null if `id` is stale.
+  [[nodiscard]] Op* find(OpId id) const;
+
+  /// Ends `op` with whatever its `error` holds. It must not be among those that are leaving.
+  void complete(Op& op) {
+    op.queue.unlink();
+    op.in_transfer.unlink();
+    complete_unlinked(op);
+  }
+
+  void complete_unlinked(Op& op) {
+    Timers<Op>::clear(op);
+    op.state = Op::State::done;
+    op.holder = nullptr;
+    if (!op.internal) done_.push_back(op);
+  }
+
+  [[gnu::noinline]] void fail(Op& op, Error error) {
+    op.error = std::move(error);
+    complete(op);
+  }
+
+  /// Frees a done operation's slot, which makes its id stale.
+  void recycle(Op& op);
+
+  [[nodiscard]] bool has_completions() const { return !done_.empty(); }
+  [[nodiscard]] std::size_t collect(std::span<Completion> completions);
+  [[nodiscard]] std::size_t count() const { return count_; }
+  /// How many slots there are, in use or not.
+  [[nodiscard]] std::size_t capacity() const { return chunks_.size() * chunk_slots; }
+
+  /// Calls `visit(Op&)` for each of the caller's operations that has not ended.
+  template <class Visit>
+  void for_each_pending(Visit visit) const {
+    for_each_unfinished([&](Op& op) {
+      if (!op.internal) visit(op);
+    });
+  }
+  /// The same, and for the library's own operations too.
+  template <class Visit>
+  void for_each_unfinished(Visit visit) const {
+    for (const auto& chunk : chunks_) {
+      for (Op& op : *chunk) {
+        if (op.state != Op::State::free && op.state != Op::State::done) visit(op);
+      }
+    }
+  }
+
+  void check_invariants() const;
+
+  Timers<Op> deadlines;
+
+ private:
+  static constexpr std::size_t chunk_slots = 128;
+
+  [[gnu::noinline]] bool grow();
+  void release(Op& op);
+
+  std::vector<std::unique_ptr<std::array<Op, chunk_slots>>> chunks_;
+  OpFifo done_;
+  OpFifo free_;
+  std::size_t count_ = 0;
+};
+
+}  // namespace bmi::core

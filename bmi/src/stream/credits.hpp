@@ -1,0 +1,71 @@
+// Flow control: what a peer may make us hold, and what we may make it hold.
+#pragma once
+
+#include <utility>
+
+#include "wire/frames.hpp"
+
+namespace bmi::core {
+
+/// What a message costs in the eager and the unexpected budget.
+[[nodiscard]] inline std::uint32_t cost_of(std::size_t message_bytes) {
+  return static_cast<std::uint32_t>(message_bytes) + wire::message_overhead_bytes;
+}
+
+/// One kind of credit, in both directions.
+template <std::uint32_t limit>
+class Budget {
+ public:
+  // ---- What we may send ----
+
+  [[nodiscard]] bool covers(std::uint32_t cost) const { return cost <= available_; }
+  void spend(std::uint32_t cost) { available_ -= cost; }
+  /// False if the peer returns more than we spent.
+  [[nodiscard]] bool refund(std::uint32_t amount) {
+    if (amount > limit - available_) return false;
+    available_ += amount;
+    return true;
+  }
+
+  // ---- What the peer has sent ----
+
+  /// False if the peer has overdrawn.
+  [[nodiscard]] bool charge(std::uint32_t cost) {
+    charged_ += cost;
+    return charged_ <= limit;
+  }
+  void free(std::uint32_t cost) { freed_ += cost; }
+  /// What is charged, and not yet freed.
+  [[nodiscard]] std::uint32_t held() const { return charged_ - freed_; }
+  /// Credits return in large lots, or at once when the peer may be running short.
+  [[nodiscard]] bool is_return_due() const {
+    if (charged_ < limit / 4) return false;  // No more is freed than was charged.
+    return freed_ >= limit / 4 || (freed_ > 0 && charged_ > limit / 4 * 3);
+  }
+  [[nodiscard]] std::uint32_t take_freed() {
+    charged_ -= freed_;
+    return std::exchange(freed_, 0);
+  }
+
+ private:
+  std::uint32_t available_ = limit;
+  std::uint32_t charged_ = 0;
+  std::uint32_t freed_ = 0;
+};
+
+struct Credits {
+  [[nodiscard]] bool is_return_due() const {
+    return eager.is_return_due() || unexpected.is_return_due() || offers.is_return_due();
+  }
+  [[nodiscard]] wire::Credit take_freed() { return {eager.take_freed(), unexpected.take_freed(), offers.take_freed()}; }
+  /// False if the peer returns more than we spent.
+  [[nodiscard]] bool refund(const wire::Credit& credit) {
+    return eager.refund(credit.eager) && unexpected.refund(credit.unexpected) && offers.refund(credit.offers);
+  }
+
+  Budget<wire::eager_budget_bytes> eager;
+  Budget<wire::unexpected_budget_bytes> unexpected;
+  Budget<wire::offer_budget> offers;
+};
+
+}  // namespace bmi::core

@@ -1,0 +1,71 @@
+// Containers that never allocate. An object leaves a List, or Timers, when it is destroyed.
+#pragma once
+
+#include <bmi/types.hpp>
+#include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
+#include <boost/intrusive/slist.hpp>
+
+namespace bmi::core {
+
+using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
+using Hook = boost::intrusive::list_member_hook<AutoUnlink>;
+
+template <class T, Hook T::* hook>
+using List = boost::intrusive::list<T, boost::intrusive::member_hook<T, Hook, hook>,
+                                    boost::intrusive::constant_time_size<false>>;
+
+/// As Hook and List, for a hook that is a base class. Such a list can be named before its class is complete.
+template <class Tag>
+using TaggedHook = boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>, AutoUnlink>;
+template <class T, class Tag>
+using TaggedList = boost::intrusive::list<T, boost::intrusive::base_hook<TaggedHook<Tag>>,
+                                          boost::intrusive::constant_time_size<false>>;
+
+/// First in, first out, at half the cost of a List. An object must be taken out before it ends.
+using FifoHook = boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+template <class T, FifoHook T::* hook>
+using Fifo = boost::intrusive::slist<T, boost::intrusive::member_hook<T, FifoHook, hook>,
+                                     boost::intrusive::constant_time_size<false>, boost::intrusive::linear<true>,
+                                     boost::intrusive::cache_last<true>>;
+
+inline constexpr Clock::time_point never = Clock::time_point::max();
+
+struct Timer : boost::intrusive::set_base_hook<AutoUnlink> {
+  Clock::time_point due;
+
+  friend bool operator<(const Timer& a, const Timer& b) { return a.due < b.due; }
+};
+
+/// Objects of a class derived from Timer, earliest first.
+template <class T>
+class Timers {
+ public:
+  static void clear(T& timer) {
+    if (timer.is_linked()) [[unlikely]] {
+      unlink(timer);
+    }
+  }
+
+  [[gnu::noinline]] void set(T& timer, Clock::time_point due) {
+    timer.unlink();
+    timer.due = due;
+    if (due != never) timers_.insert(timer);
+  }
+
+  [[nodiscard]] Clock::time_point next() const { return timers_.empty() ? never : timers_.begin()->due; }
+
+  [[nodiscard]] T* take_due(Clock::time_point now) {
+    if (next() > now) return nullptr;
+    Timer& timer = *timers_.begin();
+    timer.unlink();
+    return static_cast<T*>(&timer);
+  }
+
+ private:
+  [[gnu::noinline]] static void unlink(Timer& timer) { timer.unlink(); }
+
+  boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
+};
+
+}  // namespace bmi::core
