@@ -24,7 +24,7 @@ target_link_libraries(bmi_core PUBLIC bmi_base PkgConfig::sodium ${CMAKE_DL_LIBS
 # One translation unit lets the compiler inline a message's whole path.
 set_target_properties(bmi_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Vector loads of fields that were just stored one by one stall the processor.
-target_compile_options(bmi_core PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize -fno-plt)
+target_compile_options(bmi_core PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize -fno-plt $<$<CXX_COMPILER_ID:GNU>:-fno-devirtualize-speculatively>)
 
 add_library(bmi SHARED
   classic/address_book.cpp classic/api.cpp classic/errors.cpp classic/library.cpp classic/operations.cpp

@@ -6,7 +6,6 @@ namespace bmi::shm {
 namespace {
 
 constexpr std::uint64_t layout_version = 1;
-constexpr unsigned polls_before_sleep = 1U << 15U;
 constexpr std::size_t frames_per_poll = 16;
 constexpr std::size_t bytes_per_poll = std::size_t{256} << 10U;
 /// Marks the id of a region that we read into, as no offer's key has this bit.
@@ -162,11 +161,23 @@ void Link::on_ready() {
   wake_up();
 }
 
+void Link::stay_awake() {
+  had_traffic_ = true;
+  if (!member_.is_polled()) wake_up();
+}
+
 void Link::wake_up() {
-  idle_polls_ = 0;
-  if (is_linked() || state_ == State::failed || (state_ == State::greeting && !cause_)) return;
-  hub_.awake.push_back(*this);
+  had_traffic_ = true;
+  note_news();
+  if (state_ == State::failed || (state_ == State::greeting && !cause_)) return;
+  if (member_.is_polled()) return member_.poll_always();
+  member_.add();
   if (state_ == State::open) in_->reader_sleeps.store(0, std::memory_order_relaxed);
+}
+
+void Link::sleep_if_idle() {
+  const bool was_busy = std::exchange(had_traffic_, false);
+  if (!was_busy) fall_asleep();
 }
 
 bool Link::fall_asleep() {
@@ -177,20 +188,22 @@ bool Link::fall_asleep() {
     in_->reader_sleeps.store(0, std::memory_order_relaxed);
     return false;
   }
-  unlink();
+  member_.remove();
   return true;
 }
 
 bool Link::read_frames(std::size_t most) {
-  std::size_t count = 0;
-  for (; count < most; ++count) {
-    const auto found = reader_.read([this](ConstBytes frame) { events_->on_frame(frame); });
-    if (found == RingReader::Found::garbage) fail({Errc::protocol, "the other end damaged the ring"});
-    if (found != RingReader::Found::frames) break;
-  }
-  if (count > 0 && reader_.release()) ring_bell();
-  return count > 0;
+  const auto read_one = [this] {
+    return reader_.read([this](ConstBytes frame) { events_->on_frame(frame); }, [this] { ring_bell(); });
+  };
+  RingReader::Found found = read_one();
+  const bool any = found == RingReader::Found::frame;
+  while (found == RingReader::Found::frame && reader_.has_frame() && --most > 0) found = read_one();
+  if (found == RingReader::Found::garbage) on_garbage();
+  return any;
 }
+
+void Link::on_garbage() { fail({Errc::protocol, "the other end damaged the ring"}); }
 
 // A little at each poll, so that the next pieces are asked for while these are being copied.
 void Link::read_some() {
@@ -206,28 +219,33 @@ void Link::read_some() {
 }
 
 bool Link::raise_news() {
-  bool happened = !reads_.empty();
+  bool happened = state_ == State::open && read_frames(frames_per_poll);
+  happened = happened || !reads_.empty();
   read_some();
   if (refused_a_frame_ && writer_.has_room()) {
     refused_a_frame_ = false;
     events_->on_room();
     happened = true;
   }
+  had_traffic_ = had_traffic_ || happened;
+  note_news();
   if (!cause_) return happened;
   if (state_ == State::open) read_frames(ring_bytes / line_bytes);
   state_ = State::failed;
-  unlink();
+  member_.remove();
   hub_.sockets.remove(socket_.get());
   events_->on_failed(*cause_);
   return true;
 }
 
 bool Link::poll() {
-  bool happened = state_ == State::open && read_frames(frames_per_poll);
-  if (cause_ || refused_a_frame_ || !reads_.empty()) happened = raise_news() || happened;
-  idle_polls_ = happened ? 0 : idle_polls_ + 1;
-  if (idle_polls_ >= polls_before_sleep) fall_asleep();
-  return happened;
+  if (has_news_) [[unlikely]] {
+    return raise_news();
+  }
+  had_traffic_ = true;
+  const bool had_frames = read_frames(frames_per_poll);
+  if (!has_news_) member_.watch(reader_.next_word());
+  return had_frames;
 }
 
 // ---- Sending ----
@@ -236,14 +254,33 @@ bool Link::poll() {
 void Link::ring_bell() const { ::send(socket_.get(), "", 1, MSG_NOSIGNAL); }
 
 bool Link::send(ConstBytes head, ConstBytes body) {
-  const bool written = writer_.write(head, body);
-  (written ? wrote_ : refused_a_frame_) = true;
-  wake_up();
-  return written;
+  const std::size_t size = head.size() + body.size();
+  std::byte* const frame = writer_.reserve(size);
+  if (frame == nullptr) {
+    refused_a_frame_ = true;
+    wake_up();
+    return false;
+  }
+  base::copy_bytes(frame, head);
+  base::copy_bytes(frame + head.size(), body);
+  writer_.publish(size);
+  wrote_ = true;
+  stay_awake();
+  return true;
 }
 
 void Link::flush() {
-  if (!std::exchange(wrote_, false)) return;
+  if (wrote_) wake_reader();
+  wrote_ = false;
+}
+
+[[gnu::flatten]] void Link::commit(std::size_t size) {
+  writer_.publish(size);
+  stay_awake();  // An answer is likely.
+  wake_reader();
+}
+
+void Link::wake_reader() const {
   // Either we see the sleeper's flag, or it sees our frame.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (out_->reader_sleeps != 0 && out_->reader_sleeps.exchange(0) != 0) ring_bell();

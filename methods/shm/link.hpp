@@ -3,26 +3,24 @@
 #pragma once
 
 #include <boost/container/static_vector.hpp>
-#include <boost/intrusive/list.hpp>
 
 #include "common/socket_set.hpp"
 #include "shm/cross_memory.hpp"
+#include "shm/poll_set.hpp"
 #include "shm/segment.hpp"
 
 namespace bmi::shm {
 
 class Link;
-using AwakeHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 /// What a method's links share.
 struct Hub {
   const Options& options;
   method::SocketSet<Link> sockets;
-  /// The links that are polled. The others have asked to be woken, so a crowd of them costs nothing.
-  boost::intrusive::list<AwakeHook, boost::intrusive::constant_time_size<false>> awake;
+  PollSet<Link> awake;
 };
 
-class Link final : public method::Link, public AwakeHook {
+class Link final : public method::Link {
  public:
   enum class Side { dialler, listener };
 
@@ -33,14 +31,18 @@ class Link final : public method::Link, public AwakeHook {
 
   void start(method::LinkEvents& events);
   void on_ready();
-  /// Returns whether anything happened. A link that has long been idle falls asleep.
+  /// Returns whether anything happened.
   bool poll();
-  /// Asks to be woken, and leaves the hub's list. False if there is already something to poll.
+  /// Falls asleep unless it has had traffic since the last call.
+  void sleep_if_idle();
+  /// Asks to be woken, and leaves the poll set. False if there is already something to poll.
   bool fall_asleep();
 
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   [[nodiscard]] bool send(ConstBytes head, ConstBytes body) override;
   void flush() override;
+  [[nodiscard]] std::byte* reserve(std::size_t size) override { return writer_.reserve(size); }
+  void commit(std::size_t size) override;
   [[nodiscard]] bool drained() override { return true; }
   Result<method::Region> pin(ConstBytes bytes, ConstBytes buffer, method::Access access) override;
   void unpin(method::RegionId region) override;
@@ -49,6 +51,8 @@ class Link final : public method::Link, public AwakeHook {
             std::span<const method::RemoteSegment> from) override;
 
  private:
+  ///   greeting -> open     the other end's greeting is in order
+  ///   either   -> failed   on_failed() has been raised
   enum class State { greeting, open, failed };
   struct Greeting;
   struct Read {
@@ -62,10 +66,16 @@ class Link final : public method::Link, public AwakeHook {
   Result<void> use_segment(int file);
   void choose_bulk(const Greeting& theirs);
   bool read_frames(std::size_t most);
+  [[gnu::cold, gnu::noinline]] void on_garbage();
   void read_some();
-  bool raise_news();
-  void ring_bell() const;
-  void wake_up();
+  [[gnu::noinline]] bool raise_news();
+  void note_news() { has_news_ = cause_ || refused_a_frame_ || !reads_.empty(); }
+  void wake_reader() const;
+  [[gnu::noinline]] void ring_bell() const;
+  /// Keeps the link among those that are polled.
+  void stay_awake();
+  /// Has the next poll look at the link, whatever its ring holds.
+  [[gnu::noinline]] void wake_up();
   void fail(Error cause);
 
   Hub& hub_;
@@ -83,7 +93,9 @@ class Link final : public method::Link, public AwakeHook {
   RingWriter writer_;
   bool wrote_ = false;
   bool refused_a_frame_ = false;
-  unsigned idle_polls_ = 0;
+  bool had_traffic_ = false;
+  bool has_news_ = false;  ///< A poll has more to look at than the ring.
+  PollSet<Link>::Member member_{hub_.awake, *this};
 
   std::unique_ptr<Offers> offers_;
   PeerMemory peer_memory_;

@@ -81,25 +81,34 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
   return std::unique_ptr<method::Link>(std::move(link));
 }
 
-bool Method::poll(method::Scan scan, method::Acceptor& acceptor) {
+bool Method::poll_all(method::Acceptor& acceptor) {
   const auto on_accept = [&](base::Descriptor socket) {
     auto link = std::make_unique<Link>(hub_, std::move(socket), Link::Side::listener,
                                        method::LinkInfo{"shm", address_of(port_), address_of(std::nullopt)});
     Link& accepted = *link;
     accepted.start(acceptor.accept(std::move(link)));
   };
-  bool happened =
-      scan == method::Scan::all && hub_.sockets.poll([](Link& link, std::uint32_t) { link.on_ready(); }, on_accept);
-  for (auto next = hub_.awake.begin(); next != hub_.awake.end();)
-    happened = static_cast<Link&>(*next++).poll() || happened;
-  return happened;
+  const bool happened = hub_.sockets.poll([](Link& link, std::uint32_t) { link.on_ready(); }, on_accept);
+  return hub_.awake.poll() || happened;
+}
+
+bool Method::poll_and_rest() {
+  polls_before_sleep_ = polls_per_sleep;
+  hub_.awake.all_of([](Link& link) {
+    link.sleep_if_idle();
+    return true;
+  });
+  return hub_.awake.poll();
+}
+
+bool Method::poll(method::Scan scan, method::Acceptor& acceptor) {
+  if (scan == method::Scan::all) return poll_all(acceptor);
+  --polls_before_sleep_;
+  return polls_before_sleep_ == 0 ? poll_and_rest() : hub_.awake.poll();
 }
 
 bool Method::arm() {
-  while (!hub_.awake.empty()) {
-    if (!static_cast<Link&>(hub_.awake.front()).fall_asleep()) return false;
-  }
-  return true;
+  return hub_.awake.all_of([](Link& link) { return link.fall_asleep(); });
 }
 
 }  // namespace bmi::shm

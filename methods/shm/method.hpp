@@ -22,8 +22,15 @@ class Method final : public method::Method {
 
  private:
   Result<void> listen_on(std::uint16_t port);
+  [[gnu::noinline]] bool poll_all(method::Acceptor& acceptor);
+  /// Puts the idle links to sleep, and polls the others.
+  [[gnu::noinline]] bool poll_and_rest();
+
+  /// A link that has no traffic for this many polls, or up to twice as many, asks to be woken instead.
+  static constexpr unsigned polls_per_sleep = 1U << 15U;
 
   Hub hub_;
+  unsigned polls_before_sleep_ = polls_per_sleep;
   std::optional<std::uint16_t> port_;
 };
 

@@ -24,6 +24,7 @@ struct Ring {
   alignas(2 * line_bytes) std::array<std::byte, ring_bytes> data;
 
   using Word = std::uint64_t;
+  static constexpr std::size_t one_line_bytes = line_bytes - sizeof(Word);
   static constexpr Word skip_to_start = ~Word{0};
 
   [[nodiscard]] std::byte* at(std::uint64_t position) { return &data[position % ring_bytes]; }
@@ -41,91 +42,135 @@ class RingWriter {
   RingWriter() = default;
   explicit RingWriter(Ring& ring) : ring_(&ring) {}
 
-  [[nodiscard]] bool write(ConstBytes head, ConstBytes body) {
-    const std::size_t size = head.size() + body.size();
-    const std::size_t space = Ring::space_for(size);
-    const std::uint64_t start =
-        space <= Ring::space_to_end(position_) ? position_ : position_ + Ring::space_to_end(position_);
-    const std::uint64_t end = start + space;
-    if (!may_use(end + line_bytes)) return false;
-
-    std::byte* const frame = ring_->at(start) + sizeof(Ring::Word);
-    if (end >= cleared_) clear(end, end + line_bytes);
-    base::copy_bytes(frame, head);
-    base::copy_bytes(frame + head.size(), body);
-    ring_->word_at(start).store(size, std::memory_order_release);
-    if (start != position_) ring_->word_at(position_).store(Ring::skip_to_start, std::memory_order_release);
-    position_ = end;
-    // Clearing ahead, with the frame already on its way, keeps that cost off the next small one.
-    if (const auto ahead = end + 4 * line_bytes; space <= 2 * line_bytes && ahead <= limit_) clear(cleared_, ahead);
-    return true;
+  /// Where a frame of `size` bytes can be built, or null if the ring is full.
+  [[nodiscard]] std::byte* reserve(std::size_t size) {
+    if (position_ + Ring::space_for(size) > stop_) [[unlikely]] {
+      return make_room(size);
+    }
+    return ring_->at(position_) + sizeof(Ring::Word);
   }
 
-  [[nodiscard]] bool has_room() { return may_use(position_ + 2 * Ring::space_for(max_frame_bytes) + line_bytes); }
+  /// Shows the reader the frame that reserve() made room for.
+  void publish(std::size_t size) {
+    Ring& ring = *ring_;
+    const std::uint64_t start = position_;
+    if (size <= Ring::one_line_bytes) [[likely]] {
+      position_ = start + line_bytes;
+      // The next lines are clear already, so the frame need not wait for one more to be.
+      ring.word_at(start).store(size, std::memory_order_release);
+      ring.word_at(start + cleared_bytes).store(0, std::memory_order_relaxed);
+    } else {
+      position_ = start + Ring::space_for(size);
+      clear_from(position_);
+      ring.word_at(start).store(size, std::memory_order_release);
+    }
+  }
+
+  [[nodiscard]] bool has_room() const { return position_ + 2 * Ring::space_for(max_frame_bytes) <= limit(); }
+
+  /// This much from the writer's position on is free, and each of its lines starts with 0.
+  static constexpr std::size_t cleared_bytes = 3 * line_bytes;
 
  private:
-  bool may_use(std::uint64_t end) {
-    if (end > limit_) limit_ = std::min(ring_->consumed.load(), position_) + ring_bytes;
-    return end <= limit_;
+  /// How far frames may reach without touching one that is unread.
+  [[nodiscard]] std::uint64_t limit() const {
+    return std::min(ring_->consumed.load(), position_) + ring_bytes - cleared_bytes;
   }
 
-  void clear(std::uint64_t from, std::uint64_t to) {
-    for (cleared_ = from; cleared_ < to; cleared_ += line_bytes)
-      ring_->word_at(cleared_).store(0, std::memory_order_relaxed);
+  /// Looks how far the reader has come, and wraps round if the frame would not fit before the ring's end.
+  [[gnu::noinline]] std::byte* make_room(std::size_t size) {
+    const std::size_t space = Ring::space_for(size);
+    const std::size_t to_end = Ring::space_to_end(position_);
+    const std::uint64_t start = space <= to_end ? position_ : position_ + to_end;
+    const std::uint64_t reach = limit();
+    if (start + space > reach) return nullptr;
+    if (start != position_) {
+      clear_from(start);
+      ring_->word_at(position_).store(Ring::skip_to_start, std::memory_order_release);
+      position_ = start;
+    }
+    stop_ = std::min(reach, start + Ring::space_to_end(start));
+    return ring_->at(start) + sizeof(Ring::Word);
+  }
+
+  void clear_from(std::uint64_t position) {
+    for (std::size_t ahead = 0; ahead < cleared_bytes; ahead += line_bytes) {
+      ring_->word_at(position + ahead).store(0, std::memory_order_relaxed);
+    }
   }
 
   Ring* ring_ = nullptr;
   std::uint64_t position_ = 0;
-  std::uint64_t limit_ = ring_bytes;
-  std::uint64_t cleared_ = line_bytes;  ///< Each line from `position_` to here starts with 0.
+  std::uint64_t stop_ = 0;  ///< A frame that ends by here needs no call of make_room().
 };
 
 class RingReader {
  public:
-  enum class Found { nothing, frames, garbage };
+  enum class Found { nothing, frame, garbage };
 
   RingReader() = default;
-  explicit RingReader(Ring& ring) : ring_(&ring) {}
+  explicit RingReader(Ring& ring) : next_(ring.at(0)), release_at_(next_ + ring_bytes / 4), ring_(&ring) {}
 
-  [[nodiscard]] bool has_frame() const { return ring_->word_at(position_).load() != 0; }
+  /// The word that is 0 until there is something to read.
+  [[nodiscard]] Ring::Word* next_word() const { return reinterpret_cast<Ring::Word*>(next_); }
+  [[nodiscard]] bool has_frame() const { return std::atomic_ref(*next_word()).load() != 0; }
 
-  /// Calls `on_frame(ConstBytes)` for the next frame.
-  template <class OnFrame>
-  Found read(OnFrame on_frame) {
-    const Ring::Word size = ring_->word_at(position_).load(std::memory_order_acquire);
+  /// Calls `on_frame(ConstBytes)` for the next frame, and then `wake_writer()` if the writer sleeps and now has room.
+  template <class OnFrame, class WakeWriter>
+  Found read(OnFrame on_frame, WakeWriter wake_writer) {
+    std::byte* const line = next_;
+    const Ring::Word size = std::atomic_ref(*next_word()).load(std::memory_order_acquire);
     if (size == 0) return Found::nothing;
-    if (size == Ring::skip_to_start) {
-      position_ += Ring::space_to_end(position_);
-    } else if (size <= max_frame_bytes && Ring::space_for(size) <= Ring::space_to_end(position_)) {
-      for (std::size_t ahead = line_bytes; ahead <= std::min(Ring::space_for(size), 8 * line_bytes);
-           ahead += line_bytes) {
-        __builtin_prefetch(ring_->at(position_ + ahead));
-      }
-      on_frame(ConstBytes(ring_->at(position_) + sizeof size, size));
-      position_ += Ring::space_for(size);
-      // The writer has cleared the line after the next already. Fetched now, it costs nothing to
-      // see that no second frame follows the next.
-      __builtin_prefetch(ring_->at(position_ + line_bytes));
-    } else {
+    if (size <= Ring::one_line_bytes) [[likely]] {
+      next_ = line + line_bytes;
+    } else if (!pass_long(size)) {
       return Found::garbage;
     }
-    return Found::frames;
-  }
-
-  /// Gives space back, a quarter of the ring at a time. Returns whether the writer needs waking.
-  [[nodiscard]] bool release() {
-    if (position_ - released_ < ring_bytes / 4) return false;
-    ring_->consumed = released_ = position_;
-    return ring_->writer_sleeps != 0 && ring_->writer_sleeps.exchange(0) != 0;
+    // The writer has cleared the line after the next already. Fetched now, it costs nothing to
+    // see that no second frame follows the next.
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(next_) + line_bytes));
+    if (size != Ring::skip_to_start) on_frame(ConstBytes(line + sizeof size, size));
+    if (next_ >= release_at_ && release()) wake_writer();
+    return Found::frame;
   }
 
  private:
   // A full writer must always be waiting for space that a release will give.
-  static_assert(ring_bytes / 4 + 2 * (max_frame_bytes + 2 * line_bytes) < ring_bytes);
+  static_assert(ring_bytes / 4 + 2 * (max_frame_bytes + 2 * line_bytes) + RingWriter::cleared_bytes < ring_bytes);
 
+  [[nodiscard]] std::size_t offset() const { return static_cast<std::size_t>(next_ - ring_->data.data()); }
+
+  /// Moves on past a frame of more than one line, or to the ring's end. False if `size` is impossible.
+  [[gnu::noinline]] bool pass_long(Ring::Word size) {
+    const std::size_t to_end = ring_bytes - offset();
+    if (size == Ring::skip_to_start) {
+      next_ += to_end;
+      return true;
+    }
+    if (size > max_frame_bytes || Ring::space_for(size) > to_end) return false;
+    const std::size_t space = Ring::space_for(size);
+    for (std::size_t ahead = line_bytes; ahead <= std::min(space, 8 * line_bytes); ahead += line_bytes) {
+      __builtin_prefetch(ring_->at(offset() + ahead));
+    }
+    next_ += space;
+    return true;
+  }
+
+  /// Gives space back, after each quarter of the ring and at its end. Returns whether the writer needs waking.
+  [[gnu::noinline]] bool release() {
+    if (offset() == ring_bytes) {
+      lap_start_ += ring_bytes;
+      next_ = ring_->at(0);
+    }
+    ring_->consumed = lap_start_ + offset();
+    release_at_ = next_ + std::min(ring_bytes / 4, ring_bytes - offset());
+    return ring_->writer_sleeps != 0 && ring_->writer_sleeps.exchange(0) != 0;
+  }
+
+  std::byte* next_ = nullptr;
+  const std::byte* release_at_ = nullptr;
   Ring* ring_ = nullptr;
-  std::uint64_t position_ = 0;
-  std::uint64_t released_ = 0;
+  std::uint64_t lap_start_ = 0;  ///< The position of the ring's first byte.
 };
 
 }  // namespace bmi::shm

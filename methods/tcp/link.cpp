@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include <base/text.hpp>
+#include <cstring>
 
 namespace bmi::tcp {
 namespace {
@@ -111,6 +112,18 @@ bool Link::send(ConstBytes head, ConstBytes body) {
   }
   sender_.add_frame(socket_.get(), head, body);
   return true;
+}
+
+std::byte* Link::reserve(std::size_t size) {
+  const bool can_send_at_once = state_ == State::open && !cause_ && sender_.empty();
+  return can_send_at_once && size <= direct_bytes ? &hub_.unit[sizeof(UnitHeader)] : nullptr;
+}
+
+void Link::commit(std::size_t size) {
+  const auto header = UnitHeader::of(UnitKind::frame, size);
+  std::memcpy(hub_.unit.data(), &header, sizeof header);
+  sender_.send_unit(socket_.get(), std::span(hub_.unit).first(sizeof header + size));
+  flush();
 }
 
 void Link::flush() {

@@ -17,7 +17,8 @@ struct Hub {
   const Options& options;
   method::SocketSet<Link> sockets;
   std::unique_ptr<Receiver::Buffer> buffer = std::make_unique_for_overwrite<Receiver::Buffer>();
-  Link* hot = nullptr;  ///< The last with traffic.
+  std::array<std::byte, sizeof(UnitHeader) + direct_bytes> unit{};  ///< Where reserve() lends room.
+  Link* hot = nullptr;                                              ///< The last with traffic.
   /// Links with an event to raise that no socket will announce.
   boost::intrusive::list<NewsHook, boost::intrusive::constant_time_size<false>> with_news;
 };
@@ -44,6 +45,8 @@ class Link final : public method::Link, public NewsHook {
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   [[nodiscard]] bool send(ConstBytes head, ConstBytes body) override;
   void flush() override;
+  [[nodiscard]] std::byte* reserve(std::size_t size) override;
+  void commit(std::size_t size) override;
   [[nodiscard]] bool drained() override;
   Result<method::Region> pin(ConstBytes bytes, ConstBytes buffer, method::Access access) override;
   void unpin(method::RegionId region) override;

@@ -8,8 +8,6 @@
 namespace bmi::tcp {
 namespace {
 
-/// From here a system call of its own costs less than a copy.
-constexpr std::size_t direct_bytes = std::size_t{8} << 10U;
 /// One call takes no more, so that the link's input is not left waiting behind it.
 constexpr std::size_t flush_bytes = std::size_t{1} << 20U;
 
@@ -53,6 +51,12 @@ void Sender::add_frame(int socket, ConstBytes head, ConstBytes body) {
     stage(part.subspan(std::min(sent, part.size())));
     sent -= std::min(sent, part.size());
   }
+}
+
+void Sender::send_unit(int socket, ConstBytes unit) {
+  Gather gather{to_iovec(unit)};
+  const std::size_t sent = error_ == 0 ? send_some(socket, gather, error_) : 0;
+  stage(unit.subspan(sent));
 }
 
 void Sender::add_probe() { stage(bytes_of(UnitHeader::of(UnitKind::probe, 0))); }

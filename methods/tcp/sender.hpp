@@ -7,12 +7,17 @@
 
 namespace bmi::tcp {
 
+/// From here a frame gets a system call of its own, which costs less than a copy.
+inline constexpr std::size_t direct_bytes = std::size_t{8} << 10U;
+
 class Sender {
  public:
   [[nodiscard]] bool has_room() const { return staged_.size() - staged_sent_ < max_staged_bytes; }
   [[nodiscard]] bool empty() const { return chunks_.empty(); }
 
   void add_frame(int socket, ConstBytes head, ConstBytes body);
+  /// Sends a whole unit, header and all, and keeps what the socket does not take. Only while empty().
+  void send_unit(int socket, ConstBytes unit);
   void add_probe();
   void add_write(method::RequestId request, std::span<const method::LocalSegment> from,
                  std::span<const method::RemoteSegment> into);

@@ -1,5 +1,6 @@
 // A live core, whose peer sends whatever the input says while its program posts, cancels and waits.
 #include "fuzz/puppet.hpp"
+#include "support/engine_post.hpp"
 #include "support/must.hpp"
 
 namespace fuzz {
@@ -197,8 +198,8 @@ class Stage {
     std::vector<Frame> memory(1 + input_.below(3));
     const std::size_t most = kind == bmi::core::Op::Kind::unexpected ? 20'000 : 200'000;
     for (Frame& piece : memory) piece.resize(input_.number() % most);
-    const std::vector<ConstBytes> list(memory.begin(), memory.end());
-    const auto op = engine_->post(kind, peer_, bmi::Tag{input_.below(3)}, std::span(list), {});
+    const std::vector<bmi::Bytes> list(memory.begin(), memory.end());
+    const auto op = test::post(*engine_, kind, peer_, bmi::Tag{input_.below(3)}, list, {});
     if (op) buffers_.emplace(*op, std::move(memory));
     round();
   }

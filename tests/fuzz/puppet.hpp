@@ -34,6 +34,13 @@ class PuppetLink final : public method::Link {
     return true;
   }
   void flush() override {}
+  std::byte* reserve(std::size_t size) override {
+    require(size <= info_.frame_bytes);
+    if (full) return nullptr;
+    last_frame = std::vector<std::byte>(size);
+    return last_frame.data();
+  }
+  void commit(std::size_t size) override { require(size == last_frame.size()); }
   bool drained() override { return !full; }
 
   bmi::Result<method::Region> pin(ConstBytes bytes, ConstBytes /*buffer*/, method::Access /*access*/) override {

@@ -44,7 +44,7 @@ bool Connection::send(Side from, ConstBytes head, ConstBytes body) {
   const std::size_t size = head.size() + body.size();
   require(size > 0 && size <= fabric_.frame_bytes, "the core sent a frame of {} bytes", size);
   Wire& wire = wires_[from];
-  wire.refused = wire.unpolled_bytes >= fabric_.buffer_bytes;
+  wire.refused = !has_room(from);
   if (wire.refused) return false;
   wire.unpolled_bytes += size;
   std::vector<std::byte> frame(size);

@@ -28,6 +28,7 @@ struct Fabric {
   Clock::duration latency{};
   std::size_t bytes_per_microsecond = 0;
   std::size_t pin_failure_percent = 0;
+  bool lends_room = false;  ///< Its links have reserve() and commit().
 
   Clock::time_point down_until;    ///< Both ends are told.
   Clock::time_point silent_until;  ///< Neither is.
@@ -64,6 +65,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Whether a probe from `from` would go unanswered.
   [[nodiscard]] bool is_silent(Side from) const;
 
+  [[nodiscard]] bool has_room(Side from) const { return wires_[from].unpolled_bytes < fabric_.buffer_bytes; }
   [[nodiscard]] bool send(Side from, ConstBytes head, ConstBytes body);
   void write(Side from, method::RequestId request, std::span<const method::LocalSegment> source,
              std::span<const method::RemoteSegment> target);

@@ -39,12 +39,14 @@ int main(int argc, char** argv) {
     mallopt(M_MMAP_THRESHOLD, 32 * sim::mib);
     mallopt(M_TRIM_THRESHOLD, 256 * sim::mib);
     for (const int number : {SIGABRT, SIGSEGV, SIGALRM}) std::signal(number, print_replay_line);
+    std::size_t short_sends = 0;
     for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
       replay_line = fmt::format("Seed {0} failed. To replay it: bmi-simulation --first {0} -v\n", seed);
       alarm(120);
-      sim::run_scenario(seed, program.verbosity() > 0);
+      short_sends += sim::run_scenario(seed, program.verbosity() > 0);
     }
-    fmt::print("{} seeds passed\n", seeds);
+    sim::require(seeds < 100 || short_sends > seeds, "only {} messages left by the short way", short_sends);
+    fmt::print("{} seeds passed, and {} messages left by the short way\n", seeds, short_sends);
     return base::Exit::success;
   });
 }

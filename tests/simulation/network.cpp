@@ -37,6 +37,7 @@ struct Hub {
   const bmi::Options& options;
   std::list<Link*> links;
   bool polling = false;
+  std::optional<std::vector<std::byte>> lent;  ///< Between reserve() and commit().
 };
 
 class Link final : public method::Link {
@@ -75,6 +76,16 @@ class Link final : public method::Link {
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   [[nodiscard]] bool send(ConstBytes head, ConstBytes body) override { return connection().send(side_, head, body); }
   void flush() override { connection().flush(side_); }
+  [[nodiscard]] std::byte* reserve(std::size_t size) override {
+    if (!connection().fabric().lends_room || !connection().has_room(side_)) return nullptr;
+    return hub_.lent.emplace(size, std::byte{0xaa}).data();
+  }
+  void commit(std::size_t size) override {
+    const auto frame = std::exchange(hub_.lent, std::nullopt);
+    require(frame && frame->size() == size && send(*frame, {}), "a commit does not follow its reserve");
+    flush();
+    ++hub_.host.network.frames_built_in_place;
+  }
   [[nodiscard]] bool drained() override { return connection().drained(side_); }
 
   Result<method::Region> pin(ConstBytes bytes, ConstBytes /*buffer*/, method::Access access) override {
@@ -121,6 +132,7 @@ class Link final : public method::Link {
  private:
   Connection& connection() {
     require(!hub_.polling, "the core called a link from inside an event");
+    require(!hub_.lent, "the core made a call between a reserve and its commit");
     return *connection_;
   }
   std::map<method::RegionId, Connection::Pinned>& regions() { return connection().end(side_).regions; }
@@ -243,7 +255,8 @@ Network::Network(World& shared) : world(shared) {
     const std::size_t pin_failure_percent = world.percent(70) ? 0 : world.below(101);
     for (std::size_t made = 0; made < count; ++made) {
       fabrics.push_back({name, style, frame_bytes, world.percent(30) ? 1 : world.below(256 * kib) + 1,
-                         1us + world.up_to(10ms), std::size_t{4} << world.below(9), pin_failure_percent});
+                         1us + world.up_to(10ms), std::size_t{4} << world.below(9), pin_failure_percent,
+                         world.percent(85)});
     }
   }
 }

@@ -26,6 +26,7 @@ class Network {
   std::vector<Fabric> fabrics;
   std::vector<std::shared_ptr<Connection>> connections;
   std::map<std::pair<std::size_t, std::size_t>, Method*> listeners;  ///< By fabric and host.
+  std::size_t frames_built_in_place = 0;
 };
 
 class Host final : public bmi::core::Platform {
@@ -36,6 +37,7 @@ class Host final : public bmi::core::Platform {
   ~Host();
 
   [[nodiscard]] Clock::time_point now() override { return network.world.now(); }
+  [[nodiscard]] Clock::time_point coarse_now() override { return now() - now().time_since_epoch() % 4ms; }
   bmi::Result<method::Plugin*> load(const std::string& name) override;
 
   Network& network;

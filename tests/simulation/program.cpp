@@ -1,5 +1,6 @@
 #include "simulation/program.hpp"
 
+#include "support/engine_post.hpp"
 #include "support/must.hpp"
 
 namespace sim {
@@ -84,9 +85,7 @@ void Program::post(Kind kind, std::size_t host, Operation operation, std::option
   operation.turn = {life_, peers_[host], ++turns_};
   operation.called_off_at = limit ? attentive_now() + *limit : never;
   const bmi::PostOptions how{turns_, limit ? world_.now() + *limit : never};
-  const auto pieces = operation.memory->pieces();
-  const auto id = pieces.size() == 1 ? engine_->post(kind, peers_[host], operation.lane.tag, ConstBytes(pieces[0]), how)
-                                     : engine_->post(kind, peers_[host], operation.lane.tag, pieces, how);
+  const auto id = test::post(*engine_, kind, peers_[host], operation.lane.tag, operation.memory->pieces(), how);
   world_.trace("host {} posts {}: {} with host {}, tag {}, {} bytes", host_.number, turns_,
                operation.message != nullptr ? fmt::format("send of message {}", operation.message->id) : "receive",
                host, static_cast<std::uint64_t>(operation.lane.tag), operation.memory->whole().size());
@@ -128,7 +127,8 @@ void Program::poll() {
   if (!engine_->is_closing() || !engine_->is_drained()) return;
   if (const auto closed = engine_->end_close(); !closed) on_error(closed.error());
   collect();
-  require(operations_.empty() && engine_->runtime().operations.count() == 0, "host {} closed with operations left", host_.number);
+  require(operations_.empty() && engine_->runtime().operations.count() == 0, "host {} closed with operations left",
+          host_.number);
   stop();
 }
 

@@ -36,14 +36,17 @@ class Scenario {
     if (weather_ != Weather::harsh) greet();
     const auto span = 1ms + world_.up_to(2s);
     for (std::size_t left = world_.between(5, 40); left > 0; --left) plan_message(span);
+    for (std::size_t left = world_.below(3); left > 0; --left) plan_burst(span);
     if (world_.percent(2)) world_.after(world_.up_to(span), [this] { flood(); });
     for (std::size_t left = world_.below(9); left > 0; --left) world_.after(moment_in(span), [this] { strike(); });
-    run_for(span + longest_step);
+    run_for(std::max(span, planned_until_) + longest_step);
     run_until("every program to be back",
               [this] { return world_.now() >= calm_from_ && std::ranges::all_of(programs_, &Program::can_act); });
     weather_ == Weather::harsh ? recover() : deliver_the_rest();
     close();
   }
+
+  [[nodiscard]] std::size_t frames_built_in_place() const { return network_.frames_built_in_place; }
 
  private:
   Clock::duration moment_in(Clock::duration span) {
@@ -82,6 +85,29 @@ class Scenario {
     if (weather_ == Weather::sleepy || !world_.percent(20)) return;
     world_.after(when + world_.up_to(longest_step),
                  [this, host = world_.percent(50) ? from : to] { programs_[host].cancel_one(); });
+  }
+
+  /// Small messages in quick succession, mostly to receives that wait for them. That is what the core's short
+  /// ways are for, so a fault often comes in the midst of them.
+  void plan_burst(Clock::duration span) {
+    const auto [one, other] = draw_pair();
+    const bool both_ways = world_.percent(50);
+    const auto longest_gap = 1us + world_.up_to(4ms);
+    const auto receives_at = moment_in(span);
+    auto when = receives_at + world_.up_to(1ms);
+    for (std::size_t left = world_.between(3, 40); left > 0; --left) {
+      const auto [from, to] = both_ways && world_.percent(50) ? std::pair(other, one) : std::pair(one, other);
+      const bmi::Tag tag = world_.percent(10) ? unexpected_tag : bmi::Tag{world_.below(2)};
+      const std::size_t size = world_.between(smallest_message, largest_message[0]);
+      if (world_.percent(60)) when += moment_in(longest_gap);
+      world_.after(when, [this, from, to, tag, size] { programs_[from].send(to, tag, size); });
+      if (world_.percent(3)) world_.after(when + moment_in(longest_gap), [this] { strike(); });
+      if (tag == unexpected_tag) continue;
+      const std::size_t room = largest_message[static_cast<std::size_t>(tag)];
+      world_.after(world_.percent(95) ? receives_at : when,
+                   [this, from, to, tag, room] { programs_[to].receive(from, tag, room); });
+    }
+    planned_until_ = std::max(planned_until_, when + longest_gap);
   }
 
   /// More than a peer's budgets hold.
@@ -225,12 +251,17 @@ class Scenario {
   Network network_{world_};
   std::size_t spared_ = world_.below(network_.fabrics.size());  ///< The fabric that never fails for good.
   Clock::time_point calm_from_;
+  Clock::duration planned_until_{};  ///< When the last burst ends.
   Ledger ledger_;
   std::deque<Program> programs_;
 };
 
 }  // namespace
 
-void run_scenario(std::uint64_t seed, bool verbose) { Scenario(seed, verbose).play(); }
+std::size_t run_scenario(std::uint64_t seed, bool verbose) {
+  Scenario scenario(seed, verbose);
+  scenario.play();
+  return scenario.frames_built_in_place();
+}
 
 }  // namespace sim

@@ -1,7 +1,7 @@
-bmi_add_test_program(bmi-unit SOURCES address_test.cpp options_test.cpp program_test.cpp text_test.cpp window_test.cpp
+bmi_add_test_program(bmi-unit SOURCES address_test.cpp options_test.cpp program_test.cpp text_test.cpp
   LIBRARIES bmi bmi_base_program)
-target_include_directories(bmi-unit PRIVATE ${PROJECT_SOURCE_DIR}/bmi/src)
 add_test(NAME unit.bmi COMMAND bmi-unit)
+add_subdirectory(core)
 add_subdirectory(ib)
 
 bmi_add_test_program(bmi-allocation SOURCES allocation_test.cpp LIBRARIES bmi)

@@ -43,8 +43,8 @@ std::size_t total_size(std::span<Piece> memory) {
 }
 
 template <class Piece>
-Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag, std::span<Piece> memory,
-                  const PostOptions& how) try {
+[[gnu::noinline, gnu::flatten]] Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag,
+                                                  std::span<Piece> memory, const PostOptions& how) try {
   if (engine == nullptr) return unusable();
   if (tag > max_tag) return Error{Errc::invalid_argument, "a tag must be below 2^63"};
   if (sizeof(Piece) > 1 && memory.size() > max_list_buffers) {
@@ -56,6 +56,21 @@ Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag, std::span<Pie
                       kind == Kind::unexpected ? "an unexpected" : "a", total_size(memory), base::format_size(limit));
   }
   return engine->post(kind, peer, tag, memory, how);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
+/// Posts one buffer by the short way if it can, and otherwise as post() does.
+template <Kind kind, class Byte>
+Result<OpId> post_one(Engine* engine, PeerId peer, Tag tag, std::span<Byte> memory, const PostOptions& how) try {
+  // The short way takes no send that is above a limit.
+  const bool is_valid =
+      engine != nullptr && tag <= max_tag && (kind != Kind::receive || memory.size() <= max_message_bytes);
+  const core::Op* const op = is_valid ? engine->try_post<kind>(peer, tag, memory, how) : nullptr;
+  if (op != nullptr) [[likely]] {
+    return op->id;
+  }
+  return post(engine, kind, peer, tag, ConstBytes(memory), how);
 } catch (const std::bad_alloc&) {
   return base::out_of_memory();
 }
@@ -124,7 +139,7 @@ void Context::release(PeerId peer) {
 }
 
 [[gnu::flatten]] Result<OpId> Context::post_send(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
-  return post(usable(engine_), Kind::send, peer, tag, data, options);
+  return post_one<Kind::send>(usable(engine_), peer, tag, data, options);
 }
 
 Result<OpId> Context::post_send_list(PeerId peer, Tag tag, std::span<const ConstBytes> list, PostOptions options) {
@@ -132,15 +147,15 @@ Result<OpId> Context::post_send_list(PeerId peer, Tag tag, std::span<const Const
 }
 
 [[gnu::flatten]] Result<OpId> Context::post_receive(PeerId peer, Tag tag, Bytes room, PostOptions options) {
-  return post(usable(engine_), Kind::receive, peer, tag, ConstBytes(room), options);
+  return post_one<Kind::receive>(usable(engine_), peer, tag, room, options);
 }
 
 Result<OpId> Context::post_receive_list(PeerId peer, Tag tag, std::span<const Bytes> list, PostOptions options) {
   return post(usable(engine_), Kind::receive, peer, tag, list, options);
 }
 
-Result<OpId> Context::post_unexpected(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
-  return post(usable(engine_), Kind::unexpected, peer, tag, data, options);
+[[gnu::flatten]] Result<OpId> Context::post_unexpected(PeerId peer, Tag tag, ConstBytes data, PostOptions options) {
+  return post_one<Kind::unexpected>(usable(engine_), peer, tag, data, options);
 }
 
 Result<OpId> Context::post_unexpected_list(PeerId peer, Tag tag, std::span<const ConstBytes> list,
@@ -152,7 +167,7 @@ void Context::cancel(OpId op) {
   guarded(engine_, [&] { engine_->cancel(op); });
 }
 
-std::size_t Context::test(std::span<Completion> completions) {
+[[gnu::flatten]] std::size_t Context::test(std::span<Completion> completions) {
   return usable(engine_) != nullptr ? engine_->test(completions) : 0;
 }
 

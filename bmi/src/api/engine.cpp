@@ -43,16 +43,16 @@ Error Engine::refuse_post(Peer* peer) const {
 void Engine::place(Op& op, PeerEntry& peer) {
   Channel* const channel = peer.live_channel();
   // While a quiet channel is down its peer may have restarted, so new work waits to see who answers.
-  if (channel != nullptr && peer.parked.empty() && (channel->is_up() || !peer.dialler || !channel->is_quiet()))
-      [[likely]] {
-    return channel->post(op);
-  }
-  park(op, peer);
+  const bool is_ready = channel != nullptr && (channel->is_up() || !peer.dialler || !channel->is_quiet());
+  if (!is_ready || !peer.parked.empty()) return park(op, peer);
+  peers_.set_route(peer);
+  channel->post(op);
 }
 
 void Engine::park(Op& op, PeerEntry& peer) {
   if (peer.channel && peer.channel->has_failed() && peer.channel->receiver().try_leftover(op)) return;
   if (!peer.dialler) return runtime_.operations.fail(op, peer.channel->life().cause());
+  peers_.drop_route(peer);
   op.state = Op::State::parked;
   const bool is_first = peer.parked.empty();
   peer.parked.push_back(op);
@@ -90,21 +90,25 @@ std::size_t Engine::collect(std::span<Completion> completions) {
   return runtime_.operations.collect(completions);
 }
 
-std::size_t Engine::test(std::span<Completion> completions) {
+[[gnu::flatten]] std::size_t Engine::poll_and_collect(std::span<Completion> completions) {
   loop_.guard([&] { loop_.poll(); });
   return collect(completions);
 }
 
+std::size_t Engine::test(std::span<Completion> completions) {
+  if (!loop_.try_skip_round()) return poll_and_collect(completions);
+  return collect(completions);
+}
+
 std::size_t Engine::wait(std::span<Completion> completions, Clock::duration limit) {
-  loop_.guard([&] { loop_.wait(limit); });
+  if (!loop_.try_skip_round()) loop_.guard([&] { loop_.wait(limit); });
   return collect(completions);
 }
 
 std::vector<PendingOperation> Engine::pending() const {
   std::vector<PendingOperation> all;
-  runtime_.operations.for_each_pending([&](const Op& op) {
-    all.push_back({op.id, op.peer, op.tag, loop_.describe_wait(op)});
-  });
+  runtime_.operations.for_each_pending(
+      [&](const Op& op) { all.push_back({op.id, op.peer, op.tag, loop_.describe_wait(op)}); });
   return all;
 }
 

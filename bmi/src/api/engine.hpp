@@ -16,6 +16,17 @@ class Engine final {
   /// Drops every link with no goodbye. Call close() first.
   ~Engine();
 
+  /// The short way for one buffer, as in Channel. After null, call post(), which checks more.
+  template <Op::Kind kind, class Byte>
+  [[nodiscard]] Op* try_post(PeerId id, Tag tag, std::span<Byte> memory, const PostOptions& how) {
+    Channel* const channel = peers_.find_route(id);
+    if (channel == nullptr) return nullptr;
+    if constexpr (kind == Op::Kind::receive) {
+      return channel->try_post_receive(runtime_, id, tag, memory, how);
+    } else {
+      return channel->try_post_send<kind>(runtime_, id, tag, memory, how);
+    }
+  }
   /// `Memory` is one span of bytes, or a list of them.
   template <class Memory>
   Result<OpId> post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how);
@@ -45,8 +56,9 @@ class Engine final {
   [[nodiscard, gnu::noinline]] Error refuse_post(Peer* peer) const;
   void place(Op& op, PeerEntry& peer);
   [[gnu::noinline]] void park(Op& op, PeerEntry& peer);
-  [[gnu::cold]] void abort_post(Op& op) noexcept;
+  [[gnu::cold, gnu::noinline]] void abort_post(Op& op) noexcept;
   [[nodiscard]] std::size_t collect(std::span<Completion> completions);
+  [[nodiscard, gnu::noinline]] std::size_t poll_and_collect(std::span<Completion> completions);
   void destroy_all();
 
   // Some are handed a part that is built after them, and only keep the reference.
@@ -85,6 +97,7 @@ Result<OpId> Engine::post(Op::Kind kind, PeerId id, Tag tag, Memory memory, cons
     } else {
       op->memory.assign_list(memory);
     }
+    op->plain = how.deadline == never && op->memory.whole().has_value();
     if (how.deadline != never) operations.deadlines.set(*op, how.deadline);
     place(*op, *peer);
   } catch (const std::bad_alloc&) {

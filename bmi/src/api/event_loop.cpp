@@ -55,17 +55,27 @@ bool EventLoop::run_round() {
   return happened;
 }
 
-void EventLoop::run_quick_round(int polls) {
+bool EventLoop::try_start_quick_round() {
   RoundClock& clock = parts_.runtime.clock;
   const bool time_has_passed = clock.has_coarse_clock_moved();
-  if (!time_has_passed && unclocked_polls_ > 0) {
-    clock.start_round();
-    pump();
-    for (unclocked_polls_ -= polls_per_round; polls-- > 0; --unclocked_polls_) {
-      if (wait_set_.poll_busy()) pump();
-      if (has_news()) return after_round();
-    }
-  }
+  may_skip_round_ = !time_has_passed;
+  if (time_has_passed || unclocked_polls_ <= 0) return false;
+  unclocked_polls_ -= polls_per_round;
+  clock.start_round();
+  pump();
+  return true;
+}
+
+bool EventLoop::poll_quickly() {
+  wait_set_.poll_busy();
+  pump();
+  if (!has_news()) return false;
+  after_round();
+  return true;
+}
+
+void EventLoop::poll() {
+  if (try_start_quick_round() && poll_quickly()) return;
   run_round();
 }
 
@@ -134,6 +144,7 @@ void EventLoop::tick() {
   Runtime& runtime = parts_.runtime;
   next_tick_ = now() + runtime.clock.tick_interval();
   runtime.reserve.refill();
+  runtime.operations.tick();
   for (OpenMethod& open : parts_.methods) {
     open.method->tick(now());
     open.busy = true;
@@ -161,7 +172,12 @@ Clock::time_point EventLoop::next_timer() const {
 void EventLoop::wait(Clock::duration limit) {
   const bool may_spin = std::min<Clock::duration>(limit, parts_.runtime.options.spin) > Clock::duration::zero();
   const bool spins = may_spin && spin_policy_.is_paying() && wait_set_.any_busy();
-  run_quick_round(spins ? polls_per_clock_reading : 1);
+  if (try_start_quick_round()) {
+    for (int polls = spins ? polls_per_clock_reading : 1; polls > 0; --polls, --unclocked_polls_) {
+      if (poll_quickly()) return;
+    }
+  }
+  run_round();
   if (!has_news()) await_news(limit);
 }
 
@@ -221,6 +237,7 @@ bool EventLoop::arm() {
   pump();
   // The caller may sleep for any time now, so the next round must read the clock and scan.
   unclocked_polls_ = 0;
+  may_skip_round_ = false;
   next_scan_ = {};
   if (has_news() || wait_set_.take_wake() || !wait_set_.arm_all()) return false;
   wait_set_.set_alarm(std::max(next_timer(), now()) - now());

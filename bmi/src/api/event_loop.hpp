@@ -29,8 +29,17 @@ class EventLoop {
     if (parts_.runtime.work.is_raised()) pump_all();
   }
 
+  /// Whether the caller may have the completions that are waiting in place of a round, as after a send that
+  /// completed at once. Never twice in a row, nor while calls are far apart, so it delays nothing by more than a call.
+  [[nodiscard]] bool try_skip_round() {
+    Runtime& runtime = parts_.runtime;
+    if (!may_skip_round_ || !runtime.operations.has_completions() || runtime.work.is_raised()) return false;
+    may_skip_round_ = false;
+    runtime.clock.start_round();
+    return true;
+  }
   /// Runs a round, without sleeping.
-  void poll() { run_quick_round(1); }
+  void poll();
   /// Runs rounds until there is a completion or a new arrival, the wait set is woken, or `limit` passes.
   void wait(Clock::duration limit);
   /// For a close: runs a round, and sleeps a little unless that has ended the last channel.
@@ -47,7 +56,7 @@ class EventLoop {
       on_out_of_memory();
     }
   }
-  [[gnu::cold]] void on_out_of_memory() noexcept;
+  [[gnu::cold, gnu::noinline]] void on_out_of_memory() noexcept;
 
   /// Ends `op` as Context::cancel() does, but for the reason given.
   void cancel(Op& op, Error why) const;
@@ -61,8 +70,10 @@ class EventLoop {
   [[gnu::noinline]] void pump_all();
   /// Returns whether anything happened.
   [[gnu::noinline]] bool run_round();
-  /// As run_round(), but spares the clock if little time can have passed and `polls` bring news.
-  void run_quick_round(int polls);
+  /// Starts a round that spares the clock and the timers, if little time can have passed since the last full one.
+  [[nodiscard]] bool try_start_quick_round();
+  /// Returns whether there is news now, which ends the quick round. Otherwise a full one must follow.
+  [[nodiscard]] bool poll_quickly();
   void after_round();
   [[gnu::noinline]] bool run_timers();
   void expire(Op& op);
@@ -82,6 +93,7 @@ class EventLoop {
   Parts parts_;
   WaitSet wait_set_;
   int unclocked_polls_ = 0;  ///< How many more may pass before the clock is read.
+  bool may_skip_round_ = false;
   Clock::time_point next_scan_;
   Clock::time_point next_acknowledgement_;
   Clock::time_point next_tick_;

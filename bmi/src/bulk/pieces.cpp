@@ -33,7 +33,8 @@ void unpin_from(Link& link, Piece& piece, std::size_t first) {
 
 }  // namespace
 
-std::optional<WireSegments> pin_run(const Runtime& runtime, LinkPieces& pieces, Piece& piece, const Scatter::Run& run, method::Access access) {
+std::optional<WireSegments> pin_run(const Runtime& runtime, LinkPieces& pieces, Piece& piece, const Scatter::Run& run,
+                                    method::Access access) {
   if (run.segments.empty()) return std::nullopt;
   Link& link = *pieces.link;
   const std::size_t before = piece.local.size();
@@ -43,7 +44,8 @@ std::optional<WireSegments> pin_run(const Runtime& runtime, LinkPieces& pieces, 
     if (!region) {
       const bool logged = std::exchange(pieces.copying_logged, true);
       if (!logged) {
-        runtime.log(LogLevel::info, "copying through frames on {}, which is slower: {}", link.name(), region.error().message);
+        runtime.log(LogLevel::info, "copying through frames on {}, which is slower: {}", link.name(),
+                    region.error().message);
       }
       unpin_from(link, piece, before);
       return std::nullopt;

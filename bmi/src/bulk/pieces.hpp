@@ -7,8 +7,8 @@
 #include <bmi/method.hpp>
 #include <boost/container/small_vector.hpp>
 
-#include "link/link.hpp"
 #include "bulk/window.hpp"
+#include "link/link.hpp"
 #include "wire/frames.hpp"
 
 namespace bmi::core {
@@ -77,8 +77,8 @@ inline constexpr std::uint64_t write_request_bit = std::uint64_t{1} << 32U;
 
 /// Pins every segment of `run` and adds it to `piece.local`, or pins none. Returns what the peer
 /// must be told of them.
-[[nodiscard]] std::optional<WireSegments> pin_run(const Runtime& runtime, LinkPieces& pieces, Piece& piece, const Scatter::Run& run,
-                                                  method::Access access);
+[[nodiscard]] std::optional<WireSegments> pin_run(const Runtime& runtime, LinkPieces& pieces, Piece& piece,
+                                                  const Scatter::Run& run, method::Access access);
 void unpin_all(Link& link, Piece& piece);
 /// Lets go of the op's memory, if the link can promise that nothing more will touch it.
 void try_detach(Link& link, Piece& piece, bool peer_has_key);

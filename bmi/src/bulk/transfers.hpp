@@ -12,6 +12,7 @@ class Transfers {
 
   /// An operation leaves by itself, as it completes.
   void add(Op& op) {
+    op.plain = false;
     operations_.push_back(op);
     const bool wanted = wants_every_rail();
     total_bytes_ += op.size;

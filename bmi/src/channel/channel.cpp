@@ -22,20 +22,37 @@ void Channel::submit(Op& op) {
 void Channel::post(Op& op) {
   submit(op);
   if (op.kind == Op::Kind::receive) return;
-  const bool is_first = std::exchange(sent_in_round_, runtime_.clock.round()) != runtime_.clock.round();
-  if (is_first || stream_.unsent() >= links_.batch_bytes()) {
-    send_now();
+  const bool is_first = sent_in_round_ != runtime_.clock.round();
+  sent_in_round_ = runtime_.clock.round();
+  if (!is_first && stream_.unsent() < links_.batch_bytes()) {
+    lists_.dirty.add(*this);
   } else {
-    mark_dirty();
+    send_now();
   }
+  steady_ = is_steady();
 }
 
-[[gnu::flatten]] void Channel::send_now() {
+void Channel::send_now() {
   if (sender_.has_queued()) mark_dirty();
   if (!is_up()) return;
   stream_.transmit(*links_.carrier());
   links_.carrier()->flush();
   sender_.complete_left();
+}
+
+[[gnu::flatten]] void Channel::send_batch() noexcept {
+  try {
+    send_now();
+    steady_ = steady_ && links_.carrier()->is_clear();
+  } catch (const std::bad_alloc&) {
+    on_out_of_memory();
+  }
+}
+
+bool Channel::is_steady() const {
+  const bool is_running = life_.is_open() && !life_.has_peer_said_goodbye() && is_up();
+  if (!is_running || !links_.carrier()->is_clear() || sender_.has_queued()) return false;
+  return stream_.sent() == stream_.left() && stream_.is_between_records();
 }
 
 void Channel::cancel(Op& op, Error why) {
@@ -104,15 +121,43 @@ void Channel::on_arrival_taken(std::size_t size) {
 
 // ---- Frames in ----
 
+// Most frames go straight on from the last, and hold eager messages whose receives are next in line.
 [[gnu::flatten]] void Channel::on_frame(Link& link, ConstBytes frame) {
-  try {
-    const auto kind = frame.empty() ? wire::FrameKind{} : static_cast<wire::FrameKind>(frame[0]);
-    const bool is_valid =
-        kind == wire::FrameKind::stream ? on_stream_frame(link, frame) : on_other_frame(link, kind, frame);
-    if (!is_valid) reject(link, kind, frame.size());
-  } catch (const std::bad_alloc&) {
-    on_out_of_memory();
+  ConstBytes records = frame;
+  wire::StreamHeader header;
+  const bool has_records = steady_ && frame.size() > sizeof header && wire::take(records, header);
+  if (!has_records || header.kind != wire::FrameKind::stream || !stream_.try_follow(header)) [[unlikely]] {
+    return on_any_frame(link, frame);
   }
+  note_heard(link, records.size());
+  do {
+    ConstBytes body = records;
+    wire::RecordHeader record;
+    const bool is_whole = wire::take(body, record) && record.size() <= std::min(body.size(), wire::max_record_bytes);
+    if (!is_whole || record.kind() != wire::RecordKind::eager) return on_unpredicted(link, records);
+    if (!receiver_.try_deliver(Tag{record.word.value()}, body.first(record.size())))
+      return on_unpredicted(link, records);
+    stream_.skip(sizeof record + record.size());
+    records = body.subspan(record.size());
+  } while (!records.empty());
+  if (stream_.owed() >= Stream::acknowledge_bytes) after_frame();
+}
+
+void Channel::on_unpredicted(Link& link, ConstBytes records) try {
+  if (!on_records(stream_.received(), records)) return reject(link, wire::FrameKind::stream, records.size());
+  after_frame();
+} catch (const std::bad_alloc&) {
+  on_out_of_memory();
+}
+
+void Channel::on_any_frame(Link& link, ConstBytes frame) try {
+  const auto kind = frame.empty() ? wire::FrameKind{} : static_cast<wire::FrameKind>(frame[0]);
+  const bool is_of_stream = kind == wire::FrameKind::stream || kind == wire::FrameKind::goodbye;
+  if (!is_of_stream) mark_dirty();
+  const bool is_valid = is_of_stream ? on_stream_frame(link, kind, frame) : rendezvous_.on_frame(link, kind, frame);
+  if (!is_valid) reject(link, kind, frame.size());
+} catch (const std::bad_alloc&) {
+  on_out_of_memory();
 }
 
 void Channel::reject(const Link& link, wire::FrameKind kind, std::size_t size) {
@@ -120,44 +165,39 @@ void Channel::reject(const Link& link, wire::FrameKind kind, std::size_t size) {
                   static_cast<int>(kind), size, link.name()));
 }
 
-bool Channel::on_stream_frame(Link& link, ConstBytes frame) {
+bool Channel::on_stream_frame(Link& link, wire::FrameKind kind, ConstBytes frame) {
   wire::StreamHeader header;
   if (!wire::take(frame, header) || !stream_.acknowledge(header.received)) return false;
-  if (!frame.empty()) {
-    links_.on_heard(link);
-    link.rail().bytes_received += frame.size();
-    const auto deliver = [this](const wire::RecordHeader& record, ConstBytes body) { return on_record(record, body); };
-    if (!stream_.receive(header.offset, frame, deliver)) return false;
-    if (!OwingHook::is_linked()) lists_.owing.push_back(*this);
+  if (kind == wire::FrameKind::goodbye) {
+    life_.on_peer_goodbye(header.offset);
+  } else if (!frame.empty()) {
+    note_heard(link, frame.size());
+    if (!on_records(header.offset, frame)) return false;
   }
-  after_stream_header(header);
+  if (header.acknowledge_now != 0) stream_.set_must_acknowledge(true);
+  after_frame();
+  fail_if_peer_left();
   return true;
 }
 
-bool Channel::on_other_frame(Link& link, wire::FrameKind kind, ConstBytes frame) {
-  if (kind != wire::FrameKind::goodbye) {
-    mark_dirty();
-    return rendezvous_.on_frame(link, kind, frame);
-  }
-  wire::StreamHeader header;
-  if (!wire::take(frame, header) || !stream_.acknowledge(header.received)) return false;
-  life_.on_peer_goodbye(header.offset);
-  after_stream_header(header);
-  return true;
+void Channel::note_heard(Link& link, std::size_t size) {
+  links_.on_heard(link);
+  link.rail().bytes_received += size;
+  if (!OwingHook::is_linked()) lists_.owing.push_back(*this);
 }
 
-void Channel::after_stream_header(const wire::StreamHeader& header) {
-  if (header.acknowledge_now != 0 || stream_.owed() >= Stream::acknowledge_bytes) stream_.set_must_acknowledge(true);
+void Channel::after_frame() {
+  if (stream_.owed() >= Stream::acknowledge_bytes) stream_.set_must_acknowledge(true);
   // The peer's acknowledgement may have made room for a queued send, or be what a close waits for.
   if (stream_.must_acknowledge() || sender_.has_queued() || !life_.is_open()) mark_dirty();
-  if (life_.has_peer_said_goodbye()) fail_if_peer_left();
+  steady_ = is_steady();
 }
 
-bool Channel::on_record(const wire::RecordHeader& header, ConstBytes body) {
-  if (header.kind() == wire::RecordKind::eager) [[likely]] {
-    return receiver_.on_eager(Tag{header.word.value()}, body);
-  }
-  return on_control_record(header, body);
+[[gnu::flatten]] bool Channel::on_records(std::uint64_t offset, ConstBytes records) {
+  return stream_.receive(offset, records, [this](const wire::RecordHeader& header, ConstBytes body) {
+    if (header.kind() == wire::RecordKind::eager) return receiver_.on_eager(Tag{header.word.value()}, body);
+    return on_control_record(header, body);
+  });
 }
 
 bool Channel::on_control_record(const wire::RecordHeader& header, ConstBytes body) {
@@ -187,7 +227,8 @@ bool Channel::on_control_record(const wire::RecordHeader& header, ConstBytes bod
       }
       return true;
     case wire::RecordKind::addresses:
-      if (life_.is_open()) events_.on_addresses(*this, std::string(reinterpret_cast<const char*>(body.data()), body.size()));
+      if (life_.is_open())
+        events_.on_addresses(*this, std::string(reinterpret_cast<const char*>(body.data()), body.size()));
       return true;
     default: return false;
   }
@@ -203,6 +244,7 @@ void Channel::on_done(Link& link, method::RequestId request, bool whole) {
 // ---- Frames out ----
 
 void Channel::mark_dirty() {
+  steady_ = false;
   if (life_.state() != Lifecycle::State::ended) lists_.dirty.add(*this);
 }
 
@@ -222,6 +264,7 @@ void Channel::pump() {
   if (has_failed()) return end_operations();
   if (is_up()) move_traffic();
   if (stream_.has_overflowed()) fail(base::fail(Errc::protocol, "{} keeps sending, and acknowledges nothing", name_));
+  steady_ = is_steady();
   if (!life_.is_closing()) return;
   if (std::optional<Error> cause = life_.advance_close(has_operations())) fail(*std::move(cause));
 }
@@ -330,9 +373,9 @@ void Channel::trim() {
 void Channel::close() {
   if (!life_.is_open()) return;
   life_.begin_close();
+  mark_dirty();
   cancel_all(std::nullopt, connection_closed());
   stream_.hurry();
-  mark_dirty();
 }
 
 void Channel::fail_if_peer_left() {
@@ -396,6 +439,7 @@ void Channel::end_operations() {
 void Channel::check_invariants() const {
   const bool is_dirty = WorkHook::is_linked();
   BMI_CHECK(!is_dirty || runtime_.work.is_raised());
+  BMI_CHECK(!steady_ || is_steady());
   if (has_failed()) return;  // Bad input or a lack of memory may have stopped it halfway through a step.
   stream_.check_invariants();
   links_.check_invariants();

@@ -57,6 +57,13 @@ class Channel final : public LinkOwner,
 
   /// Takes a caller's `op`. The first send of a round leaves at once; later ones share frames.
   void post(Op& op);
+  /// These do what post() would, in the common case: the channel is steady, and the operation is plain and needs
+  /// nothing that is not at hand. Otherwise they return null and change nothing. `runtime` is the
+  /// channel's own: the caller has it one load sooner.
+  [[nodiscard]] inline Op* try_post_receive(Runtime& runtime, PeerId peer, Tag tag, Bytes room, const PostOptions& how);
+  /// If memory runs out, this one throws std::bad_alloc with no operation left, and the channel has failed.
+  template <Op::Kind kind>
+  [[nodiscard]] Op* try_post_send(Runtime& runtime, PeerId peer, Tag tag, ConstBytes data, const PostOptions& how);
   /// Takes `op`, and leaves any sending to the pump.
   void submit(Op& op);
   void cancel(Op& op, Error why) override;
@@ -95,7 +102,7 @@ class Channel final : public LinkOwner,
   void close();
   /// Keeps the first cause. Operations end at the next pump, after the links are destroyed.
   [[gnu::noinline]] void fail(Error cause);
-  [[gnu::cold]] void on_out_of_memory() noexcept override;
+  [[gnu::cold, gnu::noinline]] void on_out_of_memory() noexcept override;
   [[nodiscard]] bool has_failed() const override { return life_.has_failed(); }
   [[nodiscard]] const Lifecycle& life() const { return life_; }
 
@@ -117,15 +124,25 @@ class Channel final : public LinkOwner,
   void on_closed(Link& link) noexcept override;
   void want_links() override { events_.on_links_wanted(*this); }
 
+  /// on_frame() with nothing assumed.
+  [[gnu::noinline]] void on_any_frame(Link& link, ConstBytes frame);
+  /// The rest of a frame that on_frame() has begun, from the first record that it did not predict.
+  [[gnu::noinline]] void on_unpredicted(Link& link, ConstBytes records);
   // Each returns false if the peer has broken the protocol.
-  [[nodiscard]] bool on_stream_frame(Link& link, ConstBytes frame);
-  [[nodiscard, gnu::noinline]] bool on_other_frame(Link& link, wire::FrameKind kind, ConstBytes frame);
-  [[nodiscard]] bool on_record(const wire::RecordHeader& header, ConstBytes body);
+  [[nodiscard]] bool on_stream_frame(Link& link, wire::FrameKind kind, ConstBytes frame);
+  [[nodiscard]] bool on_records(std::uint64_t offset, ConstBytes records);
   [[nodiscard, gnu::noinline]] bool on_control_record(const wire::RecordHeader& header, ConstBytes body);
-  void after_stream_header(const wire::StreamHeader& header);
-  [[gnu::noinline]] void reject(const Link& link, wire::FrameKind kind, std::size_t size);
+  void note_heard(Link& link, std::size_t size);
+  /// Asks for a pump if what has come calls for one.
+  [[gnu::noinline]] void after_frame();
+  void reject(const Link& link, wire::FrameKind kind, std::size_t size);
 
-  [[gnu::noinline]] void send_now();
+  /// What the short ways take for granted.
+  [[nodiscard]] bool is_steady() const;
+  [[nodiscard]] Op& acquire_plain(Operations& operations, Op::Kind kind, PeerId peer, Tag tag, const PostOptions& how);
+  void send_now();
+  /// As send_now(), but it fails the channel if memory runs out.
+  [[gnu::noinline]] void send_batch() noexcept;
   void move_traffic();
   void advance_stream();
   void choose_carrier();
@@ -143,6 +160,8 @@ class Channel final : public LinkOwner,
   ChannelLists& lists_;
   ChannelEvents& events_;
   std::uint64_t sent_in_round_ = 0;  ///< The last round in which a send left at once.
+  /// Only ever true while is_steady(). Whatever could change that calls mark_dirty(), which clears it.
+  bool steady_ = false;
 
   Stream stream_;
   Credits credits_;
@@ -155,5 +174,64 @@ class Channel final : public LinkOwner,
   Liveness liveness_{runtime_, *this, links_, stream_};
   std::string name_;
 };
+
+inline Op& Channel::acquire_plain(Operations& operations, Op::Kind kind, PeerId peer, Tag tag, const PostOptions& how) {
+  Op& op = operations.acquire_plain();
+  op.kind = kind;
+  op.peer = peer;
+  op.tag = tag;
+  op.user = how.user;
+  op.holder = this;
+  return op;
+}
+
+Op* Channel::try_post_receive(Runtime& runtime, PeerId peer, Tag tag, Bytes room, const PostOptions& how) {
+  if (!steady_ || how.deadline != never || receiver_.matcher().has_unmatched() || !runtime.operations.has_free()) {
+    return nullptr;
+  }
+  Op& receive = acquire_plain(runtime.operations, Op::Kind::receive, peer, tag, how);
+  receive.memory.assign(room);
+  receiver_.post_first(receive);
+  return &receive;
+}
+
+template <Op::Kind kind>
+Op* Channel::try_post_send(Runtime& runtime, PeerId peer, Tag tag, ConstBytes data, const PostOptions& how) {
+  constexpr auto record = kind == Op::Kind::send ? wire::RecordKind::eager : wire::RecordKind::unexpected;
+  auto& budget = credits_.of<record>();
+  Operations& operations = runtime.operations;
+  if (!steady_ || data.size() > links_.small_bytes() || !operations.has_free()) return nullptr;
+  if (!budget.covers(cost_of(data.size())) || !stream_.can_append_small(data.size())) return nullptr;
+
+  if (sent_in_round_ == runtime.clock.round()) {
+    if (how.deadline != never) return nullptr;
+    budget.spend(cost_of(data.size()));
+    Op& send = acquire_plain(operations, kind, peer, tag, how);
+    send.size = data.size();
+    stream_.append_small(record, tag, data);
+    sender_.add_leaving(send);
+    if (stream_.unsent() < links_.batch_bytes()) {
+      lists_.dirty.add(*this);
+    } else {
+      send_batch();
+    }
+    return &send;
+  }
+
+  if (stream_.unsent() > 0) return nullptr;
+  try {
+    if (!stream_.try_send_small(*links_.carrier(), record, tag, data)) return nullptr;
+  } catch (const std::bad_alloc&) {
+    on_out_of_memory();
+    throw;
+  }
+  sent_in_round_ = runtime.clock.round();
+  budget.spend(cost_of(data.size()));
+  Op& send = operations.acquire_plain();
+  send.user = how.user;
+  send.size = data.size();
+  operations.complete_plain(send);
+  return &send;
+}
 
 }  // namespace bmi::core

@@ -31,6 +31,8 @@ bool LinkSet::choose_carrier() {
   if (best == carrier_) return false;
   carrier_ = best;
   eager_bytes_ = std::clamp(best->info().eager_bytes, min_eager_bytes, wire::max_record_bytes);
+  small_bytes_ =
+      std::min(eager_bytes_, best->info().frame_bytes - sizeof(wire::StreamHeader) - sizeof(wire::RecordHeader));
   batch_bytes_ = best->info().batch_bytes;
   return true;
 }

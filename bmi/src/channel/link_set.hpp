@@ -23,6 +23,8 @@ class LinkSet {
   [[nodiscard]] Link* carrier() const { return carrier_; }
   /// Messages up to this size go in the stream.
   [[nodiscard]] std::size_t eager_bytes() const { return eager_bytes_; }
+  /// Up to this size one also fits a frame of the carrier.
+  [[nodiscard]] std::size_t small_bytes() const { return small_bytes_; }
   /// Sends in a row share frames until this much waits.
   [[nodiscard]] std::size_t batch_bytes() const { return batch_bytes_; }
 
@@ -45,6 +47,7 @@ class LinkSet {
   Link* carrier_ = nullptr;
   Link* heard_on_ = nullptr;
   std::size_t eager_bytes_ = 0;
+  std::size_t small_bytes_ = 0;
   std::size_t batch_bytes_ = 0;
   const Link* stuck_ = nullptr;
   boost::container::small_vector<Link*, 2> links_;

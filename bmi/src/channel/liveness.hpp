@@ -46,7 +46,7 @@ class Liveness {
 
   Clock::time_point down_since_;
   std::string last_loss_;
-  bool hung_up_ = false;          ///< The peer's host closed the last carrier.
+  bool hung_up_ = false;           ///< The peer's host closed the last carrier.
   unsigned warned_of_losses_ = 0;  ///< The links that replace these are announced as warnings too.
   std::optional<Stall> stall_;
   Clock::time_point probed_at_;

@@ -33,6 +33,9 @@ class Matcher {
     if (receive != nullptr) posted_.erase(*receive);
     return receive;
   }
+  /// As TagQueues::predict() and pop_predicted().
+  [[nodiscard]] Op* predict_receive(Tag tag) { return posted_.predict(tag); }
+  void take_predicted() { posted_.pop_predicted(); }
   [[nodiscard]] bool has_posted() const { return !posted_.empty(); }
   template <class Visit>
   void for_each_posted(Visit visit) {
@@ -52,7 +55,7 @@ class Matcher {
     unmatched_.for_each(visit);
   }
 
-  [[nodiscard]] bool has_unmatched() const { return !unmatched_.empty(); }
+  [[nodiscard]] bool has_unmatched() const { return held_count_ > 0; }
   [[nodiscard]] std::size_t held_bytes() const { return held_bytes_; }
   /// With what it takes to hold them.
   [[nodiscard]] std::size_t footprint_bytes() const { return held_bytes_ + held_count_ * sizeof(UnmatchedMessage); }

@@ -4,6 +4,12 @@
 
 namespace bmi::core {
 
+void Receiver::post(Op& receive) {
+  UnmatchedMessage* const message = matcher_.first_unmatched(receive.tag);
+  if (message != nullptr) return meet(receive, *message);
+  post_first(receive);
+}
+
 void Receiver::meet(Op& receive, UnmatchedMessage& message) {
   receive.queue.unlink();  // If it was parked.
   if (!message.transfer) {
@@ -35,8 +41,28 @@ void Receiver::inherit(Receiver& older) {
   may_hold_echo_request_ = true;
 }
 
-void Receiver::fail_as_too_long(Op& receive, std::size_t size) {
-  operations_.fail(receive, too_long_for(receive, size, channel_.name()));
+// ---- Eager messages ----
+
+bool Receiver::on_eager(Tag tag, ConstBytes data) {
+  const std::uint32_t cost = cost_of(data.size());
+  if (!credits_.eager.charge(cost)) return false;
+  if (Op* const receive = matcher_.take_receive(tag)) {
+    credits_.eager.free(cost);
+    deliver(*receive, data);
+  } else {
+    hold(tag, data);
+  }
+  if (credits_.eager.is_return_due()) channel_.mark_dirty();
+  return true;
+}
+
+void Receiver::deliver(Op& receive, ConstBytes data) {
+  if (data.size() > receive.memory.size()) {
+    return operations_.fail(receive, too_long_for(receive, data.size(), channel_.name()));
+  }
+  receive.size = data.size();
+  receive.memory.store(0, data);
+  operations_.complete_unqueued(receive);
 }
 
 UnmatchedMessage& Receiver::hold(Tag tag, ConstBytes data) {

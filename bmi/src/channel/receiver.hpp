@@ -13,29 +13,34 @@ class Receiver {
   Receiver(Operations& operations, ChannelControl& channel, Credits& credits, BulkReceiver& bulk)
       : operations_(operations), channel_(channel), credits_(credits), bulk_(bulk) {}
 
-  void post(Op& receive) {
-    if (UnmatchedMessage* const message = matcher_.first_unmatched(receive.tag)) return meet(receive, *message);
-    matcher_.post(receive);
+  void post(Op& receive);
+  /// As post(), if no message can be waiting for it.
+  void post_first(Op& receive) {
     receive.state = Op::State::posted;
+    matcher_.post(receive);
   }
   /// Completes `op` if it is a receive, and a message for it has outlived the channel.
   [[nodiscard]] bool try_leftover(Op& op);
   /// Takes over the unreceived messages of an earlier channel to the same peer.
   void inherit(Receiver& older);
 
-  // Each returns false if the peer has broken the protocol.
-  [[nodiscard]] bool on_eager(Tag tag, ConstBytes data) {
+  /// As on_eager(), if the oldest receive of all is for `data` and has room for it, and no credit falls due.
+  /// Otherwise false, and no change.
+  [[nodiscard]] bool try_deliver(Tag tag, ConstBytes data) {
+    Op* const receive = matcher_.predict_receive(tag);
+    if (receive == nullptr || !receive->plain || data.size() > receive->memory.size()) return false;
     const std::uint32_t cost = cost_of(data.size());
-    if (!credits_.eager.charge(cost)) return false;
-    if (Op* const receive = matcher_.take_receive(tag)) [[likely]] {
-      credits_.eager.free(cost);
-      deliver(*receive, data);
-    } else {
-      hold(tag, data);
-    }
-    if (credits_.eager.is_return_due()) channel_.mark_dirty();
+    if (!credits_.eager.is_routine(cost)) return false;
+    credits_.eager.charge_and_free(cost);
+    matcher_.take_predicted();
+    receive->size = data.size();
+    operations_.complete_plain(*receive);
+    base::copy_bytes(receive->memory.start(), data);
     return true;
   }
+
+  // Each returns false if the peer has broken the protocol.
+  [[nodiscard]] bool on_eager(Tag tag, ConstBytes data);
   [[nodiscard]] bool on_offer(Tag tag, const wire::Offer& offer);
   void on_withdraw(std::uint64_t transfer);
 
@@ -50,17 +55,9 @@ class Receiver {
   void check_invariants() const;
 
  private:
-  void deliver(Op& receive, ConstBytes data) {
-    if (data.size() > receive.memory.size()) [[unlikely]] {
-      return fail_as_too_long(receive, data.size());
-    }
-    receive.size = data.size();
-    receive.memory.store(0, data);
-    operations_.complete_unlinked(receive);
-  }
-  [[gnu::noinline]] void fail_as_too_long(Op& receive, std::size_t size);
-  [[gnu::noinline]] void meet(Op& receive, UnmatchedMessage& message);
-  [[gnu::noinline]] UnmatchedMessage& hold(Tag tag, ConstBytes data);
+  void deliver(Op& receive, ConstBytes data);
+  void meet(Op& receive, UnmatchedMessage& message);
+  UnmatchedMessage& hold(Tag tag, ConstBytes data);
   void free_offer_credit();
 
   Matcher matcher_;

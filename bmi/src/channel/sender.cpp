@@ -4,6 +4,13 @@
 
 namespace bmi::core {
 
+void Sender::post(Op& send) {
+  send.size = send.memory.size();
+  send.state = Op::State::queued;
+  if (!has_queued() && try_admit(send)) return;
+  queued_.push_back(send);
+}
+
 bool Sender::try_admit(Op& send) {
   if (!can_admit()) return false;
   const std::uint32_t cost = cost_of(send.size);
@@ -17,10 +24,8 @@ bool Sender::try_admit(Op& send) {
   } else {
     return try_offer(send);
   }
-  send.state = Op::State::leaving;
-  send.stream_end = stream_.end();
   send.queue.unlink();
-  leaving_.push_back(send);
+  add_leaving(send);
   return true;
 }
 
@@ -59,7 +64,7 @@ void Sender::transmit() {
 }
 
 void Sender::remove(Op& send) {
-  if (send.state == Op::State::leaving) leaving_.erase(leaving_.iterator_to(send));
+  if (send.state == Op::State::leaving) leaving_.erase(send);
 }
 
 void Sender::cancel(Op& send, Error why) {
@@ -73,9 +78,9 @@ void Sender::cancel(Op& send, Error why) {
 
 void Sender::check_invariants() const {
   std::uint64_t end = stream_.left();
-  for (const Op& send : leaving_) {
-    BMI_CHECK(send.state == Op::State::leaving && end < send.stream_end && send.stream_end <= stream_.end());
-    end = send.stream_end;
+  for (const Op* send = leaving_.front(); send != nullptr; send = send->next) {
+    BMI_CHECK(send->state == Op::State::leaving && end < send->stream_end && send->stream_end <= stream_.end());
+    end = send->stream_end;
   }
   for (const Op& send : queued_) BMI_CHECK(send.state == Op::State::queued);
   for (const Op& send : held_back_) BMI_CHECK(send.state == Op::State::queued && send.kind == Op::Kind::unexpected);

@@ -14,21 +14,21 @@ class Sender {
       : operations_(operations), stream_(stream), credits_(credits), links_(links), bulk_(bulk) {}
 
   /// Puts `send` in the stream, or queues it for credit and room. Sends nothing yet.
-  void post(Op& send) {
-    send.size = send.memory.size();
-    send.state = Op::State::queued;
-    if (has_queued() || !try_admit(send)) queued_.push_back(send);
+  void post(Op& send);
+  /// `send` is the last message in the stream. It completes once it has left.
+  void add_leaving(Op& send) {
+    send.state = Op::State::leaving;
+    send.stream_end = stream_.end();
+    leaving_.push_back(send);
   }
   /// Admits queued sends and sends the stream, for as long as the carrier takes it.
   void transmit();
   /// Completes the eager sends that have left.
   void complete_left() {
     const std::uint64_t left = stream_.left();
-    while (!leaving_.empty() && leaving_.front().stream_end <= left) {
-      Op& send = leaving_.front();
-      leaving_.pop_front();
-      operations_.complete_unlinked(send);
-    }
+    Op* send = leaving_.front();
+    while (send != nullptr && send->stream_end <= left) operations_.complete_unqueued(*std::exchange(send, send->next));
+    leaving_.skip_to(send);
   }
 
   /// `send` is queued or leaving.
@@ -41,7 +41,7 @@ class Sender {
   /// Calls `visit(Op&)` for each send that is leaving or queued.
   template <class Visit>
   void for_each_waiting(Visit visit) {
-    for (Op& send : leaving_) visit(send);
+    for (Op* send = leaving_.front(); send != nullptr; send = send->next) visit(*send);
     for (Op& send : held_back_) visit(send);
     for (Op& send : queued_) visit(send);
   }
@@ -50,8 +50,9 @@ class Sender {
 
  private:
   [[nodiscard]] bool can_admit() const { return links_.carrier() != nullptr && stream_.has_room(); }
+  /// False if it must wait for credit or room.
   [[nodiscard]] bool try_admit(Op& send);
-  [[nodiscard, gnu::noinline]] bool try_offer(Op& send);
+  [[nodiscard]] bool try_offer(Op& send);
   void admit_queued();
 
   Operations& operations_;

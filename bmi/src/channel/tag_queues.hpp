@@ -16,20 +16,34 @@ class TagQueues {
  public:
   void push(T& item) { recent_.push_back(item); }
 
+  /// The oldest item of all, if it has `tag` and is found without a search. Otherwise null.
+  [[nodiscard]] T* predict(Tag tag) {
+    if (!passed_.empty() || recent_.empty()) return nullptr;
+    T& oldest = recent_.front();
+    return oldest.tag == tag ? &oldest : nullptr;
+  }
+  /// Takes out what predict() gave.
+  void pop_predicted() { recent_.pop_front(); }
+
   /// The oldest item with `tag`, or null. If it throws std::bad_alloc, no item is lost or out of order.
   [[nodiscard]] T* front(Tag tag) {
-    if (passed_.empty()) [[likely]] {
-      if (recent_.empty()) return nullptr;
-      if (recent_.front().tag == tag) return &recent_.front();
+    const auto known = passed_.empty() ? passed_.end() : passed_.find(tag);
+    if (known != passed_.end()) return &known->second.front();
+    while (!recent_.empty()) {
+      T& item = recent_.front();
+      if (item.tag == tag) return &item;
+      Queue& queue = passed_[item.tag];
+      recent_.pop_front();
+      queue.push_back(item);
     }
-    return search(tag);
+    return nullptr;
   }
 
   void erase(T& item) {
     item.queue.unlink();
-    if (!passed_.empty()) [[unlikely]] {
-      drop_if_empty(item.tag);
-    }
+    if (passed_.empty()) return;
+    const auto queue = passed_.find(item.tag);
+    if (queue != passed_.end() && queue->second.empty()) passed_.erase(queue);
   }
 
   [[nodiscard]] bool empty() const { return recent_.empty() && passed_.empty(); }
@@ -61,23 +75,6 @@ class TagQueues {
  private:
   using Queue = List<T, &T::queue>;
   using Table = boost::unordered_flat_map<Tag, Queue>;
-
-  [[gnu::noinline]] T* search(Tag tag) {
-    if (const auto queue = passed_.find(tag); queue != passed_.end()) return &queue->second.front();
-    while (!recent_.empty()) {
-      T& item = recent_.front();
-      if (item.tag == tag) return &item;
-      Queue& queue = passed_[item.tag];
-      recent_.pop_front();
-      queue.push_back(item);
-    }
-    return nullptr;
-  }
-
-  [[gnu::noinline]] void drop_if_empty(Tag tag) {
-    const auto queue = passed_.find(tag);
-    if (queue != passed_.end() && queue->second.empty()) passed_.erase(queue);
-  }
 
   Queue recent_;
   Table passed_;  ///< Holds no empty queue. Each of its items is older than all of `recent_`.

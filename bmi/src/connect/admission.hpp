@@ -31,9 +31,12 @@ class Admission final : public method::Acceptor {
     ///   either         -> turned_away      a step fails, or the link joins no channel
     enum class State : std::uint8_t { awaiting_hello, awaiting_proof, turned_away };
 
-    explicit Stranger(Admission& admission) : handshake(admission.credentials_, Role::listener), admission_(admission) {}
+    explicit Stranger(Admission& admission)
+        : handshake(admission.credentials_, Role::listener), admission_(admission) {}
     void on_frame(Link& from, ConstBytes frame) override { admission_.on_frame(*this, from, frame); }
-    [[nodiscard]] Error explain(Error cause) const override { return admission_.credentials_.explain(std::move(cause)); }
+    [[nodiscard]] Error explain(Error cause) const override {
+      return admission_.credentials_.explain(std::move(cause));
+    }
     void on_closed(Link& /*link*/) noexcept override { admission_.forget(*this); }
 
     Handshake handshake;

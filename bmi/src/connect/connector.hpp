@@ -28,7 +28,9 @@ class Connector final : public LinkOpener {
           connector_(connector) {}
     void on_open(Link& link) override { link.queue(handshake.greeting()); }
     void on_frame(Link& link, ConstBytes frame) override { connector_.on_frame(*this, link, frame); }
-    [[nodiscard]] Error explain(Error cause) const override { return connector_.credentials_.explain(std::move(cause)); }
+    [[nodiscard]] Error explain(Error cause) const override {
+      return connector_.credentials_.explain(std::move(cause));
+    }
 
     Handshake handshake;
     Dialler& dialler;

@@ -241,7 +241,7 @@ void Dialler::announce_fallback(const Channel& channel) {
     if (untried || why.empty()) continue;
     announced_rank_ = in_use.rank;
     runtime_.log(better.plugin->traits().host_local ? LogLevel::info : LogLevel::warning,
-                "falling back from {} to {} for {}: {}", better.name, in_use.name, peer_.name, why);
+                 "falling back from {} to {} for {}: {}", better.name, in_use.name, peer_.name, why);
   }
 }
 

@@ -10,8 +10,8 @@ namespace bmi::core {
 struct Path {
   OpenMethod* method = nullptr;
   method::Route route;
-  Link* link = nullptr;      ///< In its handshake, or up.
-  bool proven = false;       ///< It has reached this very peer.
+  Link* link = nullptr;  ///< In its handshake, or up.
+  bool proven = false;   ///< It has reached this very peer.
   bool refused = false;  ///< The last attempt was answered, with a refusal.
   unsigned failures = 0;
   Clock::time_point failed_at;

@@ -18,6 +18,8 @@ Result<PeerEntry*> Peers::add(std::string name) {
   if (is_full()) return base::fail(Errc::limit, "a context has at most {} peers; release some", max_peers);
   if (free_slots_.empty()) {
     free_slots_.reserve(std::bit_ceil(slots_.size() + 1));  // So that freeing a slot cannot fail.
+    routes_.resize(std::max(routes_.size(), std::bit_ceil(slots_.size() + 1)));
+    route_mask_ = routes_.size() - 1;
     slots_.emplace_back();
     free_slots_.push_back(slots_.size() - 1);
   }
@@ -61,12 +63,14 @@ Result<PeerId> Peers::add_for_trial(OpenMethod& method, const method::Route& rou
 void Peers::add_caller(std::string name, Channel& channel) { attach(**add(std::move(name)), channel); }
 
 void Peers::free_slot(std::size_t slot) {
+  routes_[slot] = {};
   slots_[slot].reset();
   free_slots_.push_back(slot);
 }
 
 void Peers::release(PeerEntry& peer) {
   peer.released = true;
+  drop_route(peer);
   looked_up_.erase(peer.lookup_text);
   const Error why = base::fail(Errc::cancelled, "the peer {} was released", peer.name);
   while (!peer.parked.empty()) runtime_.operations.fail(peer.parked.front(), why);
@@ -99,6 +103,7 @@ void Peers::close() {
 }
 
 void Peers::clear() {
+  std::ranges::fill(routes_, Route{});
   slots_.clear();
   free_slots_.clear();
   endings_.clear();
@@ -145,6 +150,7 @@ void Peers::attach(Peer& peer, Channel& channel) {
 }
 
 void Peers::detach(Peer& peer) {
+  drop_route(peer);
   const std::shared_ptr<Channel> channel = std::exchange(peer.channel, nullptr);
   if (!channel) return;
   std::erase(channel->peers, peer.id);
@@ -171,6 +177,7 @@ bool Peers::tell_of_failure(Channel& channel, const std::optional<Error>& loss) 
   // Each id leaves the list only once it has been told, so that a repeat takes up where this stopped.
   for (; !channel.peers.empty(); channel.peers.erase(channel.peers.begin())) {
     PeerEntry& peer = at(channel.peers.front());
+    drop_route(peer);
     if (peer.has_arrivals && !peer.released) {
       arrivals_.add_departure(peer.id, channel.life().cause());
     } else if (peer.released || !peer.dialler) {
@@ -265,6 +272,9 @@ void Peers::check_invariants() const {
   for (const auto& peer : slots_) {
     if (!peer) continue;
     BMI_CHECK(peer->parked.empty() || (peer->dialler && peer->dialler->is_scheduled()));
+    if (const Channel* const route = find_route(peer->id)) {
+      BMI_CHECK(route == peer->channel.get() && !peer->released && peer->parked.empty() && !peer->unreported_loss);
+    }
     const Channel* const channel = peer->live_channel();
     if (channel == nullptr) continue;
     BMI_CHECK(std::ranges::count(channel->peers, peer->id) == 1);

@@ -30,6 +30,16 @@ class Peers final : public ChannelEvents {
     PeerEntry* const peer = slot < slots_.size() ? slots_[slot].get() : nullptr;
     return peer != nullptr && peer->id == id && !peer->released ? peer : nullptr;
   }
+  /// The channel that posts to `id` may go straight to, if one is known: the peer has not been released, and has
+  /// nothing parked and no loss to report. Otherwise null.
+  [[nodiscard]] Channel* find_route(PeerId id) const {
+    const Route& route = routes_[static_cast<std::uint64_t>(id) & route_mask_];
+    return route.id == id ? route.channel : nullptr;
+  }
+  /// All of that is so for `peer` now.
+  void set_route(const Peer& peer) { routes_[slot_of(peer.id)] = {peer.id, peer.channel.get()}; }
+  void drop_route(const Peer& peer) { routes_[slot_of(peer.id)] = {}; }
+
   void release(PeerEntry& peer);
   /// Makes `channel` the peer's. If its last one led to the same context, the unreceived messages carry over.
   void attach(Peer& peer, Channel& channel);
@@ -70,6 +80,13 @@ class Peers final : public ChannelEvents {
   void let_linger(const Peer& peer);
   void end_at(const Peer& peer, Clock::time_point when) { endings_.emplace(when, peer.id); }
 
+  struct Route {
+    PeerId id{};
+    Channel* channel = nullptr;
+  };
+
+  std::vector<Route> routes_{1};  ///< By slot. Its size is a power of two, so that any id names an entry.
+  std::size_t route_mask_ = 0;
   std::vector<std::unique_ptr<PeerEntry>> slots_;
   Runtime& runtime_;
   Methods& methods_;

@@ -5,22 +5,18 @@
 namespace bmi::core {
 namespace {
 
-// An id is a generation above a slot. The generation starts at 1, and 43 bits do not run out.
-constexpr std::uint64_t one_generation = max_pending_operations;
-
-[[gnu::noinline]] void hand_over_error(Op& op, Completion& completion) {
-  completion.error = std::exchange(op.error, std::nullopt);
-  if (completion.error) completion.size = 0;
-}
+bool is_free(const Op& op) { return op.state == Op::State::free; }
 
 void check_place(const Op& op) {
   using enum Op::State;
   const bool is_idle = op.state == free || op.state == done;
   BMI_CHECK((op.holder == nullptr) == (is_idle || op.state == parked));
   BMI_CHECK(op.in_transfer.is_linked() == (op.state == offered || op.state == receiving));
-  BMI_CHECK(op.state == receiving || op.queue.is_linked() == (op.state == parked || op.state == queued || op.state == posted));
+  BMI_CHECK(op.state == receiving ||
+            op.queue.is_linked() == (op.state == parked || op.state == queued || op.state == posted));
   BMI_CHECK(!is_idle || !op.is_linked());
-  BMI_CHECK(op.state != free || (!op.error && !op.internal));
+  const bool has_extras = op.error || op.internal || op.is_linked() || !op.memory.whole();
+  BMI_CHECK(!has_extras || (op.state != free && !op.plain));
 }
 
 }  // namespace
@@ -28,12 +24,39 @@ void check_place(const Op& op) {
 bool Operations::grow() {
   const std::size_t first = chunks_.size() * chunk_slots;
   if (first == max_pending_operations) return false;
-  auto& chunk = *chunks_.emplace_back(std::make_unique<std::array<Op, chunk_slots>>());
+  auto& chunk = *chunks_.emplace_back(std::make_unique<Chunk>());
   for (std::size_t index = chunk_slots; index-- > 0;) {
-    chunk[index].id = OpId{one_generation + first + index};
-    free_.push_front(chunk[index]);
+    chunk[index].id = OpId{first_generation_ + first + index};
+    chunk[index].next = std::exchange(free_, &chunk[index]);
   }
   return true;
+}
+
+bool Operations::Chunk::has_rested() {
+  const std::uint64_t before = std::exchange(id_sum, 0);
+  for (const Op& op : *this) id_sum += static_cast<std::uint64_t>(op.id);
+  return id_sum == before && std::ranges::all_of(*this, is_free);
+}
+
+void Operations::tick() {
+  constexpr unsigned ticks_per_sweep = 8;
+  ++ticks_;
+  if (ticks_ % ticks_per_sweep != 0 || chunks_.size() <= 1 || count_ > capacity() / 4) return;
+  std::size_t kept = 1;
+  for (std::size_t index = 1; index < chunks_.size(); ++index) {
+    if (!chunks_[index]->has_rested()) kept = index + 1;
+  }
+  for (; chunks_.size() > kept; chunks_.pop_back()) {
+    const auto newest = static_cast<std::uint64_t>(std::ranges::max_element(*chunks_.back(), {}, &Op::id)->id);
+    first_generation_ = std::max(first_generation_, newest - newest % one_generation);
+  }
+  // With the first slots on top, light traffic leaves the last ones alone.
+  free_ = nullptr;
+  for (auto chunk = chunks_.rbegin(); chunk != chunks_.rend(); ++chunk) {
+    for (Op& op : **chunk) {
+      if (is_free(op)) op.next = std::exchange(free_, &op);
+    }
+  }
 }
 
 Op* Operations::find(OpId id) const {
@@ -43,35 +66,26 @@ Op* Operations::find(OpId id) const {
   return op.id == id && op.state != Op::State::free ? &op : nullptr;
 }
 
+void Operations::complete(Op& op) {
+  op.queue.unlink();
+  op.in_transfer.unlink();
+  op.Timer::unlink();
+  op.plain = false;
+  op.state = Op::State::done;
+  op.holder = nullptr;
+  if (!op.internal) done_.push_back(op);
+}
+
+void Operations::hand_over(Op& op, Completion& completion) {
+  completion.error = std::exchange(op.error, std::nullopt);
+  if (completion.error) completion.size = 0;
+  op.memory.clear();
+}
+
 void Operations::recycle(Op& op) {
   op.internal = false;
   op.error.reset();
   release(op);
-}
-
-void Operations::release(Op& op) {
-  op.id = OpId{static_cast<std::uint64_t>(op.id) + one_generation};
-  op.state = Op::State::free;
-  op.memory.clear();
-  free_.push_front(op);
-  --count_;
-}
-
-std::size_t Operations::collect(std::span<Completion> completions) {
-  std::size_t count = 0;
-  for (; count < completions.size() && !done_.empty(); ++count) {
-    Op& op = done_.front();
-    done_.pop_front();
-    Completion& completion = completions[count];
-    completion.op = op.id;
-    completion.user = op.user;
-    completion.size = op.size;
-    if (op.error || completion.error) [[unlikely]] {
-      hand_over_error(op, completion);
-    }
-    release(op);
-  }
-  return count;
 }
 
 void Operations::check_invariants() const {
@@ -84,8 +98,13 @@ void Operations::check_invariants() const {
       if (op.state == Op::State::done && !op.internal) ++to_collect;
     }
   }
-  BMI_CHECK(in_use == count_ && to_collect == done_.size());
-  BMI_CHECK(in_use + free_.size() == chunks_.size() * chunk_slots);
+  const auto length = [](const Op* op) {
+    std::size_t count = 0;
+    for (; op != nullptr; op = op->next) ++count;
+    return count;
+  };
+  BMI_CHECK(in_use == count_ && to_collect == length(done_.front()));
+  BMI_CHECK(in_use + length(free_) == capacity());
 }
 
 }  // namespace bmi::core

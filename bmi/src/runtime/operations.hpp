@@ -61,11 +61,13 @@ struct Op : Timer {
     Clock::time_point stalled_since = never;
   };
 
-  FifoHook next;  ///< While it is free, leaving or done.
-  Hook queue;     ///< Its place in whichever other line its state implies.
+  Hook queue;          ///< Its place among those that are parked, queued or posted, or that have more to ask for.
+  Op* next = nullptr;  ///< While it is free, leaving or done.
   OpId id{};
   Kind kind = Kind::send;
   State state = State::free;
+  /// It is the caller's, and has one buffer, no deadline and no error. So ending it has nothing to undo.
+  bool plain = false;
   bool internal = false;  ///< The core's own: its completion is not handed out.
   PeerId peer{};
   Tag tag{};
@@ -80,34 +82,43 @@ struct Op : Timer {
 };
 
 using OpQueue = List<Op, &Op::queue>;
-using OpFifo = Fifo<Op, &Op::next>;
+using OpFifo = Fifo<Op>;
 
 class Operations {
  public:
   /// Null at the limit.
   [[nodiscard]] Op* acquire() {
-    if (free_.empty() && !grow()) return nullptr;
-    Op& op = free_.front();
-    free_.pop_front();
-    ++count_;
+    if (!has_free() && !grow()) return nullptr;
+    Op& op = take_free();
+    op.plain = false;
     return &op;
+  }
+
+  [[nodiscard]] bool has_free() const { return free_ != nullptr; }
+  /// Only if has_free().
+  [[nodiscard]] Op& acquire_plain() {
+    Op& op = take_free();
+    op.plain = true;
+    return op;
   }
 
   /// Null if `id` is stale.
   [[nodiscard]] Op* find(OpId id) const;
 
   /// Ends `op` with whatever its `error` holds. It must not be among those that are leaving.
-  void complete(Op& op) {
-    op.queue.unlink();
-    op.in_transfer.unlink();
-    complete_unlinked(op);
-  }
+  [[gnu::noinline]] void complete(Op& op);
 
-  void complete_unlinked(Op& op) {
-    Timers<Op>::clear(op);
+  /// The same, for one that is plain and in no queue.
+  void complete_plain(Op& op) {
     op.state = Op::State::done;
     op.holder = nullptr;
-    if (!op.internal) done_.push_back(op);
+    done_.push_back(op);
+  }
+
+  /// The same, for any that is in no queue.
+  void complete_unqueued(Op& op) {
+    if (!op.plain) return complete(op);
+    complete_plain(op);
   }
 
   [[gnu::noinline]] void fail(Op& op, Error error) {
@@ -119,7 +130,7 @@ class Operations {
   void recycle(Op& op);
 
   [[nodiscard]] bool has_completions() const { return !done_.empty(); }
-  [[nodiscard]] std::size_t collect(std::span<Completion> completions);
+  [[nodiscard]] inline std::size_t collect(std::span<Completion> completions);
   [[nodiscard]] std::size_t count() const { return count_; }
   /// How many slots there are, in use or not.
   [[nodiscard]] std::size_t capacity() const { return chunks_.size() * chunk_slots; }
@@ -141,20 +152,66 @@ class Operations {
     }
   }
 
+  /// Frees the last slots, once they have gone unused for some ticks.
+  void tick();
   void check_invariants() const;
 
   Timers<Op> deadlines;
 
  private:
   static constexpr std::size_t chunk_slots = 128;
+  /// An id is a generation above a slot. The generation starts at 1, and 43 bits do not run out.
+  static constexpr std::uint64_t one_generation = max_pending_operations;
+
+  struct Chunk : std::array<Op, chunk_slots> {
+    /// Whether no slot is in use, or has been since this was last asked.
+    [[nodiscard]] bool has_rested();
+
+    std::uint64_t id_sum = 0;  ///< Each use of a slot changes its id.
+  };
 
   [[gnu::noinline]] bool grow();
-  void release(Op& op);
+  Op& take_free() {
+    Op& op = *free_;
+    free_ = op.next;
+    ++count_;
+    return op;
+  }
+  /// Makes the id stale, and puts the slot back.
+  void release(Op& op) {
+    op.id = OpId{static_cast<std::uint64_t>(op.id) + one_generation};
+    op.state = Op::State::free;
+    op.next = free_;
+    free_ = &op;
+    --count_;
+  }
+  /// The rest of collect(), unless `op` is plain and `completion` has no old error.
+  [[gnu::noinline]] static void hand_over(Op& op, Completion& completion);
 
-  std::vector<std::unique_ptr<std::array<Op, chunk_slots>>> chunks_;
+  std::vector<std::unique_ptr<Chunk>> chunks_;
   OpFifo done_;
-  OpFifo free_;
+  Op* free_ = nullptr;  ///< A stack, so that the slot used next is in the cache.
   std::size_t count_ = 0;
+  std::uint64_t first_generation_ = one_generation;  ///< Of a new slot: above that of any that has been freed.
+  unsigned ticks_ = 0;
 };
+
+std::size_t Operations::collect(std::span<Completion> completions) {
+  std::size_t count = 0;
+  Op* op = done_.front();
+  for (Completion& completion : completions) {
+    if (op == nullptr) break;
+    completion.op = op->id;
+    completion.user = op->user;
+    completion.size = op->size;
+    if (!op->plain || completion.error) [[unlikely]] {
+      hand_over(*op, completion);
+    }
+    release(*std::exchange(op, op->next));
+    ++count;
+  }
+  done_.skip_to(op);
+  return count;
+}
 
 }  // namespace bmi::core

@@ -35,13 +35,17 @@ class Budget {
     return charged_ <= limit;
   }
   void free(std::uint32_t cost) { freed_ += cost; }
+  /// Whether a charge of `cost` would neither overdraw, nor make a return due once it is freed.
+  [[nodiscard]] bool is_routine(std::uint32_t cost) const { return charged_ + cost < limit / 4; }
+  /// As charge() and free(). Only if is_routine().
+  void charge_and_free(std::uint32_t cost) {
+    charged_ += cost;
+    freed_ += cost;
+  }
   /// What is charged, and not yet freed.
   [[nodiscard]] std::uint32_t held() const { return charged_ - freed_; }
   /// Credits return in large lots, or at once when the peer may be running short.
-  [[nodiscard]] bool is_return_due() const {
-    if (charged_ < limit / 4) return false;  // No more is freed than was charged.
-    return freed_ >= limit / 4 || (freed_ > 0 && charged_ > limit / 4 * 3);
-  }
+  [[nodiscard]] bool is_return_due() const { return freed_ >= limit / 4 || (freed_ > 0 && charged_ > limit / 4 * 3); }
   [[nodiscard]] std::uint32_t take_freed() {
     charged_ -= freed_;
     return std::exchange(freed_, 0);
@@ -54,6 +58,16 @@ class Budget {
 };
 
 struct Credits {
+  /// The budget that pays for a message of `kind`.
+  template <wire::RecordKind kind>
+  [[nodiscard]] auto& of() {
+    if constexpr (kind == wire::RecordKind::eager) {
+      return eager;
+    } else {
+      return unexpected;
+    }
+  }
+
   [[nodiscard]] bool is_return_due() const {
     return eager.is_return_due() || unexpected.is_return_due() || offers.is_return_due();
   }

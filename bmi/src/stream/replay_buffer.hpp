@@ -17,15 +17,21 @@ class ReplayBuffer {
 
   /// Makes room, so that appending `more` bytes cannot fail halfway.
   void reserve(std::size_t more) {
+    if (size() == 0) origin_ = end_;  // Starting over keeps a quiet stream in the same cache lines.
     if (size() + more > capacity_) grow(size() + more);
+    run_end_ = 0;
   }
 
-  /// The next `more` bytes, for the caller to fill; or null, and no change, if they are not contiguous.
-  [[nodiscard]] std::byte* try_extend(std::size_t more) {
-    const std::size_t at = position(end_);
-    if (std::max(at, size()) + more > capacity_) return nullptr;
+  /// Works out how much extend() may take from here: no more than is contiguous, or than brings size() to `most`.
+  void plan_run(std::size_t most) {
+    run_end_ = std::min(end_ + capacity_ - position(end_), begin_ + std::min(capacity_, most));
+  }
+  [[nodiscard]] bool can_extend(std::size_t more) const { return end_ + more <= run_end_; }
+  /// The next `more` bytes, for the caller to fill. Only if can_extend().
+  [[nodiscard]] std::byte* extend(std::size_t more) {
+    std::byte* const place = &ring_[position(end_)];
     end_ += more;
-    return &ring_[at];
+    return place;
   }
 
   void append(ConstBytes bytes) {
@@ -42,19 +48,17 @@ class ReplayBuffer {
     return {ring_.get() + at, std::min(end_ - offset, capacity_ - at)};
   }
 
-  void drop_to(std::uint64_t offset) {
-    begin_ = offset;
-    if (begin_ == end_) origin_ = end_;  // Starting over keeps a ping-pong in the same cache lines.
-  }
+  void drop_to(std::uint64_t offset) { begin_ = offset; }
 
   void trim() {
     if (size() > 0) return;
     ring_.reset();
     capacity_ = 0;
+    run_end_ = 0;
   }
 
  private:
-  static constexpr std::size_t min_capacity = 1024;
+  static constexpr std::size_t min_capacity = 4096;
 
   [[nodiscard]] std::size_t position(std::uint64_t offset) const { return (offset - origin_) & (capacity_ - 1); }
 
@@ -72,6 +76,7 @@ class ReplayBuffer {
   std::uint64_t origin_ = 0;  ///< An offset that lies at the ring's start.
   std::uint64_t begin_ = 0;
   std::uint64_t end_ = 0;
+  std::uint64_t run_end_ = 0;
 };
 
 }  // namespace bmi::core

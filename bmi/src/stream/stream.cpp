@@ -10,6 +10,11 @@ void Stream::append(wire::RecordKind kind, std::uint64_t word, ConstBytes body) 
   append_in_parts(wire::RecordHeader::of(kind, word, body.size()), memory);
 }
 
+void Stream::append_message(wire::RecordKind kind, Tag tag, const Scatter& message) {
+  append_in_parts(wire::RecordHeader::of(kind, static_cast<std::uint64_t>(tag), message.size()), message);
+  messages_end_ = replay_.end();
+}
+
 void Stream::append_in_parts(const wire::RecordHeader& header, const Scatter& body) {
   replay_.reserve(sizeof header + body.size());
   replay_.append(wire::bytes_of(header));
@@ -17,13 +22,13 @@ void Stream::append_in_parts(const wire::RecordHeader& header, const Scatter& bo
     replay_.append(segment.bytes);
     return true;
   });
+  replay_.plan_run(window_bytes);
 }
 
 bool Stream::send_frame(Link& link, ConstBytes bytes) {
   const wire::StreamHeader header{wire::FrameKind::stream, hurried_ && !are_messages_delivered(), sent_, received_};
   if (!link.try_send(wire::bytes_of(header), bytes)) return false;
-  reported_ = received_;
-  link.rail().bytes_sent += bytes.size();
+  on_frame_sent(link, bytes.size());
   return true;
 }
 
@@ -33,7 +38,6 @@ void Stream::transmit(Link& carrier) {
     ConstBytes bytes = replay_.from(sent_);
     bytes = bytes.first(std::min(bytes.size(), room));
     if (!send_frame(carrier, bytes)) break;
-    sent_ += bytes.size();
   }
   left_ = std::max(left_, sent_);
 }

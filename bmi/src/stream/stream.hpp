@@ -23,16 +23,33 @@ class Stream {
   /// Adds one of the core's own records.
   void append(wire::RecordKind kind, std::uint64_t word, ConstBytes body = {});
   /// Adds a caller's message.
-  void append_message(wire::RecordKind kind, Tag tag, const Scatter& message) {
-    const auto word = static_cast<std::uint64_t>(tag);
-    const std::optional<ConstBytes> body = message.whole();
-    std::byte* const place = body ? replay_.try_extend(sizeof(wire::RecordHeader) + body->size()) : nullptr;
-    if (place != nullptr) [[likely]] {
-      wire::put_record(place, kind, word, *body);
-    } else {
-      append_in_parts(wire::RecordHeader::of(kind, word, message.size()), message);
-    }
+  void append_message(wire::RecordKind kind, Tag tag, const Scatter& message);
+
+  /// Whether append_small() can take `size` bytes. That needs no allocation, and stays within the window.
+  [[nodiscard]] bool can_append_small(std::size_t size) const {
+    return replay_.can_extend(sizeof(wire::RecordHeader) + size);
+  }
+  /// As append_message().
+  void append_small(wire::RecordKind kind, Tag tag, ConstBytes message) {
+    std::byte* const place = replay_.extend(sizeof(wire::RecordHeader) + message.size());
     messages_end_ = replay_.end();
+    wire::put_record(place, kind, static_cast<std::uint64_t>(tag), message);
+  }
+
+  /// As append_small() and transmit(), but builds the frame in the carrier's own buffer. Only while nothing is
+  /// unsent, and before hurry(). False, and no change, if the carrier lends no room.
+  [[nodiscard]] bool try_send_small(Link& carrier, wire::RecordKind kind, Tag tag, ConstBytes message) {
+    const std::size_t record_bytes = sizeof(wire::RecordHeader) + message.size();
+    std::byte* const frame = carrier.reserve(sizeof(wire::StreamHeader) + record_bytes);
+    if (frame == nullptr) return false;
+    wire::put(frame, {wire::FrameKind::stream, 0, sent_, received_});
+    wire::put_record(frame + sizeof(wire::StreamHeader), kind, static_cast<std::uint64_t>(tag), message);
+    carrier.commit(sizeof(wire::StreamHeader) + record_bytes);
+    // The copy for replay is made while the frame is on its way.
+    on_frame_sent(carrier, record_bytes);
+    left_ = sent_;
+    append_small(kind, tag, message);
+    return true;
   }
 
   /// Sends as much as `carrier` takes.
@@ -67,6 +84,17 @@ class Stream {
     sent_ = std::max(sent_, received);
     return true;
   }
+
+  /// Whether a frame with `header` goes straight on from the last, and asks nothing of us. If so, this takes
+  /// its acknowledgement. Only while the carrier has taken all that any link has.
+  [[nodiscard]] bool try_follow(const wire::StreamHeader& header) {
+    if (header.acknowledge_now != 0 || header.offset != received_ || header.received > sent_) return false;
+    replay_.drop_to(std::max<std::uint64_t>(replay_.begin(), header.received));
+    return true;
+  }
+  /// Counts `size` bytes of whole records, which the caller has taken from such a frame by itself.
+  void skip(std::size_t size) { received_ += size; }
+  [[nodiscard]] bool is_between_records() const { return partial_.empty(); }
 
   /// Calls `deliver(header, body)` for each record that is new and now whole. False if the bytes
   /// break the protocol, or `deliver` returns false.
@@ -121,6 +149,12 @@ class Stream {
   /// Moves bytes to `partial_`, up to the end of its record. False if the record is too long.
   [[nodiscard, gnu::noinline]] bool accumulate(ConstBytes& bytes);
   [[nodiscard]] bool send_frame(Link& link, ConstBytes bytes);
+  /// `link` has taken a frame with `size` bytes of the stream.
+  void on_frame_sent(const Link& link, std::size_t size) {
+    sent_ += size;
+    reported_ = received_;
+    link.rail().bytes_sent += size;
+  }
 
   ReplayBuffer replay_;
   std::uint64_t sent_ = 0;

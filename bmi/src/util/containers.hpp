@@ -4,7 +4,6 @@
 #include <bmi/types.hpp>
 #include <boost/intrusive/list.hpp>
 #include <boost/intrusive/set.hpp>
-#include <boost/intrusive/slist.hpp>
 
 namespace bmi::core {
 
@@ -22,12 +21,42 @@ template <class T, class Tag>
 using TaggedList = boost::intrusive::list<T, boost::intrusive::base_hook<TaggedHook<Tag>>,
                                           boost::intrusive::constant_time_size<false>>;
 
-/// First in, first out, at half the cost of a List. An object must be taken out before it ends.
-using FifoHook = boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
-template <class T, FifoHook T::* hook>
-using Fifo = boost::intrusive::slist<T, boost::intrusive::member_hook<T, FifoHook, hook>,
-                                     boost::intrusive::constant_time_size<false>, boost::intrusive::linear<true>,
-                                     boost::intrusive::cache_last<true>>;
+/// First in, first out, at half the cost of a List. T has a `T* next`, and must be taken out before it ends.
+template <class T>
+class Fifo {
+ public:
+  Fifo() = default;
+  Fifo(const Fifo&) = delete;
+  Fifo& operator=(const Fifo&) = delete;
+
+  /// Null if it is empty. The others follow through `next`.
+  [[nodiscard]] T* front() const { return head_; }
+  [[nodiscard]] bool empty() const { return head_ == nullptr; }
+
+  void push_back(T& item) {
+    item.next = nullptr;
+    *tail_ = &item;
+    tail_ = &item.next;
+  }
+
+  /// Takes out all before `item`, or everything if that is null.
+  void skip_to(T* item) {
+    head_ = item;
+    if (item == nullptr) tail_ = &head_;
+  }
+
+  /// Takes time in proportion to the item's place.
+  void erase(T& item) {
+    T** link = &head_;
+    while (*link != &item) link = &(*link)->next;
+    *link = item.next;
+    if (item.next == nullptr) tail_ = link;
+  }
+
+ private:
+  T* head_ = nullptr;
+  T** tail_ = &head_;
+};
 
 inline constexpr Clock::time_point never = Clock::time_point::max();
 
@@ -41,12 +70,6 @@ struct Timer : boost::intrusive::set_base_hook<AutoUnlink> {
 template <class T>
 class Timers {
  public:
-  static void clear(T& timer) {
-    if (timer.is_linked()) [[unlikely]] {
-      unlink(timer);
-    }
-  }
-
   [[gnu::noinline]] void set(T& timer, Clock::time_point due) {
     timer.unlink();
     timer.due = due;
@@ -63,8 +86,6 @@ class Timers {
   }
 
  private:
-  [[gnu::noinline]] static void unlink(Timer& timer) { timer.unlink(); }
-
   boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
 };
 

@@ -21,7 +21,7 @@ void Scatter::store_in_list(std::size_t offset, ConstBytes from) const {
 }
 
 // A long list is freed, so that an idle slot stays small.
-void Scatter::drop_list() {
+void Scatter::clear() {
   list_.clear();
   if (list_.capacity() > method::max_segments) list_.shrink_to_fit();
 }

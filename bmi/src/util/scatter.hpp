@@ -42,11 +42,7 @@ class Scatter {
     list_.clear();
   }
 
-  void clear() {
-    if (!list_.empty()) [[unlikely]] {
-      drop_list();
-    }
-  }
+  void clear();
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
@@ -68,8 +64,12 @@ class Scatter {
   }
 
   void store(std::size_t offset, ConstBytes from) const {
-    list_.empty() ? base::copy_bytes(start_ + offset, from) : store_in_list(offset, from);
+    if (!list_.empty()) return store_in_list(offset, from);
+    base::copy_bytes(start_ + offset, from);
   }
+
+  /// Only if it is known to be contiguous.
+  [[nodiscard]] std::byte* start() const { return start_; }
 
   /// All of it, if it is contiguous.
   [[nodiscard]] std::optional<ConstBytes> whole() const {
@@ -90,7 +90,6 @@ class Scatter {
 
   void append(Bytes piece);
   [[gnu::noinline]] void store_in_list(std::size_t offset, ConstBytes from) const;
-  [[gnu::noinline]] void drop_list();
 
   std::byte* start_ = nullptr;
   std::size_t size_ = 0;

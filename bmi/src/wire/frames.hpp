@@ -174,6 +174,17 @@ template <Packed T>
   return take(bytes, value) && bytes.empty();
 }
 
+/// Field by field, so that no copy of the header is built first.
+inline void put(std::byte* place, const StreamHeader& header) {
+  const auto put_field = [&](std::size_t offset, const auto& field) {
+    std::memcpy(place + offset, &field, sizeof field);
+  };
+  put_field(offsetof(StreamHeader, kind), header.kind);
+  put_field(offsetof(StreamHeader, acknowledge_now), header.acknowledge_now);
+  put_field(offsetof(StreamHeader, offset), header.offset);
+  put_field(offsetof(StreamHeader, received), header.received);
+}
+
 /// Writes a record at `place`.
 inline void put_record(std::byte* place, RecordKind kind, std::uint64_t word, ConstBytes body) {
   const RecordHeader header = RecordHeader::of(kind, word, body.size());
