@@ -1,8 +1,8 @@
 # Tests and fuzzers link this, to run a server in their own process or over a disk of their own.
 add_library(pfs_server STATIC
   data/history.cpp data/local_disk.cpp data/objects.cpp
-  metadata/epochs.cpp metadata/keeper.cpp metadata/lmdb_store.cpp metadata/members.cpp metadata/records.cpp
-  metadata/reserve.cpp metadata/results.cpp metadata/tree.cpp metadata/uploads.cpp
+  metadata/epochs.cpp metadata/free_list.cpp metadata/keeper.cpp metadata/lmdb_store.cpp metadata/members.cpp
+  metadata/records.cpp metadata/reserve.cpp metadata/results.cpp metadata/tree.cpp metadata/uploads.cpp
   backing.cpp data_folder.cpp identity.cpp migration.cpp server.cpp service.cpp workers.cpp)
 target_include_directories(pfs_server PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(pfs_server PUBLIC pfs_protocol PRIVATE PkgConfig::lmdb)

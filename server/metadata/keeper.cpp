@@ -232,10 +232,11 @@ Result<List::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, 
   return round.tree.list(request);
 }
 
-Result<Audit::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Audit& request) {
+Result<Audit::Reply> Keeper::answer(Round& round, const NamespaceTask& /*task*/, const Audit& request) const {
   if (request.cursor.size() > 1 + sizeof(FileId) + max_name_bytes) return malformed();
   auto cursor = round.records.audit(request.cursor);
   TRY(cursor);
+  if (cursor->empty()) TRY(store_->check_writable());  // Last, so that it hides no damage to the records.
   return Audit::Reply{*std::move(cursor)};
 }
 

@@ -79,7 +79,7 @@ class Keeper {
                                           const protocol::Members& request) const;
   Result<protocol::Empty> answer(Round& round, const NamespaceTask& task, const protocol::Enrol& request) const;
   Result<protocol::Position> answer(Round& round, const NamespaceTask& task, const protocol::Confirm& request);
-  static Result<protocol::Audit::Reply> answer(Round& round, const NamespaceTask& task, const protocol::Audit& request);
+  Result<protocol::Audit::Reply> answer(Round& round, const NamespaceTask& task, const protocol::Audit& request) const;
 
   Errc apply(Round& round, const protocol::Edit& edit, Path path, FileId& made_directory);
   Errc put(Round& round, const protocol::Edit& edit, Path path, FileId& made_directory);

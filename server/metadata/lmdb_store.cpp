@@ -9,6 +9,7 @@
 #include <csignal>
 #include <protocol/fail.hpp>
 
+#include "free_list.hpp"
 #include "reserve.hpp"
 
 namespace pfs::server {
@@ -66,11 +67,13 @@ class LmdbStore final : public Store {
     lowest_seen_ = nullptr;
     auto opened = open_file();
     if (opened) opened = open_table();
+    if (opened) opened = inspect_free_list();
     if (!opened) environment_.reset();
     return opened;
   }
 
   Result<std::unique_ptr<Transaction>> begin(Mode mode) override;
+  [[nodiscard]] Result<void> check_writable() const override { return writable_; }
   [[nodiscard]] bool is_nearly_full() const override { return is_nearly_full_; }
   bool release_reserve() override { return reserve_.release_slice(); }
 
@@ -101,6 +104,20 @@ class LmdbStore final : public Store {
     TRY(check(mdb_dbi_flags(begun, table_, &flags)));
     if (flags != 0) return check(MDB_INCOMPATIBLE);
     return check(mdb_txn_commit(reader.release()));  // Only a commit keeps a table's handle, even for a reader.
+  }
+
+  // Only a write uses the list, so damage to it leaves the store open for reading.
+  Result<void> inspect_free_list() {
+    int descriptor = -1;
+    MDB_stat pages{};
+    TRY(check(mdb_env_get_fd(environment_.get(), &descriptor)));
+    TRY(check(mdb_env_stat(environment_.get(), &pages)));
+    writable_ = check_free_list(descriptor, pages.ms_psize);
+    if (!writable_) {
+      writable_ = namespace_is_damaged(
+          fmt::format("{} is read-only, as its list of free pages is corrupt: {}", path_, writable_.error().message));
+    }
+    return {};
   }
 
   Result<void> check(int code) const {
@@ -185,6 +202,7 @@ class LmdbStore final : public Store {
   Reserve reserve_;
   std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment_{nullptr, close_environment};
   MDB_dbi table_{};
+  Result<void> writable_;
   bool is_nearly_full_ = false;
   char* lowest_seen_ = nullptr;
   std::size_t touched_bytes_ = 0;
@@ -279,6 +297,7 @@ class LmdbTransaction final : public Transaction {
 Result<std::unique_ptr<Transaction>> LmdbStore::begin(Mode mode) {
   const UsingLmdb using_lmdb;
   if (!environment_) TRY(open());
+  if (mode != Mode::read) TRY(check_writable());
   TRY(make_room());
   find_map();
   if (mode == Mode::write) reserve_.refill();

@@ -52,6 +52,8 @@ class Store {
 
   virtual ~Store() = default;
   virtual Result<std::unique_ptr<Transaction>> begin(Mode mode) = 0;
+  /// Fails if the store has found damage that spares reads. begin() then fails likewise, except for Mode::read.
+  [[nodiscard]] virtual Result<void> check_writable() const = 0;
   /// Whether only small transactions are likely to find room.
   [[nodiscard]] virtual bool is_nearly_full() const = 0;
   /// Gives the disk some of the space that was set aside for Mode::remove. False if none is left.

@@ -31,6 +31,27 @@ void flip_near(const Cluster& cluster, const std::string& text, std::ptrdiff_t o
 
 }  // namespace
 
+TEST_CASE("a keeper whose list of free pages is damaged serves every file, and refuses changes") {
+  Cluster cluster(2);
+  const std::string data = cluster.make_file("large", 4 * mib, 1);
+  succeeds(cluster.shell("pfs-cp large secret pfs:/"));
+  // Byte 80 of each meta page names the root of its list.
+  while_stopped(cluster, 2, R"sh(
+    page=$(getconf PAGESIZE); file=data/s0/namespace.mdb
+    for meta in 0 $page; do
+      root=$(($(od -An -tu8 -j$((meta + 80)) -N8 $file)))
+      dd if=/dev/zero of=$file bs=$page seek=$root count=1 conv=notrunc status=none
+    done; cp $file damaged)sh");
+  for (const Words& words : {Words{"mkdir", "/new"}, {"rm", "/large"}}) {
+    fails(cluster.pfs(words), 1, {"the namespace is damaged", "list of free pages", "copy out"});
+  }
+  const Outcome checked = cluster.pfs({"check", "--reclaim"});
+  CHECK(checked.status == 1);
+  CHECK_THAT(checked.out, Contains("list of free pages") && Contains("copy out"));
+  CHECK((cluster.remote("/large") == data));
+  succeeds(cluster.shell("pfs-cp -a pfs:/ out; cmp secret out/secret; cmp damaged data/s0/namespace.mdb"));
+}
+
 TEST_CASE("an old copy of the keeper's folder, or of its namespace, removes nothing") {
   const std::string part = GENERATE("data/s0", "data/s0/namespace.mdb");
   Cluster cluster(2);

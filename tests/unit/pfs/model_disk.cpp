@@ -173,6 +173,7 @@ class ModelDisk::Database final : public pfs::server::Store {
   Result<std::unique_ptr<pfs::server::Transaction>> begin(Mode /*mode*/) override {
     return {std::make_unique<Change>(disk_)};
   }
+  [[nodiscard]] Result<void> check_writable() const override { return {}; }
   [[nodiscard]] bool is_nearly_full() const override { return disk_.is_nearly_full; }
   bool release_reserve() override { return false; }
 
