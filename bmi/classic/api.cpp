@@ -32,7 +32,7 @@ int post_one(const Post& what, const void* buffer, bmi_size_t size) {
   if (what.id != nullptr) *what.id = 0;
   return guarded(what.id != nullptr && is_memory(buffer, size), [&](Library& library) {
     const Bytes bytes = bytes_at(buffer, size);
-    return library.post(what, {&bytes, 1});
+    return library.operations().post(what, {&bytes, 1});
   });
 }
 
@@ -49,7 +49,7 @@ int post_list(const Post& what, const void* const* buffers, const bmi_size_t* si
       list.push_back(bytes_at(buffers[index], std::min(sizes[index], total)));
       total -= std::min(sizes[index], total);
     }
-    return total == 0 ? library.post(what, list) : -BMI_EINVAL;
+    return total == 0 ? library.operations().post(what, list) : -BMI_EINVAL;
   });
 }
 
@@ -85,12 +85,12 @@ int BMI_finalize() {
 }
 
 int BMI_open_context(bmi_context_id* context) {
-  return guarded(context != nullptr, [&](Library& library) { return library.open_context(*context); });
+  return guarded(context != nullptr, [&](Library& library) { return library.operations().open_context(*context); });
 }
 
 void BMI_close_context(bmi_context_id context) {
   guarded(true, [&](Library& library) {
-    library.close_context(context);
+    library.operations().close_context(context);
     return 0;
   });
 }
@@ -151,7 +151,8 @@ int BMI_post_recv_list(bmi_op_id_t* id, BMI_addr_t src, void* const* buffers, co
 int BMI_test(bmi_op_id_t id, int* outcount, bmi_error_code_t* error_code, bmi_size_t* actual_size, void** user_ptr,
              int max_idle_ms, bmi_context_id /*context*/) {
   return guarded(can_report(outcount, error_code, 1) && id != 0, [&](Library& library) {
-    return library.test_some({&id, 1}, {outcount, error_code, actual_size, user_ptr}, Milliseconds(max_idle_ms));
+    return library.operations().test_some({&id, 1}, {outcount, error_code, actual_size, user_ptr},
+                                          Milliseconds(max_idle_ms));
   });
 }
 
@@ -159,7 +160,7 @@ int BMI_testsome(int incount, bmi_op_id_t* ids, int* outcount, int* indices, bmi
                  bmi_size_t* actual_sizes, void** user_ptrs, int max_idle_ms, bmi_context_id /*context*/) {
   return guarded(can_report(outcount, error_codes, incount) && is_memory(ids, incount), [&](Library& library) {
     const Results results{outcount, error_codes, actual_sizes, user_ptrs, nullptr, indices};
-    return library.test_some({ids, static_cast<std::size_t>(incount)}, results, Milliseconds(max_idle_ms));
+    return library.operations().test_some({ids, static_cast<std::size_t>(incount)}, results, Milliseconds(max_idle_ms));
   });
 }
 
@@ -167,13 +168,14 @@ int BMI_testcontext(int incount, bmi_op_id_t* ids, int* outcount, bmi_error_code
                     bmi_size_t* actual_sizes, void** user_ptrs, int max_idle_ms, bmi_context_id context) {
   return guarded(can_report(outcount, error_codes, incount), [&](Library& library) {
     const Results results{outcount, error_codes, actual_sizes, user_ptrs, ids};
-    return library.test_context(incount, results, Milliseconds(max_idle_ms), context);
+    return library.operations().test_context(incount, results, Milliseconds(max_idle_ms), context);
   });
 }
 
 int BMI_testunexpected(int incount, int* outcount, BMI_unexpected_info* infos, int max_idle_ms) {
   const int outcome = guarded(can_report(outcount, infos, incount), [&](Library& library) {
-    return library.test_unexpected({infos, static_cast<std::size_t>(incount)}, *outcount, Milliseconds(max_idle_ms));
+    return library.operations().test_unexpected({infos, static_cast<std::size_t>(incount)}, *outcount,
+                                                Milliseconds(max_idle_ms));
   });
   // If memory ran out part of the way, an error would make the caller drop the messages that it has been handed.
   return outcome == -BMI_ENOMEM && *outcount > 0 ? 1 : outcome;
@@ -185,7 +187,7 @@ int BMI_unexpected_free(BMI_addr_t /*addr*/, void* buffer) {
 }
 
 int BMI_cancel(bmi_op_id_t id, bmi_context_id /*context*/) {
-  return guarded(true, [&](Library& library) { return library.cancel(id); });
+  return guarded(true, [&](Library& library) { return library.operations().cancel(id); });
 }
 
 void* BMI_memalloc(BMI_addr_t /*addr*/, bmi_size_t size, bmi_op_type /*op_type*/) {

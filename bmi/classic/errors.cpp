@@ -29,6 +29,16 @@ int code_for(Errc error) {
   return -BMI_EIO;
 }
 
+int log_and_translate(const LogSink& log, const Error& error) {
+  try {
+    if (log) log(error.code == Errc::cancelled ? LogLevel::debug : LogLevel::warning, error.message);
+  } catch (const std::bad_alloc&) {
+    // Only the line is lost. The caller may be holding completions that must still be handed out.
+    return code_for(error.code);
+  }
+  return code_for(error.code);
+}
+
 }  // namespace bmi::classic
 
 int bmi_errno_to_pvfs(int error) {

@@ -1,4 +1,3 @@
-// The classic API's life, addresses, memory and options. Its operations are in operations.cpp.
 #include "library.hpp"
 
 #include <pthread.h>
@@ -7,7 +6,6 @@
 #include <cstring>
 
 #include "api/classic_policy.hpp"
-#include "errors.hpp"
 #include "runtime/platform.hpp"
 #include "settings.hpp"
 
@@ -65,16 +63,6 @@ Library& Library::instance() {
   return current_library.compare_exchange_strong(library, made.get()) ? *made.release() : *library;
 }
 
-int Library::report(const Error& error) const {
-  try {
-    if (log_) log_(error.code == Errc::cancelled ? LogLevel::debug : LogLevel::warning, error.message);
-  } catch (const std::bad_alloc&) {
-    // Only the line is lost. The caller may be holding completions that must still be handed out.
-    return code_for(error.code);
-  }
-  return code_for(error.code);
-}
-
 // ---- Life ----
 
 int Library::initialize(const char* method_list, const char* listen_addresses, int flags, const char* extras) {
@@ -90,7 +78,8 @@ int Library::initialize(const char* method_list, const char* listen_addresses, i
     auto opened = Context::open(*options);
     if (!opened) return report(opened.error());
     core::ClassicPolicy::fail_fast(*opened);
-    state_ = {.options = std::move(*options), .flags = flags};
+    state_ = {.options = std::move(*options)};
+    operations_.reset((flags & BMI_AUTO_REF_COUNT) != 0);
     // Servers look each other up as they start, in any order.
     state_.lookup_connects = *lookup_connects && (flags & BMI_INIT_SERVER) == 0;
     context_ = std::move(*opened);
@@ -105,6 +94,8 @@ int Library::finalize() {
   if (--initializations_ > 0) return 0;
   Context closing = *std::exchange(context_, std::nullopt);
   state_ = {};
+  addresses_ = {};
+  operations_.reset(false);
   shared_.notify();
   const auto closed = closing.close();
   // Sends that the program never saw complete were promised nothing.
@@ -124,25 +115,25 @@ int Library::lookup(BMI_addr_t& addr, const char* text) {
   }
   if (state_.lookup_connects) {
     held.unlock();
-    if (const int error = connect(*peer); error != 0) return error;
+    if (const int error = operations_.connect(*peer); error != 0) return error;
     held.lock();
     if (!context_) return -BMI_EINVAL;
     state_.lookup_connects = false;
   }
-  state_.addresses.add(*peer, text).looked_up = true;
+  addresses_.add(*peer, text).looked_up = true;
   addr = static_cast<BMI_addr_t>(*peer);
   return 0;
 }
 
 const char* Library::name_of(BMI_addr_t addr, std::string AddressBook::Entry::* field) {
   const auto held = shared_.lock();
-  const auto* const entry = state_.addresses.find(static_cast<PeerId>(addr));
+  const auto* const entry = addresses_.find(static_cast<PeerId>(addr));
   return entry != nullptr ? (entry->*field).c_str() : "unknown";
 }
 
 int Library::query_range(BMI_addr_t addr, const char* pattern, int prefix_bits) {
   auto held = shared_.lock();
-  const auto* const entry = state_.addresses.find(static_cast<PeerId>(addr));
+  const auto* const entry = addresses_.find(static_cast<PeerId>(addr));
   if (entry == nullptr) return -BMI_EINVAL;
   const std::string name = entry->name;
   held.unlock();
@@ -153,7 +144,7 @@ int Library::query_range(BMI_addr_t addr, const char* pattern, int prefix_bits) 
 
 int Library::change_references(BMI_addr_t addr, int option) {
   const auto peer = static_cast<PeerId>(addr);
-  auto* const entry = state_.addresses.find(peer);
+  auto* const entry = addresses_.find(peer);
   if (entry == nullptr) return -BMI_EINVAL;
   if (option == BMI_INC_ADDR_REF) {
     ++entry->references;
@@ -169,7 +160,7 @@ int Library::change_references(BMI_addr_t addr, int option) {
 }
 
 void Library::drop_address(PeerId peer) {
-  if (state_.addresses.drop(peer) && !may_have_called(peer)) context_->release(peer);
+  if (addresses_.drop(peer) && !operations_.may_have_called(peer)) context_->release(peer);
 }
 
 // ---- Memory ----
@@ -205,7 +196,7 @@ int Library::get_info(BMI_addr_t addr, int option, void* parameter) {
     case BMI_TCP_GET_PORT: return give_port(parameter, context_->addresses());
     case BMI_TRANSPORT_METHODS_STRING: return give_methods(parameter, state_.options.methods);
     case BMI_DROP_ADDR_QUERY: {
-      const auto* const entry = state_.addresses.find(static_cast<PeerId>(addr));
+      const auto* const entry = addresses_.find(static_cast<PeerId>(addr));
       return entry != nullptr ? give(parameter, static_cast<int>(entry->departed)) : -BMI_EINVAL;
     }
     default: return -BMI_ENOSYS;
@@ -233,7 +224,7 @@ int Library::set_info(BMI_addr_t addr, int option, const void* parameter) {
     case BMI_TRUSTED_CONNECTION: return admit_only_trusted();
     case BMI_TCP_CHECK_UNEXPECTED:
       if (parameter == nullptr) return -BMI_EINVAL;
-      state_.check_unexpected = *static_cast<const int*>(parameter) != 0;
+      operations_.set_check_unexpected(*static_cast<const int*>(parameter) != 0);
       return 0;
     // Hints about what libbmi sees to by itself.
     case BMI_FORCEFUL_CANCEL_MODE:

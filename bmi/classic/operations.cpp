@@ -1,10 +1,9 @@
-// The classic API's posts and tests, and the contexts that sort their completions.
+#include "operations.hpp"
+
 #include <algorithm>
 #include <base/clock.hpp>
 #include <cstdlib>
 #include <ranges>
-
-#include "library.hpp"
 
 namespace bmi::classic {
 namespace {
@@ -32,11 +31,11 @@ Result<OpId> start(Context& context, const Post& what, std::span<const Bytes> li
 // ---- Progress ----
 
 template <class IsReady>
-void Library::progress(SharedContext::Lock& held, Clock::duration limit, IsReady is_ready) {
+void Operations::progress(SharedContext::Lock& held, Clock::duration limit, IsReady is_ready) {
   shared_.progress(held, limit, is_ready, [this](std::span<const Completion> completions) { take(completions); });
 }
 
-void Library::take(std::span<const Completion> completions) {
+void Operations::take(std::span<const Completion> completions) {
   progressed_at_ = base::coarse_time();
   for (const Completion& completion : completions) {
     Operation& operation = state_.operations.at(static_cast<bmi_op_id_t>(completion.op));
@@ -48,19 +47,19 @@ void Library::take(std::span<const Completion> completions) {
   take_arrivals();
 }
 
-void Library::catch_up() {
+void Operations::catch_up() {
   if (base::coarse_time() - progressed_at_ < std::chrono::milliseconds(10)) return;
   std::array<Completion, 16> batch;
   take(std::span(batch).first(context_->test(batch)));
   shared_.notify();
 }
 
-bool Library::may_have_called(PeerId peer) const {
+bool Operations::may_have_called(PeerId peer) const {
   const auto is_from_peer = [&](const Unexpected& waiting) { return waiting.arrival.peer == peer; };
   return state_.more_unexpected || std::ranges::any_of(state_.unexpected, is_from_peer);
 }
 
-void Library::take_arrivals() {
+void Operations::take_arrivals() {
   while (!(state_.more_unexpected = state_.unexpected.size() == unexpected_read_ahead)) {
     auto& arrival = state_.in_hand;
     if (!arrival) arrival = context_->take_arrival();
@@ -68,8 +67,8 @@ void Library::take_arrivals() {
     // The name is read now, as the peer may have gone by the time that its message is handed out.
     auto name = context_->peer_name(arrival->peer);
     if (arrival->departure && !may_have_called(arrival->peer)) {
-      if (state_.addresses.find(arrival->peer) == nullptr) context_->release(arrival->peer);  // It was dropped.
-      state_.addresses.on_departure(arrival->peer);
+      if (addresses_.find(arrival->peer) == nullptr) context_->release(arrival->peer);  // It was dropped.
+      addresses_.on_departure(arrival->peer);
     } else {
       Unexpected& queued = state_.unexpected.emplace_back();
       queued = {std::move(*arrival), name ? *std::move(name) : "unknown"};
@@ -78,7 +77,7 @@ void Library::take_arrivals() {
   }
 }
 
-void Library::hand_out(Operation& operation, const Results& results, int index) {
+void Operations::hand_out(Operation& operation, const Results& results, int index) {
   const int at = (*results.count)++;
   results.errors[at] = operation.error;
   if (results.sizes != nullptr) results.sizes[at] = operation.size;
@@ -90,13 +89,13 @@ void Library::hand_out(Operation& operation, const Results& results, int index) 
 
 // ---- Contexts ----
 
-Library::Ended* Library::find_context(bmi_context_id id) {
+Operations::Ended* Operations::find_context(bmi_context_id id) {
   if (id < 0 || id >= BMI_MAX_CONTEXTS) return nullptr;
   auto& context = state_.contexts[static_cast<std::size_t>(id)];
   return context ? &*context : nullptr;
 }
 
-int Library::open_context(bmi_context_id& id) {
+int Operations::open_context(bmi_context_id& id) {
   const auto held = shared_.lock();
   if (!context_) return -BMI_EINVAL;
   auto* const unused = std::ranges::find_if(state_.contexts, [](const auto& context) { return !context; });
@@ -106,7 +105,7 @@ int Library::open_context(bmi_context_id& id) {
   return 0;
 }
 
-void Library::close_context(bmi_context_id id) {
+void Operations::close_context(bmi_context_id id) {
   const auto is_its_own = [id](const auto& entry) { return entry.second.context == id; };
   const auto is_pending = [&](const auto& entry) { return is_its_own(entry) && !entry.second.has_ended(); };
   for (;;) {
@@ -133,9 +132,9 @@ void Library::close_context(bmi_context_id id) {
 
 // ---- Operations ----
 
-int Library::post(const Post& what, std::span<const Bytes> list) {
+int Operations::post(const Post& what, std::span<const Bytes> list) {
   const auto held = shared_.claim();
-  if (find_context(what.context) == nullptr || state_.addresses.find(static_cast<PeerId>(what.addr)) == nullptr) {
+  if (find_context(what.context) == nullptr || addresses_.find(static_cast<PeerId>(what.addr)) == nullptr) {
     return -BMI_EINVAL;
   }
   if (what.kind != Post::Kind::receive) catch_up();
@@ -151,7 +150,7 @@ int Library::post(const Post& what, std::span<const Bytes> list) {
   return 0;
 }
 
-int Library::connect(PeerId peer) {
+int Operations::connect(PeerId peer) {
   // A receive that no message meets makes the context dial, and ends with the reason if that fails.
   auto held = shared_.claim();
   if (!context_) return -BMI_EINVAL;
@@ -179,14 +178,14 @@ int Library::connect(PeerId peer) {
   }
 }
 
-int Library::cancel(bmi_op_id_t id) {
+int Operations::cancel(bmi_op_id_t id) {
   const auto held = shared_.claim();
   if (!context_) return -BMI_EINVAL;
   context_->cancel(static_cast<OpId>(id));
   return 0;
 }
 
-int Library::test_some(std::span<const bmi_op_id_t> ids, const Results& results, Clock::duration limit) {
+int Operations::test_some(std::span<const bmi_op_id_t> ids, const Results& results, Clock::duration limit) {
   auto held = shared_.lock();
   bool stale = false;
   const auto is_ready = [&] {
@@ -209,7 +208,7 @@ int Library::test_some(std::span<const bmi_op_id_t> ids, const Results& results,
   return static_cast<int>(*results.count > 0);
 }
 
-int Library::test_context(int room, const Results& results, Clock::duration limit, bmi_context_id id) {
+int Operations::test_context(int room, const Results& results, Clock::duration limit, bmi_context_id id) {
   auto held = shared_.lock();
   const auto is_over = [&] { return find_context(id) == nullptr || !find_context(id)->empty(); };
   if (!is_over())
@@ -220,7 +219,7 @@ int Library::test_context(int room, const Results& results, Clock::duration limi
   return static_cast<int>(*results.count > 0);
 }
 
-int Library::test_unexpected(std::span<BMI_unexpected_info> infos, int& count, Clock::duration limit) {
+int Operations::test_unexpected(std::span<BMI_unexpected_info> infos, int& count, Clock::duration limit) {
   auto held = shared_.lock();
   auto& waiting = state_.unexpected;
   if (waiting.empty()) progress(held, limit, [&] { return !waiting.empty(); });
@@ -229,16 +228,16 @@ int Library::test_unexpected(std::span<BMI_unexpected_info> infos, int& count, C
   for (; !waiting.empty(); waiting.pop_front()) {
     const auto& [arrival, name] = waiting.front();
     if (arrival.departure) {
-      state_.addresses.on_departure(arrival.peer);
+      addresses_.on_departure(arrival.peer);
       continue;
     }
     if (static_cast<std::size_t>(count) == infos.size()) break;
-    AddressBook::Entry& entry = state_.addresses.add(arrival.peer, name);
+    AddressBook::Entry& entry = addresses_.add(arrival.peer, name);
     auto* const copy = static_cast<std::byte*>(std::malloc(std::max<std::size_t>(arrival.data.size(), 1)));
     if (copy == nullptr) return -BMI_ENOMEM;
     std::ranges::copy(arrival.data, copy);
     entry.has_called = true;
-    if ((state_.flags & BMI_AUTO_REF_COUNT) != 0) ++entry.references;
+    if (state_.counts_references) ++entry.references;
     infos[static_cast<std::size_t>(count++)] = {0, static_cast<BMI_addr_t>(arrival.peer), copy,
                                                 static_cast<bmi_size_t>(arrival.data.size()),
                                                 static_cast<bmi_msg_tag_t>(arrival.tag)};

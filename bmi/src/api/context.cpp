@@ -143,6 +143,7 @@ void Context::release(PeerId peer) {
 }
 
 Result<OpId> Context::post_send_list(PeerId peer, Tag tag, std::span<const ConstBytes> list, PostOptions options) {
+  if (list.size() == 1) return post_send(peer, tag, list.front(), options);
   return post(usable(engine_), Kind::send, peer, tag, list, options);
 }
 
@@ -151,6 +152,7 @@ Result<OpId> Context::post_send_list(PeerId peer, Tag tag, std::span<const Const
 }
 
 Result<OpId> Context::post_receive_list(PeerId peer, Tag tag, std::span<const Bytes> list, PostOptions options) {
+  if (list.size() == 1) return post_receive(peer, tag, list.front(), options);
   return post(usable(engine_), Kind::receive, peer, tag, list, options);
 }
 
@@ -160,6 +162,7 @@ Result<OpId> Context::post_receive_list(PeerId peer, Tag tag, std::span<const By
 
 Result<OpId> Context::post_unexpected_list(PeerId peer, Tag tag, std::span<const ConstBytes> list,
                                            PostOptions options) {
+  if (list.size() == 1) return post_unexpected(peer, tag, list.front(), options);
   return post(usable(engine_), Kind::unexpected, peer, tag, list, options);
 }
 
