@@ -1,5 +1,5 @@
 # All that needs no verbs, and so is built, tested and fuzzed on any host.
-add_library(bmi_ib_logic STATIC cache.cpp inventory.cpp plan.cpp selector.cpp watcher.cpp wire.cpp)
+add_library(bmi_ib_logic STATIC memory/cache.cpp topology/inventory.cpp topology/plan.cpp topology/selector.cpp memory/watcher.cpp queues/wire.cpp)
 target_include_directories(bmi_ib_logic PUBLIC ${PROJECT_SOURCE_DIR}/methods)
 target_link_libraries(bmi_ib_logic PUBLIC bmi_base Threads::Threads PRIVATE PkgConfig::sodium)
 set_target_properties(bmi_ib_logic PROPERTIES UNITY_BUILD ON)
@@ -11,6 +11,6 @@ if(NOT rdma_FOUND)
 endif()
 
 bmi_add_method(ib
-  adapter.cpp connection.cpp device.cpp frame_pool.cpp group.cpp host.cpp link.cpp link_life.cpp listeners.cpp
-  method.cpp ports.cpp receive_queue.cpp send_queue.cpp survey.cpp)
+  queues/adapter.cpp connect/connection.cpp device/device.cpp queues/frame_pool.cpp queues/group.cpp device/host.cpp link/link.cpp link/link_life.cpp connect/listeners.cpp
+  method.cpp connect/ports.cpp queues/receive_queue.cpp queues/send_queue.cpp survey.cpp)
 target_link_libraries(bmi_ib PUBLIC bmi_ib_logic PkgConfig::rdma)

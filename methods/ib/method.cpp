@@ -8,8 +8,8 @@
 #include <base/fail.hpp>
 #include <base/user_files.hpp>
 
-#include "ib/inventory.hpp"
-#include "ib/plan.hpp"
+#include "ib/topology/inventory.hpp"
+#include "ib/topology/plan.hpp"
 
 namespace bmi::ib {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <list>
 
-#include "ib/link.hpp"
-#include "ib/listeners.hpp"
+#include "ib/connect/listeners.hpp"
+#include "ib/link/link.hpp"
 
 namespace bmi::ib {
 

@@ -6,7 +6,7 @@
 #include <base/text.hpp>
 
 #include "ib/method.hpp"
-#include "ib/plan.hpp"
+#include "ib/topology/plan.hpp"
 
 namespace bmi::ib {
 namespace {

@@ -6,8 +6,8 @@
 #include <bmi/address.hpp>
 
 #include "fuzz/fuzz.hpp"
-#include "ib/selector.hpp"
-#include "ib/wire.hpp"
+#include "ib/queues/wire.hpp"
+#include "ib/topology/selector.hpp"
 #include "methods.hpp"
 #include "tcp/receiver.hpp"
 

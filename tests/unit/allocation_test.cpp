@@ -9,7 +9,7 @@
 #include <set>
 #include <thread>
 
-#include "ib/ranges.hpp"
+#include "ib/memory/ranges.hpp"
 #include "support/must.hpp"
 #include "support/pattern.hpp"
 #include "support/process.hpp"

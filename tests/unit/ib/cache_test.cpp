@@ -1,4 +1,4 @@
-#include "ib/cache.hpp"
+#include "ib/memory/cache.hpp"
 
 #include <fcntl.h>
 #include <sys/uio.h>

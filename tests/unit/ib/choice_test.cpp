@@ -3,8 +3,8 @@
 
 #include <catch2/catch.hpp>
 
-#include "ib/inventory.hpp"
-#include "ib/plan.hpp"
+#include "ib/topology/inventory.hpp"
+#include "ib/topology/plan.hpp"
 #include "support/must.hpp"
 #include "support/process.hpp"
 

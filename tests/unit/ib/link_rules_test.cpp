@@ -3,8 +3,8 @@
 #include <deque>
 #include <random>
 
-#include "ib/credits.hpp"
-#include "ib/cutter.hpp"
+#include "ib/queues/credits.hpp"
+#include "ib/queues/cutter.hpp"
 #include "support/must.hpp"
 
 namespace bmi::ib {

@@ -1,0 +1,98 @@
+// Setting up one reliable connection through rdma_cm.
+//
+// The queue pair is not rdma_cm's but ours. So it lives in the process's own protection domain, and
+// its MTU can be the smaller of the two ends', where rdma_cm would impose the dialler's.
+#pragma once
+
+#include <pthread.h>
+
+#include "ib/device/device.hpp"
+#include "ib/queues/wire.hpp"
+
+namespace bmi::ib {
+
+/// A copy of an rdma_cm event. An id cannot be destroyed until its events are acknowledged.
+struct ConnectionEvent {
+  rdma_cm_id* id = nullptr;
+  rdma_cm_event_type type{};
+  int status = 0;
+  std::vector<std::byte> private_data;
+
+  /// The next one, if any is waiting.
+  static std::optional<ConnectionEvent> read(rdma_event_channel* channel);
+  /// What it means, if it is not one that the connection was waiting for.
+  [[nodiscard]] Error as_failure() const;
+};
+
+/// Turns away a connection's request.
+void reject(rdma_cm_id* id, Refusal why);
+/// Whether `id` is bound to that port of that HCA.
+[[nodiscard]] bool is_bound_to(const rdma_cm_id& id, const DeviceId& device, std::uint8_t port);
+
+class Connection {
+ public:
+  Connection(Owned<rdma_cm_id> id, bool iwarp) : id_(std::move(id)), iwarp_(iwarp) {}
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() { stop_request(); }
+
+  [[nodiscard]] rdma_cm_id* id() const { return id_.get(); }
+
+  // ---- The dialler's steps, each after the event that answers the one before ----
+
+  Result<void> resolve_address(base::SocketAddress source, base::SocketAddress target);
+  Result<void> resolve_route() const;
+  /// If the request fails later, and with no event, this writes to the eventfd `bell`.
+  Result<void> request(ibv_qp& pair, const Hello& offer, int bell);
+  /// Not on iWARP, whose kernel driver does it.
+  Result<void> establish(ibv_qp& pair, const Hello& agreed);
+
+  /// What `bell` was rung for, if it was for this connection.
+  [[nodiscard]] std::optional<Error> request_failure() const;
+  /// After this the request no longer uses the queue pair. It first waits out what is left of the request's grace.
+  void stop_request();
+  /// Stops the request if its grace is over, and so never waits.
+  void stop_late_request(Clock::time_point now) {
+    if (now >= grace_ends_) stop_request();
+  }
+  /// Whether an iWARP driver has the request, and has not yet answered it. Until it has, destroying the
+  /// queue pair or the id waits, which on a dead path is minutes.
+  [[nodiscard]] bool awaits_driver() const { return (requester_ || requested_) && !answered_ && request_error_ == 0; }
+  void note_event(rdma_cm_event_type type) {
+    answered_ |= type > RDMA_CM_EVENT_ROUTE_ERROR;
+    ended_ |=
+        type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_REJECTED || type == RDMA_CM_EVENT_DEVICE_REMOVAL;
+  }
+  /// Whether the peer has closed it, which is a rejection until it has our confirmation, or its HCA has gone.
+  [[nodiscard]] bool has_ended() const { return ended_; }
+  [[nodiscard]] Owned<rdma_cm_id> give_up_id() { return std::move(id_); }
+
+  // ---- The listener's step ----
+
+  Result<void> accept(ibv_qp& pair, const Hello& agreed);
+
+  /// Lets receives be posted. It comes before request() and accept().
+  Result<void> prepare(ibv_qp& pair, bool peer_writes);
+
+ private:
+  Result<void> move(ibv_qp& pair, ibv_qp_state state) const;
+  Result<void> make_ready(ibv_qp& pair);
+  void set_terms(const ibv_qp& pair, const Hello& hello);
+  static void* connect_in_thread(void* connection);
+
+  Owned<rdma_cm_id> id_;
+  bool iwarp_;
+  bool peer_writes_ = false;
+  Hello hello_;
+  rdma_conn_param terms_{};
+
+  std::optional<pthread_t> requester_;
+  Clock::time_point grace_ends_;
+  int bell_ = -1;
+  std::atomic<int> request_error_ = 0;
+  std::atomic<bool> requested_ = false;
+  bool answered_ = false;
+  bool ended_ = false;
+};
+
+}  // namespace bmi::ib

@@ -1,0 +1,63 @@
+// An open HCA, which every context of the process shares.
+#pragma once
+
+#include <atomic>
+
+#include "ib/device/verbs.hpp"
+#include "ib/memory/cache.hpp"
+#include "ib/topology/port.hpp"
+
+namespace bmi::ib {
+
+/// What the HCA can do, cut down to what the method uses.
+struct DeviceLimits {
+  bool iwarp = false;
+  bool soft_roce = false;
+  std::uint32_t queue_depth = 0;
+  std::uint32_t completions = 0;
+  std::uint32_t shared_receives = 0;  ///< 0 without a shared receive queue.
+  std::uint32_t write_entries = 0;
+  std::uint32_t read_entries = 0;
+  std::uint8_t reads = 0;  ///< Outstanding at once on one link.
+};
+
+/// Safe from any thread.
+class Device final : public Registrar {
+ public:
+  static Result<std::shared_ptr<Device>> open(const Port& port, Cache& cache);
+  Device(const Port& port, Cache& cache, Owned<ibv_context> context, Owned<ibv_pd> domain, const ibv_device_attr& can);
+  ~Device();
+
+  [[nodiscard]] const DeviceId& id() const { return id_; }
+  [[nodiscard]] const std::string& name() const override { return name_; }
+  [[nodiscard]] const DeviceLimits& limits() const { return limits_; }
+  [[nodiscard]] Cache& cache() const { return cache_; }
+  [[nodiscard]] ibv_context* context() const { return context_.get(); }
+  [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
+
+  Result<ibv_port_attr> query(std::uint8_t port) const;
+  /// Asks for as much inline data as the HCA takes, and leaves what it got in `wanted.cap`.
+  Result<Owned<ibv_qp>> create_queue_pair(ibv_qp_init_attr& wanted);
+
+  /// Takes the events that have made context()->async_fd readable. Returns whether one concerns a port.
+  bool read_events();
+  /// After a fatal error nothing works until it is opened again.
+  [[nodiscard]] bool is_dead() const { return dead_; }
+
+ private:
+  Result<Keys, int> add(Range pages, Rights rights) override;
+  void remove(const Keys& keys) override;
+
+  DeviceId id_;
+  std::string name_;
+  Cache& cache_;
+  Owned<ibv_context> context_;
+  base::ClosedOnFork commands_;
+  base::ClosedOnFork events_;
+  Owned<ibv_pd> domain_;
+  DeviceLimits limits_;
+  std::atomic<std::uint32_t> inline_bytes_ = ~0U;  ///< The most that is still worth asking for.
+  std::atomic<bool> dead_ = false;
+};
+
+}  // namespace bmi::ib

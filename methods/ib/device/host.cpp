@@ -1,0 +1,90 @@
+#include "ib/device/host.hpp"
+
+#include <pthread.h>
+
+#include <base/fail.hpp>
+
+#include "ib/topology/inventory.hpp"
+
+namespace bmi::ib {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto settling_time = 2s;
+constexpr auto unsettled_interval = 50ms;
+/// Nothing announces a new HCA to a process that does not use it yet.
+constexpr auto settled_interval = 1s;
+
+// A child leaks its parent's, whose locks may be held and whose handles are not its own.
+std::atomic<Host*> current_host = nullptr;
+[[maybe_unused]] const int host_fork_handler = pthread_atfork(nullptr, nullptr, [] { current_host = nullptr; });
+
+/// librdmacm opens each HCA that an id is bound to, and closes a removed one only when it lists them.
+/// A driver that cannot revoke its handles waits for that.
+void let_librdmacm_close_removed_devices() {
+  if (ibv_context** const list = rdma_get_devices(nullptr)) rdma_free_devices(list);
+}
+
+}  // namespace
+
+Host& Host::instance() {
+  Host* host = current_host;
+  if (host != nullptr) return *host;
+  auto made = std::make_unique<Host>();
+  return current_host.compare_exchange_strong(host, made.get()) ? *made.release() : *host;
+}
+
+Host* Host::existing() { return current_host; }
+
+Result<std::shared_ptr<Device>> Host::open(const Port& port) {
+  const std::scoped_lock lock(mutex_);
+  if (auto device = open_[port.device].lock(); device && !device->is_dead()) return device;
+  auto device = Device::open(port, cache_);
+  if (device) open_[port.device] = *device;
+  return device;
+}
+
+void Host::rescan(Clock::time_point now) {
+  looked_at_ = now;
+  const auto before = std::exchange(devices_, list_devices("/sys"));
+  ports_ = std::make_shared<const std::vector<Port>>(
+      devices_.empty() ? std::vector<Port>{} : list_ports("/sys", base::interface_addresses()));
+  if (std::ranges::includes(devices_, before)) return;
+  std::erase_if(open_, [&](const auto& entry) { return !std::ranges::binary_search(devices_, entry.first); });
+  let_librdmacm_close_removed_devices();
+}
+
+PortList Host::scan() {
+  const std::scoped_lock lock(mutex_);
+  rescan(Clock::now());
+  return ports_;
+}
+
+PortList Host::ports(Clock::time_point now) {
+  const std::scoped_lock lock(mutex_);
+  if (looked_at_ < settled_at_) {
+    if (now >= looked_at_ + unsettled_interval) rescan(now);
+  } else if (now >= looked_at_ + settled_interval) {
+    looked_at_ = now;
+    if (list_devices("/sys") != devices_) {
+      settled_at_ = now + settling_time;
+      rescan(now);
+    }
+  }
+  return ports_;
+}
+
+void Host::stir(Clock::time_point now) {
+  const std::scoped_lock lock(mutex_);
+  if (looked_at_ >= settled_at_) looked_at_ = {};
+  settled_at_ = now + settling_time;
+}
+
+PinPolicy pin_policy(const Options& options) {
+  const std::size_t memory_bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
+  const std::size_t wanted = options.pin_limit != 0 ? options.pin_limit : memory_bytes;
+  return {.limit_bytes = std::min(wanted, locked_memory_limit().value_or(wanted)), .watch = options.registration_cache};
+}
+
+}  // namespace bmi::ib

@@ -1,0 +1,44 @@
+// What the contexts of one process share: the list of ports, the open HCAs and the cache.
+#pragma once
+
+#include <bmi/options.hpp>
+
+#include "ib/device/device.hpp"
+
+namespace bmi::ib {
+
+using PortList = std::shared_ptr<const std::vector<Port>>;
+
+/// Safe from any thread.
+class Host {
+ public:
+  /// A forked child starts with a new one.
+  static Host& instance();
+  /// Null until instance() has made one. Unlike that, it needs no memory.
+  [[nodiscard]] static Host* existing();
+
+  [[nodiscard]] Cache& cache() { return cache_; }
+  Result<std::shared_ptr<Device>> open(const Port& port);
+
+  /// The ports as they are now.
+  [[nodiscard]] PortList scan();
+  /// The ports as they lately were. The list is the same object until it is read again.
+  [[nodiscard]] PortList ports(Clock::time_point now);
+  /// The kernel has told of a change. Not all of it shows at once, so ports() looks again for a while.
+  void stir(Clock::time_point now);
+
+ private:
+  void rescan(Clock::time_point now);
+
+  Cache cache_;
+  std::mutex mutex_;
+  std::map<DeviceId, std::weak_ptr<Device>> open_;
+  std::vector<DeviceId> devices_;
+  PortList ports_;
+  Clock::time_point looked_at_;
+  Clock::time_point settled_at_;
+};
+
+[[nodiscard]] PinPolicy pin_policy(const Options& options);
+
+}  // namespace bmi::ib

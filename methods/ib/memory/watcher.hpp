@@ -1,0 +1,71 @@
+// Learns from userfaultfd when memory loses its pages, without hooking the allocator.
+//
+// A thread that unmaps watched memory waits, perhaps inside free(), until the watcher's own thread
+// has read the event. So that thread only copies events into a fixed array, under a lock that is never
+// held across an allocation. The cache takes them from there when it is next used.
+#pragma once
+
+#include <atomic>
+#include <base/descriptor.hpp>
+#include <bmi/result.hpp>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "ib/memory/ranges.hpp"
+
+namespace bmi::ib {
+
+/// Its calls need the caller's own lock.
+class Watcher {
+ public:
+  static Result<std::unique_ptr<Watcher>> start();
+  Watcher(const Watcher&) = delete;
+  Watcher& operator=(const Watcher&) = delete;
+  ~Watcher();
+
+  /// Starts to watch `pages`, which the caller is using. False unless they are private and anonymous.
+  [[nodiscard]] bool watch(Range pages);
+  /// Takes the changes so far. If it returns true, no other is on its way, and `page` is watched.
+  [[nodiscard]] bool catch_up(std::uintptr_t page);
+  /// Takes the changes so far, and promises nothing.
+  void collect();
+
+  /// The ranges that catch_up() and collect() have found changed. The caller empties it.
+  [[nodiscard]] std::vector<Range>& changed() { return changed_; }
+  /// Whether some of `pages` may yet go unannounced. The kernel tells of madvise() before it acts,
+  /// and not when it is done, so that holds from then until they are unmapped.
+  [[nodiscard]] bool is_doubtful(Range pages) const { return discarded_.overlaps(pages); }
+
+ private:
+  struct Event {
+    Range range;
+    enum class Kind { unmapped, discarded, moved } kind;
+  };
+  struct Events {
+    std::vector<Event> list;  ///< Never grows past its first capacity.
+    Range lost;               ///< Spans the events that did not fit...
+    Range lost_discards;      ///< ...and those of them that were discards.
+  };
+
+  Watcher() = default;
+  void run();
+  void read_events();
+  void apply_taken();
+
+  base::Descriptor faults_;
+  base::Descriptor stop_;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+
+  std::mutex mutex_;
+  Events pending_;  ///< Under `mutex_`.
+
+  Events taken_;
+  std::vector<Range> changed_;
+  RangeSet watched_;
+  RangeSet discarded_;
+};
+
+}  // namespace bmi::ib

@@ -1,0 +1,42 @@
+#include "ib/queues/frame_pool.hpp"
+
+#include <sys/mman.h>
+
+#include <base/fail.hpp>
+#include <bit>
+
+namespace bmi::ib {
+
+// A link at full speed has a window of buffers in use each way.
+std::size_t FramePool::first_slab_buffers() const {
+  return std::min(2 * std::size_t{max_window} + slab_buffers / 2, policy_.limit_bytes / 32 / buffer_bytes);
+}
+
+Result<void> FramePool::grow(std::size_t least) {
+  if (refusal_) return *refusal_;
+  const std::size_t usual = slabs_.empty() ? first_slab_buffers() : std::min(first_slab_buffers(), slab_buffers);
+  auto added = add_slab(std::max(least, usual));
+  if (!added) refusal_ = added.error();
+  return added;
+}
+
+Result<void> FramePool::add_slab(std::size_t count) {
+  const std::size_t size = Range{0, count * buffer_bytes}.pages().size();
+  auto memory = base::Pages::map(size);
+  TRY(memory);
+  madvise(memory->bytes().data(), size, MADV_DONTFORK);  // Or each fork would copy them.
+  auto lease = device_.cache().reserve(device_, memory->bytes(), {.local_write = true}, policy_);
+  TRY(lease);
+  free_.reserve(2 * std::bit_floor(buffers_.size() + size / buffer_bytes));  // Giving back never allocates.
+  const Slab& kept = slabs_.emplace_back(std::move(*memory), std::move(*lease));
+  for (std::size_t offset = 0; offset < size; offset += buffer_bytes) {
+    FrameBuffer& buffer = buffers_.emplace_back();
+    buffer.data = kept.memory.bytes().data() + offset;
+    buffer.key = kept.lease.keys().local;
+    buffer.index = static_cast<std::uint32_t>(buffers_.size() - 1);
+    free_.push_back(&buffer);
+  }
+  return {};
+}
+
+}  // namespace bmi::ib

@@ -1,0 +1,175 @@
+#include "ib/queues/group.hpp"
+
+#include <base/fail.hpp>
+
+#include "ib/link/link.hpp"
+
+namespace bmi::ib {
+namespace {
+
+/// Each queue pair that is destroyed in mid-frame may take a shared receive with it.
+constexpr std::size_t spare_receives = 32;
+/// Acknowledging takes a lock.
+constexpr unsigned events_per_acknowledgement = 64;
+
+}  // namespace
+
+Result<std::unique_ptr<Group>> Group::create(Device& device, ibv_comp_channel* channel, FramePool& pool, Shape shape) {
+  auto group = std::make_unique<Group>(pool, shape);
+  TRY(group->open(device, channel));
+  return group;
+}
+
+Result<void> Group::open(Device& device, ibv_comp_channel* channel) {
+  const DeviceLimits& limits = device.limits();
+  // An error flushes every posted request at once, signalled or not.
+  const std::size_t sends_each = SendQueue::depth_on(limits);
+  const auto receives = [&] {
+    return shape_.links * (shape_.floor + 1) + (shape_.shares_receives ? shape_.loans + spare_receives : 0);
+  };
+  const auto fits = [&] {
+    return shape_.links * sends_each + receives() <= limits.completions &&
+           (!shape_.shares_receives || receives() <= limits.shared_receives);
+  };
+  while (!fits() && shape_.links > 1) shape_.links /= 2;
+  capacity_ = shape_.links * sends_each + receives();
+  backlog_.reserve(capacity_);  // So that closing a link needs no memory.
+
+  completions_.reset(ibv_create_cq(device.context(), static_cast<int>(capacity_), this, channel, 0));
+  if (!completions_) {
+    const int error = errno;
+    return base::fail_errno(
+        error, "cannot make a completion queue of {} entries on {} (it counts against ulimit -l, which is {})",
+        capacity_, device.name(), describe_locked_memory_limit());
+  }
+  if (!shape_.shares_receives) return {};
+  ibv_srq_init_attr wanted{.attr = {.max_wr = static_cast<std::uint32_t>(receives()), .max_sge = 1}};
+  shared_queue_.reset(ibv_create_srq(device.domain(), &wanted));
+  if (!shared_queue_) return base::fail_errno(errno, "cannot make a shared receive queue on {}", device.name());
+  receives_.emplace(pool_, receives()).attach(shared_queue_.get());
+  return {};
+}
+
+Group::~Group() {
+  if (unacknowledged_events_ > 0) ibv_ack_cq_events(completions(), unacknowledged_events_);
+}
+
+ibv_qp_init_attr Group::queue_pair_terms(const DeviceLimits& limits) const {
+  return {.send_cq = completions(),
+          .recv_cq = completions(),
+          .srq = shared_queue_.get(),
+          .cap = {.max_send_wr = SendQueue::depth_on(limits),
+                  .max_recv_wr = shared_queue_ ? 0 : shape_.floor + 1,
+                  .max_send_sge = limits.write_entries,
+                  .max_recv_sge = shared_queue_ ? 0U : 1U},
+          .qp_type = IBV_QPT_RC};
+}
+
+bool Group::has_room() const {
+  return links_.size() + resting_ < shape_.links && (!receives_ || receives_->room() > shape_.loans / 2 + shape_.floor);
+}
+
+void Group::remove(Owned<ibv_qp> pair) {
+  const std::uint32_t number = pair->qp_num;
+  stop(*pair);
+  pair.reset();
+  drop_completions(number);
+}
+
+Group::RestingPair Group::put_to_rest(Owned<ibv_qp> pair) {
+  const std::uint32_t number = pair->qp_num;
+  stop(*pair);
+  ibv_qp_attr reset{.qp_state = IBV_QPS_RESET};
+  if (ibv_modify_qp(pair.get(), &reset, IBV_QP_STATE) != 0) pair.reset();
+  drop_completions(number);
+  if (pair) ++resting_;
+  return {pair.release(), Dismiss{this}};
+}
+
+void Group::Dismiss::operator()(ibv_qp* pair) const {
+  const Owned<ibv_qp> destroyed(pair);
+  --group->resting_;
+}
+
+void Group::stop(ibv_qp& pair) {
+  links_.erase(pair.qp_num);
+  // Some drivers erase a queue pair's completions with it, and those name shared buffers.
+  ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
+  ibv_modify_qp(&pair, &stopped, IBV_QP_STATE);
+  fill_backlog();
+}
+
+void Group::drop_completions(std::uint32_t number) {
+  fill_backlog();
+  std::erase_if(backlog_, [&](const ibv_wc& completion) {
+    if (completion.qp_num == number) hand_over(completion);
+    return completion.qp_num == number;
+  });
+}
+
+// ---- Completions ----
+
+std::size_t Group::fetch(std::span<ibv_wc> into) {
+  // If the queue has failed, the device has an event that says so.
+  return static_cast<std::size_t>(std::max(ibv_poll_cq(completions(), static_cast<int>(into.size()), into.data()), 0));
+}
+
+void Group::fill_backlog() {
+  std::array<ibv_wc, batch_size> batch;
+  for (std::size_t count = batch.size(); count == batch.size();) {
+    count = fetch(batch);
+    backlog_.insert(backlog_.end(), batch.begin(), batch.begin() + static_cast<std::ptrdiff_t>(count));
+  }
+  caught_up_ = backlog_.empty();
+}
+
+void Group::hand_over(const ibv_wc& completion) {
+  ++handled_;
+  const auto found = links_.find(completion.qp_num);
+  if (found != links_.end()) [[likely]] {
+    found->second->on_completion(completion);
+  } else if (receives_ && (completion.wr_id & send_queue_bit) == 0) {
+    receives_->recycle(pool_.at(completion.wr_id));
+  }
+}
+
+bool Group::poll() {
+  if (!backlog_.empty()) [[unlikely]] {
+    auto next = backlog_.begin();
+    try {
+      while (next != backlog_.end()) hand_over(*next++);
+    } catch (const std::bad_alloc&) {
+      backlog_.erase(backlog_.begin(), next);  // None may be handed over twice.
+      throw;
+    }
+    backlog_.clear();
+    return true;
+  }
+  std::array<ibv_wc, batch_size> batch;
+  const std::size_t count = fetch(batch);
+  caught_up_ = count < batch.size();
+  for (const ibv_wc& completion : std::span(batch).first(count)) hand_over(completion);
+  return count > 0;
+}
+
+void Group::poll_all() {
+  fill_backlog();
+  poll();
+}
+
+bool Group::arm() {
+  if (!armed_) {
+    armed_ = true;
+    ibv_req_notify_cq(completions(), 0);
+  }
+  fill_backlog();  // What came before the request raises no event.
+  return backlog_.empty();
+}
+
+void Group::on_event() {
+  armed_ = false;
+  if (++unacknowledged_events_ < events_per_acknowledgement) return;
+  ibv_ack_cq_events(completions(), std::exchange(unacknowledged_events_, 0));
+}
+
+}  // namespace bmi::ib

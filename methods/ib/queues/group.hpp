@@ -1,0 +1,86 @@
+// A completion queue and a shared receive queue, and the links that use them. Neither queue can
+// portably grow, so each is made for a fixed number of links, and can then never overrun.
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+
+#include "ib/queues/receive_queue.hpp"
+
+namespace bmi::ib {
+
+class Link;
+
+class Group {
+ public:
+  struct Shape {
+    std::size_t links = 0;
+    unsigned floor = 0;     ///< The credits that each link starts with.
+    std::size_t loans = 0;  ///< Receives besides those. Only a shared queue can lend.
+    bool shares_receives = false;
+  };
+
+  struct Dismiss {
+    Group* group;
+    void operator()(ibv_qp* pair) const;
+  };
+  /// A queue pair that has been reset, and so touches no memory. It keeps its place in the group.
+  using RestingPair = std::unique_ptr<ibv_qp, Dismiss>;
+
+  static Result<std::unique_ptr<Group>> create(Device& device, ibv_comp_channel* channel, FramePool& pool, Shape shape);
+  Group(FramePool& pool, Shape shape) : pool_(pool), shape_(shape) {}
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
+
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] ibv_qp_init_attr queue_pair_terms(const DeviceLimits& limits) const;
+  /// Null if each link has its own.
+  [[nodiscard]] ReceiveQueue* receives() { return receives_ ? &*receives_ : nullptr; }
+
+  [[nodiscard]] bool empty() const { return links_.empty() && resting_ == 0; }
+  [[nodiscard]] bool has_room() const;
+  void add(Link& link, const ibv_qp& pair) { links_.emplace(pair.qp_num, &link); }
+  /// Destroys a link's queue pair, and drops its completions.
+  void remove(Owned<ibv_qp> pair);
+  /// The same, but it is destroyed only if it cannot be reset.
+  [[nodiscard]] RestingPair put_to_rest(Owned<ibv_qp> pair);
+
+  /// Hands a batch of completions to their links. Returns whether there were any.
+  bool poll();
+  /// Hands over all that there are.
+  void poll_all();
+  /// Asks for an event at the next completion. False if there is one already.
+  [[nodiscard]] bool arm();
+  void on_event();
+
+  /// A mark that has_passed() once every completion that is in the queue now has been handed over.
+  [[nodiscard]] std::uint64_t horizon() const { return handled_ + backlog_.size() + capacity_; }
+  [[nodiscard]] bool has_passed(std::uint64_t horizon) const { return caught_up_ || handled_ >= horizon; }
+
+ private:
+  static constexpr std::size_t batch_size = 32;
+
+  [[nodiscard]] ibv_cq* completions() const { return completions_.get(); }
+  Result<void> open(Device& device, ibv_comp_channel* channel);
+  [[nodiscard]] std::size_t fetch(std::span<ibv_wc> into);
+  void stop(ibv_qp& pair);
+  void drop_completions(std::uint32_t number);
+  void fill_backlog();
+  void hand_over(const ibv_wc& completion);
+
+  FramePool& pool_;
+  Shape shape_;
+  std::size_t capacity_ = 0;
+  Owned<ibv_cq> completions_;
+  std::optional<ReceiveQueue> receives_;
+  Owned<ibv_srq> shared_queue_;
+  boost::unordered_flat_map<std::uint32_t, Link*> links_;  ///< By queue pair: a failed completion says little else.
+  std::vector<ibv_wc> backlog_;                            ///< Polled when no event could be raised.
+  std::size_t resting_ = 0;
+  std::uint64_t handled_ = 0;
+  bool caught_up_ = true;
+  bool armed_ = false;
+  unsigned unacknowledged_events_ = 0;
+};
+
+}  // namespace bmi::ib

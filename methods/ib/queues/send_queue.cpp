@@ -1,0 +1,107 @@
+#include "ib/queues/send_queue.hpp"
+
+#include <base/fail.hpp>
+
+namespace bmi::ib {
+
+SendQueue::SendQueue(FramePool& pool, const DeviceLimits& limits)
+    : pool_(pool), iwarp_(limits.iwarp), depth_(depth_on(limits)) {}
+
+SendQueue::~SendQueue() {
+  for (Work& work : waiting_) release_buffer(work);
+  for (Work& work : posted_) release_buffer(work);
+}
+
+void SendQueue::release_buffer(Work& work) {
+  if (work.buffer != nullptr) pool_.give_from_send(*std::exchange(work.buffer, nullptr));
+}
+
+void SendQueue::add_frame(FrameBuffer& buffer, std::size_t size) {
+  waiting_.push_back({.buffer = &buffer, .remote = {.size = static_cast<std::uint32_t>(size)}});
+  entries_.push_back(buffer.entry(size));
+  frames_end_ = end();
+}
+
+void SendQueue::add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends) {
+  waiting_.push_back({.opcode = opcode,
+                      .entry_count = static_cast<std::uint8_t>(cut.local.size()),
+                      .remote = cut.remote,
+                      .ends = ends});
+  for (const Extent& local : cut.local) entries_.push_back({local.address, local.size, local.key});
+}
+
+void SendQueue::add_probe(Extent local, Extent remote) {
+  // To some HCAs an entry of length 0 means 2 GiB.
+  const bool empty = local.size == 0;
+  waiting_.push_back({.opcode = IBV_WR_RDMA_READ,
+                      .is_probe = true,
+                      .entry_count = static_cast<std::uint8_t>(!empty),
+                      .remote = remote});
+  if (!empty) entries_.push_back({local.address, local.size, local.key});
+  probe_end_ = end();
+}
+
+unsigned SendQueue::flags_for(const Work& work, bool ends_chain) {
+  const bool is_inline = work.buffer != nullptr && work.remote.size <= inline_bytes_;
+  unsignalled_holds_buffer_ |= work.buffer != nullptr && !is_inline;
+  // siw goes on sending an unsignalled request of a page or more from our pages, even after a later
+  // one has completed.
+  const bool signalled = work.ends || work.is_probe || 4 * ++unsignalled_ >= depth_ ||
+                         (ends_chain && unsignalled_holds_buffer_) || (iwarp_ && work.remote.size >= page_bytes());
+  if (signalled) {
+    unsignalled_ = 0;
+    unsignalled_holds_buffer_ = false;
+  }
+  return (is_inline ? unsigned{IBV_SEND_INLINE} : 0U) | (signalled ? unsigned{IBV_SEND_SIGNALED} : 0U);
+}
+
+Result<void> SendQueue::post() {
+  const std::size_t count = std::min<std::size_t>(waiting_.size(), depth_ - (next_ - oldest_));
+  std::array<ibv_send_wr, max_send_depth> chain;
+  std::size_t entries_used = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    const Work& work = waiting_[index];
+    const bool last = index + 1 == count;
+    chain[index] = {.wr_id = send_queue_bit | (next_ + index),
+                    .next = last ? nullptr : &chain[index + 1],
+                    .sg_list = entries_.data() + entries_used,
+                    .num_sge = work.entry_count,
+                    .opcode = work.opcode,
+                    .send_flags = flags_for(work, last)};
+    chain[index].wr.rdma = {work.remote.address, work.remote.key};
+    entries_used += work.entry_count;
+  }
+  ibv_send_wr* refused = nullptr;
+  const int error = ibv_post_send(pair_, chain.data(), &refused);
+  for (std::size_t index = 0; index < count; ++index) {
+    Work& work = posted_[next_++ % max_send_depth] = waiting_[index];
+    if ((chain[index].send_flags & IBV_SEND_INLINE) != 0) release_buffer(work);
+    const bool signalled = (chain[index].send_flags & IBV_SEND_SIGNALED) != 0;
+    if (signalled && (!iwarp_ || work.opcode == IBV_WR_RDMA_READ)) answer_end_ = next_;
+  }
+  waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
+  entries_.erase(entries_.begin(), entries_.begin() + static_cast<std::ptrdiff_t>(entries_used));
+  if (error != 0) return base::fail_errno(std::abs(error), "the connection takes no more requests");
+  return {};
+}
+
+bool SendQueue::complete(std::uint64_t wr_id, method::LinkEvents& events) {
+  const std::uint64_t last = wr_id & ~send_queue_bit;
+  if (last < oldest_ || last >= next_) return false;
+  const bool was_read = posted_[last % max_send_depth].opcode == IBV_WR_RDMA_READ;
+  for (std::uint64_t sequence = oldest_; sequence <= last; ++sequence) {
+    // On siw a send completes ahead of an earlier READ that has yet to land.
+    Work& work = posted_[sequence % max_send_depth];
+    if (work.done || (work.opcode == IBV_WR_RDMA_READ && !was_read)) continue;
+    work.done = true;
+    release_buffer(work);
+    if (work.ends) events.on_done(*work.ends, true);
+  }
+  while (oldest_ < next_ && posted_[oldest_ % max_send_depth].done) ++oldest_;
+  // iWARP completes a send or a write once it has left, whether or not it arrives.
+  if (iwarp_ && !was_read) return false;
+  confirmed_ = std::max(confirmed_, last + 1);
+  return true;
+}
+
+}  // namespace bmi::ib

@@ -1,0 +1,88 @@
+// One link's sends, reads and writes, in order: those that wait, and those that the HCA has.
+#pragma once
+
+#include "ib/queues/cutter.hpp"
+#include "ib/queues/frame_pool.hpp"
+
+namespace bmi::ib {
+
+/// Tells a send queue's completions from those of receives, whose wr_id is a buffer's index.
+inline constexpr std::uint64_t send_queue_bit = std::uint64_t{1} << 63U;
+inline constexpr std::uint32_t max_send_depth = 64;
+
+/// It must outlive the queue pair, as it gives the buffers that were posted back to the pool.
+class SendQueue {
+ public:
+  SendQueue(FramePool& pool, const DeviceLimits& limits);
+  SendQueue(const SendQueue&) = delete;
+  SendQueue& operator=(const SendQueue&) = delete;
+  ~SendQueue();
+
+  [[nodiscard]] static std::uint32_t depth_on(const DeviceLimits& limits) {
+    return std::min(max_send_depth, limits.queue_depth);
+  }
+  void attach(ibv_qp* pair, std::uint32_t inline_bytes) {
+    pair_ = pair;
+    inline_bytes_ = inline_bytes;
+  }
+
+  /// Whether the next flush() would post one more request.
+  [[nodiscard]] bool has_room() const { return end() - oldest_ < depth_; }
+  void add_frame(FrameBuffer& buffer, std::size_t size);
+  /// `ends` is given with the last cut of a request.
+  void add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends);
+  /// A READ of a byte or none, which the peer's HCA answers by itself, after all that came before it.
+  void add_probe(Extent local, Extent remote);
+
+  /// Posts all that fits, in one call.
+  Result<void> flush() { return waiting_.empty() || next_ - oldest_ == depth_ ? Result<void>{} : post(); }
+
+  /// Takes a successful completion. Returns whether it shows that the peer's HCA has answered.
+  bool complete(std::uint64_t wr_id, method::LinkEvents& events);
+
+  /// Whether the peer's HCA is known to have every frame.
+  [[nodiscard]] bool frames_confirmed() const { return confirmed_ >= frames_end_; }
+  /// Whether a request is under way whose completion will show that the peer's HCA has answered.
+  [[nodiscard]] bool awaits_answer() const { return answer_end_ > confirmed_; }
+  /// Whether a probe is under way behind every frame.
+  [[nodiscard]] bool probe_follows_frames() const { return probe_end_ > frames_end_; }
+
+ private:
+  struct Work {
+    ibv_wr_opcode opcode = IBV_WR_SEND;
+    bool done = false;
+    bool is_probe = false;
+    std::uint8_t entry_count = 1;
+    FrameBuffer* buffer = nullptr;
+    Extent remote;  ///< Of a frame, only the size.
+    std::optional<method::RequestId> ends;
+  };
+
+  [[nodiscard]] std::uint64_t end() const { return next_ + waiting_.size(); }
+  [[nodiscard]] unsigned flags_for(const Work& work, bool ends_chain);
+  Result<void> post();
+  void release_buffer(Work& work);
+
+  FramePool& pool_;
+  bool iwarp_;
+  std::uint32_t depth_;
+  ibv_qp* pair_ = nullptr;
+  std::uint32_t inline_bytes_ = 0;
+
+  std::vector<Work> waiting_;
+  std::vector<ibv_sge> entries_;             ///< Of what waits, in order.
+  std::array<Work, max_send_depth> posted_;  ///< A ring, by sequence number.
+
+  // Sequence numbers, or the one after.
+  std::uint64_t oldest_ = 0;
+  std::uint64_t next_ = 0;
+  std::uint64_t confirmed_ = 0;
+  std::uint64_t frames_end_ = 0;
+  std::uint64_t probe_end_ = 0;
+  std::uint64_t answer_end_ = 0;
+
+  std::uint32_t unsignalled_ = 0;
+  bool unsignalled_holds_buffer_ = false;
+};
+
+}  // namespace bmi::ib

@@ -1,0 +1,22 @@
+// Finds the host's ports in sysfs, which opens no HCA: opening one takes milliseconds, and keeps it
+// from being removed.
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "ib/topology/port.hpp"
+
+namespace bmi::ib {
+
+/// The HCAs that programs can open, in order. Cheap enough to ask often.
+[[nodiscard]] std::vector<DeviceId> list_devices(const std::filesystem::path& sysfs);
+
+/// Every port of those HCAs, in order of name, each with those of `addresses` that lead through it.
+[[nodiscard]] std::vector<Port> list_ports(const std::filesystem::path& sysfs,
+                                           std::span<const base::InterfaceAddress> addresses);
+
+/// How far each NUMA node is from `node`, by number. Empty if the kernel does not say.
+[[nodiscard]] std::vector<int> numa_distances(const std::filesystem::path& sysfs, unsigned node);
+
+}  // namespace bmi::ib
