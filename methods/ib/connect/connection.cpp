@@ -12,13 +12,9 @@ namespace {
 constexpr int resolve_limit_ms = 2000;
 // 4.096 us x 2^17 is 0.54 s. Less makes a slow or congested rail send everything twice.
 constexpr std::uint8_t acknowledgement_timeout = 17;
-// rxe takes 7 to mean without end.
-constexpr std::uint8_t transport_retries = 6;
 // Credits rule this out, unless another peer oversteps them on a shared queue. 7 is without end.
 constexpr std::uint8_t not_ready_retries = 7;
 constexpr std::uint8_t not_ready_pause = 12;  // 0.64 ms
-// A TCP connection that closes before siw has accepted it ruins the listener, so a live path gets time to finish.
-constexpr std::chrono::milliseconds request_grace{500};
 
 // Reasons for a rejection, from the InfiniBand specification.
 constexpr int no_such_service = 8;
@@ -89,7 +85,7 @@ Result<void> Connection::move(ibv_qp& pair, ibv_qp_state state) const {
   ibv_qp_attr next{.qp_state = state};
   int given = 0;
   if (rdma_init_qp_attr(id(), &next, &given) != 0) return base::fail_errno(errno, "the connection has gone");
-  if (!iwarp_) {
+  if (!limits_.iwarp) {
     // Only those that `given` names for this state count. The peer's probes are READs.
     next.qp_access_flags = IBV_ACCESS_REMOTE_READ | (peer_writes_ ? IBV_ACCESS_REMOTE_WRITE : 0);
     next.path_mtu = std::min(next.path_mtu, static_cast<ibv_mtu>(hello_.mtu));
@@ -144,10 +140,13 @@ Result<void> Connection::resolve_route() const {
 
 Result<void> Connection::request(ibv_qp& pair, const Hello& offer, int bell) {
   set_terms(pair, offer);
-  if (!iwarp_) return rdma_connect(id(), &terms_) == 0 ? Result<void>{} : base::fail_errno(errno, "cannot connect");
-  // siw makes its TCP connection inside the call, which on a dead cable takes minutes.
+  if (!limits_.quirks.connect_in_thread) {
+    const int status = rdma_connect(id(), &terms_);
+    if (status != 0) return base::fail_errno(errno, "cannot connect");
+    return {};
+  }
   bell_ = bell;
-  grace_ends_ = Clock::now() + request_grace;
+  grace_ends_ = Clock::now() + connect_grace;
   const BlockedSignals inherited;
   pthread_t thread{};
   if (const int error = pthread_create(&thread, nullptr, connect_in_thread, this)) {

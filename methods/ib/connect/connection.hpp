@@ -31,7 +31,7 @@ void reject(rdma_cm_id* id, Refusal why);
 
 class Connection {
  public:
-  Connection(Owned<rdma_cm_id> id, bool iwarp) : id_(std::move(id)), iwarp_(iwarp) {}
+  Connection(Owned<rdma_cm_id> id, const DeviceLimits& limits) : id_(std::move(id)), limits_(limits) {}
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection() { stop_request(); }
@@ -81,7 +81,7 @@ class Connection {
   static void* connect_in_thread(void* connection);
 
   Owned<rdma_cm_id> id_;
-  bool iwarp_;
+  const DeviceLimits& limits_;
   bool peer_writes_ = false;
   Hello hello_;
   rdma_conn_param terms_{};

@@ -2,13 +2,10 @@
 
 #include <base/fail.hpp>
 
-#include "ib/queues/cutter.hpp"
-
 namespace bmi::ib {
 namespace {
 
 constexpr int most_reads = 16;
-constexpr std::uint32_t soft_roce_vendor = 0xffffff;
 
 std::uint32_t at_least(int reported, int least) { return static_cast<std::uint32_t>(std::max(reported, least)); }
 
@@ -16,7 +13,7 @@ DeviceLimits limits_of(const ibv_context& context, const ibv_device_attr& can) {
   const bool iwarp = context.device->transport_type == IBV_TRANSPORT_IWARP;
   const auto entries = std::min<std::uint32_t>(at_least(can.max_sge, 1), max_scatter_entries);
   return {.iwarp = iwarp,
-          .soft_roce = can.vendor_id == soft_roce_vendor,
+          .quirks = quirks_of(iwarp, can.vendor_id),
           .queue_depth = at_least(can.max_qp_wr, 0),
           .completions = at_least(can.max_cqe, 0),
           .shared_receives = can.max_srq > 0 ? at_least(can.max_srq_wr, 0) : 0,

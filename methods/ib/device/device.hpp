@@ -3,23 +3,12 @@
 
 #include <atomic>
 
+#include "ib/device/limits.hpp"
 #include "ib/device/verbs.hpp"
 #include "ib/memory/cache.hpp"
 #include "ib/topology/port.hpp"
 
 namespace bmi::ib {
-
-/// What the HCA can do, cut down to what the method uses.
-struct DeviceLimits {
-  bool iwarp = false;
-  bool soft_roce = false;
-  std::uint32_t queue_depth = 0;
-  std::uint32_t completions = 0;
-  std::uint32_t shared_receives = 0;  ///< 0 without a shared receive queue.
-  std::uint32_t write_entries = 0;
-  std::uint32_t read_entries = 0;
-  std::uint8_t reads = 0;  ///< Outstanding at once on one link.
-};
 
 /// Safe from any thread.
 class Device final : public Registrar {

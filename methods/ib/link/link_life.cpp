@@ -25,7 +25,7 @@ Link::Link(Agenda& agenda, Origin origin, Owned<rdma_cm_id> id, method::LinkInfo
       info_(std::move(info)),
       role_(role),
       sends_(pool(), device().limits()),
-      connection_(std::move(id), device().limits().iwarp) {
+      connection_(std::move(id), device().limits()) {
   connection_.id()->context = this;
   info_.frame_bytes = buffer_bytes - sizeof(Header);
   info_.eager_bytes = eager_bytes;
@@ -79,7 +79,7 @@ Result<Hello> Link::make_queues() {
 
 void Link::adopt(const Hello& peer) {
   credits_.start(peer.credits);
-  if (device().limits().iwarp) peer_beacon_ = {peer.beacon_address, 1, peer.beacon_key};
+  if (device().limits().quirks.probe_reads_a_byte) peer_beacon_ = {peer.beacon_address, 1, peer.beacon_key};
 }
 
 Result<void> Link::dial(const base::SocketAddress& target, const method::Passwords& passwords) {
@@ -137,7 +137,7 @@ void Link::on_bell() {
 
 void Link::open() {
   open_ = true;
-  if (role_ == Role::dialler && device().limits().iwarp) nudges_left_ = 4;
+  if (role_ == Role::dialler) nudges_left_ = device().limits().quirks.startup_probes;
   checked_at_ = sent_at_ = Clock::now();
   events_->on_open();
 }
@@ -209,7 +209,7 @@ bool Link::park() {
 }
 
 std::optional<Remains> Link::leave_remains(Clock::time_point until) {
-  if (!open_ || !device().limits().soft_roce || connection_.has_ended()) return std::nullopt;
+  if (!open_ || !device().limits().quirks.linger_on_dead_path || connection_.has_ended()) return std::nullopt;
   hold({}, 0);
   receives_ = nullptr;
   return Remains{origin_.adapter, connection_.give_up_id(), group_->put_to_rest(std::move(pair_)), until};

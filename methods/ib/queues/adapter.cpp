@@ -17,8 +17,8 @@ constexpr unsigned unshared_window = 16;
 // A client's few links should not pay for a server's thousands, so each group is larger than the last.
 constexpr std::array<std::size_t, 3> group_links{8, 56, 448};
 
-// siw garbles its answer to an empty READ that comes while it is sending, so on iWARP a probe reads
-// a byte of this page. Strangers learn where it is, so it lies apart from the process's other memory.
+// What probes read where they may not be empty: see Quirks::probe_reads_a_byte. Strangers learn where
+// this page is, so it lies apart from the process's other memory.
 ConstBytes beacon_page() {
   constexpr std::uintptr_t apart = std::uintptr_t{1} << 30U;
   static const void* const page =
@@ -34,7 +34,7 @@ Result<std::shared_ptr<Adapter>> Adapter::open(std::shared_ptr<Device> device, c
   make_non_blocking(channel->fd);
   auto adapter = std::make_shared<Adapter>(std::move(device), policy, std::move(channel));
   TRY(adapter->pool().provide(min_window + 1));
-  if (Device& opened = adapter->device(); opened.limits().iwarp) {
+  if (Device& opened = adapter->device(); opened.limits().quirks.probe_reads_a_byte) {
     const Rights all{.local_write = true, .remote_read = true, .remote_write = true};
     auto lease = opened.cache().reserve(opened, beacon_page(), all, policy);
     TRY(lease);

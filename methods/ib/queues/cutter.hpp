@@ -4,10 +4,9 @@
 #include <bmi/method.hpp>
 #include <boost/container/static_vector.hpp>
 
-namespace bmi::ib {
+#include "ib/device/limits.hpp"
 
-/// With these a work request still fits the 256 bytes that an inline send needs on mlx5.
-inline constexpr std::size_t max_scatter_entries = 12;
+namespace bmi::ib {
 
 /// A range of registered memory, local or remote.
 struct Extent {

@@ -5,7 +5,10 @@
 namespace bmi::ib {
 
 SendQueue::SendQueue(FramePool& pool, const DeviceLimits& limits)
-    : pool_(pool), iwarp_(limits.iwarp), depth_(depth_on(limits)) {}
+    : pool_(pool),
+      iwarp_(limits.iwarp),
+      signals_large_requests_(limits.quirks.signal_large_requests),
+      depth_(depth_on(limits)) {}
 
 SendQueue::~SendQueue() {
   for (Work& work : waiting_) release_buffer(work);
@@ -44,10 +47,9 @@ void SendQueue::add_probe(Extent local, Extent remote) {
 unsigned SendQueue::flags_for(const Work& work, bool ends_chain) {
   const bool is_inline = work.buffer != nullptr && work.remote.size <= inline_bytes_;
   unsignalled_holds_buffer_ |= work.buffer != nullptr && !is_inline;
-  // siw goes on sending an unsignalled request of a page or more from our pages, even after a later
-  // one has completed.
   const bool signalled = work.ends || work.is_probe || 4 * ++unsignalled_ >= depth_ ||
-                         (ends_chain && unsignalled_holds_buffer_) || (iwarp_ && work.remote.size >= page_bytes());
+                         (ends_chain && unsignalled_holds_buffer_) ||
+                         (signals_large_requests_ && work.remote.size >= page_bytes());
   if (signalled) {
     unsignalled_ = 0;
     unsignalled_holds_buffer_ = false;
@@ -90,7 +92,7 @@ bool SendQueue::complete(std::uint64_t wr_id, method::LinkEvents& events) {
   if (last < oldest_ || last >= next_) return false;
   const bool was_read = posted_[last % max_send_depth].opcode == IBV_WR_RDMA_READ;
   for (std::uint64_t sequence = oldest_; sequence <= last; ++sequence) {
-    // On siw a send completes ahead of an earlier READ that has yet to land.
+    // A completion stands for all earlier requests too, except that only a READ stands for a READ (see quirks.hpp).
     Work& work = posted_[sequence % max_send_depth];
     if (work.done || (work.opcode == IBV_WR_RDMA_READ && !was_read)) continue;
     work.done = true;

@@ -65,6 +65,7 @@ class SendQueue {
 
   FramePool& pool_;
   bool iwarp_;
+  bool signals_large_requests_;
   std::uint32_t depth_;
   ibv_qp* pair_ = nullptr;
   std::uint32_t inline_bytes_ = 0;
