@@ -1,5 +1,11 @@
+# Each folder includes only itself and those before it: topology, memory, device, queues, connect, link, and then this one.
+
 # All that needs no verbs, and so is built, tested and fuzzed on any host.
-add_library(bmi_ib_logic STATIC memory/cache.cpp topology/inventory.cpp topology/plan.cpp topology/selector.cpp memory/watcher.cpp queues/wire.cpp)
+add_library(bmi_ib_logic STATIC
+  topology/inventory.cpp topology/plan.cpp topology/selector.cpp
+  memory/cache.cpp memory/watcher.cpp
+  queues/wire.cpp
+  link/liveness.cpp)
 target_include_directories(bmi_ib_logic PUBLIC ${PROJECT_SOURCE_DIR}/methods)
 target_link_libraries(bmi_ib_logic PUBLIC bmi_base Threads::Threads PRIVATE PkgConfig::sodium)
 set_target_properties(bmi_ib_logic PROPERTIES UNITY_BUILD ON)
@@ -11,6 +17,11 @@ if(NOT rdma_FOUND)
 endif()
 
 bmi_add_method(ib
-  queues/adapter.cpp connect/connection.cpp device/device.cpp queues/frame_pool.cpp queues/group.cpp device/host.cpp link/link.cpp link/link_life.cpp connect/listeners.cpp
-  method.cpp connect/ports.cpp queues/receive_queue.cpp queues/send_queue.cpp survey.cpp)
+  device/device.cpp device/host.cpp
+  queues/adapter.cpp queues/frame_pool.cpp queues/queue_group.cpp queues/queue_pair.cpp queues/receive_queue.cpp
+  queues/send_queue.cpp
+  connect/cm_connection.cpp connect/event_sources.cpp connect/listeners.cpp connect/ports.cpp
+  link/flow_control.cpp link/link.cpp link/link_factory.cpp link/link_set.cpp link/retired_links.cpp link/setup.cpp
+  link/transfers.cpp
+  method.cpp survey.cpp)
 target_link_libraries(bmi_ib PUBLIC bmi_ib_logic PkgConfig::rdma)

@@ -1,59 +1,49 @@
-// The ib method in one context.
+// The ib method in one context. It owns the parts, and takes each event to the one that it concerns.
 #pragma once
 
-#include <list>
-
+#include "ib/connect/event_sources.hpp"
 #include "ib/connect/listeners.hpp"
-#include "ib/link/link.hpp"
+#include "ib/link/link_factory.hpp"
+#include "ib/link/link_set.hpp"
 
 namespace bmi::ib {
 
-class Method final : public method::Method {
+class IbMethod final : public method::Method {
  public:
-  /// The descriptors that it watches.
-  struct Sources {
-    base::Descriptor poller;
-    base::Descriptor interfaces;  ///< Readable when a link or an address changes.
-    base::Descriptor bell;
-    Owned<rdma_event_channel> connections;
-  };
-
-  static Result<std::unique_ptr<Method>> open(const Options& options);
-  Method(const Options& options, Selector selector, PortList ports, Sources sources);
-  ~Method() override;
+  static Result<std::unique_ptr<IbMethod>> open(const Options& options);
+  IbMethod(const Options& options, Selector selector, PortList ports, EventSources sources);
 
   Result<void> listen(const Address& address) override { return listeners_.listen(address); }
   [[nodiscard]] std::vector<Address> addresses() override { return listeners_.addresses(); }
-  [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override;
-  Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override;
+  [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override { return factory_.plan(remote); }
+  Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override {
+    return factory_.dial(route, events);
+  }
   void retire(std::unique_ptr<method::Link> link, Errc why) noexcept override;
   bool poll(method::Scan scan, method::Acceptor& acceptor) override;
   [[nodiscard]] bool arm() override;
-  [[nodiscard]] int descriptor() const override { return sources_.poller.get(); }
+  [[nodiscard]] int descriptor() const override { return sources_.epoll.get(); }
   void tick(Clock::time_point now) override;
 
  private:
-  bool read_sources(method::Acceptor& acceptor);
-  void on_readable(int descriptor, method::Acceptor& acceptor);
-  void on_connection_event(const ConnectionEvent& event, method::Acceptor& acceptor);
-  Result<void> accept(const ConnectionEvent& request, method::Acceptor& acceptor);
-  void on_change();
-  void look_at_ports();
-  void follow_ports(Clock::time_point now);
-  void free_parked(Clock::time_point now);
-  void settle_debts();
-  void answer_links();
-  [[nodiscard]] bool has_buffer_to_offer() const;
+  bool read_descriptors(method::Acceptor& acceptor);
+  void read_cm_events(method::Acceptor& acceptor);
+  void on_cm_event(const CmEvent& event);
+  void read_netlink();
+  void read_connect_failures();
+  void read_adapter_event(int descriptor);
+  void report_failures();
 
-  const Options& options_;
-  Sources sources_;
-  base::ClosedOnFork connections_mark_;
-  std::vector<int> numa_distances_;
-  Agenda agenda_;
+  void on_ports_changed();
+  void follow_ports(Clock::time_point now);
+
+  EventSources sources_;
+  base::ClosedOnFork cm_channel_mark_;
+  LinkSet links_;
   Ports ports_;
   Listeners listeners_;
-  std::list<Remains> remains_;
-  Clock::time_point warn_after_;
+  RetiredLinks retired_;
+  LinkFactory factory_;
 };
 
 }  // namespace bmi::ib

@@ -6,12 +6,12 @@
 namespace bmi::ib {
 namespace {
 
-class Plugin final : public method::Plugin {
+class IbPlugin final : public method::Plugin {
  public:
   [[nodiscard]] Traits traits() const override { return {.default_port = 3335}; }
 
   Result<std::unique_ptr<method::Method>> open(const Options& options) override {
-    auto method = Method::open(options);
+    auto method = IbMethod::open(options);
     TRY(method);
     return std::unique_ptr<method::Method>(std::move(*method));
   }
@@ -28,4 +28,4 @@ class Plugin final : public method::Plugin {
 }  // namespace
 }  // namespace bmi::ib
 
-BMI_METHOD_PLUGIN(bmi::ib::Plugin)
+BMI_METHOD_PLUGIN(bmi::ib::IbPlugin)

@@ -52,7 +52,7 @@ Result<void> try_port(const Port& port, const PinPolicy& policy, std::vector<Fac
   const auto group = (*adapter)->admit();
   TRY(group);
   facts.push_back({"shared_receive_queue", (*group)->shape().shares_receives ? "yes" : "no"});
-  ibv_qp_init_attr wanted = (*group)->queue_pair_terms(limits);
+  ibv_qp_init_attr wanted = (*group)->queue_pair_attributes(limits);
   TRY((*device)->create_queue_pair(wanted));
   facts.push_back({"inline_bytes", std::to_string(wanted.cap.max_inline_data)});
   return {};
@@ -86,7 +86,7 @@ std::string describe_cache(const PinPolicy& policy) {
 MethodSurvey survey(Options options) {
   options.log = nullptr;  // The survey says it all.
   MethodSurvey found;
-  if (const auto opened = Method::open(options); !opened) found.error = opened.error();
+  if (const auto opened = IbMethod::open(options); !opened) found.error = opened.error();
   const PortList ports = Host::instance().scan();
   if (ports->empty()) return found;
 

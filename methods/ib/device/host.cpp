@@ -75,7 +75,7 @@ PortList Host::ports(Clock::time_point now) {
   return ports_;
 }
 
-void Host::stir(Clock::time_point now) {
+void Host::note_change(Clock::time_point now) {
   const std::scoped_lock lock(mutex_);
   if (looked_at_ >= settled_at_) looked_at_ = {};
   settled_at_ = now + settling_time;

@@ -25,7 +25,7 @@ class Host {
   /// The ports as they lately were. The list is the same object until it is read again.
   [[nodiscard]] PortList ports(Clock::time_point now);
   /// The kernel has told of a change. Not all of it shows at once, so ports() looks again for a while.
-  void stir(Clock::time_point now);
+  void note_change(Clock::time_point now);
 
  private:
   void rescan(Clock::time_point now);

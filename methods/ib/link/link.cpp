@@ -1,214 +1,320 @@
 #include "ib/link/link.hpp"
 
 #include <base/fail.hpp>
+#include <base/text.hpp>
 
 namespace bmi::ib {
 namespace {
 
-Rights rights_for(method::Access access, bool iwarp) {
-  switch (access) {
-    case method::Access::write_source: return {};
-    // On iWARP the answer to a READ is a WRITE.
-    case method::Access::read_target: return {.local_write = true, .remote_write = iwarp};
-    case method::Access::peer_reads: return {.remote_read = true};
-    case method::Access::peer_writes: return {.local_write = true, .remote_write = true};
+/// Copying this much three times takes about as long as a rendezvous's three round trips.
+constexpr std::size_t eager_bytes = std::size_t{32} << 10U;
+
+std::string_view advice_for(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_RETRY_EXC_ERR: return "; the peer has gone, or the path drops packets: check cables, switches and MTUs";
+    case IBV_WC_REM_ACCESS_ERR: return "; the peer no longer offers that memory";
+    default: return "";
   }
-  return {};
+}
+
+Error error_of(const ibv_wc& completion) {
+  const Errc code = completion.status == IBV_WC_RETRY_EXC_ERR ? Errc::timed_out : Errc::system;
+  return base::fail(code, "{} (vendor code {:#x}){}", ibv_wc_status_str(completion.status), completion.vendor_err,
+                    advice_for(completion.status));
 }
 
 }  // namespace
 
-// ---- Frames out ----
+IbLink::IbLink(LinkLists& lists, const LinkSettings& settings, Role role, Endpoints endpoints, Owned<rdma_cm_id> id,
+               method::LinkInfo info)
+    : lists_(lists),
+      endpoints_(std::move(endpoints)),
+      info_(std::move(info)),
+      liveness_(settings.silence_limit),
+      transfers_(adapter().device().cache(), adapter().device(), adapter().policy(), limits().iwarp),
+      connection_(std::move(id), limits(), settings.connect_failed_fd),
+      pair_(adapter(), endpoints_.port, *this),
+      flow_(pair_.sends(), adapter().budget()),
+      setup_(role, endpoints_, connection_, pair_, flow_) {
+  connection_.id()->context = this;
+  info_.frame_bytes = FlowControl::max_frame_bytes;
+  info_.eager_bytes = eager_bytes;
+  // The dialler exposes its memory and the listener drives, so a server hands out no key.
+  info_.inbound = role == Role::dialler ? method::Bulk::sender_writes : method::Bulk::receiver_reads;
+  info_.outbound = role == Role::dialler ? method::Bulk::receiver_reads : method::Bulk::sender_writes;
+  lists_.active.push_back(*this);
+}
 
-bool Link::send(ConstBytes head, ConstBytes body) {
-  const bool allowed = open_ && has_room();
-  FrameBuffer* const buffer = allowed ? pool().take_for_send() : nullptr;
-  if (buffer == nullptr) [[unlikely]] {
-    refused_send_ = true;
-    if (allowed && !short_of_buffers.is_linked()) agenda_.short_of_buffers.push_back(*this);
+// A request that runs in a thread uses the queue pair, which is destroyed before the connection is.
+IbLink::~IbLink() { connection_.stop_request(); }
+
+// ---- Opening ----
+
+void IbLink::on_cm_event(const CmEvent& event) {
+  connection_.note_event(event.type);
+  if (state_.has_definite_cause()) return;
+  // The first frame has opened the link already: see on_receive().
+  if (state_.was_opened() && LinkSetup::establishes(event)) return;
+  const auto progress = setup_.on_event(event);
+  if (!progress) {
+    fail(progress.error());
+  } else if (*progress == LinkSetup::Progress::established) {
+    open();
+  }
+}
+
+void IbLink::check_request() {
+  auto error = connection_.request_failure();
+  if (error) fail(std::move(*error));
+}
+
+void IbLink::open() {
+  state_.open();
+  const auto now = Clock::now();
+  const bool dialled = setup_.role() == Role::dialler;
+  liveness_.start(now, dialled ? limits().quirks.startup_probes : 0);
+  flow_.start_idle_timer(now);
+  events_->on_open();
+}
+
+// ---- Sending ----
+
+std::byte* IbLink::reserve(std::size_t /*size*/) {
+  if (!can_send()) [[unlikely]] {
+    return nullptr;
+  }
+  return flow_.reserve_frame();
+}
+
+void IbLink::commit(std::size_t size) {
+  flow_.queue_frame(size);
+  flush();
+}
+
+bool IbLink::send(ConstBytes head, ConstBytes body) {
+  const std::size_t size = head.size() + body.size();
+  std::byte* const frame = reserve(size);
+  if (frame == nullptr) [[unlikely]] {
+    on_send_refused();
     return false;
   }
-  const Header header = credits_.stamp_frame();
-  std::memcpy(buffer->data, &header, sizeof header);
-  std::ranges::copy(body, std::ranges::copy(head, buffer->data + sizeof header).out);
-  sends_.add_frame(*buffer, sizeof header + head.size() + body.size());
-  sent_since_tick_ = true;
+  std::ranges::copy(head, frame);
+  std::ranges::copy(body, frame + head.size());
+  flow_.queue_frame(size);
   return true;
 }
 
-template <class Stamp>
-bool Link::send_bare(Stamp stamp) {
-  FrameBuffer* const buffer = pool().take_for_send();
-  if (buffer == nullptr) return false;
-  const Header header = stamp();
-  std::memcpy(buffer->data, &header, sizeof header);
-  sends_.add_frame(*buffer, sizeof header);
-  flush();
-  return true;
+void IbLink::on_send_refused() {
+  owes_on_room_ = true;
+  // Credits and room in the send queue return with this link's own completions. A buffer may return with any link's.
+  const bool lacks_only_a_buffer = can_send();
+  if (lacks_only_a_buffer && !buffer_hook_.is_linked()) lists_.awaiting_buffer.push_back(*this);
 }
 
-void Link::flush() {
-  if (cause_) return;
-  if (const auto posted = sends_.flush(); !posted) [[unlikely]] {
-    fail(posted.error());
-    cause_is_vague_ = true;
-    agenda_.ports_in_doubt = true;
+void IbLink::offer_room() {
+  if (!owes_on_room_ || !can_send()) return;
+  owes_on_room_ = false;
+  events_->on_room();
+}
+
+void IbLink::flush() {
+  if (state_.has_failed()) return;
+  const auto posted = pair_.sends().flush();
+  if (!posted) [[unlikely]] {
+    fail(posted.error(), LinkState::Cause::provisional);
+    lists_.ports_need_scan = true;
   }
 }
 
-bool Link::drained() {
-  if (sends_.frames_confirmed()) return true;
-  if (!sends_.probe_follows_frames()) probe();
+bool IbLink::drained() {
+  if (pair_.sends().frames_confirmed()) return true;
+  // The last frames may have asked for no completion, and on iWARP theirs would not show that they arrived.
+  if (!pair_.sends().probe_follows_frames()) pair_.add_probe();
   flush();
   return false;
 }
 
-void Link::offer_room() {
-  if (has_room() && std::exchange(refused_send_, false)) events_->on_room();
+void IbLink::read(method::RequestId request, std::span<const method::LocalSegment> into,
+                  std::span<const method::RemoteSegment> from) {
+  transfer({.opcode = IBV_WR_RDMA_READ, .id = request, .local = into, .remote = from});
+}
+
+void IbLink::write(method::RequestId request, std::span<const method::LocalSegment> from,
+                   std::span<const method::RemoteSegment> into) {
+  transfer({.opcode = IBV_WR_RDMA_WRITE, .id = request, .local = from, .remote = into});
+}
+
+void IbLink::transfer(const Transfers::Request& request) {
+  const auto queued = transfers_.queue(request, pair_.cut_limits(request.opcode), pair_.sends());
+  if (!queued) fail(queued.error());
 }
 
 // ---- Completions ----
 
-void Link::on_completion(const ibv_wc& completion) {
-  if (!stirred.is_linked()) agenda_.stirred.push_back(*this);
+void IbLink::on_completion(const ibv_wc& completion) {
+  if (!completed_hook_.is_linked()) lists_.completed.push_back(*this);
   const bool succeeded = completion.status == IBV_WC_SUCCESS;
   if (!succeeded) [[unlikely]] {
-    on_error(completion);
+    on_failed_completion(completion);
   }
-  if ((completion.wr_id & send_queue_bit) != 0) {
-    if (succeeded && !deaf_ && sends_.complete(completion.wr_id, *events_)) heard_since_check_ = true;
+  const bool deliver = succeeded && state_.delivers();
+
+  if (is_from_send_queue(completion)) {
+    if (!deliver) return;
+    const bool peer_answered = pair_.sends().complete(completion.wr_id, *events_);
+    if (peer_answered) liveness_.on_heard();
     return;
   }
-  FrameBuffer& buffer = pool().at(completion.wr_id);
-  // A WRITE with immediate data uses up a receive too, and puts nothing in it.
-  if (succeeded && !deaf_) on_receive({buffer.data, completion.opcode == IBV_WC_RECV ? completion.byte_len : 0});
-  receives_->recycle(buffer);
+  FrameBuffer& buffer = adapter().pool().at(completion.wr_id);
+  if (deliver) {
+    // A WRITE with immediate data uses up a receive too, and puts nothing in it.
+    const std::size_t size = completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
+    on_receive({buffer.data, size});
+  }
+  pair_.receives().recycle(buffer);
 }
 
-void Link::on_receive(ConstBytes bytes) {
+void IbLink::on_receive(ConstBytes bytes) {
   const auto frame = parse_frame(bytes);
-  if (!frame || !credits_.on_header(frame->header)) [[unlikely]] {
-    deaf_ = true;
-    return fail(base::fail(Errc::protocol, "the peer sent {}", frame ? "more than its credit" : "a malformed frame"));
+  const bool accepted = frame && flow_.on_frame(*frame);
+  if (!accepted) [[unlikely]] {
+    fail(base::fail(Errc::protocol, "the peer sent {}", frame ? "more than its credit" : "a malformed frame"));
+    state_.stop_delivery();
+    return;
   }
-  heard_since_check_ = true;
-  received_since_tick_ |= !frame->payload.empty();
-  account();
+  liveness_.on_heard();
   // The dialler's first frame may overtake its confirmation. If that is lost the kernel asks again, so there is no
   // rdma_notify() here: a disconnect soon after it leaves the kernel's reply pending, and rdma_destroy_id() then
   // blocks for over a minute.
-  if (!open_) [[unlikely]] {
+  if (!state_.was_opened()) [[unlikely]] {
     open();
   }
   if (!frame->payload.empty()) events_->on_frame(frame->payload);
 }
 
+void IbLink::on_failed_completion(const ibv_wc& completion) {
+  if (completion.status != IBV_WC_WR_FLUSH_ERR) {
+    fail(error_of(completion));
+  } else if (!state_.has_failed()) {
+    // A flushed request shows only that the queue pair has stopped. On iWARP every close by the peer looks like this.
+    const bool iwarp = limits().iwarp;
+    fail({iwarp ? Errc::peer_lost : Errc::unreachable, "the connection was reset"}, LinkState::Cause::provisional);
+    if (!iwarp) lists_.ports_need_scan = true;
+  }
+  // A receive that failed may have held a frame, and then any later one would be out of order.
+  if (!is_from_send_queue(completion)) state_.stop_delivery();
+}
+
 // ---- Credits ----
 
-void Link::hold(const Holding& holding, std::size_t promised) {
-  origin_.adapter->rehold(std::exchange(holding_, holding), holding);
-  receives_->repromise(std::exchange(promised_, promised), promised);
+void IbLink::grant_credits() {
+  if (!state_.has_failed()) flow_.grant();
 }
 
-void Link::account() { hold({credits_.claim(), credits_.loan(), credits_.is_busy() ? 1U : 0U}, credits_.promised()); }
-
-void Link::grant() {
-  if (cause_) return;
-  if (credits_.wanted() == 0 && !credits_.is_starved()) return;
-  credits_.resize(own_receives_ ? 0 : origin_.adapter->loan_limit(holding_, credits_.is_starved()));
-  credits_.grant(receives_->prepare(credits_.wanted()));
-  account();
-}
-
-void Link::answer() {
-  if (cause_ && own_receives_) return;
-  if (const auto posted = receives_->post(); !posted) fail(posted.error());
-  // Otherwise the grant waits until the next poll, in case the core has a frame for it to ride on.
-  if (!cause_ && credits_.note_urgent()) send_bare([&] { return credits_.stamp_note(); });
-  if ((credits_.note_due() || credits_.wanted() > 0) && !owing.is_linked()) agenda_.owing.push_back(*this);
+void IbLink::finish_batch() {
+  // Other links rely on a shared queue, so the receives that this one used are replaced even if it has failed.
+  if (state_.has_failed() && !pair_.receives().is_shared()) return;
+  post_receives();
+  if (state_.has_failed()) return;
+  // A note that is not urgent waits until the next poll, in case the core has a frame for the credits to ride on.
+  if (flow_.is_note_urgent()) send_note();
+  const bool owes = flow_.is_note_due() || flow_.owes_credits();
+  if (owes && !owing_hook_.is_linked()) lists_.owing_credits.push_back(*this);
   flush();
   offer_room();
 }
 
-bool Link::settle_debt() {
-  if (cause_) return true;
-  if (credits_.wanted() > 0) {
-    grant();
-    if (const auto posted = receives_->post(); !posted) fail(posted.error());
+bool IbLink::send_owed_credits() {
+  if (state_.has_failed()) return true;
+  if (flow_.owes_credits()) {
+    flow_.grant();
+    post_receives();
   }
-  return (!credits_.note_due() || send_bare([&] { return credits_.stamp_note(); })) && credits_.wanted() == 0;
+  if (flow_.is_note_due()) send_note();
+  return !flow_.is_note_due() && !flow_.owes_credits();
 }
 
-void Link::tick(Clock::time_point now) {
-  constexpr std::chrono::seconds rest_after{1};
-  if (std::exchange(sent_since_tick_, false)) sent_at_ = now;
-  if (std::exchange(received_since_tick_, false)) received_at_ = now;
-  if (!open_ || cause_) return;
-  // siw can miss a first frame that closely follows its acceptance, until more bytes arrive.
-  if (nudges_left_ > 0 && received_at_ == Clock::time_point{}) {
-    --nudges_left_;
-    probe();
-    flush();
+void IbLink::post_receives() {
+  const auto posted = pair_.receives().post();
+  if (!posted) [[unlikely]] {
+    fail(posted.error());
   }
-  if (now - received_at_ >= rest_after) {
-    credits_.relax();
-    account();
-  }
-  if (credits_.can_rest() && now - sent_at_ >= rest_after) send_bare([&] { return credits_.stamp_rest(); });
 }
 
-// ---- Bulk data ----
+void IbLink::send_note() {
+  const bool queued = flow_.queue_note();
+  if (queued) flush();
+}
 
-Result<method::Region> Link::pin(ConstBytes bytes, ConstBytes buffer, method::Access access) {
-  auto lease = device().cache().pin(device(), bytes, buffer, rights_for(access, device().limits().iwarp),
-                                    origin_.adapter->policy());
-  TRY(lease);
-  if (free_regions_.empty()) {
-    free_regions_.push_back(method::RegionId{regions_.size()});
-    regions_.emplace_back();
+// ---- Time ----
+
+void IbLink::tick(Clock::time_point now) {
+  if (!state_.is_open()) return;
+  if (!flow_.has_received()) send_startup_probe();
+  const bool returns_credits = flow_.tick(now);
+  if (returns_credits) flush();
+}
+
+void IbLink::send_startup_probe() {
+  const bool allowed = liveness_.take_startup_probe();
+  if (!allowed) return;
+  pair_.add_probe();
+  flush();
+}
+
+void IbLink::check(Clock::time_point now) {
+  if (!state_.is_open()) return;
+  const Liveness::Verdict verdict = liveness_.check(now, pair_.group().progress());
+  if (verdict == Liveness::Verdict::probe) {
+    // A request that awaits an answer serves as the probe, and on rxe must not be followed by one (see quirks.hpp).
+    if (!pair_.sends().awaits_answer()) pair_.add_probe();
+  } else if (verdict == Liveness::Verdict::dead) {
+    fail(base::fail(Errc::timed_out, "the peer's HCA has not answered {} for {}; check cables, switches and MTUs",
+                    info_.device, base::format_time(liveness_.silence_limit())));
   }
-  const method::Region region{free_regions_.back(), Range::of(bytes).begin, lease->keys().remote};
-  free_regions_.pop_back();
-  regions_[static_cast<std::size_t>(region.id)] = std::move(*lease);
-  return region;
 }
 
-void Link::unpin(method::RegionId region) {
-  regions_[static_cast<std::size_t>(region)] = {};
-  free_regions_.push_back(region);
+// ---- Ending ----
+
+void IbLink::fail(Error cause, LinkState::Cause certainty) {
+  // A port that rejects a connection does not show that the listener is gone from its other ports.
+  if (cause.code == Errc::refused) cause.code = Errc::peer_lost;
+  if (!state_.has_failed()) lists_.failed.push_back(*this);
+  state_.fail(std::move(cause), certainty);
 }
 
-void Link::read(method::RequestId request, std::span<const method::LocalSegment> into,
-                std::span<const method::RemoteSegment> from) {
-  transfer(IBV_WR_RDMA_READ, request, into, from);
+void IbLink::report_failure() {
+  if (pair_.exists()) pair_.group().poll_all();
+  failed_hook_.unlink();
+  events_->on_failed(state_.report());
 }
 
-void Link::write(method::RequestId request, std::span<const method::LocalSegment> from,
-                 std::span<const method::RemoteSegment> into) {
-  transfer(IBV_WR_RDMA_WRITE, request, from, into);
+bool IbLink::awaits_driver(Clock::time_point now) {
+  connection_.stop_late_request(now);
+  return connection_.awaits_driver();
 }
 
-void Link::transfer(ibv_wr_opcode opcode, method::RequestId request, std::span<const method::LocalSegment> local,
-                    std::span<const method::RemoteSegment> remote) {
-  boost::container::static_vector<Extent, method::max_segments> ours;
-  boost::container::static_vector<Extent, method::max_segments> theirs;
-  std::size_t left = 0;
-  for (const auto& [bytes, region] : local) {
-    const std::uint32_t key = regions_[static_cast<std::size_t>(region)].keys().local;
-    ours.push_back({Range::of(bytes).begin, static_cast<std::uint32_t>(bytes.size()), key});
-    left += bytes.size();
-  }
-  for (const auto& [address, key, size] : remote) {
-    if (key > UINT32_MAX || address + size < address)
-      return fail({Errc::protocol, "the peer named an impossible region"});
-    theirs.push_back({address, size, static_cast<std::uint32_t>(key)});
-  }
-  const DeviceLimits& limits = device().limits();
-  const CutLimits each{opcode == IBV_WR_RDMA_READ ? limits.read_entries : limits.write_entries, max_request_bytes_};
-  cut_requests({ours.data(), ours.size()}, {theirs.data(), theirs.size()}, each, [&](const Cut& cut) {
-    left -= cut.remote.size;
-    sends_.add_cut(opcode, cut, left == 0 ? std::optional(request) : std::nullopt);
-  });
+void IbLink::retire() {
+  state_.retire();
+  failed_hook_.unlink();
+  member_hook_.unlink();
+  lists_.retired.push_back(*this);
+}
+
+std::optional<LingeringConnection> IbLink::linger(Clock::time_point until) {
+  if (!limits().quirks.linger_on_dead_path || !state_.was_opened() || connection_.has_ended()) return std::nullopt;
+  flow_.detach();
+  return LingeringConnection{endpoints_.adapter, connection_.give_up_id(), pair_.give_up(), until};
+}
+
+void IbLink::check_invariants(AdapterUsage& usage) const {
+  BMI_CHECK(member_hook_.is_linked());
+  BMI_CHECK(failed_hook_.is_linked() == state_.awaits_report());
+  BMI_CHECK(!state_.is_open() || (pair_.exists() && events_ != nullptr));
+  flow_.check_invariants();
+  pair_.check_invariants(usage);
+  usage.share += flow_.share();
+  usage.shared_promises += flow_.shared_promises();
 }
 
 }  // namespace bmi::ib

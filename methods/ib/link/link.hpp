@@ -1,46 +1,64 @@
-// One reliable connection on one port.
+// One reliable connection on one port. It only joins its parts, each of which has one job:
 //
-// link.cpp moves its traffic; link_life.cpp opens it, watches it and ends it.
+//   LinkState    the life cycle, and the cause of a failure
+//   LinkSetup    from an rdma_cm id to an established connection
+//   QueuePair    the verbs queue pair and its queues
+//   FlowControl  frames, and the credits and receives that they need
+//   Transfers    pinned regions, READs and WRITEs
+//   Liveness     when to probe, and when to give up
 #pragma once
 
-#include "ib/connect/connection.hpp"
-#include "ib/link/remains.hpp"
-#include "ib/queues/adapter.hpp"
-#include "ib/queues/credits.hpp"
-#include "ib/queues/send_queue.hpp"
+#include "ib/link/liveness.hpp"
+#include "ib/link/setup.hpp"
+#include "ib/link/state.hpp"
+#include "ib/link/transfers.hpp"
 
 namespace bmi::ib {
 
-struct Agenda;
+struct LinkLists;
 
-/// Where a link starts.
-struct Origin {
-  std::shared_ptr<Adapter> adapter;
-  std::uint8_t port = 0;
-  base::SocketAddress address;
+/// What is the same for all links of a context.
+struct LinkSettings {
+  Clock::duration silence_limit{};
+  int connect_failed_fd = -1;  ///< An eventfd. When it is written to, every link gets check_request().
 };
 
-class Link final : public method::Link {
+/// What is kept of a link whose path has died: see Quirks::linger_on_dead_path. It touches no memory.
+struct LingeringConnection {
+  std::shared_ptr<Adapter> adapter;
+  Owned<rdma_cm_id> id;
+  QueueGroup::ResetPair pair;
+  Clock::time_point until;
+};
+
+class IbLink final : public method::Link, private CompletionHandler {
  public:
-  using Hook = boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
-  enum class Role { dialler, listener };
+  /// `info` has the names; the link fills in the rest. It becomes the `context` of `id`.
+  IbLink(LinkLists& lists, const LinkSettings& settings, Role role, Endpoints endpoints, Owned<rdma_cm_id> id,
+         method::LinkInfo info);
+  ~IbLink() override;
 
-  /// `info` has the names; the link fills in the rest.
-  Link(Agenda& agenda, Origin origin, Owned<rdma_cm_id> id, method::LinkInfo info, Role role);
-  ~Link() override;
-
-  Result<void> dial(const base::SocketAddress& target, const method::Passwords& passwords);
-  Result<void> accept(const Hello& offer, const method::Passwords& passwords);
+  Result<void> dial(const method::Passwords& passwords) { return setup_.dial(passwords); }
+  Result<void> accept(const Hello& offer, const method::Passwords& passwords) {
+    return setup_.accept(offer, passwords);
+  }
   /// Comes before the next poll.
-  void start(method::LinkEvents& events) { events_ = &events; }
-  [[nodiscard]] const Origin& origin() const { return origin_; }
+  void set_events(method::LinkEvents& events) { events_ = &events; }
+  [[nodiscard]] const Endpoints& endpoints() const { return endpoints_; }
+  [[nodiscard]] Adapter& adapter() const { return *endpoints_.adapter; }
+
+  // ---- For the core ----
 
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   [[nodiscard]] bool send(ConstBytes head, ConstBytes body) override;
   void flush() override;
   [[nodiscard]] bool drained() override;
-  Result<method::Region> pin(ConstBytes bytes, ConstBytes buffer, method::Access access) override;
-  void unpin(method::RegionId region) override;
+  [[nodiscard]] std::byte* reserve(std::size_t size) override;
+  void commit(std::size_t size) override;
+  Result<method::Region> pin(ConstBytes bytes, ConstBytes buffer, method::Access access) override {
+    return transfers_.pin(bytes, buffer, access);
+  }
+  void unpin(method::RegionId region) override { transfers_.unpin(region); }
   /// A request that names a key which has been taken back ends the connection.
   [[nodiscard]] bool revoke(method::RegionId /*region*/) override { return false; }
   void read(method::RequestId request, std::span<const method::LocalSegment> into,
@@ -49,116 +67,99 @@ class Link final : public method::Link {
              std::span<const method::RemoteSegment> into) override;
   void check(Clock::time_point now) override;
 
-  // ---- Inside the method's poll ----
+  // ---- Only inside the method's poll, as these may raise events ----
 
-  void on_event(const ConnectionEvent& event);
-  void on_bell();
-  void on_completion(const ibv_wc& completion);
-  /// After a batch of completions: first grant() for every link that had one, then answer().
-  void grant();
-  void answer();
+  void on_cm_event(const CmEvent& event);
+  /// After a batch of completions: first grant_credits() for every link that had one, then finish_batch().
+  void grant_credits();
+  void finish_batch();
+  /// Raises on_room() if a send was refused, and there is now room.
   void offer_room();
-  void raise_failure();
+  /// Raises the frames that had arrived, and then on_failed().
+  void report_failure();
 
   // ---- At any time ----
 
   /// Tells the peer of credits that no frame has carried. False if that must be tried again.
-  bool settle_debt();
+  [[nodiscard]] bool send_owed_credits();
   void tick(Clock::time_point now);
-  /// Keeps the first cause, for the next poll to raise.
-  void fail(Error cause);
-  /// Ends the link for the core. True if it must not be destroyed yet, and so has joined Agenda::parked.
-  bool park();
-  /// Ends a link whose path may be dead, and gives what must outlast it, if anything must.
-  [[nodiscard]] std::optional<Remains> leave_remains(Clock::time_point until);
-  /// For a link that has ended: abandons its request once that is safe, and tells whether the driver still has it.
-  [[nodiscard]] bool awaits_driver(Clock::time_point now);
+  /// Fails the link if its request for a connection has failed in its thread.
+  void check_request();
+  /// The next poll reports the first cause.
+  void fail(Error cause) { fail(std::move(cause), LinkState::Cause::definite); }
 
-  Hook all;
-  Hook stirred;
-  Hook owing;
-  Hook short_of_buffers;
-  Hook failed;
+  // ---- When the core is done with it ----
+
+  /// Whether the driver still has its request, so that destroying it would wait. Abandons the request once it may.
+  [[nodiscard]] bool awaits_driver(Clock::time_point now);
+  /// Moves it to LinkLists::retired. It raises no more events.
+  void retire();
+  /// For a link whose path may be dead, and that is destroyed next: what must outlast it, if anything must.
+  [[nodiscard]] std::optional<LingeringConnection> linger(Clock::time_point until);
+
+  /// Checks the link alone, and adds what it holds of its adapter to `usage`.
+  void check_invariants(AdapterUsage& usage) const;
 
  private:
-  [[nodiscard]] Device& device() const { return origin_.adapter->device(); }
-  [[nodiscard]] FramePool& pool() const { return origin_.adapter->pool(); }
+  friend struct LinkLists;
+  using Hook = boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-  /// A frame that is taken counts as gone, so none is taken that would have to wait here for a later poll.
-  [[nodiscard]] bool has_room() const { return !cause_ && credits_.can_send() && sends_.has_room(); }
+  [[nodiscard]] const DeviceLimits& limits() const { return adapter().device().limits(); }
+  [[nodiscard]] bool can_send() const { return state_.is_open() && flow_.has_room(); }
 
-  Result<Hello> make_queues();
-  Result<void> advance(const ConnectionEvent& event);
-  void adopt(const Hello& peer);
   void open();
-  void probe() { sends_.add_probe(origin_.adapter->beacon(false), peer_beacon_); }
-  void on_error(const ibv_wc& completion);
-
+  void on_send_refused();
+  void transfer(const Transfers::Request& request);
+  void on_completion(const ibv_wc& completion) override;
   void on_receive(ConstBytes bytes);
-  void account();
-  void hold(const Holding& holding, std::size_t promised);
-  template <class Stamp>
-  bool send_bare(Stamp stamp);
-  void transfer(ibv_wr_opcode opcode, method::RequestId request, std::span<const method::LocalSegment> local,
-                std::span<const method::RemoteSegment> remote);
+  void on_failed_completion(const ibv_wc& completion);
+  void post_receives();
+  void send_note();
+  void send_startup_probe();
+  void fail(Error cause, LinkState::Cause certainty);
 
-  Agenda& agenda_;
-  Origin origin_;
+  LinkLists& lists_;
+  Endpoints endpoints_;
   method::LinkInfo info_;
-  Role role_;
-  method::Passwords passwords_;
   method::LinkEvents* events_ = nullptr;
+  LinkState state_;
+  Liveness liveness_;
+  bool owes_on_room_ = false;
 
-  // The HCA may use all of these for as long as the queue pair lives.
-  std::vector<Cache::Lease> regions_;  ///< By RegionId.
-  std::vector<method::RegionId> free_regions_;
-  SendQueue sends_;
-  std::optional<ReceiveQueue> own_receives_;
-  Connection connection_;
-  Owned<ibv_qp> pair_;
+  // These are destroyed from the last to the first, and the order matters. The link's promises end before the queue
+  // pair's unused receives are recycled, so that they go back to the pool. The queue pair goes before its rdma_cm id,
+  // and before the regions that the HCA may be using.
+  Transfers transfers_;
+  CmConnection connection_;
+  QueuePair pair_;
+  FlowControl flow_;
+  LinkSetup setup_;
 
-  Group* group_ = nullptr;
-  ReceiveQueue* receives_ = nullptr;
-  std::uint32_t max_request_bytes_ = 0;
-  Extent peer_beacon_;
-  Credits credits_{0};
-  Holding holding_;           ///< As the adapter last heard it.
-  std::size_t promised_ = 0;  ///< As the receive queue last heard it.
-
-  bool open_ = false;
-  std::uint8_t nudges_left_ = 0;
-  bool refused_send_ = false;
-  bool sent_since_tick_ = false;
-  bool received_since_tick_ = false;
-  bool heard_since_check_ = true;
-  Clock::time_point sent_at_;
-  Clock::time_point received_at_;
-  Clock::time_point checked_at_;
-  Clock::time_point heard_at_;
-  std::optional<Clock::time_point> probed_at_;  ///< Nothing has been heard since.
-  std::optional<std::uint64_t> verdict_horizon_;
-
-  std::optional<Error> cause_;
-  bool cause_is_vague_ = false;
-  bool deaf_ = false;  ///< No further frame may be raised.
+  Hook member_hook_;
+  Hook completed_hook_;
+  Hook owing_hook_;
+  Hook buffer_hook_;
+  Hook failed_hook_;
 };
 
-/// What the links of one context leave for its method to do.
-struct Agenda {
-  template <Link::Hook Link::* Member>
-  using List = boost::intrusive::list<Link, boost::intrusive::member_hook<Link, Link::Hook, Member>,
+/// The links of one context, by what they need of the next poll. A link puts itself on a list, and LinkSet takes it
+/// off. A link that is destroyed leaves them all.
+struct LinkLists {
+  template <IbLink::Hook IbLink::* Member>
+  using List = boost::intrusive::list<IbLink, boost::intrusive::member_hook<IbLink, IbLink::Hook, Member>,
                                       boost::intrusive::constant_time_size<false>>;
 
-  List<&Link::all> all;
-  List<&Link::all> parked;  ///< These the method owns.
-  List<&Link::stirred> stirred;
-  List<&Link::owing> owing;
-  List<&Link::short_of_buffers> short_of_buffers;
-  List<&Link::failed> failed;
+  // Each link is on one of these two.
+  List<&IbLink::member_hook_> active;   ///< The core owns these.
+  List<&IbLink::member_hook_> retired;  ///< RetiredLinks owns these.
 
-  bool ports_in_doubt = false;  ///< A link has failed for no reason that it knows.
-  int bell = -1;                ///< An eventfd. When it is written to, every link gets on_bell().
-  Clock::duration silence_limit{};
+  List<&IbLink::completed_hook_> completed;  ///< Had a completion in this batch.
+  List<&IbLink::owing_hook_> owing_credits;
+  List<&IbLink::buffer_hook_> awaiting_buffer;  ///< Refused a send because the pool was empty.
+  List<&IbLink::failed_hook_> failed;           ///< And not yet reported.
+
+  /// A link has failed for no reason that it knows, which may be that its port went down.
+  bool ports_need_scan = false;
 };
 
 }  // namespace bmi::ib

@@ -2,13 +2,12 @@
 
 #include <sys/mman.h>
 
+#include <base/check.hpp>
 #include <base/fail.hpp>
 
 namespace bmi::ib {
 namespace {
 
-/// What busy links may borrow between them: enough for two at full speed.
-constexpr std::size_t lendable_receives = 2 * std::size_t{max_window};
 /// The first links start with room for a 16 KiB message and its acknowledgements; the rest with the least.
 constexpr unsigned first_floor = 8;
 /// A link's own receives cannot be taken back, so it gets a fixed number.
@@ -48,18 +47,19 @@ Adapter::Adapter(std::shared_ptr<Device> device, const PinPolicy& policy, Owned<
       policy_(policy),
       channel_(std::move(channel)),
       channel_mark_(channel_->fd),
-      pool_(std::in_place, *device_, policy_) {}
+      pool_(std::in_place, device_->cache(), *device_, policy_),
+      budget_(*pool_) {}
 
 Extent Adapter::beacon(bool for_peer) const {
   if (!beacon_) return {};
   return {Range::of(beacon_page()).begin, 1, for_peer ? beacon_->keys().remote : beacon_->keys().local};
 }
 
-Group::Shape Adapter::next_shape(bool shares_receives) const {
-  Group::Shape shape{.links = group_links[std::min(groups_.size(), group_links.size() - 1)],
-                     .floor = min_window,
-                     .loans = shares_receives ? lendable_receives : 0,
-                     .shares_receives = shares_receives};
+QueueGroup::Shape Adapter::next_shape(bool shares_receives) const {
+  QueueGroup::Shape shape{.links = group_links[std::min(groups_.size(), group_links.size() - 1)],
+                          .floor = min_window,
+                          .loans = shares_receives ? ReceiveBudget::lendable : 0,
+                          .shares_receives = shares_receives};
   if (!pool_->is_roomy()) return shape;
   if (!shares_receives) shape.floor = std::clamp(device_->limits().queue_depth - 1, shape.floor, unshared_window);
   if (shares_receives && groups_.empty()) shape.floor = first_floor;
@@ -67,9 +67,9 @@ Group::Shape Adapter::next_shape(bool shares_receives) const {
 }
 
 // On hardware the queues are locked memory too. Idle registrations give way first, and then the group's size.
-Result<std::unique_ptr<Group>> Adapter::make_group(Group::Shape shape) {
+Result<std::unique_ptr<QueueGroup>> Adapter::make_group(QueueGroup::Shape shape) {
   for (bool may_evict = true;;) {
-    auto group = Group::create(*device_, channel_.get(), *pool_, shape);
+    auto group = QueueGroup::create(*device_, channel_.get(), *pool_, shape);
     if (group || group.error().code != Errc::no_resources) return group;
     if (std::exchange(may_evict, false) && device_->cache().evict_idle()) continue;
     if (shape.links == 1) return group;
@@ -77,8 +77,8 @@ Result<std::unique_ptr<Group>> Adapter::make_group(Group::Shape shape) {
   }
 }
 
-Result<Group*> Adapter::admit() {
-  auto found = std::ranges::find_if(groups_, &Group::has_room);
+Result<QueueGroup*> Adapter::admit() {
+  auto found = std::ranges::find_if(groups_, &QueueGroup::has_room);
   if (found == groups_.end()) {
     const bool shares = device_->limits().shared_receives > 0;
     auto group = make_group(next_shape(shares));
@@ -86,16 +86,8 @@ Result<Group*> Adapter::admit() {
     TRY(group);
     found = groups_.insert(groups_.end(), std::move(*group));
   }
-  TRY(pool_->provide(held_.claim + (*found)->shape().floor + 1));
+  TRY(pool_->provide(budget_.total().claim + (*found)->shape().floor + 1));
   return found->get();
-}
-
-unsigned Adapter::loan_limit(const Holding& own, bool wants_more) {
-  const std::size_t sharers = std::max<std::size_t>(held_.busy_links - own.busy_links + 1, 1);
-  std::size_t most = std::min(lendable_receives / sharers, own.loan + lendable_receives - held_.loan);
-  most = std::min<std::size_t>(most, max_window);
-  if (most > own.loan && !(wants_more && pool_->provide(held_.claim + most - own.loan))) most = own.loan;
-  return static_cast<unsigned>(most);
 }
 
 bool Adapter::arm() {
@@ -105,7 +97,7 @@ bool Adapter::arm() {
 void Adapter::read_event() {
   ibv_cq* queue = nullptr;
   void* group = nullptr;
-  if (ibv_get_cq_event(channel_.get(), &queue, &group) == 0) static_cast<Group*>(group)->on_event();
+  if (ibv_get_cq_event(channel_.get(), &queue, &group) == 0) static_cast<QueueGroup*>(group)->on_event();
 }
 
 void Adapter::tick(bool unused) {
@@ -115,8 +107,23 @@ void Adapter::tick(bool unused) {
   while (groups_.size() > 1 && groups_.back()->empty()) groups_.pop_back();
   if (!unused || !pool_->has_grown()) return;
   groups_.clear();
-  pool_.emplace(*device_, policy_);
+  pool_.emplace(device_->cache(), *device_, policy_);
   (void)pool_->provide(min_window + 1);  // If it fails, the next link tries again and reports it.
+}
+
+void Adapter::check_invariants(const AdapterUsage& links) const {
+  std::size_t receive_buffers = links.own_receive_buffers;
+  std::size_t shared_promises = 0;
+  for (const auto& group : groups_) {
+    group->check_invariants();
+    const ReceiveQueue* const shared = group->receives();
+    if (shared == nullptr) continue;
+    receive_buffers += shared->buffers_held();
+    shared_promises += shared->promised();
+  }
+  BMI_CHECK(shared_promises == links.shared_promises);
+  BMI_CHECK(budget_.total() == links.share);
+  pool_->check_invariants(links.send_buffers, receive_buffers);
 }
 
 }  // namespace bmi::ib

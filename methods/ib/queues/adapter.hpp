@@ -2,15 +2,17 @@
 #pragma once
 
 #include "ib/queues/cutter.hpp"
-#include "ib/queues/group.hpp"
+#include "ib/queues/queue_group.hpp"
+#include "ib/queues/receive_budget.hpp"
 
 namespace bmi::ib {
 
-/// What one link has of its adapter's receives, or all of them together.
-struct Holding {
-  std::size_t claim = 0;
-  std::size_t loan = 0;
-  std::size_t busy_links = 0;
+/// What all the links of an adapter hold between them, by their own count.
+struct AdapterUsage {
+  ReceiveShare share;
+  std::size_t shared_promises = 0;  ///< Receives promised on the groups' shared queues.
+  std::size_t send_buffers = 0;
+  std::size_t own_receive_buffers = 0;
 };
 
 class Adapter {
@@ -22,19 +24,13 @@ class Adapter {
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] const PinPolicy& policy() const { return policy_; }
   [[nodiscard]] FramePool& pool() { return *pool_; }
+  [[nodiscard]] ReceiveBudget& budget() { return budget_; }
 
   /// What a probe reads at the peer, and into. It is empty, except on iWARP.
   [[nodiscard]] Extent beacon(bool for_peer) const;
 
   /// A group that can take one more link, whose first receives the pool has.
-  Result<Group*> admit();
-  void rehold(const Holding& before, const Holding& now) {
-    held_.claim += now.claim - before.claim;
-    held_.loan += now.loan - before.loan;
-    held_.busy_links += now.busy_links - before.busy_links;
-  }
-  /// The most that a link which has `own` may borrow now.
-  [[nodiscard]] unsigned loan_limit(const Holding& own, bool wants_more);
+  Result<QueueGroup*> admit();
 
   bool poll() {
     bool happened = false;
@@ -48,9 +44,12 @@ class Adapter {
   /// Gives back what links that have gone made it take. `unused` if it has none, not even one that is dialling.
   void tick(bool unused);
 
+  /// Checks the groups, and that the pool and the budget agree with what the links say.
+  void check_invariants(const AdapterUsage& links) const;
+
  private:
-  [[nodiscard]] Group::Shape next_shape(bool shares_receives) const;
-  Result<std::unique_ptr<Group>> make_group(Group::Shape shape);
+  [[nodiscard]] QueueGroup::Shape next_shape(bool shares_receives) const;
+  Result<std::unique_ptr<QueueGroup>> make_group(QueueGroup::Shape shape);
 
   std::shared_ptr<Device> device_;
   PinPolicy policy_;
@@ -58,8 +57,8 @@ class Adapter {
   base::ClosedOnFork channel_mark_;
   std::optional<Cache::Lease> beacon_;
   std::optional<FramePool> pool_;
-  std::vector<std::unique_ptr<Group>> groups_;
-  Holding held_;
+  std::vector<std::unique_ptr<QueueGroup>> groups_;
+  ReceiveBudget budget_;
 };
 
 }  // namespace bmi::ib

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <base/check.hpp>
 #include <utility>
 
 #include "ib/queues/wire.hpp"
@@ -34,11 +35,11 @@ class Credits {
 
   // ---- As the receiver ----
 
-  /// False if the peer has broken the rules.
+  /// False, with nothing changed, if the peer has broken the rules.
   [[nodiscard]] bool on_header(const Header& header) {
-    held_ += header.granted;
     const unsigned spent = header.has(Header::note) ? 0U : 1U + header.returned;
-    if (held_ > max_window || spent > peer_holds_) return false;
+    if (held_ + header.granted > max_window || spent > peer_holds_) return false;
+    held_ += header.granted;
     peer_holds_ -= spent;
     until_note_is_seen_ -= std::min(until_note_is_seen_, spent);
     starved_ = starved_ || header.has(Header::starved);
@@ -85,6 +86,14 @@ class Credits {
   [[nodiscard]] Header stamp_note() {
     until_note_is_seen_ = peer_holds_ + 1;
     return stamp(Header::note);
+  }
+
+  void check_invariants() const {
+    BMI_CHECK(held_ <= max_window);
+    BMI_CHECK(floor_ <= window_ && window_ <= max_window);
+    BMI_CHECK(peer_holds_ + unannounced_ <= max_window);
+    // Or the peer could never show that the note has arrived, and no other could be sent.
+    BMI_CHECK(until_note_is_seen_ <= peer_holds_);
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <base/check.hpp>
 #include <base/fail.hpp>
 #include <bit>
 
@@ -25,7 +26,7 @@ Result<void> FramePool::add_slab(std::size_t count) {
   auto memory = base::Pages::map(size);
   TRY(memory);
   madvise(memory->bytes().data(), size, MADV_DONTFORK);  // Or each fork would copy them.
-  auto lease = device_.cache().reserve(device_, memory->bytes(), {.local_write = true}, policy_);
+  auto lease = cache_.reserve(registrar_, memory->bytes(), {.local_write = true}, policy_);
   TRY(lease);
   free_.reserve(2 * std::bit_floor(buffers_.size() + size / buffer_bytes));  // Giving back never allocates.
   const Slab& kept = slabs_.emplace_back(std::move(*memory), std::move(*lease));
@@ -37,6 +38,12 @@ Result<void> FramePool::add_slab(std::size_t count) {
     free_.push_back(&buffer);
   }
   return {};
+}
+
+void FramePool::check_invariants(std::size_t held_to_send, std::size_t held_to_receive) const {
+  BMI_CHECK(sending_ == held_to_send);
+  BMI_CHECK(free_.size() + held_to_send + held_to_receive == buffers_.size());
+  BMI_CHECK(free_.capacity() >= buffers_.size());
 }
 
 }  // namespace bmi::ib

@@ -4,7 +4,8 @@
 #include <base/pages.hpp>
 #include <deque>
 
-#include "ib/device/device.hpp"
+#include "ib/device/verbs.hpp"
+#include "ib/memory/cache.hpp"
 #include "ib/queues/wire.hpp"
 
 namespace bmi::ib {
@@ -26,7 +27,8 @@ class FramePool {
   /// Receives never take the last of these, or nothing could be sent.
   static constexpr std::size_t kept_for_sends = 2;
 
-  FramePool(Device& device, const PinPolicy& policy) : device_(device), policy_(policy) {}
+  FramePool(Cache& cache, Registrar& registrar, const PinPolicy& policy)
+      : cache_(cache), registrar_(registrar), policy_(policy) {}
 
   /// Grows until it has `count` buffers besides those kept for sends.
   Result<void> provide(std::size_t count) {
@@ -55,6 +57,9 @@ class FramePool {
   [[nodiscard]] bool has_free() const { return !free_.empty(); }
   [[nodiscard]] FrameBuffer& at(std::uint64_t index) { return buffers_[index]; }
 
+  /// Checks that every buffer is either free or among those that the queues say they hold.
+  void check_invariants(std::size_t held_to_send, std::size_t held_to_receive) const;
+
  private:
   static constexpr std::size_t slab_buffers = 32;
   static constexpr std::size_t max_sending = 8 * std::size_t{max_window};
@@ -73,7 +78,8 @@ class FramePool {
     return buffer;
   }
 
-  Device& device_;
+  Cache& cache_;
+  Registrar& registrar_;
   const PinPolicy& policy_;
   std::vector<Slab> slabs_;
   std::deque<FrameBuffer> buffers_;

@@ -1,5 +1,6 @@
 #include "ib/queues/receive_queue.hpp"
 
+#include <base/check.hpp>
 #include <base/fail.hpp>
 
 namespace bmi::ib {
@@ -11,7 +12,7 @@ ReceiveQueue::~ReceiveQueue() {
 }
 
 unsigned ReceiveQueue::prepare(unsigned count) {
-  while (ready() < promised_ + count && posted_.size() + staged_.size() < depth_) {
+  while (ready() < promised_ + count && buffers_held() < depth_) {
     FrameBuffer* const buffer = pool_.take_for_receive();
     if (buffer == nullptr) break;
     staged_.push_back(*buffer);
@@ -22,7 +23,11 @@ unsigned ReceiveQueue::prepare(unsigned count) {
 void ReceiveQueue::recycle(FrameBuffer& buffer) {
   posted_.erase(posted_.iterator_to(buffer));
   used_up_to_ = std::max(used_up_to_, buffer.sequence + 1);
-  ready() < promised_ ? staged_.push_back(buffer) : pool_.give_from_receive(buffer);
+  if (ready() < promised_) {
+    staged_.push_back(buffer);
+  } else {
+    pool_.give_from_receive(buffer);
+  }
 }
 
 Result<void> ReceiveQueue::post_staged() {
@@ -46,6 +51,12 @@ Result<void> ReceiveQueue::post_staged() {
     if (error != 0) return base::fail_errno(std::abs(error), "cannot post receives");
   }
   return {};
+}
+
+void ReceiveQueue::check_invariants() const {
+  BMI_CHECK(buffers_held() <= depth_);
+  BMI_CHECK(used_up_to_ <= next_sequence_);
+  BMI_CHECK(ready() <= buffers_held());
 }
 
 }  // namespace bmi::ib

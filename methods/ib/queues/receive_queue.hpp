@@ -16,6 +16,7 @@ class ReceiveQueue {
   ~ReceiveQueue();
 
   void attach(std::variant<ibv_srq*, ibv_qp*> queue) { queue_ = queue; }
+  [[nodiscard]] bool is_shared() const { return std::holds_alternative<ibv_srq*>(queue_); }
 
   /// One link's share of the promises changes.
   void repromise(std::size_t before, std::size_t now) { promised_ += now - before; }
@@ -29,11 +30,15 @@ class ReceiveQueue {
   /// How many more receives could ever be promised.
   [[nodiscard]] std::size_t room() const { return depth_ - std::min(depth_, promised_ + taken()); }
 
+  [[nodiscard]] std::size_t promised() const { return promised_; }
+  [[nodiscard]] std::size_t buffers_held() const { return posted_.size() + staged_.size(); }
+  void check_invariants() const;
+
  private:
   // Receives are used in order. One that was passed over is being filled, or went with a queue pair
   // that was destroyed while it was; either way it cannot take another frame.
   [[nodiscard]] std::size_t ready() const { return next_sequence_ - used_up_to_ + staged_.size(); }
-  [[nodiscard]] std::size_t taken() const { return posted_.size() + staged_.size() - ready(); }
+  [[nodiscard]] std::size_t taken() const { return buffers_held() - ready(); }
   Result<void> post_staged();
 
   FramePool& pool_;

@@ -1,5 +1,6 @@
 #include "ib/queues/send_queue.hpp"
 
+#include <base/check.hpp>
 #include <base/fail.hpp>
 
 namespace bmi::ib {
@@ -11,6 +12,7 @@ SendQueue::SendQueue(FramePool& pool, const DeviceLimits& limits)
       depth_(depth_on(limits)) {}
 
 SendQueue::~SendQueue() {
+  if (reserved_ != nullptr) pool_.give_from_send(*reserved_);
   for (Work& work : waiting_) release_buffer(work);
   for (Work& work : posted_) release_buffer(work);
 }
@@ -19,29 +21,32 @@ void SendQueue::release_buffer(Work& work) {
   if (work.buffer != nullptr) pool_.give_from_send(*std::exchange(work.buffer, nullptr));
 }
 
-void SendQueue::add_frame(FrameBuffer& buffer, std::size_t size) {
-  waiting_.push_back({.buffer = &buffer, .remote = {.size = static_cast<std::uint32_t>(size)}});
-  entries_.push_back(buffer.entry(size));
+void SendQueue::add_send(Header header, std::size_t frame_bytes) {
+  std::memcpy(reserved_->data, &header, sizeof header);
+  const auto size = static_cast<std::uint32_t>(sizeof header + frame_bytes);
+  waiting_.push_back({.buffer = reserved_, .remote = {.size = size}});
+  reserved_ = nullptr;
   frames_end_ = end();
 }
 
 void SendQueue::add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends) {
-  waiting_.push_back({.opcode = opcode,
-                      .entry_count = static_cast<std::uint8_t>(cut.local.size()),
-                      .remote = cut.remote,
-                      .ends = ends});
-  for (const Extent& local : cut.local) entries_.push_back({local.address, local.size, local.key});
+  add_rdma({.opcode = opcode, .remote = cut.remote, .ends = ends}, {cut.local.data(), cut.local.size()});
 }
 
 void SendQueue::add_probe(Extent local, Extent remote) {
   // To some HCAs an entry of length 0 means 2 GiB.
-  const bool empty = local.size == 0;
-  waiting_.push_back({.opcode = IBV_WR_RDMA_READ,
-                      .is_probe = true,
-                      .entry_count = static_cast<std::uint8_t>(!empty),
-                      .remote = remote});
-  if (!empty) entries_.push_back({local.address, local.size, local.key});
+  const std::size_t entry_count = local.size == 0 ? 0 : 1;
+  add_rdma({.opcode = IBV_WR_RDMA_READ, .is_probe = true, .remote = remote}, {&local, entry_count});
   probe_end_ = end();
+}
+
+void SendQueue::add_rdma(Work work, std::span<const Extent> local) {
+  // The room for the entries comes first, so that running out of memory leaves the two lists in step.
+  const std::size_t needed = entries_.size() + local.size();
+  if (needed > entries_.capacity()) entries_.reserve(2 * needed);
+  work.entry_count = static_cast<std::uint8_t>(local.size());
+  waiting_.push_back(work);
+  for (const Extent& extent : local) entries_.push_back({extent.address, extent.size, extent.key});
 }
 
 unsigned SendQueue::flags_for(const Work& work, bool ends_chain) {
@@ -60,6 +65,7 @@ unsigned SendQueue::flags_for(const Work& work, bool ends_chain) {
 Result<void> SendQueue::post() {
   const std::size_t count = std::min<std::size_t>(waiting_.size(), depth_ - (next_ - oldest_));
   std::array<ibv_send_wr, max_send_depth> chain;
+  std::array<ibv_sge, max_send_depth> send_entries;
   std::size_t entries_used = 0;
   for (std::size_t index = 0; index < count; ++index) {
     const Work& work = waiting_[index];
@@ -72,6 +78,11 @@ Result<void> SendQueue::post() {
                     .send_flags = flags_for(work, last)};
     chain[index].wr.rdma = {work.remote.address, work.remote.key};
     entries_used += work.entry_count;
+    if (work.buffer != nullptr) {
+      send_entries[index] = work.buffer->entry(work.remote.size);
+      chain[index].sg_list = &send_entries[index];
+      chain[index].num_sge = 1;
+    }
   }
   ibv_send_wr* refused = nullptr;
   const int error = ibv_post_send(pair_, chain.data(), &refused);
@@ -104,6 +115,30 @@ bool SendQueue::complete(std::uint64_t wr_id, method::LinkEvents& events) {
   if (iwarp_ && !was_read) return false;
   confirmed_ = std::max(confirmed_, last + 1);
   return true;
+}
+
+std::size_t SendQueue::buffers_held() const {
+  std::size_t count = 0;
+  if (reserved_ != nullptr) ++count;
+  for (const Work& work : waiting_) {
+    if (work.buffer != nullptr) ++count;
+  }
+  // Slots outside this range hold none. If one did, the pool's count would show it.
+  for (std::uint64_t sequence = oldest_; sequence < next_; ++sequence) {
+    if (posted_[sequence % max_send_depth].buffer != nullptr) ++count;
+  }
+  return count;
+}
+
+void SendQueue::check_invariants() const {
+  BMI_CHECK(oldest_ <= next_ && next_ - oldest_ <= depth_);
+  BMI_CHECK(confirmed_ <= next_ && answer_end_ <= next_);
+  BMI_CHECK(frames_end_ <= end() && probe_end_ <= end());
+  // Or the queue could fill with requests of which none will ever complete.
+  BMI_CHECK(unsignalled_ == 0 || 4 * unsignalled_ < depth_);
+  std::size_t entry_count = 0;
+  for (const Work& work : waiting_) entry_count += work.entry_count;
+  BMI_CHECK(entry_count == entries_.size());
 }
 
 }  // namespace bmi::ib

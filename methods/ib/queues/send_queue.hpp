@@ -10,6 +10,10 @@ namespace bmi::ib {
 inline constexpr std::uint64_t send_queue_bit = std::uint64_t{1} << 63U;
 inline constexpr std::uint32_t max_send_depth = 64;
 
+[[nodiscard]] inline bool is_from_send_queue(const ibv_wc& completion) {
+  return (completion.wr_id & send_queue_bit) != 0;
+}
+
 /// It must outlive the queue pair, as it gives the buffers that were posted back to the pool.
 class SendQueue {
  public:
@@ -28,7 +32,13 @@ class SendQueue {
 
   /// Whether the next flush() would post one more request.
   [[nodiscard]] bool has_room() const { return end() - oldest_ < depth_; }
-  void add_frame(FrameBuffer& buffer, std::size_t size);
+  /// The registered buffer, of buffer_bytes, that the next add_send() will send. Null if the pool has none.
+  [[nodiscard]] std::byte* reserve_send() {
+    if (reserved_ == nullptr) reserved_ = pool_.take_for_send();
+    return reserved_ != nullptr ? reserved_->data : nullptr;
+  }
+  /// Writes `header` at the start of the reserved buffer, and queues it with the `frame_bytes` that follow it there.
+  void add_send(Header header, std::size_t frame_bytes);
   /// `ends` is given with the last cut of a request.
   void add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends);
   /// A READ of a byte or none, which the peer's HCA answers by itself, after all that came before it.
@@ -47,12 +57,15 @@ class SendQueue {
   /// Whether a probe is under way behind every frame.
   [[nodiscard]] bool probe_follows_frames() const { return probe_end_ > frames_end_; }
 
+  [[nodiscard]] std::size_t buffers_held() const;
+  void check_invariants() const;
+
  private:
   struct Work {
     ibv_wr_opcode opcode = IBV_WR_SEND;
     bool done = false;
     bool is_probe = false;
-    std::uint8_t entry_count = 1;
+    std::uint8_t entry_count = 0;  ///< In `entries_`. A send has none there, as its buffer is its one entry.
     FrameBuffer* buffer = nullptr;
     Extent remote;  ///< Of a frame, only the size.
     std::optional<method::RequestId> ends;
@@ -60,6 +73,7 @@ class SendQueue {
 
   [[nodiscard]] std::uint64_t end() const { return next_ + waiting_.size(); }
   [[nodiscard]] unsigned flags_for(const Work& work, bool ends_chain);
+  void add_rdma(Work work, std::span<const Extent> local);
   Result<void> post();
   void release_buffer(Work& work);
 
@@ -70,6 +84,7 @@ class SendQueue {
   ibv_qp* pair_ = nullptr;
   std::uint32_t inline_bytes_ = 0;
 
+  FrameBuffer* reserved_ = nullptr;
   std::vector<Work> waiting_;
   std::vector<ibv_sge> entries_;             ///< Of what waits, in order.
   std::array<Work, max_send_depth> posted_;  ///< A ring, by sequence number.

@@ -1,4 +1,4 @@
-#include "ib/connect/connection.hpp"
+#include "ib/connect/cm_connection.hpp"
 
 #include <sys/eventfd.h>
 
@@ -32,7 +32,7 @@ timespec to_wall_clock(Clock::time_point time) {
 
 // ---- Events ----
 
-std::optional<ConnectionEvent> ConnectionEvent::read(rdma_event_channel* channel) {
+std::optional<CmEvent> CmEvent::read(rdma_event_channel* channel) {
   // The room comes first, as a request that was taken and then dropped would leak its id.
   std::vector<std::byte> private_data;
   private_data.reserve(UINT8_MAX);
@@ -42,10 +42,10 @@ std::optional<ConnectionEvent> ConnectionEvent::read(rdma_event_channel* channel
   const auto* const data = static_cast<const std::byte*>(event->param.conn.private_data);
   const std::size_t size = data != nullptr ? event->param.conn.private_data_len : 0;
   private_data.assign(data, data + size);
-  return ConnectionEvent{event->id, event->event, event->status, std::move(private_data)};
+  return CmEvent{event->id, event->event, event->status, std::move(private_data)};
 }
 
-Error ConnectionEvent::as_failure() const {
+Error CmEvent::as_failure() const {
   const std::string why = status < 0 ? std::generic_category().message(-status) : fmt::format("status {}", status);
   switch (type) {
     case RDMA_CM_EVENT_ADDR_ERROR:
@@ -79,9 +79,17 @@ bool is_bound_to(const rdma_cm_id& id, const DeviceId& device, std::uint8_t port
   return id.verbs != nullptr && id.verbs->device->dev_name == device.node && id.port_num == port;
 }
 
+void CmConnection::note_event(rdma_cm_event_type type) {
+  if (type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_REJECTED || type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    state_ = State::ended;
+  } else if (type > RDMA_CM_EVENT_ROUTE_ERROR && state_ == State::unanswered) {
+    state_ = State::answered;
+  }
+}
+
 // ---- The queue pair's states ----
 
-Result<void> Connection::move(ibv_qp& pair, ibv_qp_state state) const {
+Result<void> CmConnection::move(ibv_qp& pair, ibv_qp_state state) const {
   ibv_qp_attr next{.qp_state = state};
   int given = 0;
   if (rdma_init_qp_attr(id(), &next, &given) != 0) return base::fail_errno(errno, "the connection has gone");
@@ -101,17 +109,17 @@ Result<void> Connection::move(ibv_qp& pair, ibv_qp_state state) const {
   return {};
 }
 
-Result<void> Connection::prepare(ibv_qp& pair, bool peer_writes) {
+Result<void> CmConnection::prepare(ibv_qp& pair, bool peer_writes) {
   peer_writes_ = peer_writes;
   return move(pair, IBV_QPS_INIT);
 }
 
-Result<void> Connection::make_ready(ibv_qp& pair) {
+Result<void> CmConnection::make_ready(ibv_qp& pair) {
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) TRY(move(pair, state));
   return {};
 }
 
-void Connection::set_terms(const ibv_qp& pair, const Hello& hello) {
+void CmConnection::set_terms(const ibv_qp& pair, const Hello& hello) {
   hello_ = hello;
   terms_ = {.private_data = &hello_,
             .private_data_len = sizeof hello_,
@@ -125,7 +133,7 @@ void Connection::set_terms(const ibv_qp& pair, const Hello& hello) {
 
 // ---- Dialling ----
 
-Result<void> Connection::resolve_address(base::SocketAddress source, base::SocketAddress target) {
+Result<void> CmConnection::resolve_address(base::SocketAddress source, base::SocketAddress target) {
   if (rdma_resolve_addr(id(), const_cast<sockaddr*>(source.get()), const_cast<sockaddr*>(target.get()),
                         resolve_limit_ms) != 0) {
     return base::fail_errno(errno, "cannot dial from {}", source.host());
@@ -133,19 +141,18 @@ Result<void> Connection::resolve_address(base::SocketAddress source, base::Socke
   return {};
 }
 
-Result<void> Connection::resolve_route() const {
+Result<void> CmConnection::resolve_route() const {
   if (rdma_resolve_route(id(), resolve_limit_ms) != 0) return base::fail_errno(errno, "cannot look for a path");
   return {};
 }
 
-Result<void> Connection::request(ibv_qp& pair, const Hello& offer, int bell) {
+Result<void> CmConnection::request(ibv_qp& pair, const Hello& offer) {
   set_terms(pair, offer);
   if (!limits_.quirks.connect_in_thread) {
     const int status = rdma_connect(id(), &terms_);
     if (status != 0) return base::fail_errno(errno, "cannot connect");
     return {};
   }
-  bell_ = bell;
   grace_ends_ = Clock::now() + connect_grace;
   const BlockedSignals inherited;
   pthread_t thread{};
@@ -156,22 +163,22 @@ Result<void> Connection::request(ibv_qp& pair, const Hello& offer, int bell) {
   return {};
 }
 
-void* Connection::connect_in_thread(void* connection) {
-  auto* const self = static_cast<Connection*>(connection);
+void* CmConnection::connect_in_thread(void* connection) {
+  auto* const self = static_cast<CmConnection*>(connection);
   self->requested_ = rdma_connect(self->id(), &self->terms_) == 0;
   if (!self->requested_) {
     self->request_error_ = errno;
-    eventfd_write(self->bell_, 1);
+    eventfd_write(self->failed_fd_, 1);
   }
   return nullptr;
 }
 
-std::optional<Error> Connection::request_failure() const {
+std::optional<Error> CmConnection::request_failure() const {
   if (request_error_ == 0) return std::nullopt;
   return request_error_ == ECONNREFUSED ? nothing_listens() : base::fail_errno(request_error_, "cannot connect");
 }
 
-void Connection::stop_request() {
+void CmConnection::stop_request() {
   if (!requester_) return;
   const pthread_t thread = *std::exchange(requester_, std::nullopt);
   const timespec limit = to_wall_clock(grace_ends_);
@@ -180,7 +187,7 @@ void Connection::stop_request() {
   pthread_join(thread, nullptr);
 }
 
-Result<void> Connection::establish(ibv_qp& pair, const Hello& agreed) {
+Result<void> CmConnection::establish(ibv_qp& pair, const Hello& agreed) {
   hello_.reads = std::min(hello_.reads, agreed.reads);
   hello_.mtu = std::min(hello_.mtu, agreed.mtu);
   TRY(make_ready(pair));
@@ -190,7 +197,7 @@ Result<void> Connection::establish(ibv_qp& pair, const Hello& agreed) {
 
 // ---- Accepting ----
 
-Result<void> Connection::accept(ibv_qp& pair, const Hello& agreed) {
+Result<void> CmConnection::accept(ibv_qp& pair, const Hello& agreed) {
   set_terms(pair, agreed);
   TRY(make_ready(pair));
   if (rdma_accept(id(), &terms_) != 0) return base::fail_errno(errno, "cannot accept the connection");

@@ -1,8 +1,9 @@
-#include "ib/queues/group.hpp"
+#include "ib/queues/queue_group.hpp"
 
+#include <base/check.hpp>
 #include <base/fail.hpp>
 
-#include "ib/link/link.hpp"
+#include "ib/queues/send_queue.hpp"
 
 namespace bmi::ib {
 namespace {
@@ -14,13 +15,14 @@ constexpr unsigned events_per_acknowledgement = 64;
 
 }  // namespace
 
-Result<std::unique_ptr<Group>> Group::create(Device& device, ibv_comp_channel* channel, FramePool& pool, Shape shape) {
-  auto group = std::make_unique<Group>(pool, shape);
+Result<std::unique_ptr<QueueGroup>> QueueGroup::create(Device& device, ibv_comp_channel* channel, FramePool& pool,
+                                                       Shape shape) {
+  auto group = std::make_unique<QueueGroup>(pool, shape);
   TRY(group->open(device, channel));
   return group;
 }
 
-Result<void> Group::open(Device& device, ibv_comp_channel* channel) {
+Result<void> QueueGroup::open(Device& device, ibv_comp_channel* channel) {
   const DeviceLimits& limits = device.limits();
   // An error flushes every posted request at once, signalled or not.
   const std::size_t sends_each = SendQueue::depth_on(limits);
@@ -50,11 +52,11 @@ Result<void> Group::open(Device& device, ibv_comp_channel* channel) {
   return {};
 }
 
-Group::~Group() {
+QueueGroup::~QueueGroup() {
   if (unacknowledged_events_ > 0) ibv_ack_cq_events(completions(), unacknowledged_events_);
 }
 
-ibv_qp_init_attr Group::queue_pair_terms(const DeviceLimits& limits) const {
+ibv_qp_init_attr QueueGroup::queue_pair_attributes(const DeviceLimits& limits) const {
   return {.send_cq = completions(),
           .recv_cq = completions(),
           .srq = shared_queue_.get(),
@@ -65,33 +67,34 @@ ibv_qp_init_attr Group::queue_pair_terms(const DeviceLimits& limits) const {
           .qp_type = IBV_QPT_RC};
 }
 
-bool Group::has_room() const {
-  return links_.size() + resting_ < shape_.links && (!receives_ || receives_->room() > shape_.loans / 2 + shape_.floor);
+bool QueueGroup::has_room() const {
+  return links_.size() + reset_pairs_ < shape_.links &&
+         (!receives_ || receives_->room() > shape_.loans / 2 + shape_.floor);
 }
 
-void Group::remove(Owned<ibv_qp> pair) {
+void QueueGroup::remove(Owned<ibv_qp> pair) {
   const std::uint32_t number = pair->qp_num;
   stop(*pair);
   pair.reset();
   drop_completions(number);
 }
 
-Group::RestingPair Group::put_to_rest(Owned<ibv_qp> pair) {
+QueueGroup::ResetPair QueueGroup::reset(Owned<ibv_qp> pair) {
   const std::uint32_t number = pair->qp_num;
   stop(*pair);
   ibv_qp_attr reset{.qp_state = IBV_QPS_RESET};
   if (ibv_modify_qp(pair.get(), &reset, IBV_QP_STATE) != 0) pair.reset();
   drop_completions(number);
-  if (pair) ++resting_;
-  return {pair.release(), Dismiss{this}};
+  if (pair) ++reset_pairs_;
+  return {pair.release(), ReleasePlace{this}};
 }
 
-void Group::Dismiss::operator()(ibv_qp* pair) const {
+void QueueGroup::ReleasePlace::operator()(ibv_qp* pair) const {
   const Owned<ibv_qp> destroyed(pair);
-  --group->resting_;
+  --group->reset_pairs_;
 }
 
-void Group::stop(ibv_qp& pair) {
+void QueueGroup::stop(ibv_qp& pair) {
   links_.erase(pair.qp_num);
   // Some drivers erase a queue pair's completions with it, and those name shared buffers.
   ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
@@ -99,7 +102,7 @@ void Group::stop(ibv_qp& pair) {
   fill_backlog();
 }
 
-void Group::drop_completions(std::uint32_t number) {
+void QueueGroup::drop_completions(std::uint32_t number) {
   fill_backlog();
   std::erase_if(backlog_, [&](const ibv_wc& completion) {
     if (completion.qp_num == number) hand_over(completion);
@@ -109,12 +112,12 @@ void Group::drop_completions(std::uint32_t number) {
 
 // ---- Completions ----
 
-std::size_t Group::fetch(std::span<ibv_wc> into) {
+std::size_t QueueGroup::fetch(std::span<ibv_wc> into) {
   // If the queue has failed, the device has an event that says so.
   return static_cast<std::size_t>(std::max(ibv_poll_cq(completions(), static_cast<int>(into.size()), into.data()), 0));
 }
 
-void Group::fill_backlog() {
+void QueueGroup::fill_backlog() {
   std::array<ibv_wc, batch_size> batch;
   for (std::size_t count = batch.size(); count == batch.size();) {
     count = fetch(batch);
@@ -123,17 +126,17 @@ void Group::fill_backlog() {
   caught_up_ = backlog_.empty();
 }
 
-void Group::hand_over(const ibv_wc& completion) {
+void QueueGroup::hand_over(const ibv_wc& completion) {
   ++handled_;
   const auto found = links_.find(completion.qp_num);
   if (found != links_.end()) [[likely]] {
     found->second->on_completion(completion);
-  } else if (receives_ && (completion.wr_id & send_queue_bit) == 0) {
+  } else if (receives_ && !is_from_send_queue(completion)) {
     receives_->recycle(pool_.at(completion.wr_id));
   }
 }
 
-bool Group::poll() {
+bool QueueGroup::poll() {
   if (!backlog_.empty()) [[unlikely]] {
     auto next = backlog_.begin();
     try {
@@ -152,12 +155,12 @@ bool Group::poll() {
   return count > 0;
 }
 
-void Group::poll_all() {
+void QueueGroup::poll_all() {
   fill_backlog();
   poll();
 }
 
-bool Group::arm() {
+bool QueueGroup::arm() {
   if (!armed_) {
     armed_ = true;
     ibv_req_notify_cq(completions(), 0);
@@ -166,10 +169,16 @@ bool Group::arm() {
   return backlog_.empty();
 }
 
-void Group::on_event() {
+void QueueGroup::on_event() {
   armed_ = false;
   if (++unacknowledged_events_ < events_per_acknowledgement) return;
   ibv_ack_cq_events(completions(), std::exchange(unacknowledged_events_, 0));
+}
+
+void QueueGroup::check_invariants() const {
+  // The completion queue has room for no more.
+  BMI_CHECK(links_.size() + reset_pairs_ <= shape_.links);
+  if (receives_) receives_->check_invariants();
 }
 
 }  // namespace bmi::ib

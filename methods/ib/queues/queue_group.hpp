@@ -4,13 +4,13 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
+#include "ib/device/device.hpp"
+#include "ib/queues/completions.hpp"
 #include "ib/queues/receive_queue.hpp"
 
 namespace bmi::ib {
 
-class Link;
-
-class Group {
+class QueueGroup {
  public:
   struct Shape {
     std::size_t links = 0;
@@ -19,31 +19,32 @@ class Group {
     bool shares_receives = false;
   };
 
-  struct Dismiss {
-    Group* group;
+  struct ReleasePlace {
+    QueueGroup* group;
     void operator()(ibv_qp* pair) const;
   };
   /// A queue pair that has been reset, and so touches no memory. It keeps its place in the group.
-  using RestingPair = std::unique_ptr<ibv_qp, Dismiss>;
+  using ResetPair = std::unique_ptr<ibv_qp, ReleasePlace>;
 
-  static Result<std::unique_ptr<Group>> create(Device& device, ibv_comp_channel* channel, FramePool& pool, Shape shape);
-  Group(FramePool& pool, Shape shape) : pool_(pool), shape_(shape) {}
-  Group(const Group&) = delete;
-  Group& operator=(const Group&) = delete;
-  ~Group();
+  static Result<std::unique_ptr<QueueGroup>> create(Device& device, ibv_comp_channel* channel, FramePool& pool,
+                                                    Shape shape);
+  QueueGroup(FramePool& pool, Shape shape) : pool_(pool), shape_(shape) {}
+  QueueGroup(const QueueGroup&) = delete;
+  QueueGroup& operator=(const QueueGroup&) = delete;
+  ~QueueGroup();
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
-  [[nodiscard]] ibv_qp_init_attr queue_pair_terms(const DeviceLimits& limits) const;
+  [[nodiscard]] ibv_qp_init_attr queue_pair_attributes(const DeviceLimits& limits) const;
   /// Null if each link has its own.
   [[nodiscard]] ReceiveQueue* receives() { return receives_ ? &*receives_ : nullptr; }
 
-  [[nodiscard]] bool empty() const { return links_.empty() && resting_ == 0; }
+  [[nodiscard]] bool empty() const { return links_.empty() && reset_pairs_ == 0; }
   [[nodiscard]] bool has_room() const;
-  void add(Link& link, const ibv_qp& pair) { links_.emplace(pair.qp_num, &link); }
+  void add(const ibv_qp& pair, CompletionHandler& handler) { links_.emplace(pair.qp_num, &handler); }
   /// Destroys a link's queue pair, and drops its completions.
   void remove(Owned<ibv_qp> pair);
   /// The same, but it is destroyed only if it cannot be reset.
-  [[nodiscard]] RestingPair put_to_rest(Owned<ibv_qp> pair);
+  [[nodiscard]] ResetPair reset(Owned<ibv_qp> pair);
 
   /// Hands a batch of completions to their links. Returns whether there were any.
   bool poll();
@@ -53,9 +54,11 @@ class Group {
   [[nodiscard]] bool arm();
   void on_event();
 
-  /// A mark that has_passed() once every completion that is in the queue now has been handed over.
-  [[nodiscard]] std::uint64_t horizon() const { return handled_ + backlog_.size() + capacity_; }
-  [[nodiscard]] bool has_passed(std::uint64_t horizon) const { return caught_up_ || handled_ >= horizon; }
+  [[nodiscard]] PollProgress progress() const {
+    return {.handled = handled_, .horizon = handled_ + backlog_.size() + capacity_, .caught_up = caught_up_};
+  }
+
+  void check_invariants() const;
 
  private:
   static constexpr std::size_t batch_size = 32;
@@ -74,9 +77,10 @@ class Group {
   Owned<ibv_cq> completions_;
   std::optional<ReceiveQueue> receives_;
   Owned<ibv_srq> shared_queue_;
-  boost::unordered_flat_map<std::uint32_t, Link*> links_;  ///< By queue pair: a failed completion says little else.
-  std::vector<ibv_wc> backlog_;                            ///< Polled when no event could be raised.
-  std::size_t resting_ = 0;
+  /// By queue pair number: a failed completion says little else.
+  boost::unordered_flat_map<std::uint32_t, CompletionHandler*> links_;
+  std::vector<ibv_wc> backlog_;  ///< Polled when no event could be raised.
+  std::size_t reset_pairs_ = 0;
   std::uint64_t handled_ = 0;
   bool caught_up_ = true;
   bool armed_ = false;
