@@ -86,12 +86,12 @@ std::byte* IbLink::reserve(std::size_t /*size*/) {
   return flow_.reserve_frame();
 }
 
-void IbLink::commit(std::size_t size) {
+[[gnu::flatten]] void IbLink::commit(std::size_t size) {
   flow_.queue_frame(size);
   flush();
 }
 
-bool IbLink::send(ConstBytes head, ConstBytes body) {
+[[gnu::flatten]] bool IbLink::send(ConstBytes head, ConstBytes body) {
   const std::size_t size = head.size() + body.size();
   std::byte* const frame = reserve(size);
   if (frame == nullptr) [[unlikely]] {
@@ -151,7 +151,7 @@ void IbLink::transfer(const Transfers::Request& request) {
 
 // ---- Completions ----
 
-void IbLink::on_completion(const ibv_wc& completion) {
+[[gnu::flatten]] void IbLink::on_completion(const ibv_wc& completion) {
   if (!completed_hook_.is_linked()) lists_.completed.push_back(*this);
   const bool succeeded = completion.status == IBV_WC_SUCCESS;
   if (!succeeded) [[unlikely]] {

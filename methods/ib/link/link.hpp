@@ -107,16 +107,16 @@ class IbLink final : public method::Link, private CompletionHandler {
   [[nodiscard]] const DeviceLimits& limits() const { return adapter().device().limits(); }
   [[nodiscard]] bool can_send() const { return state_.is_open() && flow_.has_room(); }
 
-  void open();
+  [[gnu::noinline]] void open();
   void on_send_refused();
   void transfer(const Transfers::Request& request);
   void on_completion(const ibv_wc& completion) override;
   void on_receive(ConstBytes bytes);
-  void on_failed_completion(const ibv_wc& completion);
+  [[gnu::noinline]] void on_failed_completion(const ibv_wc& completion);
   void post_receives();
   void send_note();
   void send_startup_probe();
-  void fail(Error cause, LinkState::Cause certainty);
+  [[gnu::noinline]] void fail(Error cause, LinkState::Cause certainty);
 
   LinkLists& lists_;
   Endpoints endpoints_;

@@ -2,7 +2,7 @@
 
 namespace bmi::ib {
 
-void LinkSet::send_owed_credits() {
+void LinkSet::visit_owing_links() {
   auto next = lists_.owing_credits.begin();
   while (next != lists_.owing_credits.end()) {
     const bool settled = next->send_owed_credits();
@@ -14,7 +14,7 @@ void LinkSet::send_owed_credits() {
   }
 }
 
-void LinkSet::finish_batch() {
+void LinkSet::visit_completed_links() {
   // Every link's grant comes first, so that a shared queue's receives are posted in one chain.
   for (IbLink& link : lists_.completed) link.grant_credits();
   // Each link leaves the list before its turn, so that the list is whole if that runs out of memory.

@@ -15,9 +15,13 @@ class LinkSet {
   // ---- The steps of a poll, in order ----
 
   /// Sends the credits that the last poll held back, and that no frame has carried since.
-  void send_owed_credits();
+  void send_owed_credits() {
+    if (!lists_.owing_credits.empty()) visit_owing_links();
+  }
   /// Follows each batch of completions: posts receives, grants credits, and flushes what had no room.
-  void finish_batch();
+  void finish_batch() {
+    if (!lists_.completed.empty()) visit_completed_links();
+  }
   [[nodiscard]] bool has_failure_to_report() const { return !lists_.failed.empty(); }
   /// Whether the ports should be read before the next failure is reported. True once for each time that is so.
   [[nodiscard]] bool take_ports_need_scan() { return std::exchange(lists_.ports_need_scan, false); }
@@ -31,6 +35,8 @@ class LinkSet {
   void check_invariants(AdapterList adapters);
 
  private:
+  void visit_owing_links();
+  void visit_completed_links();
   /// Returns how many there are.
   std::size_t check_all_links(AdapterList adapters) const;
 

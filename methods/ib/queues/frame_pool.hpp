@@ -70,7 +70,7 @@ class FramePool {
   };
 
   [[nodiscard]] std::size_t first_slab_buffers() const;
-  Result<void> grow(std::size_t least);
+  [[gnu::noinline]] Result<void> grow(std::size_t least);
   Result<void> add_slab(std::size_t count);
   FrameBuffer* take() {
     FrameBuffer* const buffer = free_.back();
