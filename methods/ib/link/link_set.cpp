@@ -60,8 +60,8 @@ void LinkSet::check_invariants(AdapterList adapters) {
   polls_until_full_check_ = check_all_links(adapters);
 }
 
-// A link can outlive its adapter's place in `adapters`, if the HCA has gone. By the end of a poll it has been told to
-// fail, and the sums of such an adapter no longer matter.
+// The adapter of an HCA that has gone leaves `adapters` before its links are destroyed. Those links have failed, and
+// are passed over.
 std::size_t LinkSet::check_all_links(AdapterList adapters) const {
   std::size_t count = 0;
   for (const auto& adapter : adapters) {

@@ -4,7 +4,7 @@
 
 #include <bmi/types.hpp>
 
-#include "ib/queues/completions.hpp"
+#include "ib/queues/poll_progress.hpp"
 
 namespace bmi::ib {
 

@@ -5,10 +5,19 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include "ib/device/device.hpp"
-#include "ib/queues/completions.hpp"
+#include "ib/queues/poll_progress.hpp"
 #include "ib/queues/receive_queue.hpp"
 
 namespace bmi::ib {
+
+/// Takes the completions of one queue pair.
+class CompletionHandler {
+ public:
+  virtual void on_completion(const ibv_wc& completion) = 0;
+
+ protected:
+  ~CompletionHandler() = default;
+};
 
 class QueueGroup {
  public:

@@ -52,9 +52,11 @@ void SendQueue::add_rdma(Work work, std::span<const Extent> local) {
 unsigned SendQueue::flags_for(const Work& work, bool ends_chain) {
   const bool is_inline = work.buffer != nullptr && work.remote.size <= inline_bytes_;
   unsignalled_holds_buffer_ |= work.buffer != nullptr && !is_inline;
-  const bool signalled = work.ends || work.is_probe || 4 * ++unsignalled_ >= depth_ ||
-                         (ends_chain && unsignalled_holds_buffer_) ||
-                         (signals_large_requests_ && work.remote.size >= page_bytes());
+  ++unsignalled_;
+  // A completion is also what frees the queue's slots and the buffers of the requests before it.
+  const bool frees_room = 4 * unsignalled_ >= depth_ || (ends_chain && unsignalled_holds_buffer_);
+  const bool is_large = signals_large_requests_ && work.remote.size >= page_bytes();
+  const bool signalled = work.ends || work.is_probe || frees_room || is_large;
   if (signalled) {
     unsignalled_ = 0;
     unsignalled_holds_buffer_ = false;
