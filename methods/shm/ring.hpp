@@ -59,6 +59,7 @@ class RingWriter {
       // The next lines are clear already, so the frame need not wait for one more to be.
       ring.word_at(start).store(size, std::memory_order_release);
       ring.word_at(start + cleared_bytes).store(0, std::memory_order_relaxed);
+      __builtin_prefetch(ring.at(start + cleared_bytes + 2 * line_bytes), 1);
     } else {
       position_ = start + Ring::space_for(size);
       clear_from(position_);
