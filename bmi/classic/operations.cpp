@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <ranges>
 
+#include "api/classic_policy.hpp"
+
 namespace bmi::classic {
 namespace {
 
@@ -49,6 +51,7 @@ void Operations::take(std::span<const Completion> completions) {
 
 void Operations::catch_up() {
   if (base::coarse_time() - progressed_at_ < std::chrono::milliseconds(10)) return;
+  core::ClassicPolicy::note_absence(*context_);
   std::array<Completion, 16> batch;
   take(std::span(batch).first(context_->test(batch)));
   shared_.notify();

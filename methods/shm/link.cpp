@@ -192,15 +192,16 @@ bool Link::fall_asleep() {
   return true;
 }
 
-bool Link::read_frames(std::size_t most) {
-  const auto read_one = [this] {
-    return reader_.read([this](ConstBytes frame) { events_->on_frame(frame); }, [this] { ring_bell(); });
-  };
-  RingReader::Found found = read_one();
-  const bool any = found == RingReader::Found::frame;
-  while (found == RingReader::Found::frame && reader_.has_frame() && --most > 0) found = read_one();
+bool Link::read_frame() {
+  const auto found = reader_.read([this](ConstBytes frame) { events_->on_frame(frame); }, [this] { ring_bell(); });
   if (found == RingReader::Found::garbage) on_garbage();
-  return any;
+  return found == RingReader::Found::frame;
+}
+
+[[gnu::flatten]] bool Link::read_frames(std::size_t most) {
+  std::size_t count = 0;
+  while (count < most && read_frame()) ++count;
+  return count > 0;
 }
 
 void Link::on_garbage() { fail({Errc::protocol, "the other end damaged the ring"}); }
@@ -238,14 +239,15 @@ bool Link::raise_news() {
   return true;
 }
 
-bool Link::poll() {
+bool Link::poll(Ring::Word*& watched) {
   if (has_news_) [[unlikely]] {
     return raise_news();
   }
   had_traffic_ = true;
-  const bool had_frames = read_frames(frames_per_poll);
-  if (!has_news_) member_.watch(reader_.next_word());
-  return had_frames;
+  const bool had_frame = read_frame();
+  if (had_frame && reader_.has_frame()) read_frames(frames_per_poll - 1);
+  if (!has_news_) watched = reader_.next_word();
+  return had_frame;
 }
 
 // ---- Sending ----

@@ -31,8 +31,8 @@ class Link final : public method::Link {
 
   void start(method::LinkEvents& events);
   void on_ready();
-  /// Returns whether anything happened.
-  bool poll();
+  /// As PollSet::poll() needs it.
+  bool poll(Ring::Word*& watched);
   /// Falls asleep unless it has had traffic since the last call.
   void sleep_if_idle();
   /// Asks to be woken, and leaves the poll set. False if there is already something to poll.
@@ -65,7 +65,8 @@ class Link final : public method::Link {
   Result<void> read_greeting();
   Result<void> use_segment(int file);
   void choose_bulk(const Greeting& theirs);
-  bool read_frames(std::size_t most);
+  bool read_frame();
+  [[gnu::noinline]] bool read_frames(std::size_t most);
   [[gnu::cold, gnu::noinline]] void on_garbage();
   void read_some();
   [[gnu::noinline]] bool raise_news();

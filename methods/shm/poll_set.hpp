@@ -41,9 +41,8 @@ class PollSet {
       index_ = nowhere;
     }
 
-    // Only while is_polled().
-    void watch(Ring::Word* word) { set_.entries_[index_].word = word; }
-    void poll_always() { watch(&set_.always_); }
+    /// Only while is_polled().
+    void poll_always() { set_.entries_[index_].word = &set_.always_; }
 
    private:
     static constexpr std::size_t nowhere = SIZE_MAX;
@@ -53,9 +52,10 @@ class PollSet {
     std::size_t index_ = nowhere;
   };
 
-  /// Calls Link::poll(), which may remove that link, for each whose word is not 0. Returns whether any returned true.
+  /// Calls `Link::poll(Word*&)` for each link whose word is not 0. That may name another word, or remove the link.
+  /// Returns whether any returned true.
   bool poll() {
-    const Entry* const ready = find_ready(entries_.data() + entries_.size());
+    Entry* const ready = find_ready(entries_.data() + entries_.size());
     return ready != nullptr && poll_from(ready);
   }
 
@@ -76,7 +76,7 @@ class PollSet {
   };
 
   /// The last before `end`, or null. Going backwards, a removal disturbs only entries that have had their turn.
-  [[nodiscard]] const Entry* find_ready(const Entry* end) const {
+  [[nodiscard]] Entry* find_ready(Entry* end) const {
     for (const Entry* const first = entries_.data(); end != first;) {
       --end;
       if (std::atomic_ref(*end->word).load(std::memory_order_relaxed) != 0) return end;
@@ -85,9 +85,12 @@ class PollSet {
   }
 
   /// Apart from poll(), so that a poll that finds nothing saves no registers.
-  [[gnu::noinline, gnu::flatten]] bool poll_from(const Entry* ready) {
+  [[gnu::noinline, gnu::flatten]] bool poll_from(Entry* ready) {
     bool happened = false;
-    for (; ready != nullptr; ready = find_ready(ready)) happened |= ready->link->poll();
+    do {
+      happened |= ready->link->poll(ready->word);
+      ready = find_ready(ready);
+    } while (ready != nullptr);
     return happened;
   }
 

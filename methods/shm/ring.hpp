@@ -144,7 +144,7 @@ class RingReader {
   /// Moves on past a frame of more than one line, or to the ring's end. False if `size` is impossible.
   [[gnu::noinline]] bool pass_long(Ring::Word size) {
     const std::size_t to_end = ring_bytes - offset();
-    if (size == Ring::skip_to_start) {
+    if (size == Ring::skip_to_start && to_end < ring_bytes) {  // From the start it would lead to itself.
       next_ += to_end;
       return true;
     }

@@ -10,6 +10,8 @@ class ClassicPolicy {
   /// A peer that refuses every dial, or hangs up and does not dial again, is given up on after a moment.
   /// Otherwise it would have all of `timeout` to come back. Silence still has that long.
   static void fail_fast(Context& context);
+  /// Has the next test() look at every method, even if it has completions to give already.
+  static void note_absence(Context& context);
   /// Turns away all who dial from now on, and tells them `why`.
   static void admit_nobody(Context& context, std::string why);
 };

@@ -62,7 +62,7 @@ template <class Piece>
 
 /// Posts one buffer by the short way if it can, and otherwise as post() does.
 template <Kind kind, class Byte>
-Result<OpId> post_one(Engine* engine, PeerId peer, Tag tag, std::span<Byte> memory, const PostOptions& how) try {
+Result<OpId> post_one(Engine* engine, PeerId peer, Tag tag, std::span<Byte> memory, const PostOptions& how) {
   // The short way takes no send that is above a limit.
   const bool is_valid =
       engine != nullptr && tag <= max_tag && (kind != Kind::receive || memory.size() <= max_message_bytes);
@@ -71,8 +71,6 @@ Result<OpId> post_one(Engine* engine, PeerId peer, Tag tag, std::span<Byte> memo
     return op->id;
   }
   return post(engine, kind, peer, tag, ConstBytes(memory), how);
-} catch (const std::bad_alloc&) {
-  return base::out_of_memory();
 }
 
 }  // namespace
@@ -212,6 +210,8 @@ Result<void> Context::close(std::chrono::nanoseconds limit) try {
 }
 
 void core::ClassicPolicy::fail_fast(Context& context) { context.engine_->runtime().fails_fast = true; }
+
+void core::ClassicPolicy::note_absence(Context& context) { context.engine_->loop().note_absence(); }
 
 void core::ClassicPolicy::admit_nobody(Context& context, std::string why) {
   context.engine_->admission().admit_nobody(std::move(why));

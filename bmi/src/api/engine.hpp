@@ -97,8 +97,8 @@ Result<OpId> Engine::post(Op::Kind kind, PeerId id, Tag tag, Memory memory, cons
     } else {
       op->memory.assign_list(memory);
     }
-    op->plain = how.deadline == never && op->memory.whole().has_value();
-    if (how.deadline != never) operations.deadlines.set(*op, how.deadline);
+    op->plain = op->memory.whole().has_value();
+    if (how.deadline != never) operations.set_deadline(*op, how.deadline);
     place(*op, *peer);
   } catch (const std::bad_alloc&) {
     if (op == nullptr) return out_of_memory();

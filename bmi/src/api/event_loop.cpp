@@ -13,7 +13,9 @@ constexpr std::chrono::seconds advertisement_interval{1};
 /// Reading the clock costs as much as several polls of shared memory.
 constexpr int polls_per_clock_reading = 64;
 /// What a round, and the caller's work between two, is taken to cost.
-constexpr int polls_per_round = 8;
+constexpr int polls_per_round = 4;
+/// Even the coarse clock costs a small message a tenth of its time.
+constexpr int rounds_per_coarse_reading = 4;
 
 }  // namespace
 
@@ -32,7 +34,7 @@ void EventLoop::read_clock() {
 }
 
 void EventLoop::pump_all() {
-  unclocked_polls_ = 0;  // It may move megabytes.
+  distrust_clock();  // It may move megabytes.
   // Failed links go first, so that a channel does not send on them and a dialler sees them gone.
   for (;;) {
     if (parts_.links.pump_one()) continue;
@@ -55,20 +57,41 @@ bool EventLoop::run_round() {
   return happened;
 }
 
+void EventLoop::pump_with_clock() {
+  if (!parts_.runtime.work.is_raised()) return;
+  read_clock();
+  pump_all();
+}
+
+void EventLoop::note_absence() {
+  distrust_clock();
+  may_skip_round_ = false;
+  next_scan_ = {};
+}
+
+bool EventLoop::try_extend_trust() {
+  may_skip_round_ = !parts_.runtime.clock.has_coarse_clock_moved();
+  rounds_on_trust_ = may_skip_round_ && unclocked_polls_ > 0 ? rounds_per_coarse_reading : 0;
+  unclocked_polls_ -= rounds_on_trust_ * polls_per_round;
+  return rounds_on_trust_ > 0;
+}
+
+// A quick round that brings no news is followed by a full one. So if trust is misplaced, the timers wait only
+// for a few calls that each return completions, and a caller's deadline does not wait at all.
 bool EventLoop::try_start_quick_round() {
-  RoundClock& clock = parts_.runtime.clock;
-  const bool time_has_passed = clock.has_coarse_clock_moved();
-  may_skip_round_ = !time_has_passed;
-  if (time_has_passed || unclocked_polls_ <= 0) return false;
-  unclocked_polls_ -= polls_per_round;
-  clock.start_round();
-  pump();
+  Runtime& runtime = parts_.runtime;
+  const bool is_trusted = rounds_on_trust_ > 0 && runtime.operations.deadlines.empty();
+  if (!is_trusted && !try_extend_trust()) return false;
+  may_skip_round_ = true;
+  if (runtime.work.is_raised()) return false;
+  --rounds_on_trust_;
+  runtime.clock.start_round();
   return true;
 }
 
 bool EventLoop::poll_quickly() {
   wait_set_.poll_busy();
-  pump();
+  pump_with_clock();
   if (!has_news()) return false;
   after_round();
   return true;
@@ -205,7 +228,8 @@ bool EventLoop::spin(Clock::time_point until) {
   while (now() < until) {
     for (int polls = 0; polls < polls_per_clock_reading; ++polls) {
       if (!wait_set_.poll_busy()) continue;
-      pump();
+      pump_with_clock();
+      if (!has_news()) run_round();  // Or traffic that completes nothing would keep the timers waiting.
       return true;
     }
     if (run_round() || has_news() || wait_set_.is_woken()) return true;
@@ -235,10 +259,7 @@ bool EventLoop::arm() {
   read_clock();
   acknowledge_all();
   pump();
-  // The caller may sleep for any time now, so the next round must read the clock and scan.
-  unclocked_polls_ = 0;
-  may_skip_round_ = false;
-  next_scan_ = {};
+  note_absence();
   if (has_news() || wait_set_.take_wake() || !wait_set_.arm_all()) return false;
   wait_set_.set_alarm(std::max(next_timer(), now()) - now());
   return true;

@@ -24,13 +24,16 @@ class EventLoop {
 
   explicit EventLoop(const Parts& parts);
 
-  void read_clock();
+  [[gnu::noinline]] void read_clock();
   void pump() {
     if (parts_.runtime.work.is_raised()) pump_all();
   }
+  /// The caller may have been away for any time, so its next call gets a full round with a scan.
+  void note_absence();
 
   /// Whether the caller may have the completions that are waiting in place of a round, as after a send that
-  /// completed at once. Never twice in a row, nor while calls are far apart, so it delays nothing by more than a call.
+  /// completed at once. Never twice in a row, and only after calls that came close together,
+  /// so it delays nothing by more than a call.
   [[nodiscard]] bool try_skip_round() {
     Runtime& runtime = parts_.runtime;
     if (!may_skip_round_ || !runtime.operations.has_completions() || runtime.work.is_raised()) return false;
@@ -70,8 +73,16 @@ class EventLoop {
   [[gnu::noinline]] void pump_all();
   /// Returns whether anything happened.
   [[gnu::noinline]] bool run_round();
-  /// Starts a round that spares the clock and the timers, if little time can have passed since the last full one.
+  /// Starts a round that spares the clock and the timers, if calls come close together and there is nothing to pump.
   [[nodiscard]] bool try_start_quick_round();
+  [[nodiscard, gnu::noinline]] bool try_extend_trust();
+  /// The next round is a full one.
+  void distrust_clock() {
+    unclocked_polls_ = 0;
+    rounds_on_trust_ = 0;
+  }
+  /// As pump(), where the clock may be stale.
+  void pump_with_clock();
   /// Returns whether there is news now, which ends the quick round. Otherwise a full one must follow.
   [[nodiscard]] bool poll_quickly();
   void after_round();
@@ -93,6 +104,7 @@ class EventLoop {
   Parts parts_;
   WaitSet wait_set_;
   int unclocked_polls_ = 0;  ///< How many more may pass before the clock is read.
+  int rounds_on_trust_ = 0;  ///< How many more quick rounds may start without a look at any clock.
   bool may_skip_round_ = false;
   Clock::time_point next_scan_;
   Clock::time_point next_acknowledgement_;

@@ -52,7 +52,7 @@ void Channel::send_now() {
 bool Channel::is_steady() const {
   const bool is_running = life_.is_open() && !life_.has_peer_said_goodbye() && is_up();
   if (!is_running || !links_.carrier()->is_clear() || sender_.has_queued()) return false;
-  return stream_.sent() == stream_.left() && stream_.is_between_records();
+  return stream_.sent() == stream_.left() && stream_.is_between_records() && !stream_.must_acknowledge();
 }
 
 void Channel::cancel(Op& op, Error why) {
@@ -125,25 +125,38 @@ void Channel::on_arrival_taken(std::size_t size) {
 [[gnu::flatten]] void Channel::on_frame(Link& link, ConstBytes frame) {
   ConstBytes records = frame;
   wire::StreamHeader header;
-  const bool has_records = steady_ && frame.size() > sizeof header && wire::take(records, header);
+  const bool has_records = steady_ && frame.size() >= wire::min_record_frame_bytes && wire::take(records, header);
   if (!has_records || header.kind != wire::FrameKind::stream || !stream_.try_follow(header)) [[unlikely]] {
     return on_any_frame(link, frame);
   }
   note_heard(link, records.size());
-  do {
-    ConstBytes body = records;
-    wire::RecordHeader record;
-    const bool is_whole = wire::take(body, record) && record.size() <= std::min(body.size(), wire::max_record_bytes);
-    if (!is_whole || record.kind() != wire::RecordKind::eager) return on_unpredicted(link, records);
-    if (!receiver_.try_deliver(Tag{record.word.value()}, body.first(record.size())))
-      return on_unpredicted(link, records);
-    stream_.skip(sizeof record + record.size());
-    records = body.subspan(record.size());
-  } while (!records.empty());
-  if (stream_.owed() >= Stream::acknowledge_bytes) after_frame();
+  const Prediction first = predict(records);
+  static_assert(Stream::acknowledge_bytes <= wire::max_record_bytes);  // So the next lines refuse a longer record.
+  const bool is_all = first.receive != nullptr && first.record_bytes() == records.size();
+  if (!is_all || stream_.owed() + records.size() >= Stream::acknowledge_bytes) return on_next_records(link, records);
+  take(first);
 }
 
-void Channel::on_unpredicted(Link& link, ConstBytes records) try {
+Channel::Prediction Channel::predict(ConstBytes records) {
+  wire::RecordHeader header;
+  const bool is_whole = wire::take(records, header) && header.size() <= records.size();
+  if (!is_whole || header.kind() != wire::RecordKind::eager) return {};
+  return {receiver_.predict(Tag{header.word.value()}, header.size()), records.first(header.size())};
+}
+
+void Channel::take(const Prediction& predicted) {
+  stream_.skip(predicted.record_bytes());
+  receiver_.deliver_predicted(*predicted.receive, predicted.message);
+}
+
+[[gnu::flatten]] void Channel::on_next_records(Link& link, ConstBytes records) try {
+  while (!records.empty()) {
+    const Prediction next = predict(records);
+    if (next.receive == nullptr || next.message.size() > wire::max_record_bytes) break;
+    take(next);
+    records = records.subspan(next.record_bytes());
+  }
+  if (records.empty() && stream_.owed() < Stream::acknowledge_bytes) return;
   if (!on_records(stream_.received(), records)) return reject(link, wire::FrameKind::stream, records.size());
   after_frame();
 } catch (const std::bad_alloc&) {

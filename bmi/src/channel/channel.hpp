@@ -57,11 +57,10 @@ class Channel final : public LinkOwner,
 
   /// Takes a caller's `op`. The first send of a round leaves at once; later ones share frames.
   void post(Op& op);
-  /// These do what post() would, in the common case: the channel is steady, and the operation is plain and needs
-  /// nothing that is not at hand. Otherwise they return null and change nothing. `runtime` is the
+  /// These do what post() would, in the common case: the channel is steady, and the operation has one buffer
+  /// and needs nothing that is not at hand. Otherwise they return null and change nothing. `runtime` is the
   /// channel's own: the caller has it one load sooner.
   [[nodiscard]] inline Op* try_post_receive(Runtime& runtime, PeerId peer, Tag tag, Bytes room, const PostOptions& how);
-  /// If memory runs out, this one throws std::bad_alloc with no operation left, and the channel has failed.
   template <Op::Kind kind>
   [[nodiscard]] Op* try_post_send(Runtime& runtime, PeerId peer, Tag tag, ConstBytes data, const PostOptions& how);
   /// Takes `op`, and leaves any sending to the pump.
@@ -70,7 +69,7 @@ class Channel final : public LinkOwner,
   /// Cancels the operations that were posted with the id `only`, or all.
   void cancel_all(std::optional<PeerId> only, const Error& why);
   void force(Op& op) override;
-  void abort_post(Op& op) noexcept override;
+  [[gnu::cold, gnu::noinline]] void abort_post(Op& op) noexcept override;
   [[nodiscard]] std::string describe_wait(const Op& op) const override;
   [[nodiscard]] bool has_operations() const;
   /// Nothing would be lost if the peer turned out to have restarted.
@@ -118,6 +117,14 @@ class Channel final : public LinkOwner,
   std::vector<PeerId> peers;  ///< The ids that the caller knows it by. Arrivals name the first.
 
  private:
+  /// An eager message, and the receive that waits for it.
+  struct Prediction {
+    [[nodiscard]] std::size_t record_bytes() const { return sizeof(wire::RecordHeader) + message.size(); }
+
+    Op* receive = nullptr;  ///< Null if the record is anything else.
+    ConstBytes message;
+  };
+
   void on_frame(Link& link, ConstBytes frame) override;
   void on_room(Link& link) override;
   void on_done(Link& link, method::RequestId request, bool whole) override;
@@ -126,16 +133,19 @@ class Channel final : public LinkOwner,
 
   /// on_frame() with nothing assumed.
   [[gnu::noinline]] void on_any_frame(Link& link, ConstBytes frame);
-  /// The rest of a frame that on_frame() has begun, from the first record that it did not predict.
-  [[gnu::noinline]] void on_unpredicted(Link& link, ConstBytes records);
+  /// The records of a frame that goes straight on from the last.
+  [[gnu::noinline]] void on_next_records(Link& link, ConstBytes records);
+  /// Looks at the first of `records`, and changes nothing.
+  [[nodiscard]] Prediction predict(ConstBytes records);
+  void take(const Prediction& predicted);
   // Each returns false if the peer has broken the protocol.
   [[nodiscard]] bool on_stream_frame(Link& link, wire::FrameKind kind, ConstBytes frame);
-  [[nodiscard]] bool on_records(std::uint64_t offset, ConstBytes records);
+  [[nodiscard, gnu::noinline]] bool on_records(std::uint64_t offset, ConstBytes records);
   [[nodiscard, gnu::noinline]] bool on_control_record(const wire::RecordHeader& header, ConstBytes body);
   void note_heard(Link& link, std::size_t size);
   /// Asks for a pump if what has come calls for one.
   [[gnu::noinline]] void after_frame();
-  void reject(const Link& link, wire::FrameKind kind, std::size_t size);
+  [[gnu::cold, gnu::noinline]] void reject(const Link& link, wire::FrameKind kind, std::size_t size);
 
   /// What the short ways take for granted.
   [[nodiscard]] bool is_steady() const;
@@ -202,35 +212,29 @@ Op* Channel::try_post_send(Runtime& runtime, PeerId peer, Tag tag, ConstBytes da
   Operations& operations = runtime.operations;
   if (!steady_ || data.size() > links_.small_bytes() || !operations.has_free()) return nullptr;
   if (!budget.covers(cost_of(data.size())) || !stream_.can_append_small(data.size())) return nullptr;
+  budget.spend(cost_of(data.size()));
+  Op& send = acquire_plain(operations, kind, peer, tag, how);
+  send.size = data.size();
 
-  if (sent_in_round_ == runtime.clock.round()) {
-    if (how.deadline != never) return nullptr;
-    budget.spend(cost_of(data.size()));
-    Op& send = acquire_plain(operations, kind, peer, tag, how);
-    send.size = data.size();
-    stream_.append_small(record, tag, data);
-    sender_.add_leaving(send);
-    if (stream_.unsent() < links_.batch_bytes()) {
-      lists_.dirty.add(*this);
-    } else {
-      send_batch();
+  const std::uint64_t round = runtime.clock.round();
+  const bool is_first = std::exchange(sent_in_round_, round) != round;
+  try {
+    if (is_first && stream_.unsent() == 0 && stream_.try_send_small(*links_.carrier(), record, tag, data)) {
+      runtime_.operations.complete_plain(send);
+      return &send;
     }
+  } catch (const std::bad_alloc&) {
+    abort_post(send);
     return &send;
   }
-
-  if (stream_.unsent() > 0) return nullptr;
-  try {
-    if (!stream_.try_send_small(*links_.carrier(), record, tag, data)) return nullptr;
-  } catch (const std::bad_alloc&) {
-    on_out_of_memory();
-    throw;
+  stream_.append_small(record, tag, data);
+  sender_.add_leaving(send);
+  if (how.deadline != never) runtime_.operations.set_deadline(send, how.deadline);
+  if (!is_first && stream_.unsent() < links_.batch_bytes()) {
+    lists_.dirty.add(*this);
+  } else {
+    send_batch();
   }
-  sent_in_round_ = runtime.clock.round();
-  budget.spend(cost_of(data.size()));
-  Op& send = operations.acquire_plain();
-  send.user = how.user;
-  send.size = data.size();
-  operations.complete_plain(send);
   return &send;
 }
 

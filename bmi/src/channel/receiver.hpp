@@ -24,19 +24,19 @@ class Receiver {
   /// Takes over the unreceived messages of an earlier channel to the same peer.
   void inherit(Receiver& older);
 
-  /// As on_eager(), if the oldest receive of all is for `data` and has room for it, and no credit falls due.
-  /// Otherwise false, and no change.
-  [[nodiscard]] bool try_deliver(Tag tag, ConstBytes data) {
+  /// The oldest receive of all, if it is for a message of `tag`, has room for `size`, and no credit would fall due.
+  [[nodiscard]] Op* predict(Tag tag, std::size_t size) {
     Op* const receive = matcher_.predict_receive(tag);
-    if (receive == nullptr || !receive->plain || data.size() > receive->memory.size()) return false;
-    const std::uint32_t cost = cost_of(data.size());
-    if (!credits_.eager.is_routine(cost)) return false;
-    credits_.eager.charge_and_free(cost);
+    if (receive == nullptr || !receive->plain || size > receive->memory.size()) return nullptr;
+    return credits_.eager.is_routine(cost_of(size)) ? receive : nullptr;
+  }
+  /// As on_eager(), for the receive that predict() has just given.
+  void deliver_predicted(Op& receive, ConstBytes data) {
+    credits_.eager.charge_and_free(cost_of(data.size()));
     matcher_.take_predicted();
-    receive->size = data.size();
-    operations_.complete_plain(*receive);
-    base::copy_bytes(receive->memory.start(), data);
-    return true;
+    receive.size = data.size();
+    operations_.complete_plain(receive);
+    base::copy_bytes(receive.memory.start(), data);
   }
 
   // Each returns false if the peer has broken the protocol.

@@ -76,10 +76,35 @@ void Operations::complete(Op& op) {
   if (!op.internal) done_.push_back(op);
 }
 
-void Operations::hand_over(Op& op, Completion& completion) {
-  completion.error = std::exchange(op.error, std::nullopt);
-  if (completion.error) completion.size = 0;
-  op.memory.clear();
+std::size_t Operations::collect(std::span<Completion> completions) {
+  std::size_t count = 0;
+  Completion* completion = completions.data();
+  for (; count < completions.size(); ++completion) {
+    Op* const op = done_.front();
+    if (op == nullptr) break;
+    if (!op->plain || completion->error) [[unlikely]] {
+      return collect_any({completion, completions.size() - count}, count);
+    }
+    Op* const next = op->next;
+    hand_over(*op, *completion);
+    done_.skip_to(next);
+    ++count;
+    if (next == nullptr) break;
+  }
+  return count;
+}
+
+std::size_t Operations::collect_any(std::span<Completion> rest, std::size_t count) {
+  for (Completion& completion : rest) {
+    if (done_.empty()) break;
+    Op& op = done_.pop_front();
+    completion.error = std::exchange(op.error, std::nullopt);
+    if (completion.error) op.size = 0;
+    op.memory.clear();
+    hand_over(op, completion);
+    ++count;
+  }
+  return count;
 }
 
 void Operations::recycle(Op& op) {

@@ -102,6 +102,11 @@ class Operations {
     return op;
   }
 
+  [[gnu::noinline]] void set_deadline(Op& op, Clock::time_point deadline) {
+    op.plain = false;
+    deadlines.set(op, deadline);
+  }
+
   /// Null if `id` is stale.
   [[nodiscard]] Op* find(OpId id) const;
 
@@ -130,7 +135,7 @@ class Operations {
   void recycle(Op& op);
 
   [[nodiscard]] bool has_completions() const { return !done_.empty(); }
-  [[nodiscard]] inline std::size_t collect(std::span<Completion> completions);
+  [[nodiscard, gnu::noinline]] std::size_t collect(std::span<Completion> completions);
   [[nodiscard]] std::size_t count() const { return count_; }
   /// How many slots there are, in use or not.
   [[nodiscard]] std::size_t capacity() const { return chunks_.size() * chunk_slots; }
@@ -185,8 +190,15 @@ class Operations {
     free_ = &op;
     --count_;
   }
-  /// The rest of collect(), unless `op` is plain and `completion` has no old error.
-  [[gnu::noinline]] static void hand_over(Op& op, Completion& completion);
+  /// Fills `completion` but for its error, and frees `op`.
+  void hand_over(Op& op, Completion& completion) {
+    completion.op = op.id;
+    completion.user = op.user;
+    completion.size = op.size;
+    release(op);
+  }
+  /// The rest of collect(), from the first operation that is not plain or completion that holds an old error.
+  [[gnu::noinline]] std::size_t collect_any(std::span<Completion> rest, std::size_t count);
 
   std::vector<std::unique_ptr<Chunk>> chunks_;
   OpFifo done_;
@@ -195,23 +207,5 @@ class Operations {
   std::uint64_t first_generation_ = one_generation;  ///< Of a new slot: above that of any that has been freed.
   unsigned ticks_ = 0;
 };
-
-std::size_t Operations::collect(std::span<Completion> completions) {
-  std::size_t count = 0;
-  Op* op = done_.front();
-  for (Completion& completion : completions) {
-    if (op == nullptr) break;
-    completion.op = op->id;
-    completion.user = op->user;
-    completion.size = op->size;
-    if (!op->plain || completion.error) [[unlikely]] {
-      hand_over(*op, completion);
-    }
-    release(*std::exchange(op, op->next));
-    ++count;
-  }
-  done_.skip_to(op);
-  return count;
-}
 
 }  // namespace bmi::core

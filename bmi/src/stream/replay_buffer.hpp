@@ -6,6 +6,7 @@
 #include <bit>
 #include <bmi/types.hpp>
 #include <memory>
+#include <utility>
 
 namespace bmi::core {
 
@@ -24,14 +25,14 @@ class ReplayBuffer {
 
   /// Works out how much extend() may take from here: no more than is contiguous, or than brings size() to `most`.
   void plan_run(std::size_t most) {
+    run_next_ = &ring_[position(end_)];
     run_end_ = std::min(end_ + capacity_ - position(end_), begin_ + std::min(capacity_, most));
   }
   [[nodiscard]] bool can_extend(std::size_t more) const { return end_ + more <= run_end_; }
   /// The next `more` bytes, for the caller to fill. Only if can_extend().
   [[nodiscard]] std::byte* extend(std::size_t more) {
-    std::byte* const place = &ring_[position(end_)];
     end_ += more;
-    return place;
+    return std::exchange(run_next_, run_next_ + more);
   }
 
   void append(ConstBytes bytes) {
@@ -76,7 +77,8 @@ class ReplayBuffer {
   std::uint64_t origin_ = 0;  ///< An offset that lies at the ring's start.
   std::uint64_t begin_ = 0;
   std::uint64_t end_ = 0;
-  std::uint64_t run_end_ = 0;
+  std::uint64_t run_end_ = 0;      ///< 0 while no run is planned.
+  std::byte* run_next_ = nullptr;  ///< Where `end_` lies, while one is.
 };
 
 }  // namespace bmi::core

@@ -39,6 +39,12 @@ class Fifo {
     tail_ = &item.next;
   }
 
+  T& pop_front() {
+    T& item = *head_;
+    skip_to(item.next);
+    return item;
+  }
+
   /// Takes out all before `item`, or everything if that is null.
   void skip_to(T* item) {
     head_ = item;
@@ -76,6 +82,7 @@ class Timers {
     if (due != never) timers_.insert(timer);
   }
 
+  [[nodiscard]] bool empty() const { return timers_.empty(); }
   [[nodiscard]] Clock::time_point next() const { return timers_.empty() ? never : timers_.begin()->due; }
 
   [[nodiscard]] T* take_due(Clock::time_point now) {

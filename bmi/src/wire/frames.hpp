@@ -93,6 +93,9 @@ struct RecordHeader {
   [[nodiscard]] std::size_t size() const { return kind_and_size >> 8U; }
 };
 
+/// A stream frame with the header of one record.
+inline constexpr std::size_t min_record_frame_bytes = sizeof(StreamHeader) + sizeof(RecordHeader);
+
 struct Offer {
   U64 transfer;
   U64 size;
