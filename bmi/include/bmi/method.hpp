@@ -82,6 +82,8 @@ struct LinkInfo {
   std::size_t batch_bytes = 65536;            ///< Sends in a row share frames until this much waits.
   Bulk inbound = Bulk::frames;                ///< For messages that this end receives.
   Bulk outbound = Bulk::frames;               ///< For messages that it sends.
+  /// While both ends poll without pause, frames beat `outbound` at any size. The core then uses whichever suits.
+  bool frames_can_win = false;
   /// The settings leave this rail out, so the link serves only to learn the listener's addresses.
   bool introduction_only = false;
 };

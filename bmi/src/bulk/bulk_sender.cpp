@@ -107,11 +107,11 @@ bool BulkSender::serve_copy(Link& link, ServedPiece& piece) {
 }
 
 void BulkSender::serve_run(LinkPieces& pieces, ServedPiece& piece) {
-  if (piece.bulk == method::Bulk::frames) {
+  Link& link = *pieces.link;
+  if (piece.bulk == method::Bulk::frames || (link.info().frames_can_win && pieces.copy_policy.should_copy())) {
     piece.copy_to = piece.range.size;
     return;
   }
-  Link& link = *pieces.link;
   const Scatter::Run run = piece.op->memory.cut(piece.range.offset + piece.covered, piece.range.size - piece.covered);
   const bool writing = piece.bulk == method::Bulk::sender_writes;
   const auto pinned =
@@ -135,6 +135,7 @@ void BulkSender::serve_run(LinkPieces& pieces, ServedPiece& piece) {
   // Offered to the link now, so that it follows this write and not the last of the batch.
   link.drain_outbox();
   count_served(link, piece, run.size);
+  pieces.copy_policy.on_not_copied(run.size);
 }
 
 void BulkSender::serve(LinkPieces& pieces, ServedPiece& piece) {
@@ -162,6 +163,20 @@ void BulkSender::detach(ServedPiece& piece) {
 }
 
 void BulkSender::advance(LinkPieces& pieces) {
+  const Link& link = *pieces.link;
+  if (!link.info().frames_can_win || link.is_full()) return serve_all(pieces);
+  const Clock::time_point now = runtime_.clock.now();
+  if (!pieces.copy_policy.on_room(now)) {
+    for (ServedPiece& piece : pieces.served) piece.copy_to = 0;
+  }
+  const std::uint64_t copied_before = link.rail().bytes_copied;
+  serve_all(pieces);
+  // A receiver that is busy with earlier pieces says nothing about how well frames flow.
+  const bool is_reading = std::ranges::any_of(pieces.served, &Piece::exposed);
+  if (link.is_full() && !is_reading) pieces.copy_policy.on_full(now, link.rail().bytes_copied - copied_before);
+}
+
+void BulkSender::serve_all(LinkPieces& pieces) {
   const auto is_done = [](const ServedPiece& piece) {
     return piece.is_answered() && piece.requests == 0 && piece.released == piece.exposed;
   };

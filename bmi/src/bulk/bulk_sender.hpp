@@ -35,6 +35,7 @@ class BulkSender {
  private:
   /// Null unless `transfer` is a send of this channel that still takes requests.
   [[nodiscard]] Op* find_offered(std::uint64_t transfer) const;
+  void serve_all(LinkPieces& pieces);
   void serve(LinkPieces& pieces, ServedPiece& piece);
   /// Sends the next part in a data frame. False if the link has no room.
   [[nodiscard]] bool serve_copy(Link& link, ServedPiece& piece);

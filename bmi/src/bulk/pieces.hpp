@@ -7,6 +7,7 @@
 #include <bmi/method.hpp>
 #include <boost/container/small_vector.hpp>
 
+#include "bulk/copy_policy.hpp"
 #include "bulk/window.hpp"
 #include "link/link.hpp"
 #include "wire/frames.hpp"
@@ -60,6 +61,7 @@ struct LinkPieces {
   std::vector<AskedPiece> asked;
   std::vector<ServedPiece> served;
   Window window;
+  CopyPolicy copy_policy;
   std::uint32_t next_id = 0;
   bool copying_logged = false;
 
