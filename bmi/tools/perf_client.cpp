@@ -85,11 +85,13 @@ class Client {
   bmi::Result<void> drive(Run& run, bmi::Tag number, const Request& request) {
     TRY(context_.post_unexpected(peer_, number, std::as_bytes(std::span(&request, 1)), {.user = ~0ULL}));
     std::array<bmi::Completion, 128> completions;
-    for (run.advance(); !run.is_over(); run.advance()) {
+    run.advance();
+    while (!run.is_over()) {
       if (run.error()) return *run.error();
       for (const auto& completion : std::span(completions).first(context_.wait(completions, 1h))) {
         if (Run::slot_of(completion) == 0) run.on_completion(completion);
       }
+      run.advance();
       if (const auto refusal = context_.take_arrival()) {
         const std::string_view why(reinterpret_cast<const char*>(refusal->data.data()), refusal->data.size());
         return base::fail(bmi::Errc::protocol, "the listener ended the run: {}", base::printable(why));

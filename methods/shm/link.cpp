@@ -69,7 +69,7 @@ Link::Link(Hub& hub, base::Descriptor socket, Side side, method::LinkInfo info)
   info_.frame_bytes = max_frame_bytes;
   info_.eager_bytes = std::size_t{16} << 10U;
   info_.frames_can_win = true;
-  info_.batch_bytes = 300;  // A frame is cheap, so the receiver may as well start early.
+  info_.batch_bytes = 600;  // A frame is cheap, so the receiver may as well start early.
 }
 
 Link::~Link() { hub_.sockets.remove(socket_.get()); }

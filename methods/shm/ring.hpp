@@ -64,6 +64,9 @@ class RingWriter {
       position_ = start + Ring::space_for(size);
       clear_from(position_);
       ring.word_at(start).store(size, std::memory_order_release);
+      for (std::size_t ahead = 0; ahead < 8 * line_bytes; ahead += line_bytes) {
+        __builtin_prefetch(ring.at(position_ + cleared_bytes + ahead), 1);
+      }
     }
   }
 
