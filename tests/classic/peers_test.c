@@ -172,6 +172,8 @@ static void restart_unnoticed(void) {
   start_client();
   const BMI_addr_t server = look_up(hear());
   visit(server, 0);
+  /* A completion that waits must not keep the next post from looking for news. */
+  CHECK(BMI_cancel(post_receive(server, 9, NULL, 0), context) == 0);
   hear(); /* The server has ended and started again, while no call was made here. */
   nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
   visit(server, 1);

@@ -29,6 +29,7 @@ struct Fabric {
   std::size_t bytes_per_microsecond = 0;
   std::size_t pin_failure_percent = 0;
   bool lends_room = false;  ///< Its links have reserve() and commit().
+  bool frames_can_win = false;
 
   Clock::time_point down_until;    ///< Both ends are told.
   Clock::time_point silent_until;  ///< Neither is.

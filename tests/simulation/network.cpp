@@ -50,7 +50,8 @@ class Link final : public method::Link {
              .remote = std::move(remote),
              .frame_bytes = fabric.frame_bytes,
              .inbound = bulk_for(fabric.style, side == Side::listener),
-             .outbound = bulk_for(fabric.style, side == Side::dialler)};
+             .outbound = bulk_for(fabric.style, side == Side::dialler),
+             .frames_can_win = fabric.frames_can_win};
     hub_.links.push_back(this);
   }
   Link(const Link&) = delete;
@@ -256,7 +257,7 @@ Network::Network(World& shared) : world(shared) {
     for (std::size_t made = 0; made < count; ++made) {
       fabrics.push_back({name, style, frame_bytes, world.percent(30) ? 1 : world.below(256 * kib) + 1,
                          1us + world.up_to(10ms), std::size_t{4} << world.below(9), pin_failure_percent,
-                         world.percent(85)});
+                         world.percent(85), world.percent(30)});
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <future>
 #include <random>
+#include <thread>
 
 #include "conformance/harness.hpp"
 #include "support/process.hpp"
@@ -55,7 +56,35 @@ TEST_CASE("peers on one host move to shm by themselves, if both allow it") {
   cluster.exchange(ends, 4 * mib);
   CHECK(rail_of(dialler, allowed ? "shm" : "tcp").bytes_sent >= 4 * mib);
   CHECK(rail_of(dialler, allowed ? "tcp" : "shm").bytes_sent < kib);
-  CHECK(rail_of(listener, "shm").bytes_copied == 0);
+}
+
+TEST_CASE("a receiver reads from the memory of a sender that seldom polls") {
+  Cluster cluster;
+  Node& listener = cluster.add({.listen = "shm://127.0.0.1:0", .methods = {"shm"}});
+  Node& dialler = cluster.add({.methods = {"shm"}});
+  const Ends ends = cluster.connect(dialler, listener);
+  Data& room = cluster.room(32 * mib);
+  const OpId receive = ends.to.receive(1, room);
+  (void)ends.from.send(1, cluster.pattern(room.size(), 1));
+  cluster.run_until([&] {
+    std::this_thread::sleep_for(1ms);
+    return listener.has_ended(receive);
+  });
+  CHECK(test::holds(room, 1));
+  CHECK(rail_of(listener, "shm").bytes_copied > 0);
+  CHECK(rail_of(listener, "shm").bytes_copied < room.size() / 4);
+}
+
+TEST_CASE("a ring that leads back to its own start ends its link, and holds up no wait") {
+  Cluster cluster;
+  Node& listener = cluster.add({.listen = "shm://127.0.0.1:0", .methods = {"shm"}});
+  Node& rogue = cluster.add({.methods = {"shm"}});
+  cluster.connect(rogue, listener);
+  rogue.paused = true;
+  std::ranges::fill(segments_of("self").front(), std::byte{0xff});
+  std::array<bmi::Completion, 1> none;
+  CHECK(listener->wait(none, 10ms) == 0);
+  cluster.run_until([&] { return rail_of(listener, "shm").links == 0; });
 }
 
 TEST_CASE("where the kernel forbids cross-memory reads, bulk data goes through the ring") {

@@ -5,6 +5,7 @@
 
 #include <bmi/bmi.hpp>
 #include <catch2/catch.hpp>
+#include <future>
 #include <map>
 #include <set>
 #include <thread>
@@ -199,6 +200,58 @@ TEST_CASE("whichever allocation fails, each operation ends once, no byte is wron
   }
   CHECK(doomed > 50);
   doomed = 0;
+}
+
+TEST_CASE("an echo that runs out of memory leaves no operation behind") {
+  for (doomed = 1;; ++doomed) {
+    CAPTURE(doomed);
+    allocations = 0;
+    Side server{must(bmi::Context::open({.listen = "tcp://127.0.0.1:0", .methods = {"tcp"}, .timeout = 100ms}))};
+    auto trial = std::async(std::launch::async, [address = to_string(server.context.addresses())] {
+      (void)bmi::try_peer({.methods = {"tcp"}, .timeout = 100ms}, address);
+    });
+    while (trial.wait_for(0s) != std::future_status::ready) server.poll();
+    (void)server.context.close(0s);
+    REQUIRE(server.context.counters().operations == 0);
+    if (allocations < doomed) break;
+  }
+  doomed = 0;
+}
+
+TEST_CASE("looking up a peer that has called already loses it to no failed allocation") {
+  for (doomed = 1;; ++doomed) {
+    CAPTURE(doomed);
+    allocations = 0;
+    const bmi::Options options{.listen = "tcp://127.0.0.1:0", .methods = {"tcp"}};
+    Side first{must(bmi::Context::open(options))};
+    Side second{must(bmi::Context::open(options))};
+    const auto poll_for = [&](bmi::Clock::duration time, const auto& done) {
+      for (const auto end = bmi::Clock::now() + time; !done() && bmi::Clock::now() < end;) {
+        first.poll();
+        second.poll();
+      }
+    };
+    const std::size_t target = std::exchange(doomed, 0);
+    const bmi::PeerId called = must(second.context.lookup(to_string(first.context.addresses())));
+    second.post([&](bmi::Context& context) { return context.post_receive(called, {}, {}); });
+    poll_for(test::patience, [&] { return second.context.is_linked(called); });
+    const std::string address = to_string(second.context.addresses());
+    const bmi::PeerId caller = must(first.context.lookup(address + "," + address));  // Too long a name to be inline.
+    allocations = 0;
+    doomed = target;
+    first.post([&](bmi::Context& context) { return context.post_receive(caller, {}, {}); });
+    poll_for(test::patience, [&] { return allocations >= doomed || first.context.is_linked(caller); });
+    const bool was_reached = allocations >= doomed;
+    poll_for(1ms, [] { return false; });
+    doomed = 0;
+    second.post([&](bmi::Context& context) { return context.post_unexpected(called, {}, {}); });
+    poll_for(20ms, [&] { return first.peer != bmi::PeerId{}; });
+    if (first.peer != bmi::PeerId{}) REQUIRE(first.context.peer_name(first.peer));
+    (void)first.context.close(0s);
+    (void)second.context.close(0s);
+    if (!was_reached) break;
+    doomed = target;
+  }
 }
 
 TEST_CASE("a steady stream of messages allocates nothing") {

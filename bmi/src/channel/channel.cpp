@@ -442,6 +442,7 @@ void Channel::end_operations() {
       if (op.holder == this) runtime_.operations.fail(op, out_of_memory());
     });
   }
+  echo_.on_channel_ended();
   receiver_.on_channel_ended();
   rendezvous_.receiver().on_channel_ended();
   stream_.abandon();

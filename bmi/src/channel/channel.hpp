@@ -106,7 +106,7 @@ class Channel final : public LinkOwner,
   [[nodiscard]] const Lifecycle& life() const { return life_; }
 
   [[nodiscard]] const std::string& name() const override { return name_; }
-  void set_name(const std::string& name) { name_ = name; }
+  void set_name(std::string name) { name_ = std::move(name); }
   [[nodiscard]] const Stream& stream() const { return stream_; }
   /// It outlasts the channel's end, with the messages that are still to be received.
   [[nodiscard]] Receiver& receiver() { return receiver_; }

@@ -33,6 +33,10 @@ void Echo::start(Op::Kind kind, Tag tag) {
   channel_.mark_dirty();
 }
 
+void Echo::on_channel_ended() {
+  if (op_ != nullptr && !has_step_ended()) operations_.complete(*op_);
+}
+
 void Echo::trim() {
   if (has_step_ended()) operations_.recycle(*std::exchange(op_, nullptr));
   if (op_ == nullptr) buffer_ = std::vector<std::byte>();

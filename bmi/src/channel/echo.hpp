@@ -14,6 +14,8 @@ class Echo {
   /// Takes the next step, if the last one has ended.
   void advance();
   [[nodiscard]] bool has_step_ended() const { return op_ != nullptr && op_->state == Op::State::done; }
+  /// Ends a step that is in no queue, as running out of memory can leave it.
+  void on_channel_ended();
   /// Frees what it holds, unless a step is under way.
   void trim();
 

@@ -138,13 +138,16 @@ void Peers::attach(Peer& peer, Channel& channel) {
     }
   }
   detach(peer);
+  // All that can run out of memory comes first, so that a live channel is never left without a peer.
+  std::string name = peer.name;
+  channel.peers.reserve(channel.peers.size() + 1);
   // A looked-up id takes the place of one that the caller has never seen.
   PeerEntry* const first = channel.peers.empty() ? nullptr : &at(channel.peers.front());
   if (first != nullptr && !first->dialler && !first->has_arrivals) {
-    detach(*first);
     end_at(*first, {});
+    detach(*first);
   }
-  if (channel.peers.empty()) channel.set_name(peer.name);
+  if (channel.peers.empty()) channel.set_name(std::move(name));
   channel.peers.push_back(peer.id);
   peer.channel = channel.shared_from_this();
 }

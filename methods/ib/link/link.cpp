@@ -166,10 +166,13 @@ void IbLink::transfer(const Transfers::Request& request) {
     return;
   }
   FrameBuffer& buffer = adapter().pool().at(completion.wr_id);
-  if (deliver) {
-    // A WRITE with immediate data uses up a receive too, and puts nothing in it.
-    const std::size_t size = completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
-    on_receive({buffer.data, size});
+  // A WRITE with immediate data uses up a receive too, and puts nothing in it.
+  const std::size_t size = deliver && completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
+  try {
+    if (deliver) on_receive({buffer.data, size});
+  } catch (const std::bad_alloc&) {
+    pair_.receives().recycle(buffer);
+    throw;
   }
   pair_.receives().recycle(buffer);
 }
@@ -187,9 +190,17 @@ void IbLink::on_receive(ConstBytes bytes) {
   // rdma_notify() here: a disconnect soon after it leaves the kernel's reply pending, and rdma_destroy_id() then
   // blocks for over a minute.
   if (!state_.was_opened()) [[unlikely]] {
+    if (setup_.role() == Role::dialler) return on_early_frame(frame->payload);
     open();
   }
   if (!frame->payload.empty()) events_->on_frame(frame->payload);
+}
+
+// Only the listener's answer opens a dialled link, as that is where its password is checked.
+void IbLink::on_early_frame(ConstBytes payload) {
+  if (payload.empty()) return;
+  fail({Errc::protocol, "the listener sent a frame before it had been sent one"});
+  state_.stop_delivery();
 }
 
 void IbLink::on_failed_completion(const ibv_wc& completion) {

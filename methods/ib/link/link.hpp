@@ -112,6 +112,7 @@ class IbLink final : public method::Link, private CompletionHandler {
   void transfer(const Transfers::Request& request);
   void on_completion(const ibv_wc& completion) override;
   void on_receive(ConstBytes bytes);
+  [[gnu::cold, gnu::noinline]] void on_early_frame(ConstBytes payload);
   [[gnu::noinline]] void on_failed_completion(const ibv_wc& completion);
   void post_receives();
   void send_note();

@@ -9,11 +9,11 @@ namespace bmi::ib {
 
 class LinkState {
  public:
-  //   connecting                 -> open      the connection is established, or its first frame arrives
+  //   connecting                 -> open      the connection is established, or the dialler's first frame arrives
   //   connecting, open           -> draining  a failure; the frames that had arrived are still delivered
-  //   connecting, open, draining -> broken    a receive failed or broke the protocol, so later ones may not be
-  //   delivered draining, broken           -> reported  the core has been told, with on_failed() any other -> retired
-  //   the core is done with the link, but it cannot be destroyed yet
+  //   connecting, open, draining -> broken    a receive failed or broke the protocol, so no later one is delivered
+  //   draining, broken           -> reported  the core has been told, with on_failed()
+  //   any other                  -> retired   the core is done with the link, but it cannot be destroyed yet
   enum class Phase : std::uint8_t { connecting, open, draining, broken, reported, retired };
 
   /// Some errors show only that the connection has ended, such as a flushed request. The reason tends to follow, as

@@ -47,8 +47,8 @@ Adapter::Adapter(std::shared_ptr<Device> device, const PinPolicy& policy, Owned<
       policy_(policy),
       channel_(std::move(channel)),
       channel_mark_(channel_->fd),
-      pool_(std::in_place, device_->cache(), *device_, policy_),
-      budget_(*pool_) {}
+      pool_(device_->cache(), *device_, policy_),
+      budget_(pool_) {}
 
 Extent Adapter::beacon(bool for_peer) const {
   if (!beacon_) return {};
@@ -60,7 +60,7 @@ QueueGroup::Shape Adapter::next_shape(bool shares_receives) const {
                           .floor = min_window,
                           .loans = shares_receives ? ReceiveBudget::lendable : 0,
                           .shares_receives = shares_receives};
-  if (!pool_->is_roomy()) return shape;
+  if (!pool_.is_roomy()) return shape;
   if (!shares_receives) shape.floor = std::clamp(device_->limits().queue_depth - 1, shape.floor, unshared_window);
   if (shares_receives && groups_.empty()) shape.floor = first_floor;
   return shape;
@@ -69,7 +69,7 @@ QueueGroup::Shape Adapter::next_shape(bool shares_receives) const {
 // On hardware the queues are locked memory too. Idle registrations give way first, and then the group's size.
 Result<std::unique_ptr<QueueGroup>> Adapter::make_group(QueueGroup::Shape shape) {
   for (bool may_evict = true;;) {
-    auto group = QueueGroup::create(*device_, channel_.get(), *pool_, shape);
+    auto group = QueueGroup::create(*device_, channel_.get(), pool_, shape);
     if (group || group.error().code != Errc::no_resources) return group;
     if (std::exchange(may_evict, false) && device_->cache().evict_idle()) continue;
     if (shape.links == 1) return group;
@@ -86,7 +86,7 @@ Result<QueueGroup*> Adapter::admit() {
     TRY(group);
     found = groups_.insert(groups_.end(), std::move(*group));
   }
-  TRY(pool_->provide(budget_.total().claim + (*found)->shape().floor + 1));
+  TRY(pool_.provide(budget_.total().claim + (*found)->shape().floor + 1));
   return found->get();
 }
 
@@ -101,14 +101,14 @@ void Adapter::read_event() {
 }
 
 void Adapter::tick(bool unused) {
-  pool_->tick();
+  pool_.tick();
   // Such a group has lost too many of its receives with queue pairs that were destroyed.
   std::erase_if(groups_, [](const auto& group) { return group->empty() && !group->has_room(); });
   while (groups_.size() > 1 && groups_.back()->empty()) groups_.pop_back();
-  if (!unused || !pool_->has_grown()) return;
+  if (!unused || !pool_.has_grown()) return;
   groups_.clear();
-  pool_.emplace(device_->cache(), *device_, policy_);
-  (void)pool_->provide(min_window + 1);  // If it fails, the next link tries again and reports it.
+  pool_.clear();
+  (void)pool_.provide(min_window + 1);  // If it fails, the next link tries again and reports it.
 }
 
 void Adapter::check_invariants(const AdapterUsage& links) const {
@@ -123,7 +123,7 @@ void Adapter::check_invariants(const AdapterUsage& links) const {
   }
   BMI_CHECK(shared_promises == links.shared_promises);
   BMI_CHECK(budget_.total() == links.share);
-  pool_->check_invariants(links.send_buffers, receive_buffers);
+  pool_.check_invariants(links.send_buffers, receive_buffers);
 }
 
 }  // namespace bmi::ib

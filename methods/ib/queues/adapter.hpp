@@ -23,7 +23,7 @@ class Adapter {
 
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] const PinPolicy& policy() const { return policy_; }
-  [[nodiscard]] FramePool& pool() { return *pool_; }
+  [[nodiscard]] FramePool& pool() { return pool_; }
   [[nodiscard]] ReceiveBudget& budget() { return budget_; }
 
   /// What a probe reads at the peer, and into. It is empty, except on iWARP.
@@ -56,7 +56,7 @@ class Adapter {
   Owned<ibv_comp_channel> channel_;
   base::ClosedOnFork channel_mark_;
   std::optional<Cache::Lease> beacon_;
-  std::optional<FramePool> pool_;
+  FramePool pool_;
   std::vector<std::unique_ptr<QueueGroup>> groups_;
   ReceiveBudget budget_;
 };

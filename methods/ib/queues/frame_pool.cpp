@@ -40,6 +40,13 @@ Result<void> FramePool::add_slab(std::size_t count) {
   return {};
 }
 
+void FramePool::clear() {
+  free_.clear();
+  buffers_.clear();
+  slabs_.clear();
+  sending_ = 0;
+}
+
 void FramePool::check_invariants(std::size_t held_to_send, std::size_t held_to_receive) const {
   BMI_CHECK(sending_ == held_to_send);
   BMI_CHECK(free_.size() + held_to_send + held_to_receive == buffers_.size());

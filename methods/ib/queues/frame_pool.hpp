@@ -21,7 +21,7 @@ struct FrameBuffer : boost::intrusive::list_base_hook<> {
   }
 };
 
-/// It grows by slabs, and keeps them.
+/// It grows by slabs, and keeps them until clear().
 class FramePool {
  public:
   /// Receives never take the last of these, or nothing could be sent.
@@ -34,6 +34,8 @@ class FramePool {
   Result<void> provide(std::size_t count) {
     return count + kept_for_sends <= buffers_.size() ? Result<void>{} : grow(count + kept_for_sends - buffers_.size());
   }
+  /// Frees every slab. No buffer may be in use.
+  void clear();
   /// Allows another try at growing, after one has failed.
   void tick() { refusal_.reset(); }
   [[nodiscard]] bool has_grown() const { return slabs_.size() > 1; }

@@ -151,7 +151,15 @@ bool QueueGroup::poll() {
   std::array<ibv_wc, batch_size> batch;
   const std::size_t count = fetch(batch);
   caught_up_ = count < batch.size();
-  for (const ibv_wc& completion : std::span(batch).first(count)) hand_over(completion);
+  const std::span<const ibv_wc> fetched(batch.data(), count);
+  auto next = fetched.begin();
+  try {
+    while (next != fetched.end()) hand_over(*next++);
+  } catch (const std::bad_alloc&) {
+    backlog_.assign(next, fetched.end());  // They name buffers that must still be given back.
+    caught_up_ = false;
+    throw;
+  }
   return count > 0;
 }
 

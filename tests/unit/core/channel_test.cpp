@@ -141,8 +141,7 @@ TEST_CASE_METHOD(Pair, "no send goes the short way past one that waits for room"
   send(0);
   settle();
   near->room = 0;
-  CHECK(try_send(1) == nullptr);
-  send(1);
+  CHECK(try_send(1)->state == Op::State::leaving);
   a.pump();
   near->room = SIZE_MAX;
   CHECK(try_send(2) == nullptr);
@@ -150,6 +149,24 @@ TEST_CASE_METHOD(Pair, "no send goes the short way past one that waits for room"
   settle();
   CHECK(held_by_b() == 2);
   CHECK(try_send(2) != nullptr);
+}
+
+TEST_CASE_METHOD(Pair, "an acknowledgement that is stuck on one link leaves on the next that the peer uses") {
+  send(0);
+  settle();
+  Cable& other = b.add_link("slow");
+  other.room = 0;
+  const wire::StreamHeader repeat{wire::FrameKind::stream, 0, 0, 0};
+  Data frame(sizeof repeat + 1);
+  wire::put(frame.data(), repeat);
+  other.events->on_frame(frame);
+  b.pump();
+  Data room(8);
+  b.channel->post(b.host.make_op(Op::Kind::receive, 1, room));
+  send(1);
+  near->deliver_to(*far);
+  b.pump();
+  CHECK(far->frames.size() == 1);
 }
 
 }  // namespace
