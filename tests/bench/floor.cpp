@@ -86,20 +86,20 @@ class End {
   double memory_latency() {
     std::atomic<long>& ours = flags_[is_parent() ? 0 : 32];
     std::atomic<long>& theirs = flags_[is_parent() ? 32 : 0];
-    for (long round = 1; round <= 2'000'000; ++round) {
+    for (long round = 1; round <= 400'000; ++round) {
       if (is_parent()) ours = round;
       while (theirs != round) {
       }
       if (!is_parent()) ours = round;
     }
-    return 1e6 / per_second(4'000'000);
+    return 1e6 / per_second(800'000);
   }
 
   double cross_memory_bandwidth() {
     const iovec whole{buffer.data(), mib};
-    for (int round = 0; is_parent() && round < 8000; ++round) must(process_vm_readv(child_, &whole, 1, &whole, 1, 0));
+    for (int round = 0; is_parent() && round < 1600; ++round) must(process_vm_readv(child_, &whole, 1, &whole, 1, 0));
     is_parent() ? put(1) : get(1);
-    return per_second(8000 * mib) / 1e6;
+    return per_second(1600 * mib) / 1e6;
   }
 
   double copy(const char* source, const char* destination) {
