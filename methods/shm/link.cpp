@@ -256,14 +256,20 @@ bool Link::poll(Ring::Word*& watched) {
 // A full socket already holds a bell, and a closed one is found by on_ready().
 void Link::ring_bell() const { ::send(socket_.get(), "", 1, MSG_NOSIGNAL); }
 
+bool Link::refuse_frame() {
+  refused_a_frame_ = true;
+  wake_up();
+  return false;
+}
+
+bool Link::send_bulk(ConstBytes head, ConstBytes body) {
+  return writer_.has_room_for_bulk(head.size() + body.size()) ? send(head, body) : refuse_frame();
+}
+
 bool Link::send(ConstBytes head, ConstBytes body) {
   const std::size_t size = head.size() + body.size();
   std::byte* const frame = writer_.reserve(size);
-  if (frame == nullptr) {
-    refused_a_frame_ = true;
-    wake_up();
-    return false;
-  }
+  if (frame == nullptr) return refuse_frame();
   base::copy_bytes(frame, head);
   base::copy_bytes(frame + head.size(), body);
   writer_.publish(size);

@@ -40,6 +40,7 @@ class Link final : public method::Link {
 
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   [[nodiscard]] bool send(ConstBytes head, ConstBytes body) override;
+  [[nodiscard]] bool send_bulk(ConstBytes head, ConstBytes body) override;
   void flush() override;
   [[nodiscard]] std::byte* reserve(std::size_t size) override { return writer_.reserve(size); }
   void commit(std::size_t size) override;
@@ -71,6 +72,8 @@ class Link final : public method::Link {
   void read_some();
   [[gnu::noinline]] bool raise_news();
   void note_news() { has_news_ = cause_ || refused_a_frame_ || !reads_.empty(); }
+  /// Returns false, and owes on_room().
+  bool refuse_frame();
   void wake_reader() const;
   [[gnu::noinline]] void ring_bell() const;
   /// Keeps the link among those that are polled.

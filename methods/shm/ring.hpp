@@ -16,6 +16,8 @@ namespace bmi::shm {
 inline constexpr std::size_t line_bytes = 64;
 inline constexpr std::size_t ring_bytes = std::size_t{256} << 10U;
 inline constexpr std::size_t max_frame_bytes = std::size_t{33} << 10U;
+/// Bulk data leaves this much free, so that small messages and cancels pass while the reader is away.
+inline constexpr std::size_t kept_bytes = std::size_t{40} << 10U;
 
 struct Ring {
   alignas(2 * line_bytes) std::atomic<std::uint64_t> consumed;
@@ -70,7 +72,16 @@ class RingWriter {
     }
   }
 
-  [[nodiscard]] bool has_room() const { return position_ + 2 * Ring::space_for(max_frame_bytes) <= limit(); }
+  /// Whether a frame of `size` bytes would leave `kept_bytes` free, even after a wrap.
+  [[nodiscard]] bool has_room_for_bulk(std::size_t size) const {
+    const std::size_t space = Ring::space_for(size);
+    const std::size_t to_end = Ring::space_to_end(position_);
+    const std::uint64_t end = position_ + (space <= to_end ? 0 : to_end) + space + kept_bytes;
+    return end <= stop_ || end <= limit();
+  }
+
+  /// Whether any frame would be taken.
+  [[nodiscard]] bool has_room() const { return has_room_for_bulk(max_frame_bytes); }
 
   /// This much from the writer's position on is free, and each of its lines starts with 0.
   static constexpr std::size_t cleared_bytes = 3 * line_bytes;
@@ -140,7 +151,8 @@ class RingReader {
 
  private:
   // A full writer must always be waiting for space that a release will give.
-  static_assert(ring_bytes / 4 + 2 * (max_frame_bytes + 2 * line_bytes) + RingWriter::cleared_bytes < ring_bytes);
+  static_assert(ring_bytes / 4 + 2 * (max_frame_bytes + 2 * line_bytes) + RingWriter::cleared_bytes + kept_bytes <
+                ring_bytes);
 
   [[nodiscard]] std::size_t offset() const { return static_cast<std::size_t>(next_ - ring_->data.data()); }
 

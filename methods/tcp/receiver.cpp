@@ -4,6 +4,7 @@
 
 #include <array>
 #include <base/fail.hpp>
+#include <base/pages.hpp>
 #include <cstring>
 
 namespace bmi::tcp {
@@ -113,7 +114,7 @@ Result<void> Receiver::start_write(std::size_t size, const WriteTarget& target) 
 }
 
 void Receiver::trim() {
-  if (partial_.empty()) partial_.shrink_to_fit();
+  base::give_back(partial_);
   if (exposed_.empty()) exposed_.shrink_to_fit();
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <base/pages.hpp>
 #include <boost/container/static_vector.hpp>
 #include <cerrno>
 
@@ -127,7 +128,7 @@ void Sender::consume(std::size_t sent) {
 void Sender::trim() {
   if (!empty()) return;
   chunks_.shrink_to_fit();
-  staged_.shrink_to_fit();
+  base::give_back(staged_);
 }
 
 }  // namespace bmi::tcp

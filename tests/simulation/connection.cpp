@@ -40,12 +40,21 @@ void Connection::move_next(Side from) {
 
 bool Connection::is_silent(Side from) const { return world_.now() < fabric_.silent_until || !is_live(other(from)); }
 
+bool Connection::refuse(Side from) {
+  wires_[from].refused = true;
+  return false;
+}
+
+bool Connection::send_bulk(Side from, ConstBytes head, ConstBytes body) {
+  const bool keeps_room = fabric_.frames_can_win && 2 * wires_[from].unpolled_bytes >= fabric_.buffer_bytes;
+  return keeps_room ? refuse(from) : send(from, head, body);
+}
+
 bool Connection::send(Side from, ConstBytes head, ConstBytes body) {
   const std::size_t size = head.size() + body.size();
   require(size > 0 && size <= fabric_.frame_bytes, "the core sent a frame of {} bytes", size);
   Wire& wire = wires_[from];
-  wire.refused = !has_room(from);
-  if (wire.refused) return false;
+  if (!has_room(from)) return refuse(from);
   wire.unpolled_bytes += size;
   std::vector<std::byte> frame(size);
   std::ranges::copy(body, std::ranges::copy(head, frame.begin()).out);

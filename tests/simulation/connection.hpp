@@ -68,6 +68,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   [[nodiscard]] bool has_room(Side from) const { return wires_[from].unpolled_bytes < fabric_.buffer_bytes; }
   [[nodiscard]] bool send(Side from, ConstBytes head, ConstBytes body);
+  [[nodiscard]] bool send_bulk(Side from, ConstBytes head, ConstBytes body);
   void write(Side from, method::RequestId request, std::span<const method::LocalSegment> source,
              std::span<const method::RemoteSegment> target);
   void read(Side from, method::RequestId request, std::span<const method::LocalSegment> target,
@@ -80,6 +81,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void close(Side side, bool announced);
 
  private:
+  bool refuse(Side from);
+
   struct Unit {
     std::size_t size;
     std::function<void()> arrival;

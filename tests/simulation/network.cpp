@@ -76,6 +76,9 @@ class Link final : public method::Link {
 
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   [[nodiscard]] bool send(ConstBytes head, ConstBytes body) override { return connection().send(side_, head, body); }
+  [[nodiscard]] bool send_bulk(ConstBytes head, ConstBytes body) override {
+    return connection().send_bulk(side_, head, body);
+  }
   void flush() override { connection().flush(side_); }
   [[nodiscard]] std::byte* reserve(std::size_t size) override {
     if (!connection().fabric().lends_room || !connection().has_room(side_)) return nullptr;

@@ -75,6 +75,36 @@ TEST_CASE("a receiver reads from the memory of a sender that seldom polls") {
   CHECK(rail_of(listener, "shm").bytes_copied < room.size() / 4);
 }
 
+TEST_CASE("a large message that its receiver has stopped taking holds up no small one, and no cancel") {
+  Cluster cluster;
+  Node& listener = cluster.add({.listen = "shm://127.0.0.1:0", .methods = {"shm"}});
+  Node& dialler = cluster.add({.methods = {"shm"}});
+  const Ends ends = cluster.connect(dialler, listener);
+  for (int count = 0; count < 8; ++count) cluster.exchange(ends, 4 * mib);  // Opens the window.
+  const auto copied = [&] { return rail_of(dialler, "shm").bytes_copied; };
+  Data& room = cluster.room(128 * mib);
+  const OpId receive = ends.to.receive(1, room);
+  const OpId large = ends.from.send(1, cluster.room(room.size()));
+  const std::uint64_t before = copied();
+  cluster.run_until([&] { return copied() > before; });
+  listener.paused = true;
+  cluster.run_for(5ms);
+
+  const OpId small = ends.from.send(2, cluster.pattern(8 * kib, 2));
+  cluster.run_for(5ms);
+  CHECK(dialler.has_ended(small));
+  (void)dialler->cancel(large);
+  CHECK(cluster.failure(ends.from, large) == Errc::cancelled);
+  dialler.paused = true;
+  listener.paused = false;
+  Data& small_room = cluster.room(8 * kib);
+  cluster.patience = 10s;
+  cluster.finish(ends.to, ends.to.receive(2, small_room));
+  CHECK(test::holds(small_room, 2));
+  cluster.run_until([&] { return listener.has_ended(receive); });
+  CHECK(cluster.failure(ends.to, receive) == Errc::cancelled);
+}
+
 TEST_CASE("a ring that leads back to its own start ends its link, and holds up no wait") {
   Cluster cluster;
   Node& listener = cluster.add({.listen = "shm://127.0.0.1:0", .methods = {"shm"}});

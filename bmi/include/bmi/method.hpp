@@ -95,7 +95,7 @@ class LinkEvents {
   /// Frames arrive whole, in order, and after any earlier write on this link has landed. The bytes
   /// are lent for the call. The core reads each byte once, so they may lie in shared memory.
   virtual void on_frame(ConstBytes frame) = 0;
-  /// A send() that was refused may now succeed.
+  /// A frame that was refused may now be taken. It is owed even if another frame has been taken since.
   virtual void on_room() = 0;
   /// A read has landed, or a write no longer needs its source. `whole` is false only for a read of
   /// which either end revoked a region; any other failure fails the link.
@@ -119,6 +119,8 @@ class Link {
 
   /// Takes a copy of the frame `head` + `body`, which is never empty, or refuses it for lack of room.
   [[nodiscard]] virtual bool send(ConstBytes head, ConstBytes body) = 0;
+  /// As send(), for a frame of bulk data. A link may refuse it sooner, to keep room for the other frames.
+  [[nodiscard]] virtual bool send_bulk(ConstBytes head, ConstBytes body) { return send(head, body); }
   /// Starts all that send(), read() and write() have taken. Until then they may hold it back.
   virtual void flush() = 0;
   /// Whether the frames taken so far would still reach the peer if the link were destroyed now.

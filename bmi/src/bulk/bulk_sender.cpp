@@ -100,7 +100,7 @@ bool BulkSender::serve_copy(Link& link, ServedPiece& piece) {
   const std::size_t size = std::min(piece.copy_to - piece.covered, link.info().frame_bytes - sizeof(wire::Part));
   const wire::Part part{wire::FrameKind::data, piece.id, static_cast<std::uint32_t>(size)};
   const ConstBytes data = piece.op->memory.gather(piece.range.offset + piece.covered, size, runtime_.scratch);
-  if (!link.try_send(wire::bytes_of(part), data)) return false;
+  if (!link.try_send_bulk(wire::bytes_of(part), data)) return false;
   link.rail().bytes_copied += size;
   count_served(link, piece, size);
   return true;
@@ -146,7 +146,7 @@ void BulkSender::serve(LinkPieces& pieces, ServedPiece& piece) {
       link.queue(wire::bytes_of(wire::Part{wire::FrameKind::refused, piece.id, 0}));
       return;
     }
-    if (link.is_full()) return;
+    if (link.is_full_for_bulk()) return;
     if (piece.covered >= piece.copy_to) {
       serve_run(pieces, piece);
     } else if (!serve_copy(link, piece)) {
@@ -164,7 +164,7 @@ void BulkSender::detach(ServedPiece& piece) {
 
 void BulkSender::advance(LinkPieces& pieces) {
   const Link& link = *pieces.link;
-  if (!link.info().frames_can_win || link.is_full()) return serve_all(pieces);
+  if (!link.info().frames_can_win || link.is_full_for_bulk()) return serve_all(pieces);
   const Clock::time_point now = runtime_.clock.now();
   if (!pieces.copy_policy.on_room(now)) {
     for (ServedPiece& piece : pieces.served) piece.copy_to = 0;
@@ -173,7 +173,7 @@ void BulkSender::advance(LinkPieces& pieces) {
   serve_all(pieces);
   // A receiver that is busy with earlier pieces says nothing about how well frames flow.
   const bool is_reading = std::ranges::any_of(pieces.served, &Piece::exposed);
-  if (link.is_full() && !is_reading) pieces.copy_policy.on_full(now, link.rail().bytes_copied - copied_before);
+  if (link.is_full_for_bulk() && !is_reading) pieces.copy_policy.on_full(now, link.rail().bytes_copied - copied_before);
 }
 
 void BulkSender::serve_all(LinkPieces& pieces) {

@@ -21,6 +21,7 @@ class Transfers {
 
   /// Gives a transfer that is ending a short while to get the peer's word. Then OpHolder::force() is called.
   void start_grace(Op& op) {
+    runtime_.clock.read();  // A quick round has not, and the caller may have been away.
     if (!op.transfer.in_grace) runtime_.operations.deadlines.set(op, runtime_.clock.now() + grace);
     op.transfer.in_grace = true;
     channel_.mark_dirty();

@@ -1,6 +1,7 @@
 #include "link/link.hpp"
 
 #include <base/check.hpp>
+#include <base/pages.hpp>
 
 namespace bmi::core {
 namespace {
@@ -41,6 +42,12 @@ void Link::join(LinkOwner& channel) {
 
 // ---- Sending ----
 
+bool Link::try_send_bulk(ConstBytes head, ConstBytes body) {
+  if (is_full_for_bulk() || !drain_outbox()) return false;
+  full_for_bulk_ = !transport().send_bulk(head, body);
+  return !full_for_bulk_;
+}
+
 void Link::queue(ConstBytes head, ConstBytes body) {
   const wire::U32 size = static_cast<std::uint32_t>(head.size() + body.size());
   for (const ConstBytes part : {wire::bytes_of(size), head, body}) {
@@ -79,9 +86,7 @@ void Link::flush_handshake() noexcept {
   }
 }
 
-void Link::trim() {
-  if (outbox_.empty()) outbox_.shrink_to_fit();
-}
+void Link::trim() { base::give_back(outbox_); }
 
 // ---- The end ----
 
@@ -133,6 +138,7 @@ void Link::on_frame(ConstBytes frame) {
 
 void Link::on_room() {
   full_ = false;
+  full_for_bulk_ = false;
   if (!has_joined()) dirty_.add(*this);
   owner_->on_room(*this);
 }

@@ -87,6 +87,9 @@ class Link final : public method::LinkEvents, public WorkHook {
     return !full_;
   }
 
+  /// As try_send(), for bulk data. A refusal holds back only more of that.
+  [[nodiscard]] bool try_send_bulk(ConstBytes head, ConstBytes body);
+
   /// Whether a frame that is sent now overtakes none that waits here.
   [[nodiscard]] bool is_clear() const { return !full_ && outbox_.empty(); }
   /// As in method::Link. Only while is_clear().
@@ -102,6 +105,7 @@ class Link final : public method::LinkEvents, public WorkHook {
   [[gnu::noinline]] bool drain_outbox();
   /// Whether the transport has refused a frame, and has not had room since.
   [[nodiscard]] bool is_full() const { return full_; }
+  [[nodiscard]] bool is_full_for_bulk() const { return full_ || full_for_bulk_; }
   void flush();
   /// As flush(), at the link's own turn in the pump.
   void flush_handshake() noexcept;
@@ -140,6 +144,7 @@ class Link final : public method::LinkEvents, public WorkHook {
   Stage stage_ = Stage::connecting;
   bool heard_ = false;
   bool full_ = false;
+  bool full_for_bulk_ = false;
   bool unflushed_ = false;
   std::optional<Error> cause_;
   std::vector<std::byte> outbox_;  ///< Frames, each after its size.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <base/bytes.hpp>
+#include <base/pages.hpp>
 #include <bit>
 #include <bmi/types.hpp>
 #include <memory>
@@ -53,6 +54,7 @@ class ReplayBuffer {
 
   void trim() {
     if (size() > 0) return;
+    base::discard_pages({ring_.get(), capacity_});
     ring_.reset();
     capacity_ = 0;
     run_end_ = 0;

@@ -1,6 +1,7 @@
 #include "stream/stream.hpp"
 
 #include <base/check.hpp>
+#include <base/pages.hpp>
 
 namespace bmi::core {
 
@@ -75,7 +76,7 @@ void Stream::abandon() {
 
 void Stream::trim() {
   replay_.trim();
-  if (partial_.empty()) partial_.shrink_to_fit();
+  base::give_back(partial_);
 }
 
 void Stream::check_invariants() const {

@@ -78,6 +78,8 @@ class Host final : private Platform, private method::Plugin {
     for (const auto end = time_ + time; time_ < end; runtime.clock.read()) time_ = std::min(end, time_ + 100ms);
   }
 
+  void be_absent(Clock::duration time) { time_ += time; }
+
   Link& dial(OpenMethod& method, const method::Route& route) {
     Link* const link = test::must(links.dial(method, route, std::make_unique<Nobody>()));
     cables.back().link = link;

@@ -131,6 +131,17 @@ TEST_CASE("a transfer that either end cancels fails at both") {
   CHECK(transfer.receive.error.value().code == Errc::cancelled);
 }
 
+TEST_CASE("the grace of a transfer that is ending starts now, however long ago the clock was read") {
+  Transfer transfer(large, large, 1);
+  transfer.step();
+  Runtime& runtime = transfer.from.host.runtime;
+  const Clock::time_point left = runtime.clock.now();
+  transfer.from.host.be_absent(10s);
+  transfer.send.transfer.moved = large;  // The receiver may have it all, so its word is awaited.
+  transfer.from.cancel(transfer.send, {Errc::cancelled, "cancelled"});
+  CHECK(runtime.operations.deadlines.next() > left + 10s);
+}
+
 TEST_CASE("an offer that does not fit its receive fails both, and moves nothing") {
   Transfer transfer(large, large - 1, 1);
   transfer.finish();
