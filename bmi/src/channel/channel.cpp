@@ -368,8 +368,7 @@ void Channel::tick() {
   // One that has failed is still here if memory ran out as it was ending.
   if (!life_.is_open()) mark_dirty();
   if (has_failed()) return;
-  const bool is_idle = liveness_.tick(has_operations());
-  if (is_idle) trim();
+  if (liveness_.tick(has_operations())) trim();
 }
 
 void Channel::trim() {

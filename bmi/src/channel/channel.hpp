@@ -115,6 +115,7 @@ class Channel final : public LinkOwner,
 
   ChannelEnds ends;
   std::vector<PeerId> peers;  ///< The ids that the caller knows it by. Arrivals name the first.
+  std::size_t place_in_table = 0;
 
  private:
   /// An eager message, and the receive that waits for it.

@@ -23,7 +23,8 @@ Channel& ChannelTable::find_or_make(const wire::Token& identity) {
   if (Channel* const known = find(identity)) return *known;
   const std::uint64_t epoch = ++last_epoch_;
   auto made = std::make_shared<Channel>(runtime_, lists_, events_, ChannelEnds{identity, epoch});
-  Channel& channel = *by_epoch_.emplace(epoch, std::move(made)).first->second;
+  made->place_in_table = all_.size();
+  Channel& channel = *all_.emplace_back(std::move(made));
   if (runtime_.closing) channel.close();  // A dial that was meant for an older peer has met a new one.
   by_identity_[identity] = &channel;
   return channel;
@@ -42,7 +43,10 @@ void ChannelTable::remove(Channel& channel) {
   channel.OwingHook::unlink();
   const auto newest = by_identity_.find(channel.ends.peer_identity);
   if (newest != by_identity_.end() && newest->second == &channel) by_identity_.erase(newest);
-  by_epoch_.erase(by_epoch_.find(channel.ends.epoch));
+  const std::size_t place = channel.place_in_table;
+  all_.back()->place_in_table = place;
+  std::swap(all_[place], all_.back());
+  all_.pop_back();
 }
 
 void ChannelTable::tick() {
@@ -55,7 +59,7 @@ void ChannelTable::acknowledge_all() {
 
 void ChannelTable::clear() {
   by_identity_.clear();
-  by_epoch_.clear();
+  all_.clear();
 }
 
 }  // namespace bmi::core

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
 #include "channel/channel.hpp"
 
@@ -22,14 +23,14 @@ class ChannelTable {
   /// Sends the acknowledgements that were waiting for a frame to ride on.
   void acknowledge_all();
 
-  [[nodiscard]] bool empty() const { return by_epoch_.empty(); }
+  [[nodiscard]] bool empty() const { return all_.empty(); }
   /// Drops every channel. Their links must be gone.
   void clear();
 
-  /// Calls `visit(Channel&)` for each, oldest first.
+  /// Calls `visit(Channel&)` for each. That must neither make nor pump a channel.
   template <class Visit>
   void for_each(Visit visit) const {
-    for (const auto& entry : by_epoch_) visit(*entry.second);
+    for (const auto& channel : all_) visit(*channel);
   }
 
  private:
@@ -40,7 +41,7 @@ class ChannelTable {
   ChannelEvents& events_;
   ChannelLists lists_;
   /// A peer shares its channel, and keeps one that has ended for the messages that are still to be received.
-  std::map<std::uint64_t, std::shared_ptr<Channel>> by_epoch_;
+  std::vector<std::shared_ptr<Channel>> all_;
   std::map<wire::Token, Channel*> by_identity_;  ///< The newest for each.
   std::uint64_t last_epoch_ = 0;
 };

@@ -74,11 +74,12 @@ bool Liveness::tick(bool has_operations) {
   if (is_idle) traffic_at_rest_ = traffic;
   // An idle link is probed in one tick of each long interval, and judged in the next.
   const bool is_pending = has_operations || stream_.unacknowledged() > 0;
+  const bool was_just_probed = now - probed_at_ < 2 * runtime_.clock.tick_interval();
   if (is_pending || fell_idle || now - probed_at_ >= runtime_.options.timeout / 4) {
     probed_at_ = now;
     links_.probe_all(runtime_.clock.now());
   }
-  return is_idle;
+  return is_idle && (probed_at_ == now || was_just_probed);
 }
 
 }  // namespace bmi::core

@@ -24,7 +24,8 @@ class Liveness {
   /// Whether the peer's host closed the last link a while ago, and the peer has not dialled since.
   [[nodiscard]] bool has_peer_hung_up() const;
 
-  /// Probes the links if that is due. Returns whether the stream has stood still since the last tick.
+  /// Probes the links if that is due. Returns whether to free idle buffers: the stream has stood still
+  /// since the last tick, and something may have changed since they were last freed.
   bool tick(bool has_operations);
 
   /// When the peer was last within reach, while no link is up.
