@@ -88,12 +88,15 @@ void Ledger::on_received(const Lane& lane, const Turn& turn, const Memory& memor
   require(message.lane == lane, "message {} came from the wrong peer", message.id);
 }
 
-// Only its size tells which message it was, and the scenario gives few of a lane the same.
+// Only its size tells which message it was, and the scenario gives few of a lane the same. Of two such, one
+// that has been called off most likely never left.
 void Ledger::on_truncated(const Lane& lane, const bmi::Error& error) {
-  const auto dropped = std::ranges::find_if(messages_, [&](const Message& message) {
+  const auto fits = [&](const Message& message) {
     return message.lane == lane && !message.received && !message.truncated &&
            error.message.starts_with(fmt::format("a message of {} bytes", message.size));
-  });
+  };
+  auto dropped = std::ranges::find_if(messages_, [&](const Message& one) { return !one.failed && fits(one); });
+  if (dropped == messages_.end()) dropped = std::ranges::find_if(messages_, fits);
   require(dropped != messages_.end(), "nobody sent what this tells of: {}", error.message);
   dropped->truncated = true;
 }

@@ -137,7 +137,9 @@ void Program::collect() {
   for (std::size_t count = engine_->test(batch); count > 0; count = engine_->runtime().operations.collect(batch)) {
     for (const bmi::Completion& completion : std::span(batch).first(count)) on_completion(completion);
   }
-  while (const auto arrival = engine_->peers().take_arrival()) on_arrival(*arrival);
+  if (world_.now() >= takes_arrivals_from_) {
+    while (const auto arrival = engine_->peers().take_arrival()) on_arrival(*arrival);
+  }
   engine_->loop().check_invariants();
   if (!world_.percent(2)) return;
   const bmi::Counters counters = engine_->counters();

@@ -23,6 +23,8 @@ class Program {
   void crash(bool loses_power);
   void begin_close();
   void pause_for(Clock::duration time);
+  /// It goes on polling meanwhile.
+  void leave_arrivals_for(Clock::duration time) { takes_arrivals_from_ = world_.now() + time; }
   void poll();
 
   [[nodiscard]] bool is_running() const { return engine_ != nullptr; }
@@ -77,6 +79,7 @@ class Program {
   std::map<std::size_t, bmi::PeerId> peers_;
   std::map<bmi::OpId, Operation> operations_;
   Clock::time_point paused_until_;
+  Clock::time_point takes_arrivals_from_;
   Clock::duration paused_for_{};
   bool knows_of_loss_ = false;
   bool has_dropped_ = false;

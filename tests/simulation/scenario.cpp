@@ -110,12 +110,15 @@ class Scenario {
     planned_until_ = std::max(planned_until_, when + longest_gap);
   }
 
-  /// More than a peer's budgets hold.
+  /// More than a peer's budgets hold. Small messages follow, which would fit in what is left of them.
   void flood() {
     const auto [from, to] = draw_pair();
     const bool unexpected = world_.percent(50);
-    for (std::size_t left = unexpected ? 100 : 600; left > 0; --left) {
-      programs_[from].send(to, unexpected ? unexpected_tag : bmi::Tag{1}, 16 * kib - left);
+    const bmi::Tag tag = unexpected ? unexpected_tag : bmi::Tag{1};
+    if (unexpected && weather_ != Weather::harsh) programs_[to].leave_arrivals_for(longest_step);
+    for (std::size_t left = unexpected ? 100 : 600; left > 0; --left) programs_[from].send(to, tag, 16 * kib - left);
+    for (std::size_t left = 20; left > 0; --left) {
+      world_.after(moment_in(longest_step), [this, from, to, tag] { programs_[from].send(to, tag, smallest_message); });
     }
   }
 

@@ -235,6 +235,7 @@ TEST_CASE("looking up a peer that has called already loses it to no failed alloc
     const bmi::PeerId called = must(second.context.lookup(to_string(first.context.addresses())));
     second.post([&](bmi::Context& context) { return context.post_receive(called, {}, {}); });
     poll_for(test::patience, [&] { return second.context.is_linked(called); });
+    poll_for(5ms, [] { return false; });  // For its addresses to pass.
     const std::string address = to_string(second.context.addresses());
     const bmi::PeerId caller = must(first.context.lookup(address + "," + address));  // Too long a name to be inline.
     allocations = 0;
@@ -242,7 +243,6 @@ TEST_CASE("looking up a peer that has called already loses it to no failed alloc
     first.post([&](bmi::Context& context) { return context.post_receive(caller, {}, {}); });
     poll_for(test::patience, [&] { return allocations >= doomed || first.context.is_linked(caller); });
     const bool was_reached = allocations >= doomed;
-    poll_for(1ms, [] { return false; });
     doomed = 0;
     second.post([&](bmi::Context& context) { return context.post_unexpected(called, {}, {}); });
     poll_for(20ms, [&] { return first.peer != bmi::PeerId{}; });

@@ -152,8 +152,12 @@ TEST_CASE_METHOD(Pair, "no send goes the short way past one that waits for room"
 }
 
 TEST_CASE_METHOD(Pair, "an acknowledgement that is stuck on one link leaves on the next that the peer uses") {
+  Data room(8);
+  b.channel->post(b.host.make_op(Op::Kind::receive, 0, room));
   send(0);
   settle();
+  REQUIRE(b.host.collect().size() == 1);
+  REQUIRE(b.channel->try_post_receive(b.host.runtime, {}, Tag{1}, room, {}) != nullptr);
   Cable& other = b.add_link("slow");
   other.room = 0;
   const wire::StreamHeader repeat{wire::FrameKind::stream, 0, 0, 0};
@@ -161,8 +165,7 @@ TEST_CASE_METHOD(Pair, "an acknowledgement that is stuck on one link leaves on t
   wire::put(frame.data(), repeat);
   other.events->on_frame(frame);
   b.pump();
-  Data room(8);
-  b.channel->post(b.host.make_op(Op::Kind::receive, 1, room));
+  REQUIRE(far->frames.empty());
   send(1);
   near->deliver_to(*far);
   b.pump();
