@@ -171,9 +171,15 @@ static void restart_unnoticed(void) {
   start_partner(serve_twice);
   start_client();
   const BMI_addr_t server = look_up(hear());
-  visit(server, 0);
-  /* A completion that waits must not keep the next post from looking for news. */
-  CHECK(BMI_cancel(post_receive(server, 9, NULL, 0), context) == 0);
+  send_unexpected(server, 0);
+  finish(post_receive(server, 1, NULL, 0));
+  /* A completion that waits after calls in quick succession must not keep the next post from looking for news. */
+  for (int calls = 0; calls < 8; ++calls) {
+    struct BMI_unexpected_info info;
+    int count = 0;
+    CHECK(BMI_testunexpected(1, &count, &info, 0) == 0);
+  }
+  post_send(server, 5, NULL, 0);
   hear(); /* The server has ended and started again, while no call was made here. */
   nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
   visit(server, 1);
