@@ -1,10 +1,8 @@
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <base/fail.hpp>
 #include <base/pages.hpp>
 #include <base/text.hpp>
-#include <memory>
 
 namespace base {
 
@@ -19,20 +17,6 @@ bmi::Result<Pages> Pages::map(std::size_t size) {
 
 Pages::~Pages() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
-}
-
-void discard_pages(bmi::Bytes block) {
-  const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  void* start = block.data();
-  std::size_t size = block.size();
-  if (std::align(page_bytes, page_bytes, start, size) != nullptr)
-    madvise(start, size - size % page_bytes, MADV_DONTNEED);
-}
-
-void give_back(std::vector<std::byte>& buffer) {
-  if (!buffer.empty()) return;
-  discard_pages({buffer.data(), buffer.capacity()});
-  buffer = std::vector<std::byte>();
 }
 
 }  // namespace base

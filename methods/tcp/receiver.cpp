@@ -4,7 +4,6 @@
 
 #include <array>
 #include <base/fail.hpp>
-#include <base/pages.hpp>
 #include <cstring>
 
 namespace bmi::tcp {
@@ -54,7 +53,7 @@ Result<bool> Receiver::read(int socket, Bytes buffer, method::LinkEvents& events
 
     const std::size_t placed = std::min(*got, in_place.size());
     advance_write(placed);
-    std::ranges::copy(partial_, buffer.begin());
+    std::ranges::copy(partial_.bytes(), buffer.begin());
     TRY(parse(buffer.first(partial_.size() + *got - placed), events));
     if (*got < in_place.size() + room.size()) break;
   }
@@ -96,7 +95,8 @@ Result<void> Receiver::parse(ConstBytes bytes, method::LinkEvents& events) {
     std::memcpy(static_cast<void*>(&target), body.data(), sizeof target);
     TRY(start_write(header.size(), target));
   }
-  partial_.assign(bytes.begin(), bytes.end());
+  partial_.clear();
+  partial_.append(bytes);
   return {};
 }
 
@@ -114,7 +114,7 @@ Result<void> Receiver::start_write(std::size_t size, const WriteTarget& target) 
 }
 
 void Receiver::trim() {
-  base::give_back(partial_);
+  partial_.trim();
   if (exposed_.empty()) exposed_.shrink_to_fit();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <base/block.hpp>
 #include <bmi/method.hpp>
 #include <boost/container/flat_map.hpp>
 
@@ -32,8 +33,8 @@ class Receiver {
 
   boost::container::flat_map<std::uint64_t, Bytes> exposed_;
   std::uint64_t highest_revoked_ = 0;
-  std::vector<std::byte> partial_;  ///< The start of a unit.
-  std::size_t missing_ = 0;         ///< What that lacks, if known.
+  base::ByteQueue partial_;  ///< The start of a unit.
+  std::size_t missing_ = 0;  ///< What that lacks, if known.
 
   // The write that is arriving.
   std::uint64_t write_key_ = 0;

@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <base/pages.hpp>
 #include <boost/container/static_vector.hpp>
 #include <cerrno>
 
@@ -36,7 +35,7 @@ std::size_t send_some(int socket, Gather& gather, int& error) {
 
 void Sender::stage(ConstBytes bytes) {
   if (bytes.empty()) return;
-  staged_.insert(staged_.end(), bytes.begin(), bytes.end());
+  staged_.append(bytes);
   if (chunks_.empty() || chunks_.back().data != nullptr) chunks_.emplace_back();
   chunks_.back().size += bytes.size();
 }
@@ -97,7 +96,7 @@ int Sender::flush(int socket) {
   std::size_t total = 0;
   for (const Chunk& chunk : chunks_) {
     if (gather.size() == Gather::capacity() || (chunk.data != nullptr && total >= flush_bytes)) break;
-    gather.push_back(to_iovec({chunk.data != nullptr ? chunk.data : &staged_[staged_at], chunk.size}));
+    gather.push_back(to_iovec({chunk.data != nullptr ? chunk.data : &staged_.bytes()[staged_at], chunk.size}));
     if (chunk.data == nullptr) staged_at += chunk.size;
     total += chunk.size;
   }
@@ -122,13 +121,13 @@ void Sender::consume(std::size_t sent) {
   }
   chunks_.erase(chunks_.begin(), chunk);
   if (2 * staged_sent_ < staged_.size()) return;
-  staged_.erase(staged_.begin(), staged_.begin() + static_cast<std::ptrdiff_t>(std::exchange(staged_sent_, 0)));
+  staged_.drop_front(std::exchange(staged_sent_, 0));
 }
 
 void Sender::trim() {
   if (!empty()) return;
   chunks_.shrink_to_fit();
-  base::give_back(staged_);
+  staged_.trim();
 }
 
 }  // namespace bmi::tcp

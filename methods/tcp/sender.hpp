@@ -1,6 +1,7 @@
 // One link's outgoing bytes: copies of frames, and borrowed bulk data, in one order.
 #pragma once
 
+#include <base/block.hpp>
 #include <bmi/method.hpp>
 
 #include "tcp/wire.hpp"
@@ -45,7 +46,7 @@ class Sender {
   void consume(std::size_t sent);
 
   std::vector<Chunk> chunks_;
-  std::vector<std::byte> staged_;
+  base::ByteQueue staged_;
   std::size_t staged_sent_ = 0;
   int error_ = 0;
 };

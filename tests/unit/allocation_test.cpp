@@ -236,8 +236,7 @@ TEST_CASE("looking up a peer that has called already loses it to no failed alloc
     second.post([&](bmi::Context& context) { return context.post_receive(called, {}, {}); });
     poll_for(test::patience, [&] { return second.context.is_linked(called); });
     poll_for(5ms, [] { return false; });  // For its addresses to pass.
-    const std::string address = to_string(second.context.addresses());
-    const bmi::PeerId caller = must(first.context.lookup(address + "," + address));  // Too long a name to be inline.
+    const bmi::PeerId caller = must(first.context.lookup(to_string(second.context.addresses())));
     allocations = 0;
     doomed = target;
     first.post([&](bmi::Context& context) { return context.post_receive(caller, {}, {}); });

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <bmi/memory.hpp>
-#include <vector>
 
 namespace base {
 
@@ -25,12 +24,5 @@ class Pages {
  private:
   bmi::Bytes bytes_;
 };
-
-/// Gives the kernel the whole pages inside a block of the heap that is about to be freed. Between
-/// blocks that last, free() alone would keep them.
-void discard_pages(bmi::Bytes block);
-
-/// Frees `buffer`, pages and all, if it is empty.
-void give_back(std::vector<std::byte>& buffer);
 
 }  // namespace base

@@ -50,7 +50,7 @@ void ChannelTable::remove(Channel& channel) {
 }
 
 void ChannelTable::tick() {
-  for_each([](Channel& channel) { guard(channel, [&] { channel.tick(); }); });
+  for (const auto& channel : all_) guard(*channel, [&] { channel->tick(); });
 }
 
 void ChannelTable::acknowledge_all() {

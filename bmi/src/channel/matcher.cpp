@@ -1,7 +1,6 @@
 #include "channel/matcher.hpp"
 
 #include <base/check.hpp>
-#include <base/pages.hpp>
 
 namespace bmi::core {
 namespace {
@@ -65,7 +64,6 @@ void Matcher::inherit(Matcher& older) {
 void Matcher::trim() {
   posted_.trim();
   unmatched_.trim();
-  for (UnmatchedMessage& spare : spare_) base::discard_pages(spare.data);
   spare_.clear_and_dispose(std::default_delete<UnmatchedMessage>());
   spare_bytes_ = 0;
 }

@@ -1,7 +1,6 @@
 #include "link/link.hpp"
 
 #include <base/check.hpp>
-#include <base/pages.hpp>
 
 namespace bmi::core {
 namespace {
@@ -86,7 +85,9 @@ void Link::flush_handshake() noexcept {
   }
 }
 
-void Link::trim() { base::give_back(outbox_); }
+void Link::trim() {
+  if (outbox_.empty()) outbox_.shrink_to_fit();
+}
 
 // ---- The end ----
 

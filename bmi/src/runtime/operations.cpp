@@ -52,8 +52,8 @@ void Operations::tick() {
   }
   // With the first slots on top, light traffic leaves the last ones alone.
   free_ = nullptr;
-  for (auto chunk = chunks_.rbegin(); chunk != chunks_.rend(); ++chunk) {
-    for (Op& op : **chunk) {
+  for (std::size_t chunk = chunks_.size(); chunk-- > 0;) {
+    for (Op& op : *chunks_[chunk]) {
       if (is_free(op)) op.next = std::exchange(free_, &op);
     }
   }

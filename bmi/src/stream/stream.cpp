@@ -1,7 +1,6 @@
 #include "stream/stream.hpp"
 
 #include <base/check.hpp>
-#include <base/pages.hpp>
 
 namespace bmi::core {
 
@@ -76,7 +75,7 @@ void Stream::abandon() {
 
 void Stream::trim() {
   replay_.trim();
-  base::give_back(partial_);
+  if (partial_.empty()) partial_.shrink_to_fit();
 }
 
 void Stream::check_invariants() const {
