@@ -47,6 +47,7 @@ void ChannelTable::remove(Channel& channel) {
   all_.back()->place_in_table = place;
   std::swap(all_[place], all_.back());
   all_.pop_back();
+  if (all_.capacity() > 4 * all_.size() + 16) all_.shrink_to_fit();
 }
 
 void ChannelTable::tick() {

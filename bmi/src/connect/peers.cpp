@@ -21,7 +21,7 @@ Result<PeerEntry*> Peers::add(std::string name) {
     routes_.resize(std::max(routes_.size(), std::bit_ceil(slots_.size() + 1)));
     route_mask_ = routes_.size() - 1;
     slots_.emplace_back();
-    free_slots_.push_back(slots_.size() - 1);
+    free_slots_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
   }
   auto& peer = slots_[free_slots_.back()];
   peer = std::make_unique<PeerEntry>();
@@ -65,7 +65,7 @@ void Peers::add_caller(std::string name, Channel& channel) { attach(**add(std::m
 void Peers::free_slot(std::size_t slot) {
   routes_[slot] = {};
   slots_[slot].reset();
-  free_slots_.push_back(slot);
+  free_slots_.push_back(static_cast<std::uint32_t>(slot));
 }
 
 void Peers::release(PeerEntry& peer) {

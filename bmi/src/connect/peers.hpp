@@ -92,7 +92,7 @@ class Peers final : public ChannelEvents {
   Methods& methods_;
   Dialler::Services dialling_;
   Arrivals& arrivals_;
-  std::vector<std::size_t> free_slots_;
+  std::vector<std::uint32_t> free_slots_;
   std::uint64_t generation_ = 0;
   std::map<std::string, PeerId, std::less<>> looked_up_;
   std::multimap<std::string, PeerId> by_address_;  ///< Looked-up peers, by each resolved address.
