@@ -86,6 +86,8 @@ struct LinkInfo {
   bool frames_can_win = false;
   /// The settings leave this rail out, so the link serves only to learn the listener's addresses.
   bool introduction_only = false;
+  /// The speed of the slower of the two ports, or of ours if the other is not known. 0 if neither is.
+  double gigabits = 0;
 };
 
 class LinkEvents {
@@ -169,12 +171,29 @@ struct Passwords {
   Word listener{};  ///< Sent back, and only to a dialler that knew its own.
 };
 
+inline constexpr unsigned max_links_per_rail = 8;
+
+/// Whether a speed is so far above another that it outweighs all else in the choice of a rail. 0 is unknown.
+[[nodiscard]] constexpr bool is_much_faster(double gigabits, double than) { return than > 0 && gigabits > 2 * than; }
+
+/// What an attempt on a route is like, which sets the pace of the core's attempts.
+enum class Dialling {
+  ordinary,
+  /// It may lead nowhere, with no error to say so, and costs little until it is answered.
+  speculative,
+  /// It asks a service that the whole cluster shares, such as InfiniBand's subnet manager.
+  costly,
+};
+
 /// One way to reach a peer.
 struct Route {
   std::string device;
   Address remote;
   bool introduction_only = false;  ///< As in LinkInfo. Dialled only when no other route serves.
   Passwords passwords{};           ///< Filled in by the core, for connect().
+  double gigabits = 0;             ///< Of the local port. 0 if unknown.
+  unsigned links = 1;              ///< How many it takes to fill the rail, unless Options::links_per_rail says.
+  Dialling dialling = Dialling::ordinary;
 };
 
 struct RuledOut {
@@ -184,7 +203,7 @@ struct RuledOut {
 };
 
 struct RoutePlan {
-  std::vector<Route> routes;  ///< Best first. The core keeps one link on each device.
+  std::vector<Route> routes;  ///< Best first. The core keeps to one route on each device.
   std::vector<RuledOut> ruled_out;
 };
 
@@ -205,7 +224,7 @@ enum class Scan {
 };
 
 /// A method's state in one context. It outlives its links. Addresses that cross this interface
-/// have a port, and an IP address for a host; listen() also takes "*".
+/// have a port, and for a host an IP address or one that is_own_host(); listen() also takes "*".
 class Method {
  public:
   virtual ~Method() = default;
@@ -213,6 +232,10 @@ class Method {
   virtual Result<void> listen(const Address& address) = 0;
   /// Where peers can reach us now. Asked again every few seconds.
   [[nodiscard]] virtual std::vector<Address> addresses() = 0;
+  /// What peers are told in the handshake: addresses(), and any that are of use only to a peer.
+  [[nodiscard]] virtual std::vector<Address> advertised() { return addresses(); }
+  /// Whether `host` is in a form of the method's own, and so is neither a name to look up nor an IP address.
+  [[nodiscard]] virtual bool is_own_host(std::string_view /*host*/) const { return false; }
 
   /// Asked again every few seconds while the core wants more links, so it should be cheap.
   [[nodiscard]] virtual RoutePlan plan(std::span<const Address> remote) = 0;

@@ -4,7 +4,9 @@
 #include <bmi/result.hpp>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -56,6 +58,12 @@ struct Options {
   /// With no `secret_file`, the secret is /etc/bmi/secret if that is readable, and else
   /// $XDG_CONFIG_HOME/bmi/secret, which is made at first use.
   Auth auth = Auth::secret;
+  /// The type of service of RoCE, iWARP and tcp packets, as in NCCL_IB_TC. None: the system's.
+  std::optional<std::uint8_t> traffic_class{};
+  /// Its twin on InfiniBand, from 0 to 15. None: the subnet manager's, or 0 where that is not asked.
+  std::optional<std::uint8_t> service_level{};
+  /// The links that carry bulk data on each rail, up to 8. 0, or "auto": what the port's speed and a bond call for.
+  unsigned links_per_rail = 0;
 };
 
 /// The names that `set_option` takes.
