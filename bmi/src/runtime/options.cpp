@@ -4,6 +4,7 @@
 #include <array>
 #include <base/fail.hpp>
 #include <base/text.hpp>
+#include <bmi/method.hpp>
 #include <cstdlib>
 
 namespace bmi {
@@ -11,8 +12,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto option_keys = std::to_array<std::string_view>(
-    {"methods", "devices", "timeout", "spin", "registration_cache", "pin_limit", "tcp_congestion", "auth"});
+constexpr auto option_keys =
+    std::to_array<std::string_view>({"methods", "devices", "timeout", "spin", "registration_cache", "pin_limit",
+                                     "tcp_congestion", "auth", "traffic_class", "service_level", "links_per_rail"});
+
+constexpr unsigned max_traffic_class = 255;
+constexpr unsigned max_service_level = 15;
 
 template <class Field, class Parsed>
 Result<void> assign(Field& field, const Result<Parsed>& parsed) {
@@ -32,12 +37,32 @@ Result<Auth> parse_auth(std::string_view text) {
   return Error{Errc::invalid_argument, R"(auth is "secret" or "none")"};
 }
 
+/// A number from `least` to `most`, in decimal or after 0x in hexadecimal; or nothing, for "auto".
+Result<std::optional<std::uint8_t>> parse_number_or_auto(std::string_view text, unsigned least, unsigned most) {
+  const std::string word = base::lower_case(text);
+  if (word == "auto") return std::optional<std::uint8_t>{};
+  const auto number = word.starts_with("0x") ? base::whole_number<std::uint8_t>(std::string_view(word).substr(2), 16)
+                                             : base::whole_number<std::uint8_t>(word);
+  if (number && *number >= least && *number <= most) return number;
+  return base::fail(Errc::invalid_argument, R"("{}" is neither a whole number from {} to {} nor "auto")",
+                    base::printable(text.substr(0, 100)), least, most);
+}
+
+Result<unsigned> parse_links_per_rail(std::string_view text) {
+  const auto links = parse_number_or_auto(text, 1, method::max_links_per_rail);
+  TRY(links);
+  return unsigned{links->value_or(0)};
+}
+
 Result<void> assign_option(Options& options, std::string_view name, std::string_view value) {
   if (name == "timeout") return assign(options.timeout, base::parse_time(value));
   if (name == "spin") return assign(options.spin, base::parse_time(value));
   if (name == "registration_cache") return assign(options.registration_cache, base::parse_switch(value));
   if (name == "pin_limit") return assign(options.pin_limit, base::parse_size(value));
   if (name == "auth") return assign(options.auth, parse_auth(value));
+  if (name == "traffic_class") return assign(options.traffic_class, parse_number_or_auto(value, 0, max_traffic_class));
+  if (name == "service_level") return assign(options.service_level, parse_number_or_auto(value, 0, max_service_level));
+  if (name == "links_per_rail") return assign(options.links_per_rail, parse_links_per_rail(value));
   if (name == "methods") {
     options.methods.clear();
     for (const auto item : base::split_list(value)) options.methods.push_back(base::lower_case(item));
@@ -69,6 +94,13 @@ Result<void> core::validate(const Options& options) {
   }
   if (options.spin < 0s || options.spin > 1h)
     return Error{Errc::invalid_argument, "spin must be between 0 and an hour"};
+  if (options.service_level.value_or(0) > max_service_level) {
+    return base::fail(Errc::invalid_argument, "service_level must be between 0 and {}", max_service_level);
+  }
+  if (options.links_per_rail > method::max_links_per_rail) {
+    return base::fail(Errc::invalid_argument, "links_per_rail must be between 1 and {}, or 0 for auto",
+                      method::max_links_per_rail);
+  }
   return {};
 }
 

@@ -34,6 +34,18 @@ TEST_CASE("pfs.toml reads the same however it was saved") {
         "n ib://n:1,tcp://n:2 /etc/pfs/d");
 }
 
+TEST_CASE("the fabric's options are numbers or strings, for all hosts or for some") {
+  const std::string text =
+      "[network]\ntraffic_class = 0x6a\nservice_level = '3'\nlinks_per_rail = 4\n"
+      "[network.hosts.'gpu*']\ntraffic_class = '0x60'\nservice_level = 5\nlinks_per_rail = 'auto'\n";
+  const auto read_on = [&](const std::string& host) {
+    const bmi::Options options = must(parse_toml(text, host)).network;
+    return std::vector<unsigned>{options.traffic_class.value(), options.service_level.value(), options.links_per_rail};
+  };
+  CHECK(read_on("node1") == std::vector<unsigned>{106, 3, 4});
+  CHECK(read_on("gpu1") == std::vector<unsigned>{96, 5, 0});
+}
+
 TEST_CASE("pfs uses its own secret, which BMI_AUTH=none cannot set aside once it is named") {
   const std::string own = pfs::protocol::user_config_folder() + "/secret";
   using Row = std::array<std::string, 4>;
@@ -67,6 +79,7 @@ TEST_CASE("a mistake in pfs.toml is given with its line and its cause") {
       {"[network.hosts.other]\ntimeout = 'long'", ":2: timeout"},
       {"[network]\nhosts = 'x'", ":2: .*must be a table"},
       {"[network]\ntimeout = 30", ":2: timeout"},
+      {"[network]\ntraffic_class = 256", ":2: traffic_class: .*0 to 255"},
       {"[network]\ntimeout = 30s", ":2: .*go in quotes"},
       {"secret_file = “x”", ":1: .*curly"},
       {"secret_file = '~/x'", ":1: .*not expanded"},
