@@ -39,7 +39,8 @@ void addresses(Input input) {
   const auto parsed = bmi::parse_addresses(text);
   check_message(parsed);
   if (parsed) require(*bmi::parse_addresses(to_string(*parsed)) == *parsed);
-  for (const bmi::Address& address : bmi::core::read_advertisement(text, true)) require(address.port.has_value());
+  bmi::core::Methods methods;
+  for (const bmi::Address& address : methods.read_advertisement(text, true)) require(address.port.has_value());
 }
 
 void sizes(Input input) {

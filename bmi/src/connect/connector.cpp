@@ -58,7 +58,7 @@ Result<void> Connector::on_welcome(Attempt& attempt, Link& link, ConstBytes fram
     old->fail(base::fail(Errc::peer_lost, "lost {}: it has restarted", peer.name));
   }
   if (welcome->introduction_only) {
-    dialler.learn(identity, read_advertisement(welcome->text, welcome->same_host));
+    dialler.learn(identity, methods_.read_advertisement(welcome->text, welcome->same_host));
     return introduced();
   }
 
@@ -66,8 +66,10 @@ Result<void> Connector::on_welcome(Attempt& attempt, Link& link, ConstBytes fram
   TRY(chosen);
   Channel& channel = **chosen;
   const bool is_first_link = channel.ends.peer_epoch == 0;
+  // Changes of address come in the channel's stream, which the welcome of a further link may lag behind.
+  const bool follows_stream = !is_first_link && peer.channel.get() == &channel;
   peers_.attach(peer, channel);
-  dialler.learn(identity, read_advertisement(welcome->text, welcome->same_host));
+  if (!follows_stream) dialler.learn(identity, methods_.read_advertisement(welcome->text, welcome->same_host));
   dialler.on_link_up(link);
   join_channel(methods_, link, attempt.handshake, *welcome, channel);
   // A dialler that listens too says where, as the other end may have looked it up.

@@ -111,7 +111,7 @@ void Dialler::drive() {
 void Dialler::dial_wanted_paths(const Channel* channel) {
   const bool up = channel != nullptr && channel->is_up();
   for (Path& path : paths_) {
-    if (path.link != nullptr || (single_attempt_ && path.error)) continue;
+    if (path.link != nullptr || !path.planned || (single_attempt_ && path.error)) continue;
     const bool is_wanted = up ? wanted_while_up(path, *channel) : wanted_while_down(path, channel);
     if (!is_wanted) continue;
     if (now() >= path.retry_at(up)) {
@@ -166,6 +166,8 @@ void Dialler::dial(Path& path) {
 void Dialler::drop_slow_dials() {
   for (const Path& path : paths_) {
     if (!path.is_dialling()) continue;
+    // It would keep its rail from the address that has taken its place.
+    if (!path.planned && !path.link->has_opened()) path.link->fail({Errc::unreachable, "the route has gone"});
     const Clock::duration limit = path.link->has_opened() ? Clock::duration(runtime_.options.timeout) : connect_limit;
     if (now() >= path.link->created_at() + limit) {
       path.link->fail(base::fail(Errc::unreachable, "{} for {}",

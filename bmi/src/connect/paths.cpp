@@ -40,6 +40,8 @@ void Paths::plan(Methods& methods, std::span<const Address> addresses) {
   }
   std::list<Path> planned;
   for (const auto path : wanted) planned.splice(planned.end(), paths_, path);
+  for (Path& path : planned) path.planned = true;
+  for (Path& path : paths_) path.planned = false;
   std::erase_if(paths_, [](const Path& path) { return path.link == nullptr; });
   paths_.splice(paths_.begin(), planned);
   paths_.sort([](const Path& a, const Path& b) {

@@ -11,6 +11,7 @@ struct Path {
   OpenMethod* method = nullptr;
   method::Route route;
   Link* link = nullptr;  ///< In its handshake, or up.
+  bool planned = true;   ///< The last plan lists it.
   bool proven = false;   ///< It has reached this very peer.
   bool refused = false;  ///< The last attempt was answered, with a refusal.
   unsigned failures = 0;

@@ -197,7 +197,7 @@ bool Peers::tell_of_failure(Channel& channel, const std::optional<Error>& loss) 
 }
 
 void Peers::on_addresses(Channel& channel, std::string_view advertisement) {
-  const std::vector<Address> addresses = read_advertisement(advertisement, channel.ends.same_host);
+  const std::vector<Address> addresses = methods_.read_advertisement(advertisement, channel.ends.same_host);
   for (const Address& address : addresses) {
     for (auto [entry, end] = by_address_.equal_range(to_string(address)); entry != end; ++entry) {
       Peer* const peer = find(entry->second);

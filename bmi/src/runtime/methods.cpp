@@ -10,8 +10,8 @@
 namespace bmi::core {
 namespace {
 
-Result<std::vector<std::string>> resolve_host(const std::string& host) {
-  if (host == "*") return std::vector{host};
+Result<std::vector<std::string>> resolve_host(const OpenMethod& open, const std::string& host) {
+  if (host == "*" || open.method->is_own_host(host)) return std::vector{host};
   const auto addresses = base::resolve_host(host);
   TRY(addresses);
   std::vector<std::string> hosts;
@@ -31,7 +31,7 @@ bool is_loopback(const Address& address) {
 
 /// A name may stand for addresses that this host lacks, such as ::1 where IPv6 is off.
 Result<void> listen_on_name(OpenMethod& open, const Address& address, const LogSink& log) {
-  const auto hosts = resolve_host(address.host);
+  const auto hosts = resolve_host(open, address.host);
   TRY(hosts);
   // Debian's installer gives a host's own name a loopback address.
   const bool means_loopback =
@@ -52,6 +52,31 @@ Result<void> listen_on_name(OpenMethod& open, const Address& address, const LogS
     bound = bound || outcome;
   }
   return bound ? Result<void>{} : outcome;
+}
+
+/// Lists addresses in at most `room` bytes, shared max-min fairly: the method that has had the fewest bytes adds its
+/// next address. So many addresses of one method crowd out no other's, and room that one leaves goes to the rest.
+std::string share_text(const std::vector<std::vector<Address>>& by_method, std::size_t room) {
+  struct Share {
+    std::span<const Address> waiting;
+    std::string text;
+  };
+  std::vector<Share> shares;
+  shares.reserve(by_method.size());
+  for (const auto& addresses : by_method) shares.push_back({addresses, {}});
+  const auto turn = [](const Share& share) { return std::pair(share.waiting.empty(), share.text.size()); };
+  for (;;) {
+    const auto next = std::ranges::min_element(shares, {}, turn);
+    if (next == shares.end() || next->waiting.empty()) break;
+    const std::string item = to_string(next->waiting.front()) + ",";
+    next->waiting = next->waiting.subspan(1);
+    if (item.size() > room) continue;
+    next->text += item;
+    room -= item.size();
+  }
+  std::string text;
+  for (const Share& share : shares) text += share.text;
+  return text;
 }
 
 }  // namespace
@@ -123,7 +148,7 @@ Result<std::vector<Address>> Methods::resolve(std::string_view addresses) {
     if (address.host == "*" || port == 0) {
       return base::fail(Errc::invalid_argument, "{} names no peer: give its host and its port", to_string(address));
     }
-    if (const auto hosts = resolve_host(address.host)) {
+    if (const auto hosts = resolve_host(*open, address.host)) {
       for (const auto& host : *hosts) resolved.push_back({address.method, host, port});
     } else {
       why = hosts.error();
@@ -148,15 +173,10 @@ std::vector<Address> Methods::listening() {
 }
 
 bool Methods::refresh_advertisement() {
-  std::string text;
-  for (OpenMethod& open : open_) {
-    // Each method has a share, so that many addresses of one do not crowd out the next.
-    const std::size_t end = text.size() + (wire::max_address_text_bytes - text.size()) / (open_.size() - open.rank);
-    for (const Address& address : open.method->addresses()) {
-      const std::string item = to_string(address) + ",";
-      if (text.size() + item.size() <= end) text += item;
-    }
-  }
+  std::vector<std::vector<Address>> by_method;
+  by_method.reserve(open_.size());
+  for (OpenMethod& open : open_) by_method.push_back(open.method->advertised());
+  std::string text = share_text(by_method, wire::max_address_text_bytes);
   advertisement_.swap(text);
   return advertisement_ != text;
 }
@@ -181,13 +201,17 @@ Counters Methods::counters() {
   return all;
 }
 
-std::vector<Address> read_advertisement(std::string_view text, bool same_host) {
+std::vector<Address> Methods::read_advertisement(std::string_view text, bool same_host) {
   auto parsed = read_addresses(text.substr(0, wire::max_address_text_bytes));
   if (!parsed) return {};
   const auto own = same_host ? std::vector<base::InterfaceAddress>{} : base::interface_addresses();
   std::erase_if(*parsed, [&](const Address& address) {
+    if (!address.port) return true;
     const auto ip = base::SocketAddress::parse(address.host);
-    if (!ip || !address.port) return true;
+    if (!ip) {
+      const OpenMethod* const open = find(address.method);
+      return open == nullptr || !open->method->is_own_host(address.host);
+    }
     return !same_host && (ip->is_loopback() ||
                           std::ranges::any_of(own, [&](const auto& ours) { return ours.address.same_host(*ip); }));
   });

@@ -36,16 +36,18 @@ class Methods {
   [[nodiscard]] auto end() { return open_.end(); }
   [[nodiscard]] OpenMethod* find(std::string_view name);
 
-  /// Keeps the addresses whose method is open, with numeric hosts and explicit ports. Fails if none
-  /// remains. May wait for DNS.
+  /// Keeps the addresses whose method is open, with explicit ports, and hosts that are numeric or the
+  /// method's own. Fails if none remains. May wait for DNS.
   Result<std::vector<Address>> resolve(std::string_view addresses);
 
   /// The addresses that the caller asked to listen on.
   [[nodiscard]] std::vector<Address> listening();
-  /// All of them, as text that fits a handshake.
+  /// What the methods advertise, as text that fits a handshake.
   [[nodiscard]] const std::string& advertisement() const { return advertisement_; }
   /// Asks the methods for their addresses again. Returns whether the text has changed.
   bool refresh_advertisement();
+  /// What a peer advertises, less host names and what would lead to this host instead of to that peer.
+  [[nodiscard]] std::vector<Address> read_advertisement(std::string_view text, bool same_host);
 
   /// The reference lasts as long as this object.
   [[nodiscard]] RailCounters& rail(const OpenMethod& method, const std::string& device);
@@ -61,8 +63,5 @@ class Methods {
   std::deque<RailCounters> rails_;
   std::string advertisement_;
 };
-
-/// What a peer advertises, less what would lead to this host instead of to that peer.
-[[nodiscard]] std::vector<Address> read_advertisement(std::string_view text, bool same_host);
 
 }  // namespace bmi::core
