@@ -1,0 +1,56 @@
+# The model adapter: see docs/model.md.
+if(NOT TARGET bmi-ib)
+  return()
+endif()
+
+# A folder of its own, which is on no program's path unless the launcher puts it there.
+set(library_dir ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/model)
+
+add_library(model_host STATIC host/interfaces.cpp host/profile.cpp host/provider.cpp host/sysfs.cpp)
+target_include_directories(model_host PUBLIC ${PROJECT_SOURCE_DIR}/tests ${rdma_INCLUDE_DIRS})
+target_link_libraries(model_host PUBLIC bmi_base)
+
+# One library stands in for both. The loader sees that the two names lead to one file, and loads it once.
+add_library(model_adapter SHARED
+  adapter/completion_queue.cpp adapter/connection_manager.cpp adapter/control.cpp adapter/datagram_pair.cpp
+  adapter/fabric.cpp adapter/memory.cpp adapter/names.cpp adapter/operations.cpp adapter/page_pinner.cpp
+  adapter/queue_pair.cpp adapter/rdmacm.cpp adapter/reliable_pair.cpp adapter/routing_header.cpp adapter/scheduler.cpp
+  adapter/transitions.cpp adapter/verbs_devices.cpp adapter/verbs_queues.cpp adapter/violation.cpp adapter/world.cpp)
+target_link_libraries(model_adapter PRIVATE model_host)
+target_link_options(model_adapter PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/adapter/exports.map LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+set_target_properties(model_adapter PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${library_dir}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/adapter/exports.map)
+file(MAKE_DIRECTORY ${library_dir})
+file(CREATE_LINK libibverbs.so.1 ${library_dir}/librdmacm.so.1 SYMBOLIC)
+
+# This is preloaded into every program, the shell too, so it cannot need a sanitizer's library.
+add_library(model-memlock MODULE host/memlock.cpp)
+target_compile_options(model-memlock PRIVATE -fno-sanitize=all)
+target_link_options(model-memlock PRIVATE -fno-sanitize=all)
+
+add_executable(model-host host/launcher.cpp)
+target_link_libraries(model-host PRIVATE model_host)
+target_compile_definitions(model-host PRIVATE
+  MODEL_LIBRARY_DIR="${library_dir}" MODEL_MEMLOCK_LIBRARY="$<TARGET_FILE:model-memlock>")
+add_dependencies(model-host model_adapter model-memlock)
+
+foreach(target model_host model_adapter model-host)
+  target_compile_options(${target} PRIVATE -O1)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 32)
+endforeach()
+
+bmi_add_test_program(bmi-model
+  SOURCES method_test.cpp
+  LIBRARIES conformance_harness model_adapter)
+add_dependencies(bmi-model model-host)
+
+# See `run` for the arguments.
+function(add_model_test name)
+  add_test(NAME model.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${ARGN})
+  set_tests_properties(model.${name} PROPERTIES LABELS model SKIP_RETURN_CODE 77)
+endfunction()
+
+foreach(profile mlx5-ib mlx5-bond mlx4)
+  add_model_test(${profile}.cases ${profile} cases)
+endforeach()
