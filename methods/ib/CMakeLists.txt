@@ -2,7 +2,8 @@
 
 # All that needs no verbs, and so is built, tested and fuzzed on any host.
 add_library(bmi_ib_logic STATIC
-  topology/inventory.cpp topology/plan.cpp topology/selector.cpp
+  topology/direct_address.cpp topology/gid_table.cpp topology/inventory.cpp topology/plan.cpp topology/selector.cpp
+  topology/sysfs.cpp
   memory/cache.cpp memory/watcher.cpp
   queues/wire.cpp
   link/liveness.cpp)
@@ -20,8 +21,9 @@ bmi_add_method(ib
   device/device.cpp device/host.cpp
   queues/adapter.cpp queues/frame_pool.cpp queues/queue_group.cpp queues/queue_pair.cpp queues/receive_queue.cpp
   queues/send_queue.cpp
-  connect/cm_connection.cpp connect/event_sources.cpp connect/listeners.cpp connect/ports.cpp
+  connect/address_handles.cpp connect/cm_channel.cpp connect/cm_connection.cpp connect/datagram_queue.cpp
+  connect/direct_connection.cpp connect/direct_port.cpp connect/direct_ports.cpp connect/event_sources.cpp connect/listeners.cpp connect/ports.cpp
   link/flow_control.cpp link/link.cpp link/link_factory.cpp link/link_set.cpp link/retired_links.cpp link/setup.cpp
   link/transfers.cpp
   method.cpp survey.cpp)
-target_link_libraries(bmi_ib PUBLIC bmi_ib_logic PkgConfig::rdma)
+target_link_libraries(bmi_ib PUBLIC bmi_ib_logic PkgConfig::rdma PRIVATE PkgConfig::sodium)

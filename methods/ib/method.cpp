@@ -1,10 +1,10 @@
 #include "ib/method.hpp"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #include <base/fail.hpp>
 
+#include "ib/connect/cm_connection.hpp"
 #include "ib/topology/inventory.hpp"
 
 namespace bmi::ib {
@@ -12,14 +12,12 @@ namespace {
 
 constexpr int cm_events_per_poll = 16;
 
-/// Why a link from `address` on `port` can no longer work.
-std::optional<std::string> why_cut_off(const Port* port, const base::SocketAddress& address) {
+/// Why a link on `port` can no longer work.
+std::optional<std::string> why_cut_off(const Port* port, const IbLink& link) {
   if (port == nullptr) return "the HCA was removed";
   if (!port->fault.empty()) return port->fault;
-  const auto* const own = port->find(address);
-  if (!port->is_active() || (own != nullptr && !own->running)) return "the port went down";
-  if (own == nullptr) return fmt::format("the port lost its address {}", address.host());
-  return std::nullopt;
+  if (!port->is_active()) return "the port went down";
+  return link.connection().why_cut_off(*port);
 }
 
 }  // namespace
@@ -33,23 +31,25 @@ Result<std::unique_ptr<IbMethod>> IbMethod::open(const Options& options) {
                  "none (if there is an HCA, load its driver and ib_uverbs)"};
   }
   auto sources = EventSources::open();
-  if (!sources && sources.error().code == Errc::unavailable && options.log) {
-    options.log(LogLevel::warning, "going on without ib: " + sources.error().message);
-  }
   TRY(sources);
   auto method = std::make_unique<IbMethod>(options, std::move(*selector), Host::instance().scan(), std::move(*sources));
+  const auto opened = method->open_channel();
+  if (!opened && opened.error().code == Errc::unavailable && options.log) {
+    options.log(LogLevel::warning, "going on without ib: " + opened.error().message);
+  }
+  TRY(opened);
   TRY(method->ports_.check_selection());
   return method;
 }
 
 IbMethod::IbMethod(const Options& options, Selector selector, PortList ports, EventSources sources)
     : sources_(std::move(sources)),
-      cm_channel_mark_(sources_.cm_channel->fd),
+      channel_(options, *sources_.wakeup),
       ports_(options, std::move(selector), std::move(ports), sources_.epoll.get()),
-      listeners_(ports_, sources_.cm_channel.get()),
+      direct_(options, ports_, sources_),
+      listeners_(ports_, channel_, direct_),
       retired_(links_.lists(), options.timeout),
-      factory_(options, ports_, sources_.cm_channel.get(), links_.lists(), retired_,
-               {.silence_limit = method::silence_limit(options), .connect_failed_fd = sources_.connect_failed.get()}) {}
+      factory_(options, {ports_, channel_, direct_, *sources_.wakeup}, links_.lists(), retired_) {}
 
 void IbMethod::retire(std::unique_ptr<method::Link> link, Errc why) noexcept {
   std::unique_ptr<IbLink> own(static_cast<IbLink*>(link.release()));
@@ -101,12 +101,14 @@ bool IbMethod::arm() {
 
 void IbMethod::tick(Clock::time_point now) {
   follow_ports(now);
+  if (channel_.failure()) replace_channel(now);
   listeners_.tick(now);
   retired_.tick(now);
   for (const auto& adapter : ports_.adapters()) {
     const bool has_no_link = adapter.use_count() == 1;
     adapter->tick(has_no_link);
   }
+  for (const auto& direct : direct_.all()) direct->tick(now);
   for (IbLink& link : links_.active()) link.tick(now);
   Host::instance().cache().sweep();
 }
@@ -119,22 +121,26 @@ bool IbMethod::read_descriptors(method::Acceptor& acceptor) {
   if (count <= 0) return false;
   for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
     const int readable = event.data.fd;
-    if (readable == sources_.cm_channel->fd) {
+    if (readable == channel_.descriptor()) {
       read_cm_events(acceptor);
     } else if (readable == sources_.netlink.get()) {
-      read_netlink();
-    } else if (readable == sources_.connect_failed.get()) {
-      read_connect_failures();
+      const bool matters =
+          sources_.read_netlink([](unsigned number) { return Host::instance().concerns_a_port(number); });
+      if (matters) on_ports_changed();
+    } else if (readable == sources_.wakeup->descriptor()) {
+      on_wakeup(acceptor);
     } else {
-      read_adapter_event(readable);
+      read_port_event(readable, acceptor);
     }
   }
   return true;
 }
 
 void IbMethod::read_cm_events(method::Acceptor& acceptor) {
+  if (channel_.failure()) return;
   for (int count = 0; count < cm_events_per_poll; ++count) {
-    const auto event = CmEvent::read(sources_.cm_channel.get());
+    const auto event = channel_.read();
+    if (channel_.failure()) on_channel_failed();
     if (!event) return;
     if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
       factory_.on_request(*event, acceptor);
@@ -145,14 +151,14 @@ void IbMethod::read_cm_events(method::Acceptor& acceptor) {
 }
 
 // The id is that of a lingering connection, of a link or of a listener. They are tried in that order, because a
-// lingering id still has its destroyed link as its `context`, and a listener's has none.
+// lingering id still has its destroyed connection as its `context`, and a listener's has none.
 void IbMethod::on_cm_event(const CmEvent& event) {
   std::optional<DeviceId> device = retired_.end_lingering(event.id);
   if (!device) {
-    auto* const link = static_cast<IbLink*>(event.id->context);
-    if (link != nullptr) {
-      link->on_cm_event(event);
-      device = link->adapter().device().id();
+    auto* const connection = static_cast<CmConnection*>(event.id->context);
+    if (connection != nullptr) {
+      connection->on_event(event);
+      device = connection->device().id();
       retired_.destroy_finished(Clock::now());
     } else {
       device = listeners_.drop(event.id);
@@ -163,23 +169,26 @@ void IbMethod::on_cm_event(const CmEvent& event) {
   if (removed || event.type == RDMA_CM_EVENT_ADDR_CHANGE) on_ports_changed();
 }
 
-void IbMethod::read_netlink() {
-  // What the messages say does not matter, and nor does it if some were lost.
-  ssize_t size = 0;
-  do {
-    size = recv(sources_.netlink.get(), nullptr, 0, MSG_TRUNC);
-  } while (size > 0);
-  on_ports_changed();
+void IbMethod::on_wakeup(method::Acceptor& acceptor) {
+  sources_.wakeup->clear();
+  for (IbLink& link : links_.active()) link.connection().on_wakeup();
+  for (const auto& direct : direct_.all()) read_datagrams(direct, acceptor);
+  read_cm_events(acceptor);
 }
 
-void IbMethod::read_connect_failures() {
-  eventfd_t failures = 0;
-  const int status = eventfd_read(sources_.connect_failed.get(), &failures);
-  if (status != 0) return;
-  for (IbLink& link : links_.active()) link.check_request();
+void IbMethod::read_datagrams(const std::shared_ptr<DirectPort>& direct, method::Acceptor& acceptor) {
+  std::vector<DirectPort::Request> requests;
+  direct->poll(requests);
+  if (channel_.failure()) return;  // The dialler will ask again.
+  for (const DirectPort::Request& request : requests) factory_.on_request(direct, request, acceptor);
 }
 
-void IbMethod::read_adapter_event(int descriptor) {
+void IbMethod::read_port_event(int descriptor, method::Acceptor& acceptor) {
+  for (const auto& direct : direct_.all()) {
+    if (descriptor != direct->descriptor()) continue;
+    direct->read_event();
+    return read_datagrams(direct, acceptor);
+  }
   for (const auto& adapter : ports_.adapters()) {
     if (descriptor == adapter->descriptor()) {
       adapter->read_event();
@@ -205,10 +214,40 @@ void IbMethod::follow_ports(Clock::time_point now) {
   const bool changed = ports_.update(now);
   if (!changed) return;
   for (IbLink& link : links_.active()) {
-    const Port* const port = ports_.find(link.adapter().device().id(), link.endpoints().port);
-    auto why = why_cut_off(port, link.endpoints().local);
+    const Port* const port = ports_.find(link.adapter().device().id(), link.port_number());
+    auto why = why_cut_off(port, link);
     if (why) link.fail({Errc::unreachable, std::move(*why)});
   }
+  direct_.follow();
+  listeners_.follow();
+}
+
+// ---- rdma_cm's channel ----
+
+Result<void> IbMethod::open_channel() {
+  TRY(channel_.open());
+  return sources_.watch(channel_.descriptor());
+}
+
+// The channel must outlive its ids, so it is replaced at a later tick. The core has closed these links by then, and
+// it dials again as after any other break.
+void IbMethod::on_channel_failed() {
+  sources_.stop_watching(channel_.descriptor());
+  listeners_.drop_all();
+  for (IbLink& link : links_.active()) link.fail(*channel_.failure());
+}
+
+void IbMethod::replace_channel(Clock::time_point now) {
+  for (IbLink& link : links_.active()) link.fail(*channel_.failure());
+  if (!links_.active().empty() || now < replace_channel_at_) return;
+  replace_channel_at_ = now + std::chrono::seconds(1);
+  const bool is_first_try = channel_.descriptor() >= 0;
+  retired_.clear();
+  channel_.close();
+  if (is_first_try) ports_.on_credentials_changed();
+  const auto opened = open_channel();
+  if (!opened && is_first_try) ports_.log(LogLevel::warning, "going on without ib for now: " + opened.error().message);
+  direct_.follow();
   listeners_.follow();
 }
 

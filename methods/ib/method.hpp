@@ -15,6 +15,8 @@ class IbMethod final : public method::Method {
 
   Result<void> listen(const Address& address) override { return listeners_.listen(address); }
   [[nodiscard]] std::vector<Address> addresses() override { return listeners_.addresses(); }
+  [[nodiscard]] std::vector<Address> advertised() override { return listeners_.advertised(); }
+  [[nodiscard]] bool is_own_host(std::string_view host) const override { return DirectAddress::is_meant_by(host); }
   [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override { return factory_.plan(remote); }
   Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override {
     return factory_.dial(route, events);
@@ -29,18 +31,24 @@ class IbMethod final : public method::Method {
   bool read_descriptors(method::Acceptor& acceptor);
   void read_cm_events(method::Acceptor& acceptor);
   void on_cm_event(const CmEvent& event);
-  void read_netlink();
-  void read_connect_failures();
-  void read_adapter_event(int descriptor);
+  void on_wakeup(method::Acceptor& acceptor);
+  void read_datagrams(const std::shared_ptr<DirectPort>& direct, method::Acceptor& acceptor);
+  void read_port_event(int descriptor, method::Acceptor& acceptor);
   void report_failures();
 
   void on_ports_changed();
   void follow_ports(Clock::time_point now);
 
+  Result<void> open_channel();
+  void on_channel_failed();
+  void replace_channel(Clock::time_point now);
+
   EventSources sources_;
-  base::ClosedOnFork cm_channel_mark_;
+  CmChannel channel_;
+  Clock::time_point replace_channel_at_;
   LinkSet links_;
   Ports ports_;
+  DirectPorts direct_;
   Listeners listeners_;
   RetiredLinks retired_;
   LinkFactory factory_;

@@ -8,7 +8,7 @@ namespace {
 
 class IbPlugin final : public method::Plugin {
  public:
-  [[nodiscard]] Traits traits() const override { return {.default_port = 3335}; }
+  [[nodiscard]] Traits traits() const override { return {.default_port = default_port}; }
 
   Result<std::unique_ptr<method::Method>> open(const Options& options) override {
     auto method = IbMethod::open(options);

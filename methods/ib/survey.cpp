@@ -13,6 +13,7 @@ namespace {
 
 std::string fabric_name(Fabric fabric) {
   if (fabric == Fabric::infiniband) return "InfiniBand";
+  if (fabric == Fabric::other) return "other";
   return fabric == Fabric::roce ? "Ethernet (RoCE)" : "Ethernet (iWARP)";
 }
 
@@ -60,16 +61,20 @@ Result<void> try_port(const Port& port, const PinPolicy& policy, std::vector<Fac
 
 RailSurvey survey_port(Port port, const Selector& selector, const PinPolicy& policy) {
   RailSurvey rail{.device = port.name, .facts = port_facts(port)};
-  if (const auto tried = try_port(port, policy, rail.facts); !tried) port.fault = tried.error().message;
+  if (port.fabric != Fabric::other) {
+    const auto tried = try_port(port, policy, rail.facts);
+    if (!tried) port.fault = tried.error().message;
+  }
   if (!selector.selects(port)) {
     rail.reason = "`devices` leaves it out";
   } else if (auto why = why_unusable(port)) {
     rail.reason = std::move(*why);
   } else {
     rail.chosen = true;
-    rail.reason =
-        fmt::format("{}; used for peers that it reaches from {}",
-                    selector.is_inclusive() ? "`devices` selects it" : "it is active", describe_addresses(port));
+    const std::string use = port.addresses.empty()
+                                ? "it has no IP address, so it joins once a peer has been reached another way"
+                                : "used for peers that it reaches from " + describe_addresses(port);
+    rail.reason = fmt::format("{}; {}", selector.is_inclusive() ? "`devices` selects it" : "it is active", use);
   }
   return rail;
 }

@@ -6,7 +6,8 @@
 #include <bmi/address.hpp>
 
 #include "fuzz/fuzz.hpp"
-#include "ib/queues/wire.hpp"
+#include "ib/connect/datagram.hpp"
+#include "ib/topology/direct_address.hpp"
 #include "ib/topology/selector.hpp"
 #include "runtime/methods.hpp"
 #include "tcp/receiver.hpp"
@@ -60,6 +61,9 @@ void selectors(Input input) {
   const ConstBytes bytes = input.rest();
   check_message(bmi::ib::parse_hello(bytes));
   if (const auto frame = bmi::ib::parse_frame(bytes)) require(frame->payload.size() < bytes.size());
+  if (const auto datagram = bmi::ib::Datagram::parse(bytes)) require(datagram->magic == bmi::ib::Datagram{}.magic);
+  const bmi::Address address{"ib", std::string(as_text(bytes)), bmi::ib::default_port};
+  if (const auto direct = bmi::ib::DirectAddress::parse(address)) require(direct->to_address() == address);
   const auto selector = bmi::ib::Selector::parse(as_text(bytes));
   check_message(selector);
   if (!selector) return;

@@ -1,7 +1,5 @@
 #include "ib/connect/cm_connection.hpp"
 
-#include <sys/eventfd.h>
-
 #include <base/fail.hpp>
 
 #include "ib/memory/blocked_signals.hpp"
@@ -10,18 +8,6 @@ namespace bmi::ib {
 namespace {
 
 constexpr int resolve_limit_ms = 2000;
-// 4.096 us x 2^17 is 0.54 s. Less makes a slow or congested rail send everything twice.
-constexpr std::uint8_t acknowledgement_timeout = 17;
-// Credits rule this out, unless another peer oversteps them on a shared queue. 7 is without end.
-constexpr std::uint8_t not_ready_retries = 7;
-constexpr std::uint8_t not_ready_pause = 12;  // 0.64 ms
-
-// Reasons for a rejection, from the InfiniBand specification.
-constexpr int no_such_service = 8;
-constexpr int stale_connection = 10;
-constexpr int rejected_by_program = 28;
-
-Error nothing_listens() { return {Errc::peer_lost, "nothing listens there"}; }
 
 timespec to_wall_clock(Clock::time_point time) {
   const std::chrono::nanoseconds then = std::chrono::system_clock::now().time_since_epoch() + (time - Clock::now());
@@ -29,46 +15,6 @@ timespec to_wall_clock(Clock::time_point time) {
 }
 
 }  // namespace
-
-// ---- Events ----
-
-std::optional<CmEvent> CmEvent::read(rdma_event_channel* channel) {
-  // The room comes first, as a request that was taken and then dropped would leak its id.
-  std::vector<std::byte> private_data;
-  private_data.reserve(UINT8_MAX);
-  rdma_cm_event* raw = nullptr;
-  if (rdma_get_cm_event(channel, &raw) != 0) return std::nullopt;
-  const std::unique_ptr<rdma_cm_event, int (*)(rdma_cm_event*)> event(raw, rdma_ack_cm_event);
-  const auto* const data = static_cast<const std::byte*>(event->param.conn.private_data);
-  const std::size_t size = data != nullptr ? event->param.conn.private_data_len : 0;
-  private_data.assign(data, data + size);
-  return CmEvent{event->id, event->event, event->status, std::move(private_data)};
-}
-
-Error CmEvent::as_failure() const {
-  const std::string why = status < 0 ? std::generic_category().message(-status) : fmt::format("status {}", status);
-  switch (type) {
-    case RDMA_CM_EVENT_ADDR_ERROR:
-      return base::fail(Errc::unreachable, "no host answers at that address ({}); check its port, and try ping", why);
-    case RDMA_CM_EVENT_ROUTE_ERROR:
-      return base::fail(Errc::unreachable, "the fabric has no path to it ({}); check the subnet manager", why);
-    case RDMA_CM_EVENT_UNREACHABLE:
-    case RDMA_CM_EVENT_CONNECT_ERROR:
-      return base::fail(Errc::unreachable, "no HCA answers there ({}); check that the address is an RDMA port's", why);
-    case RDMA_CM_EVENT_REJECTED:
-      if (const auto hello = parse_hello(private_data); !hello && hello.error().code != Errc::protocol) {
-        return hello.error();
-      }
-      if (status == no_such_service || status == -ECONNREFUSED) return nothing_listens();
-      if (status == stale_connection) return {Errc::unreachable, "the peer still holds an earlier connection"};
-      if (status == rejected_by_program) return {Errc::unreachable, "the program there rejected the connection"};
-      return base::fail(Errc::unreachable, "the connection was rejected ({})", why);
-    case RDMA_CM_EVENT_DISCONNECTED: return {Errc::peer_lost, "the peer closed the connection"};
-    case RDMA_CM_EVENT_DEVICE_REMOVAL: return {Errc::unreachable, "the HCA was removed"};
-    case RDMA_CM_EVENT_ADDR_CHANGE: return {Errc::unreachable, "its address moved to another port"};
-    default: return base::fail(Errc::system, "unexpected {} ({})", rdma_event_str(type), why);
-  }
-}
 
 void reject(rdma_cm_id* id, Refusal why) {
   const Hello hello{.refusal = why};
@@ -79,6 +25,27 @@ bool is_bound_to(const rdma_cm_id& id, const DeviceId& device, std::uint8_t port
   return id.verbs != nullptr && id.verbs->device->dev_name == device.node && id.port_num == port;
 }
 
+CmConnection::CmConnection(Owned<rdma_cm_id> id, const Device& device, const Ends& ends, const Wakeup& wakeup)
+    : id_(std::move(id)), device_(device), ends_(ends), wakeup_(wakeup) {
+  id_->context = this;
+}
+
+// ---- Events ----
+
+void CmConnection::on_event(const CmEvent& event) {
+  note_event(event.type);
+  if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
+    const auto asked = resolve_route();
+    if (!asked) events().on_lost(asked.error());
+  } else if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
+    events().on_path();
+  } else if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE || event.type == RDMA_CM_EVENT_ESTABLISHED) {
+    events().on_answer(event.private_data);
+  } else {
+    events().on_lost(event.as_failure());
+  }
+}
+
 void CmConnection::note_event(rdma_cm_event_type type) {
   if (type == RDMA_CM_EVENT_DISCONNECTED || type == RDMA_CM_EVENT_REJECTED || type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
     state_ = State::ended;
@@ -87,36 +54,20 @@ void CmConnection::note_event(rdma_cm_event_type type) {
   }
 }
 
-// ---- The queue pair's states ----
-
-Result<void> CmConnection::move(ibv_qp& pair, ibv_qp_state state) const {
-  ibv_qp_attr next{.qp_state = state};
-  int given = 0;
-  if (rdma_init_qp_attr(id(), &next, &given) != 0) return base::fail_errno(errno, "the connection has gone");
-  if (!limits_.iwarp) {
-    // Only those that `given` names for this state count. The peer's probes are READs.
-    next.qp_access_flags = IBV_ACCESS_REMOTE_READ | (peer_writes_ ? IBV_ACCESS_REMOTE_WRITE : 0);
-    next.path_mtu = std::min(next.path_mtu, static_cast<ibv_mtu>(hello_.mtu));
-    next.max_rd_atomic = next.max_dest_rd_atomic = hello_.reads;
-    next.min_rnr_timer = not_ready_pause;
-    next.timeout = acknowledgement_timeout;
-    next.retry_cnt = transport_retries;
-    next.rnr_retry = not_ready_retries;
-  }
-  if (const int error = ibv_modify_qp(&pair, &next, given)) {
-    return base::fail_errno(error, "cannot bring the queue pair to state {}", static_cast<int>(state));
-  }
-  return {};
+std::optional<std::string> CmConnection::why_cut_off(const Port& port) const {
+  const auto* const own = port.find(ends_.local);
+  if (own == nullptr) return fmt::format("the port lost its address {}", ends_.local.host());
+  if (!own->running) return "the port went down";
+  return std::nullopt;
 }
 
-Result<void> CmConnection::prepare(ibv_qp& pair, bool peer_writes) {
-  peer_writes_ = peer_writes;
-  return move(pair, IBV_QPS_INIT);
-}
+// ---- The queue pair ----
 
-Result<void> CmConnection::make_ready(ibv_qp& pair) {
-  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) TRY(move(pair, state));
-  return {};
+Result<Connection::Transition> CmConnection::transition_to(ibv_qp_state state) const {
+  Transition next{.attributes = {.qp_state = state}};
+  const int status = rdma_init_qp_attr(id_.get(), &next.attributes, &next.mask);
+  if (status != 0) return base::fail_errno(errno, "the connection has gone");
+  return next;
 }
 
 void CmConnection::set_terms(const ibv_qp& pair, const Hello& hello) {
@@ -133,23 +84,27 @@ void CmConnection::set_terms(const ibv_qp& pair, const Hello& hello) {
 
 // ---- Dialling ----
 
-Result<void> CmConnection::resolve_address(base::SocketAddress source, base::SocketAddress target) {
-  if (rdma_resolve_addr(id(), const_cast<sockaddr*>(source.get()), const_cast<sockaddr*>(target.get()),
-                        resolve_limit_ms) != 0) {
-    return base::fail_errno(errno, "cannot dial from {}", source.host());
-  }
+Result<void> CmConnection::find_path() {
+  const int status = rdma_resolve_addr(id_.get(), const_cast<sockaddr*>(ends_.local.get()),
+                                       const_cast<sockaddr*>(ends_.remote.get()), resolve_limit_ms);
+  if (status != 0) return base::fail_errno(errno, "cannot dial from {}", ends_.local.host());
   return {};
 }
 
 Result<void> CmConnection::resolve_route() const {
-  if (rdma_resolve_route(id(), resolve_limit_ms) != 0) return base::fail_errno(errno, "cannot look for a path");
+  if (!is_bound_to(*id_, device_.id(), ends_.port)) {
+    return base::fail(Errc::unreachable, "the kernel routes it through another HCA; see `ip route get {} from {}`",
+                      ends_.remote.host(), ends_.local.host());
+  }
+  const int status = rdma_resolve_route(id_.get(), resolve_limit_ms);
+  if (status != 0) return base::fail_errno(errno, "cannot look for a path");
   return {};
 }
 
-Result<void> CmConnection::request(ibv_qp& pair, const Hello& offer) {
+Result<void> CmConnection::request(const ibv_qp& pair, const Hello& offer) {
   set_terms(pair, offer);
-  if (!limits_.quirks.connect_in_thread) {
-    const int status = rdma_connect(id(), &terms_);
+  if (!device_.limits().quirks.connect_in_thread) {
+    const int status = rdma_connect(id_.get(), &terms_);
     if (status != 0) return base::fail_errno(errno, "cannot connect");
     return {};
   }
@@ -165,17 +120,24 @@ Result<void> CmConnection::request(ibv_qp& pair, const Hello& offer) {
 
 void* CmConnection::connect_in_thread(void* connection) {
   auto* const self = static_cast<CmConnection*>(connection);
-  self->requested_ = rdma_connect(self->id(), &self->terms_) == 0;
+  self->requested_ = rdma_connect(self->id_.get(), &self->terms_) == 0;
   if (!self->requested_) {
     self->request_error_ = errno;
-    eventfd_write(self->failed_fd_, 1);
+    self->wakeup_.signal();
   }
   return nullptr;
 }
 
-std::optional<Error> CmConnection::request_failure() const {
-  if (request_error_ == 0) return std::nullopt;
-  return request_error_ == ECONNREFUSED ? nothing_listens() : base::fail_errno(request_error_, "cannot connect");
+// A request that fails in its thread raises no rdma_cm event.
+void CmConnection::on_wakeup() {
+  const int error = request_error_;
+  if (error == 0) return;
+  events().on_lost(error == ECONNREFUSED ? nothing_listens() : base::fail_errno(error, "cannot connect"));
+}
+
+bool CmConnection::awaits_driver(Clock::time_point now) {
+  if (now >= grace_ends_) stop_request();
+  return (requester_ || requested_) && state_ == State::unanswered && request_error_ == 0;
 }
 
 void CmConnection::stop_request() {
@@ -187,20 +149,18 @@ void CmConnection::stop_request() {
   pthread_join(thread, nullptr);
 }
 
-Result<void> CmConnection::establish(ibv_qp& pair, const Hello& agreed) {
-  hello_.reads = std::min(hello_.reads, agreed.reads);
-  hello_.mtu = std::min(hello_.mtu, agreed.mtu);
-  TRY(make_ready(pair));
-  if (rdma_establish(id()) != 0) return base::fail_errno(errno, "cannot confirm the connection");
+Result<void> CmConnection::confirm() {
+  const int status = rdma_establish(id_.get());
+  if (status != 0) return base::fail_errno(errno, "cannot confirm the connection");
   return {};
 }
 
 // ---- Accepting ----
 
-Result<void> CmConnection::accept(ibv_qp& pair, const Hello& agreed) {
+Result<void> CmConnection::accept(const ibv_qp& pair, const Hello& agreed) {
   set_terms(pair, agreed);
-  TRY(make_ready(pair));
-  if (rdma_accept(id(), &terms_) != 0) return base::fail_errno(errno, "cannot accept the connection");
+  const int status = rdma_accept(id_.get(), &terms_);
+  if (status != 0) return base::fail_errno(errno, "cannot accept the connection");
   return {};
 }
 

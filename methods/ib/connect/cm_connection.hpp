@@ -1,4 +1,4 @@
-// Setting up one reliable connection through rdma_cm.
+// A connection that rdma_cm makes, to an IP address.
 //
 // The queue pair is not rdma_cm's but ours. So it lives in the process's own protection domain, and
 // its MTU can be the smaller of the two ends', where rdma_cm would impose the dialler's.
@@ -6,72 +6,44 @@
 
 #include <pthread.h>
 
-#include "ib/device/device.hpp"
-#include "ib/queues/wire.hpp"
+#include "ib/connect/cm_channel.hpp"
+#include "ib/connect/connection.hpp"
+#include "ib/connect/event_sources.hpp"
 
 namespace bmi::ib {
-
-/// A copy of an rdma_cm event. An id cannot be destroyed until its events are acknowledged.
-struct CmEvent {
-  rdma_cm_id* id = nullptr;
-  rdma_cm_event_type type{};
-  int status = 0;
-  std::vector<std::byte> private_data;
-
-  /// The next one, if any is waiting.
-  static std::optional<CmEvent> read(rdma_event_channel* channel);
-  /// What it means, if it is not one that the connection was waiting for.
-  [[nodiscard]] Error as_failure() const;
-};
 
 /// Turns away a connection's request.
 void reject(rdma_cm_id* id, Refusal why);
 /// Whether `id` is bound to that port of that HCA.
 [[nodiscard]] bool is_bound_to(const rdma_cm_id& id, const DeviceId& device, std::uint8_t port);
 
-class CmConnection {
+class CmConnection final : public Connection {
  public:
-  /// If a request fails after request() has returned, and with no event, the eventfd `failed_fd` is written to.
-  CmConnection(Owned<rdma_cm_id> id, const DeviceLimits& limits, int failed_fd)
-      : id_(std::move(id)), limits_(limits), failed_fd_(failed_fd) {}
-  CmConnection(const CmConnection&) = delete;
-  CmConnection& operator=(const CmConnection&) = delete;
-  ~CmConnection() { stop_request(); }
+  struct Ends {
+    std::uint8_t port = 0;
+    base::SocketAddress local;
+    base::SocketAddress remote;
+  };
 
-  [[nodiscard]] rdma_cm_id* id() const { return id_.get(); }
+  /// It becomes the `context` of `id`. `device` and `wakeup` outlive it.
+  CmConnection(Owned<rdma_cm_id> id, const Device& device, const Ends& ends, const Wakeup& wakeup);
+  ~CmConnection() override { stop_request(); }
 
-  // ---- The dialler's steps, each after the event that answers the one before ----
+  [[nodiscard]] const Device& device() const { return device_; }
+  void on_event(const CmEvent& event);
 
-  Result<void> resolve_address(base::SocketAddress source, base::SocketAddress target);
-  Result<void> resolve_route() const;
-  Result<void> request(ibv_qp& pair, const Hello& offer);
-  /// Not on iWARP, whose kernel driver does it.
-  Result<void> establish(ibv_qp& pair, const Hello& agreed);
-
-  /// Why `failed_fd` was written to, if it was for this connection.
-  [[nodiscard]] std::optional<Error> request_failure() const;
-  /// After this the request no longer uses the queue pair. It first waits out what is left of the request's grace.
-  void stop_request();
-  /// Stops the request if its grace is over, and so never waits.
-  void stop_late_request(Clock::time_point now) {
-    if (now >= grace_ends_) stop_request();
-  }
-  /// Whether an iWARP driver has the request, and has not yet answered it. Until it has, destroying the
-  /// queue pair or the id waits, which on a dead path is minutes.
-  [[nodiscard]] bool awaits_driver() const {
-    return (requester_ || requested_) && state_ == State::unanswered && request_error_ == 0;
-  }
-  void note_event(rdma_cm_event_type type);
-  /// Whether the peer has closed it, which is a rejection until it has our confirmation, or its HCA has gone.
-  [[nodiscard]] bool has_ended() const { return state_ == State::ended; }
-  [[nodiscard]] Owned<rdma_cm_id> give_up_id() { return std::move(id_); }
-
-  // ---- The listener's step ----
-
-  Result<void> accept(ibv_qp& pair, const Hello& agreed);
-
-  /// Lets receives be posted. It comes before request() and accept().
-  Result<void> prepare(ibv_qp& pair, bool peer_writes);
+  Result<void> find_path() override;
+  Result<void> request(const ibv_qp& pair, const Hello& offer) override;
+  Result<void> confirm() override;
+  Result<void> accept(const ibv_qp& pair, const Hello& agreed) override;
+  void refuse(Refusal why) override { reject(id_.get(), why); }
+  Result<Transition> transition_to(ibv_qp_state state) const override;
+  [[nodiscard]] std::optional<std::string> why_cut_off(const Port& port) const override;
+  [[nodiscard]] bool has_ended() const override { return state_ == State::ended; }
+  void on_wakeup() override;
+  void stop_request() override;
+  [[nodiscard]] bool awaits_driver(Clock::time_point now) override;
+  [[nodiscard]] Owned<rdma_cm_id> give_up_id() override { return std::move(id_); }
 
  private:
   // What rdma_cm has told of the connection. Its events come in no order that we control, so none is an error here.
@@ -79,16 +51,16 @@ class CmConnection {
   //   unanswered, answered -> ended     a disconnect, a rejection, or the HCA's removal
   enum class State { unanswered, answered, ended };
 
-  Result<void> move(ibv_qp& pair, ibv_qp_state state) const;
-  Result<void> make_ready(ibv_qp& pair);
+  void note_event(rdma_cm_event_type type);
+  Result<void> resolve_route() const;
   void set_terms(const ibv_qp& pair, const Hello& hello);
   static void* connect_in_thread(void* connection);
 
   Owned<rdma_cm_id> id_;
-  const DeviceLimits& limits_;
-  int failed_fd_;
+  const Device& device_;
+  Ends ends_;
+  const Wakeup& wakeup_;
   State state_ = State::unanswered;
-  bool peer_writes_ = false;
   Hello hello_;
   rdma_conn_param terms_{};
 

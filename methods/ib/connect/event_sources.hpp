@@ -1,21 +1,37 @@
-// The descriptors that tell one context of connections and of changes to the host's network.
+// The descriptors that bring one context back to the ib method's poll.
 #pragma once
 
 #include <base/descriptor.hpp>
 #include <bmi/result.hpp>
-
-#include "ib/device/verbs.hpp"
+#include <functional>
+#include <memory>
 
 namespace bmi::ib {
 
+/// Asks for a poll that looks at all that has no descriptor of its own. Safe from any thread.
+class Wakeup {
+ public:
+  explicit Wakeup(base::Descriptor eventfd) : descriptor_(std::move(eventfd)) {}
+
+  void signal() const;
+  void clear() const;
+  [[nodiscard]] int descriptor() const { return descriptor_.get(); }
+
+ private:
+  base::Descriptor descriptor_;
+};
+
 struct EventSources {
-  /// Errc::unavailable if rdma_cm cannot be used.
   static Result<EventSources> open();
 
-  base::Descriptor epoll;           ///< Holds the other three, each under its own number.
-  base::Descriptor netlink;         ///< Readable when an interface or an address changes.
-  base::Descriptor connect_failed;  ///< An eventfd, for requests that run in a thread and fail with no rdma_cm event.
-  Owned<rdma_event_channel> cm_channel;
+  Result<void> watch(int descriptor) const;
+  void stop_watching(int descriptor) const;
+  /// Takes the news of network interfaces. Returns whether it may be of one that `matters`, given its number.
+  [[nodiscard]] bool read_netlink(const std::function<bool(unsigned)>& matters) const;
+
+  base::Descriptor epoll;                ///< Holds each descriptor under its own number.
+  base::Descriptor netlink;              ///< Readable when an interface or an address changes.
+  std::shared_ptr<const Wakeup> wakeup;  ///< A thread may keep it for longer than the context lives.
 };
 
 }  // namespace bmi::ib

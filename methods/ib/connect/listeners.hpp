@@ -1,9 +1,10 @@
-// Keeps an id listening on each address that is asked for, as ports and addresses come and go.
+// Keeps listening on each address and port that is asked for, as they come and go.
 #pragma once
 
 #include <bmi/address.hpp>
 
-#include "ib/connect/ports.hpp"
+#include "ib/connect/cm_channel.hpp"
+#include "ib/connect/direct_ports.hpp"
 
 namespace bmi::ib {
 
@@ -14,16 +15,22 @@ namespace bmi::ib {
 /// Its ids have no `context`.
 class Listeners {
  public:
-  Listeners(Ports& ports, rdma_event_channel* channel) : ports_(ports), channel_(channel) {}
+  Listeners(Ports& ports, CmChannel& channel, DirectPorts& direct)
+      : ports_(ports), channel_(channel), direct_(direct) {}
 
   Result<void> listen(const Address& address);
+  /// The IP addresses, and then the direct ones of the ports that have none.
   [[nodiscard]] std::vector<Address> addresses() const;
+  /// The IP addresses, and then all the direct ones.
+  [[nodiscard]] std::vector<Address> advertised() const;
   /// Catches up with the ports.
   void follow();
   /// Tries again where it could not listen, and warns if it still cannot.
   void tick(Clock::time_point now);
   /// Returns the HCA that `id` listened on.
   std::optional<DeviceId> drop(const rdma_cm_id* id);
+  /// Destroys every id. follow() makes them again.
+  void drop_all() { bound_.clear(); }
 
  private:
   struct Wish {
@@ -36,14 +43,20 @@ class Listeners {
     Owned<rdma_cm_id> id;
   };
 
-  Result<void> fulfil(Wish& wish);
+  [[nodiscard]] bool needs_introductions() const;
+  [[nodiscard]] std::optional<Partition> partition_to_offer(const Wish& wish, const Port& port) const;
+  [[nodiscard]] std::vector<Address> list(bool all_direct) const;
+  Result<void> bind_all(Wish& wish);
   Result<void> bind(const Port& port, const base::SocketAddress& address, Wish& wish);
+  void offer_ports();
 
   Ports& ports_;
-  rdma_event_channel* channel_;
+  CmChannel& channel_;
+  DirectPorts& direct_;
   std::vector<Wish> wishes_;
   std::vector<Bound> bound_;
-  std::string failure_;  ///< Of the last try.
+  std::vector<std::shared_ptr<DirectPort>> offered_;  ///< In the order of their ports.
+  std::string failure_;                               ///< Of the last try.
   std::string warned_of_;
   Clock::time_point retry_at_;
 };

@@ -41,7 +41,8 @@ Result<void> Ports::check_selection() {
   }
   for (const Port& port : ports_) {
     const bool named = selector_.names(port);
-    if (const auto adapter = named ? open_adapter(port) : std::shared_ptr<Adapter>(); !adapter) {
+    if (const auto adapter = named && port.fabric != Fabric::other ? open_adapter(port) : std::shared_ptr<Adapter>();
+        !adapter) {
       const Errc code = adapter.error().code == Errc::no_resources ? Errc::no_resources : Errc::system;
       return base::fail(code, "`devices` names {}, which cannot be used: {}", port.name, adapter.error().message);
     }
@@ -101,6 +102,19 @@ void Ports::abandon(const DeviceId& device) {
   changed_ = true;
 }
 
+void Ports::on_credentials_changed() {
+  std::erase_if(adapters_, [&](const auto& adapter) {
+    if (!adapter->device().limits().quirks.doorbell_is_a_write) return false;
+    adapter->device().mark_outdated();
+    stop_watching(*adapter);
+    return true;
+  });
+}
+
+void Ports::stop_watching(const Adapter& adapter) const {
+  for (const int descriptor : descriptors_of(adapter)) epoll_ctl(poller_, EPOLL_CTL_DEL, descriptor, nullptr);
+}
+
 // ---- Change ----
 
 bool Ports::update(Clock::time_point now) {
@@ -131,7 +145,7 @@ void Ports::rebuild() {
   std::erase_if(adapters_, [&](const auto& adapter) {
     const auto port = std::ranges::find(ports_, adapter->device().id(), &Port::device);
     if (port != ports_.end() && port->fault.empty()) return false;
-    for (const int descriptor : descriptors_of(*adapter)) epoll_ctl(poller_, EPOLL_CTL_DEL, descriptor, nullptr);
+    stop_watching(*adapter);
     return true;
   });
 }

@@ -22,11 +22,16 @@ class Ports {
   /// Opens the HCA if need be. After a failure its ports have a fault, for a while.
   Result<std::shared_ptr<Adapter>> adapter_for(const Port& port);
   [[nodiscard]] std::span<const std::shared_ptr<Adapter>> adapters() const { return adapters_; }
+  [[nodiscard]] bool uses(const Device& device) const {
+    return std::ranges::any_of(adapters_, [&](const auto& adapter) { return &adapter->device() == &device; });
+  }
 
   /// Returns whether anything may have changed.
   bool update(Clock::time_point now);
   /// For an HCA that is on its way out, but may still be listed.
   void abandon(const DeviceId& device);
+  /// Lets go of the adapters that stop working when the process's credentials change. They are opened again on demand.
+  void on_credentials_changed();
 
   void log(LogLevel level, std::string_view line) const;
 
@@ -39,6 +44,7 @@ class Ports {
   Result<std::shared_ptr<Adapter>> open_adapter(const Port& port);
   void note_fault(const DeviceId& device, std::string message);
   void rebuild();
+  void stop_watching(const Adapter& adapter) const;
 
   const Options& options_;
   Selector selector_;

@@ -6,6 +6,8 @@ namespace bmi::ib {
 namespace {
 
 constexpr int most_reads = 16;
+/// This fills a 256-byte work request on mlx5.
+constexpr std::uint32_t most_inline_bytes = 220;
 
 std::uint32_t at_least(int reported, int least) { return static_cast<std::uint32_t>(std::max(reported, least)); }
 
@@ -68,7 +70,8 @@ Device::Device(const Port& port, Cache& cache, Owned<ibv_context> context, Owned
       commands_(context_->cmd_fd),
       events_(context_->async_fd),
       domain_(std::move(domain)),
-      limits_(limits_of(*context_, can)) {
+      limits_(limits_of(*context_, can)),
+      vector_turn_(static_cast<unsigned>(getpid())) {
   make_non_blocking(context_->async_fd);
 }
 
@@ -83,22 +86,26 @@ Result<ibv_port_attr> Device::query(std::uint8_t port) const {
 }
 
 Result<Owned<ibv_qp>> Device::create_queue_pair(ibv_qp_init_attr& wanted) {
-  // No call tells the limit. The first size fills a 256-byte work request on mlx5.
+  // No call tells the limit.
   const ibv_qp_cap asked = wanted.cap;
   int error = 0;
-  for (const std::uint32_t inline_bytes : {220U, 96U, 64U, 48U, 0U}) {
+  for (const std::uint32_t inline_bytes : {most_inline_bytes, 96U, 64U, 48U, 0U}) {
     if (inline_bytes > inline_bytes_) continue;
     wanted.cap = asked;
     wanted.cap.max_inline_data = inline_bytes;
     Owned<ibv_qp> pair(ibv_create_qp(domain(), &wanted));
     if (!pair && errno == ENOMEM && cache_.evict_idle()) pair.reset(ibv_create_qp(domain(), &wanted));
     if (pair && error == EINVAL) inline_bytes_ = inline_bytes;
+    // mlx5 reports all that its next size of request would hold, which is too much for its quickest way to send.
+    wanted.cap.max_inline_data = std::min(wanted.cap.max_inline_data, most_inline_bytes);
     if (pair) return pair;
     error = errno;
   }
   return base::fail_errno(error, "cannot make a queue pair on {} (its queues count against ulimit -l, which is {})",
                           name_, describe_locked_memory_limit());
 }
+
+int Device::next_vector() { return static_cast<int>(vector_turn_++ % at_least(context_->num_comp_vectors, 1)); }
 
 bool Device::read_events() {
   bool concerns_port = false;
@@ -109,7 +116,8 @@ bool Device::read_events() {
     ibv_ack_async_event(&event);
     // A broken queue would fail every later link too.
     if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) dead_ = true;
-    concerns_port |= type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE;
+    concerns_port |= type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_GID_CHANGE ||
+                     type == IBV_EVENT_LID_CHANGE || type == IBV_EVENT_PKEY_CHANGE;
   }
   if (errno == EIO) dead_ = true;
   return concerns_port || dead_;

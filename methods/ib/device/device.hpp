@@ -27,11 +27,16 @@ class Device final : public Registrar {
   Result<ibv_port_attr> query(std::uint8_t port) const;
   /// Asks for as much inline data as the HCA takes, and leaves what it got in `wanted.cap`.
   Result<Owned<ibv_qp>> create_queue_pair(ibv_qp_init_attr& wanted);
+  /// The interrupt for a new completion queue. They take turns, so that no one processor serves them all.
+  [[nodiscard]] int next_vector();
 
   /// Takes the events that have made context()->async_fd readable. Returns whether one concerns a port.
   bool read_events();
   /// After a fatal error nothing works until it is opened again.
   [[nodiscard]] bool is_dead() const { return dead_; }
+  /// Those who have it keep it, and others open the HCA anew.
+  void mark_outdated() { outdated_ = true; }
+  [[nodiscard]] bool is_outdated() const { return outdated_; }
 
  private:
   Result<Keys, int> add(Range pages, Rights rights) override;
@@ -47,6 +52,8 @@ class Device final : public Registrar {
   DeviceLimits limits_;
   std::atomic<std::uint32_t> inline_bytes_ = ~0U;  ///< The most that is still worth asking for.
   std::atomic<bool> dead_ = false;
+  std::atomic<bool> outdated_ = false;
+  std::atomic<unsigned> vector_turn_;
 };
 
 }  // namespace bmi::ib

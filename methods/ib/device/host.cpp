@@ -1,5 +1,6 @@
 #include "ib/device/host.hpp"
 
+#include <net/if.h>
 #include <pthread.h>
 
 #include <base/fail.hpp>
@@ -12,9 +13,12 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto settling_time = 2s;
-constexpr auto unsettled_interval = 50ms;
+/// Most changes show at once, and each look asks every HCA's firmware. So the pauses grow from this.
+constexpr auto shortest_interval = 50ms;
 /// Nothing announces a new HCA to a process that does not use it yet.
 constexpr auto settled_interval = 1s;
+/// Nor an InfiniBand port that comes up and has no interface. Looking for that asks the firmware.
+constexpr auto down_port_interval = 5s;
 
 // A child leaks its parent's, whose locks may be held and whose handles are not its own.
 std::atomic<Host*> current_host = nullptr;
@@ -39,7 +43,7 @@ Host* Host::existing() { return current_host; }
 
 Result<std::shared_ptr<Device>> Host::open(const Port& port) {
   const std::scoped_lock lock(mutex_);
-  if (auto device = open_[port.device].lock(); device && !device->is_dead()) return device;
+  if (auto device = open_[port.device].lock(); device && !device->is_dead() && !device->is_outdated()) return device;
   auto device = Device::open(port, cache_);
   if (device) open_[port.device] = *device;
   return device;
@@ -50,6 +54,11 @@ void Host::rescan(Clock::time_point now) {
   const auto before = std::exchange(devices_, list_devices("/sys"));
   ports_ = std::make_shared<const std::vector<Port>>(
       devices_.empty() ? std::vector<Port>{} : list_ports("/sys", base::interface_addresses()));
+  interface_numbers_.clear();
+  for (const Port& port : *ports_) {
+    for (const std::string& interface : port.interfaces) interface_numbers_.insert(if_nametoindex(interface.c_str()));
+  }
+  down_ports_read_at_ = now;
   if (std::ranges::includes(devices_, before)) return;
   std::erase_if(open_, [&](const auto& entry) { return !std::ranges::binary_search(devices_, entry.first); });
   let_librdmacm_close_removed_devices();
@@ -64,15 +73,27 @@ PortList Host::scan() {
 PortList Host::ports(Clock::time_point now) {
   const std::scoped_lock lock(mutex_);
   if (looked_at_ < settled_at_) {
-    if (now >= looked_at_ + unsettled_interval) rescan(now);
+    const Clock::time_point changed_at = settled_at_ - settling_time;
+    const auto pause = looked_at_ > changed_at ? (looked_at_ - changed_at) / 2 : Clock::duration{};
+    if (now >= looked_at_ + shortest_interval + pause) rescan(now);
   } else if (now >= looked_at_ + settled_interval) {
     looked_at_ = now;
-    if (list_devices("/sys") != devices_) {
+    const bool reads_down_ports = now >= down_ports_read_at_ + down_port_interval;
+    if (reads_down_ports) down_ports_read_at_ = now;
+    if (list_devices("/sys") != devices_ || (reads_down_ports && has_a_port_come_up("/sys", *ports_))) {
       settled_at_ = now + settling_time;
       rescan(now);
     }
   }
   return ports_;
+}
+
+bool Host::concerns_a_port(unsigned interface_number) {
+  const std::scoped_lock lock(mutex_);
+  if (interface_numbers_.contains(interface_number)) return true;
+  std::array<char, IF_NAMESIZE> name{};
+  const bool exists = if_indextoname(interface_number, name.data()) != nullptr;
+  return exists && ib::concerns_a_port("/sys", name.data(), *ports_);
 }
 
 void Host::note_change(Clock::time_point now) {

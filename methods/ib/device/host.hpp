@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bmi/options.hpp>
+#include <set>
 
 #include "ib/device/device.hpp"
 
@@ -24,6 +25,8 @@ class Host {
   [[nodiscard]] PortList scan();
   /// The ports as they lately were. The list is the same object until it is read again.
   [[nodiscard]] PortList ports(Clock::time_point now);
+  /// Whether a change to that network interface can change the ports.
+  [[nodiscard]] bool concerns_a_port(unsigned interface_number);
   /// The kernel has told of a change. Not all of it shows at once, so ports() looks again for a while.
   void note_change(Clock::time_point now);
 
@@ -35,6 +38,8 @@ class Host {
   std::map<DeviceId, std::weak_ptr<Device>> open_;
   std::vector<DeviceId> devices_;
   PortList ports_;
+  std::set<unsigned> interface_numbers_;  ///< Of the ports. They outlast an interface's name.
+  Clock::time_point down_ports_read_at_;
   Clock::time_point looked_at_;
   Clock::time_point settled_at_;
 };

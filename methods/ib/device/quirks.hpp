@@ -1,8 +1,11 @@
 // The faults of the software adapters, soft-RoCE (rxe) and soft-iWARP (siw), and what the method does about each.
 // What iWARP itself requires is not here: that follows DeviceLimits::iwarp.
 //
-// Three precautions cost hardware nothing, so they are taken on every adapter and have no switch:
+// These precautions cost hardware nothing, so they are taken on every adapter and have no switch:
 //
+// - siw garbles its answer to an empty READ that arrives while it is sending, and several hardware providers read a
+//   scatter entry that an empty request does not have. So no request is empty: a probe reads one byte, of a page that
+//   each end registers for the purpose.
 // - rxe refuses a READ that is sent again if a probe has followed it. So IbLink::check() sends no probe while
 //   another request awaits an answer.
 // - If rxe sends a disconnect or a request while the kernel is still taking a port down, it can never connect again.
@@ -24,10 +27,6 @@ inline constexpr std::uint8_t transport_retries = 6;
 inline constexpr std::chrono::milliseconds connect_grace{500};
 
 struct Quirks {
-  /// siw garbles its answer to an empty READ that arrives while it is sending. So a probe reads one byte, of a
-  /// page that each end registers for the purpose.
-  bool probe_reads_a_byte = false;
-
   /// siw goes on sending an unsignalled request of a page or more from our pages, even after a later request has
   /// completed. So each such request asks for a completion of its own.
   bool signal_large_requests = false;
@@ -45,6 +44,10 @@ struct Quirks {
   /// in the peer's network card until its port returns, the peer's kernel answers before it can send, and its adapter
   /// then never connects again.
   bool linger_on_dead_path = false;
+
+  /// Both ring their doorbell with write(), which the kernel refuses once the process's credentials have changed.
+  /// So the adapter is then opened again.
+  bool doorbell_is_a_write = false;
 };
 
 /// siw is the only iWARP adapter that the method has run on, so every iWARP adapter is treated like it.
@@ -52,12 +55,12 @@ struct Quirks {
   constexpr std::uint32_t rxe_vendor_id = 0xffffff;
   Quirks quirks;
   if (iwarp) {
-    quirks.probe_reads_a_byte = true;
     quirks.signal_large_requests = true;
     quirks.connect_in_thread = true;
     quirks.startup_probes = 4;
   }
   quirks.linger_on_dead_path = vendor_id == rxe_vendor_id;
+  quirks.doorbell_is_a_write = iwarp || vendor_id == rxe_vendor_id;
   return quirks;
 }
 

@@ -25,51 +25,52 @@ Error error_of(const ibv_wc& completion) {
 
 }  // namespace
 
-IbLink::IbLink(LinkLists& lists, const LinkSettings& settings, Role role, Endpoints endpoints, Owned<rdma_cm_id> id,
-               method::LinkInfo info)
+IbLink::IbLink(LinkLists& lists, Clock::duration silence_limit, const LinkTerms& terms, LinkPort port,
+               std::unique_ptr<Connection> connection, method::LinkInfo info)
     : lists_(lists),
-      endpoints_(std::move(endpoints)),
+      port_(std::move(port)),
       info_(std::move(info)),
-      liveness_(settings.silence_limit),
+      liveness_(silence_limit),
       transfers_(adapter().device().cache(), adapter().device(), adapter().policy(), limits().iwarp),
-      connection_(std::move(id), limits(), settings.connect_failed_fd),
-      pair_(adapter(), endpoints_.port, *this),
+      connection_(std::move(connection)),
+      pair_(adapter(), port_.number, *this),
       flow_(pair_.sends(), adapter().budget()),
-      setup_(role, endpoints_, connection_, pair_, flow_) {
-  connection_.id()->context = this;
+      setup_(terms, *connection_, pair_, flow_) {
+  connection_->set_events(*this);
   info_.frame_bytes = FlowControl::max_frame_bytes;
   info_.eager_bytes = eager_bytes;
   // The dialler exposes its memory and the listener drives, so a server hands out no key.
-  info_.inbound = role == Role::dialler ? method::Bulk::sender_writes : method::Bulk::receiver_reads;
-  info_.outbound = role == Role::dialler ? method::Bulk::receiver_reads : method::Bulk::sender_writes;
+  info_.inbound = terms.role == Role::dialler ? method::Bulk::sender_writes : method::Bulk::receiver_reads;
+  info_.outbound = terms.role == Role::dialler ? method::Bulk::receiver_reads : method::Bulk::sender_writes;
   lists_.active.push_back(*this);
 }
 
 // A request that runs in a thread uses the queue pair, which is destroyed before the connection is.
-IbLink::~IbLink() { connection_.stop_request(); }
+IbLink::~IbLink() { connection_->stop_request(); }
 
 // ---- Opening ----
 
-void IbLink::on_cm_event(const CmEvent& event) {
-  connection_.note_event(event.type);
-  if (state_.has_definite_cause()) return;
-  // The first frame has opened the link already: see on_receive().
-  if (state_.was_opened() && LinkSetup::establishes(event)) return;
-  const auto progress = setup_.on_event(event);
-  if (!progress) {
-    fail(progress.error());
-  } else if (*progress == LinkSetup::Progress::established) {
-    open();
-  }
+void IbLink::on_path() {
+  if (state_.has_failed()) return;
+  const auto requested = setup_.request();
+  if (!requested) fail(requested.error());
 }
 
-void IbLink::check_request() {
-  auto error = connection_.request_failure();
-  if (error) fail(std::move(*error));
+void IbLink::on_answer(ConstBytes hello) {
+  // The first frame may have opened the link already: see on_receive().
+  if (state_.has_definite_cause() || state_.was_opened()) return;
+  if (setup_.role() == Role::dialler) {
+    const auto confirmed = setup_.confirm(hello);
+    if (!confirmed) return fail(confirmed.error());
+  }
+  open();
 }
+
+void IbLink::on_lost(Error cause) { fail(std::move(cause)); }
 
 void IbLink::open() {
   state_.open();
+  info_.gigabits = setup_.gigabits();
   const auto now = Clock::now();
   const bool dialled = setup_.role() == Role::dialler;
   liveness_.start(now, dialled ? limits().quirks.startup_probes : 0);
@@ -260,6 +261,7 @@ void IbLink::send_note() {
 // ---- Time ----
 
 void IbLink::tick(Clock::time_point now) {
+  if (!state_.has_failed()) connection_->tick(now);
   if (!state_.is_open()) return;
   if (!flow_.has_received()) send_startup_probe();
   const bool returns_credits = flow_.tick(now);
@@ -300,11 +302,6 @@ void IbLink::report_failure() {
   events_->on_failed(state_.report());
 }
 
-bool IbLink::awaits_driver(Clock::time_point now) {
-  connection_.stop_late_request(now);
-  return connection_.awaits_driver();
-}
-
 void IbLink::retire() {
   state_.retire();
   failed_hook_.unlink();
@@ -313,9 +310,10 @@ void IbLink::retire() {
 }
 
 std::optional<LingeringConnection> IbLink::linger(Clock::time_point until) {
-  if (!limits().quirks.linger_on_dead_path || !state_.was_opened() || connection_.has_ended()) return std::nullopt;
+  connection_->on_dead_path();
+  if (!limits().quirks.linger_on_dead_path || !state_.was_opened() || connection_->has_ended()) return std::nullopt;
   flow_.detach();
-  return LingeringConnection{endpoints_.adapter, connection_.give_up_id(), pair_.give_up(), until};
+  return LingeringConnection{port_.adapter, connection_->give_up_id(), pair_.give_up(), until};
 }
 
 void IbLink::check_invariants(AdapterUsage& usage) const {

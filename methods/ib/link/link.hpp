@@ -1,7 +1,8 @@
 // One reliable connection on one port. It only joins its parts, each of which has one job:
 //
 //   LinkState    the life cycle, and the cause of a failure
-//   LinkSetup    from an rdma_cm id to an established connection
+//   Connection   how the two ends find each other, and tell of their end
+//   LinkSetup    from there to a queue pair that is ready
 //   QueuePair    the verbs queue pair and its queues
 //   FlowControl  frames, and the credits and receives that they need
 //   Transfers    pinned regions, READs and WRITEs
@@ -17,35 +18,33 @@ namespace bmi::ib {
 
 struct LinkLists;
 
-/// What is the same for all links of a context.
-struct LinkSettings {
-  Clock::duration silence_limit{};
-  int connect_failed_fd = -1;  ///< An eventfd. When it is written to, every link gets check_request().
+/// The port that a link runs on.
+struct LinkPort {
+  std::shared_ptr<Adapter> adapter;
+  std::uint8_t number = 0;
 };
 
 /// What is kept of a link whose path has died: see Quirks::linger_on_dead_path. It touches no memory.
 struct LingeringConnection {
   std::shared_ptr<Adapter> adapter;
-  Owned<rdma_cm_id> id;
+  Owned<rdma_cm_id> id;  ///< Null for a direct link.
   QueueGroup::ResetPair pair;
   Clock::time_point until;
 };
 
-class IbLink final : public method::Link, private CompletionHandler {
+class IbLink final : public method::Link, private CompletionHandler, private ConnectionEvents {
  public:
-  /// `info` has the names; the link fills in the rest. It becomes the `context` of `id`.
-  IbLink(LinkLists& lists, const LinkSettings& settings, Role role, Endpoints endpoints, Owned<rdma_cm_id> id,
-         method::LinkInfo info);
+  /// `info` has the names; the link fills in the rest.
+  IbLink(LinkLists& lists, Clock::duration silence_limit, const LinkTerms& terms, LinkPort port,
+         std::unique_ptr<Connection> connection, method::LinkInfo info);
   ~IbLink() override;
 
-  Result<void> dial(const method::Passwords& passwords) { return setup_.dial(passwords); }
-  Result<void> accept(const Hello& offer, const method::Passwords& passwords) {
-    return setup_.accept(offer, passwords);
-  }
+  Result<void> accept(const Hello& offer) { return setup_.accept(offer); }
   /// Comes before the next poll.
   void set_events(method::LinkEvents& events) { events_ = &events; }
-  [[nodiscard]] const Endpoints& endpoints() const { return endpoints_; }
-  [[nodiscard]] Adapter& adapter() const { return *endpoints_.adapter; }
+  [[nodiscard]] Connection& connection() const { return *connection_; }
+  [[nodiscard]] Adapter& adapter() const { return *port_.adapter; }
+  [[nodiscard]] std::uint8_t port_number() const { return port_.number; }
 
   // ---- For the core ----
 
@@ -69,7 +68,6 @@ class IbLink final : public method::Link, private CompletionHandler {
 
   // ---- Only inside the method's poll, as these may raise events ----
 
-  void on_cm_event(const CmEvent& event);
   /// After a batch of completions: first grant_credits() for every link that had one, then finish_batch().
   void grant_credits();
   void finish_batch();
@@ -83,15 +81,11 @@ class IbLink final : public method::Link, private CompletionHandler {
   /// Tells the peer of credits that no frame has carried. False if that must be tried again.
   [[nodiscard]] bool send_owed_credits();
   void tick(Clock::time_point now);
-  /// Fails the link if its request for a connection has failed in its thread.
-  void check_request();
   /// The next poll reports the first cause.
   void fail(Error cause) { fail(std::move(cause), LinkState::Cause::definite); }
 
   // ---- When the core is done with it ----
 
-  /// Whether the driver still has its request, so that destroying it would wait. Abandons the request once it may.
-  [[nodiscard]] bool awaits_driver(Clock::time_point now);
   /// Moves it to LinkLists::retired. It raises no more events.
   void retire();
   /// For a link whose path may be dead, and that is destroyed next: what must outlast it, if anything must.
@@ -107,6 +101,9 @@ class IbLink final : public method::Link, private CompletionHandler {
   [[nodiscard]] const DeviceLimits& limits() const { return adapter().device().limits(); }
   [[nodiscard]] bool can_send() const { return state_.is_open() && flow_.has_room(); }
 
+  void on_path() override;
+  void on_answer(ConstBytes hello) override;
+  void on_lost(Error cause) override;
   [[gnu::noinline]] void open();
   void on_send_refused();
   void transfer(const Transfers::Request& request);
@@ -120,7 +117,7 @@ class IbLink final : public method::Link, private CompletionHandler {
   [[gnu::noinline]] void fail(Error cause, LinkState::Cause certainty);
 
   LinkLists& lists_;
-  Endpoints endpoints_;
+  LinkPort port_;
   method::LinkInfo info_;
   method::LinkEvents* events_ = nullptr;
   LinkState state_;
@@ -128,10 +125,10 @@ class IbLink final : public method::Link, private CompletionHandler {
   bool owes_on_room_ = false;
 
   // These are destroyed from the last to the first, and the order matters. The link's promises end before the queue
-  // pair's unused receives are recycled, so that they go back to the pool. The queue pair goes before its rdma_cm id,
+  // pair's unused receives are recycled, so that they go back to the pool. The queue pair goes before its connection,
   // and before the regions that the HCA may be using.
   Transfers transfers_;
-  CmConnection connection_;
+  std::unique_ptr<Connection> connection_;
   QueuePair pair_;
   FlowControl flow_;
   LinkSetup setup_;

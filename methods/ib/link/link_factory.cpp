@@ -5,6 +5,8 @@
 #include <base/fail.hpp>
 #include <base/user_files.hpp>
 
+#include "ib/connect/cm_connection.hpp"
+#include "ib/connect/direct_connection.hpp"
 #include "ib/connect/listeners.hpp"
 #include "ib/topology/inventory.hpp"
 #include "ib/topology/plan.hpp"
@@ -26,106 +28,176 @@ std::optional<Target> to_target(const Address& address) {
 
 }  // namespace
 
-LinkFactory::LinkFactory(const Options& options, Ports& ports, rdma_event_channel* channel, LinkLists& lists,
-                         const RetiredLinks& retired, const LinkSettings& settings)
+LinkFactory::LinkFactory(const Options& options, const Sources& sources, LinkLists& lists, const RetiredLinks& retired)
     : options_(options),
-      ports_(ports),
-      channel_(channel),
+      sources_(sources),
       lists_(lists),
       retired_(retired),
-      settings_(settings),
       numa_distances_(distances_from_caller()) {}
 
-std::unique_ptr<IbLink> LinkFactory::make_link(Role role, const Port& port, const base::InterfaceAddress& own,
-                                               Endpoints endpoints, Owned<rdma_cm_id> id) {
-  method::LinkInfo info{.device = port.name,
-                        .local = to_address(endpoints.local),
-                        .remote = to_address(endpoints.remote),
-                        .introduction_only = !ports_.selector().selects(port, own)};
-  return std::make_unique<IbLink>(lists_, settings_, role, std::move(endpoints), std::move(id), std::move(info));
+std::unique_ptr<IbLink> LinkFactory::make_link(Draft draft, Role role, const method::Passwords& passwords) {
+  const LinkTerms terms{.role = role,
+                        .fabric = draft.port.fabric,
+                        .gigabits = draft.port.gigabits,
+                        .passwords = passwords,
+                        .traffic_class = options_.traffic_class,
+                        .service_level = options_.service_level};
+  draft.info.device = draft.port.name;
+  return std::make_unique<IbLink>(lists_, method::silence_limit(options_), terms,
+                                  LinkPort{std::move(draft.adapter), draft.port.number}, std::move(draft.connection),
+                                  std::move(draft.info));
 }
 
 // ---- Dialling ----
 
 method::RoutePlan LinkFactory::plan(std::span<const Address> remote) const {
-  std::vector<Target> targets;
+  Targets targets;
+  std::vector<method::RuledOut> malformed;
   for (const Address& address : remote) {
-    auto target = to_target(address);
-    if (target) targets.push_back(std::move(*target));
+    if (!DirectAddress::is_meant_by(address.host)) {
+      auto target = to_target(address);
+      if (target) targets.by_ip.push_back(std::move(*target));
+    } else if (const auto direct = DirectAddress::parse(address)) {
+      targets.direct.push_back(*direct);
+    } else {
+      malformed.push_back({"", address, "it is not as a listener gives it; copy the whole address"});
+    }
   }
-  return plan_routes(ports_.all(), targets, ports_.selector(), numa_distances_);
+  method::RoutePlan plan = plan_routes(sources_.ports.all(), targets, sources_.ports.selector(), numa_distances_);
+  plan.ruled_out.insert(plan.ruled_out.begin(), malformed.begin(), malformed.end());
+  return plan;
 }
 
 Result<std::unique_ptr<method::Link>> LinkFactory::dial(const method::Route& route, method::LinkEvents& events) {
-  const auto target = to_target(route.remote);
-  const auto port = std::ranges::find(ports_.all(), route.device, &Port::name);
-  const base::InterfaceAddress* source = nullptr;
-  if (target && port != ports_.all().end()) source = choose_source(*port, *target, ports_.selector());
-  if (source == nullptr) return Error{Errc::unreachable, "the port has gone, or has lost its address"};
+  const auto port = std::ranges::find(sources_.ports.all(), route.device, &Port::name);
+  if (port == sources_.ports.all().end()) return Error{Errc::unreachable, "the port has gone"};
   auto why = why_unusable(*port);
   if (why) return Error{Errc::unreachable, std::move(*why)};
+  if (sources_.channel.failure()) return *sources_.channel.failure();
+
+  auto draft =
+      DirectAddress::is_meant_by(route.remote.host) ? dial_direct(*port, route.remote) : dial_ip(*port, route.remote);
+  TRY(draft);
+  auto link = make_link(std::move(*draft), Role::dialler, route.passwords);
+  link->set_events(events);
+  TRY(link->connection().find_path());
+  return std::unique_ptr<method::Link>(std::move(link));
+}
+
+Result<LinkFactory::Draft> LinkFactory::dial_ip(const Port& port, const Address& remote) {
+  const Selector& selector = sources_.ports.selector();
+  const auto target = to_target(remote);
+  const base::InterfaceAddress* const source = target ? choose_source(port, *target, selector) : nullptr;
+  if (source == nullptr) return Error{Errc::unreachable, "the port has lost its address"};
+  if (!source->running) return Error{Errc::unreachable, "the port went down"};
   // Each such request holds a queue pair until the driver answers it, so they must not pile up on a dead route.
-  if (retired_.has_request(port->name, to_address(target->ip))) {
+  if (retired_.has_request(port.name, to_address(target->ip))) {
     return Error{Errc::timed_out, "the last request for a connection has had no answer"};
   }
 
-  auto adapter = ports_.adapter_for(*port);
+  auto adapter = sources_.ports.adapter_for(port);
   TRY(adapter);
-  rdma_cm_id* created = nullptr;
-  const int status = rdma_create_id(channel_, &created, nullptr, RDMA_PS_TCP);
-  if (status != 0) return base::fail_errno(errno, "cannot make a connection id");
-  Owned<rdma_cm_id> id(created);
+  auto id = sources_.channel.create_id(port);
+  TRY(id);
+  const CmConnection::Ends ends{port.number, source->address, target->ip};
+  auto connection = std::make_unique<CmConnection>(std::move(*id), (*adapter)->device(), ends, sources_.wakeup);
+  return Draft{port,
+               std::move(*adapter),
+               std::move(connection),
+               {.local = to_address(ends.local),
+                .remote = to_address(ends.remote),
+                .introduction_only = !selector.selects(port, *source)}};
+}
 
-  Endpoints endpoints{std::move(*adapter), port->number, source->address, target->ip};
-  auto link = make_link(Role::dialler, *port, *source, std::move(endpoints), std::move(id));
-  link->set_events(events);
-  TRY(link->dial(route.passwords));
-  return std::unique_ptr<method::Link>(std::move(link));
+Result<LinkFactory::Draft> LinkFactory::dial_direct(const Port& port, const Address& remote) {
+  const auto target = DirectAddress::parse(remote);
+  if (!target || !port.fabric_address || target->fabric() != port.fabric) {
+    return Error{Errc::unreachable, "the port has lost its address"};
+  }
+  auto adapter = sources_.ports.adapter_for(port);
+  TRY(adapter);
+  const auto direct = sources_.direct.get(port, target->partition);
+  TRY(direct);
+  return Draft{port,
+               std::move(*adapter),
+               std::make_unique<DirectConnection>(*direct, *target),
+               {.local = (*direct)->address().to_address(), .remote = remote}};
 }
 
 // ---- Accepting ----
 
 void LinkFactory::on_request(const CmEvent& request, method::Acceptor& acceptor) {
-  const auto accepted = accept(request, acceptor);
+  const auto accepted = accept_ip(request, acceptor);
   if (!accepted) log_rejection(accepted.error());
 }
 
-Result<void> LinkFactory::accept(const CmEvent& request, method::Acceptor& acceptor) {
-  Owned<rdma_cm_id> id(request.id);
-  const auto offer = parse_hello(request.private_data);
-  if (!offer) {
-    reject(id.get(), Refusal::version);
-    return offer.error();
-  }
+void LinkFactory::on_request(const std::shared_ptr<DirectPort>& direct, const DirectPort::Request& request,
+                             method::Acceptor& acceptor) {
+  const auto accepted = accept_direct(direct, request, acceptor);
+  if (!accepted) log_rejection(accepted.error());
+}
 
+Result<void> LinkFactory::accept_ip(const CmEvent& request, method::Acceptor& acceptor) {
+  Owned<rdma_cm_id> id(request.id);
   const auto local = base::SocketAddress::from(rdma_get_local_addr(id.get()));
   const auto remote = base::SocketAddress::from(rdma_get_peer_addr(id.get()));
+  const std::span<const Port> ports = sources_.ports.all();
   const auto port = std::ranges::find_if(
-      ports_.all(), [&](const Port& candidate) { return is_bound_to(*id, candidate.device, candidate.number); });
+      ports, [&](const Port& candidate) { return is_bound_to(*id, candidate.device, candidate.number); });
   const base::InterfaceAddress* own = nullptr;
-  if (local && remote && port != ports_.all().end()) own = port->find(*local);
+  if (local && remote && port != ports.end()) own = port->find(*local);
   if (own == nullptr) {
     reject(id.get(), Refusal::wrong_port);
     return Error{Errc::unreachable, "it came in on a port that does not have the address dialled; see arp_ignore"};
   }
-
-  // A connected peer can try RDMA keys, so this comes before it has a queue pair.
-  const method::Passwords passwords = acceptor.passwords(to_address(*local));
-  const auto known = check_password(*offer, passwords.dialler);
-  if (!known) {
-    reject(id.get(), Refusal::secret);
-    return base::fail(known.error().code, "{}: {}; {}", remote->host(), known.error().message,
-                      base::secret_advice(options_.secret_file));
-  }
-
-  auto adapter = ports_.adapter_for(*port);
+  auto adapter = sources_.ports.adapter_for(*port);
   if (!adapter) {
     reject(id.get(), Refusal::resources);
     return adapter.error();
   }
-  Endpoints endpoints{std::move(*adapter), port->number, *local, *remote};
-  auto link = make_link(Role::listener, *port, *own, std::move(endpoints), std::move(id));
-  TRY(link->accept(*offer, passwords));
+  const CmConnection::Ends ends{port->number, *local, *remote};
+  auto connection = std::make_unique<CmConnection>(std::move(id), (*adapter)->device(), ends, sources_.wakeup);
+  method::LinkInfo info{.local = to_address(*local),
+                        .remote = to_address(*remote),
+                        .introduction_only = !sources_.ports.selector().selects(*port, *own)};
+  return admit({*port, std::move(*adapter), std::move(connection), std::move(info)}, request.private_data, acceptor);
+}
+
+Result<void> LinkFactory::accept_direct(const std::shared_ptr<DirectPort>& direct, const DirectPort::Request& request,
+                                        method::Acceptor& acceptor) {
+  const Port* const port = sources_.ports.find(direct->device().id(), direct->number());
+  if (port == nullptr) return Error{Errc::system, "the port has gone"};
+  auto adapter = sources_.ports.adapter_for(*port);
+  if (!adapter) {
+    direct->refuse(request.from, request.datagram.id(), Refusal::resources);
+    return adapter.error();
+  }
+  // The port may have gained or lost an IP address since the dialler heard of it.
+  DirectAddress local = direct->address();
+  local.has_ip = request.datagram.has(Datagram::dialled_has_ip);
+  const DirectAddress remote{request.from.gid, request.from.lid, request.from.queue_pair, local.partition};
+  method::LinkInfo info{.local = local.to_address(), .remote = remote.to_address()};
+  return admit({*port, std::move(*adapter), std::make_unique<DirectConnection>(direct, request), std::move(info)},
+               std::as_bytes(std::span(&request.datagram.hello, 1)), acceptor);
+}
+
+Result<void> LinkFactory::admit(Draft draft, ConstBytes hello, method::Acceptor& acceptor) {
+  const auto offer = parse_hello(hello);
+  if (!offer) {
+    draft.connection->refuse(Refusal::version);
+    return offer.error();
+  }
+  // A connected peer can try RDMA keys, so this comes before it has a queue pair.
+  const method::Passwords passwords = acceptor.passwords(draft.info.local);
+  const auto known = check_password(*offer, passwords.dialler);
+  if (!known) {
+    draft.connection->refuse(Refusal::secret);
+    return base::fail(known.error().code, "{}: {}; {}", draft.info.remote.host, known.error().message,
+                      base::secret_advice(options_.secret_file));
+  }
+
+  auto link = make_link(std::move(draft), Role::listener, passwords);
+  TRY(link->accept(*offer));
   IbLink& accepted = *link;
   method::LinkEvents& events = acceptor.accept(std::move(link));
   accepted.set_events(events);

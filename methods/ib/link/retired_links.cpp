@@ -11,11 +11,14 @@ constexpr std::chrono::minutes max_linger_time{1};
 RetiredLinks::RetiredLinks(LinkLists& lists, Clock::duration timeout)
     : lists_(lists), linger_time_(std::min<Clock::duration>(timeout, max_linger_time)) {}
 
-RetiredLinks::~RetiredLinks() { lists_.retired.clear_and_dispose(std::default_delete<IbLink>()); }
+void RetiredLinks::clear() {
+  lists_.retired.clear_and_dispose(std::default_delete<IbLink>());
+  lingering_.clear();
+}
 
 void RetiredLinks::retire(std::unique_ptr<IbLink> link, Errc why) noexcept {
   const auto now = Clock::now();
-  const bool must_wait = link->awaits_driver(now);
+  const bool must_wait = link->connection().awaits_driver(now);
   if (must_wait) {
     IbLink* const kept = link.release();
     kept->retire();
@@ -40,7 +43,7 @@ bool RetiredLinks::has_request(std::string_view device, const Address& remote) c
 void RetiredLinks::destroy_finished(Clock::time_point now) {
   auto next = lists_.retired.begin();
   while (next != lists_.retired.end()) {
-    const bool must_wait = next->awaits_driver(now);
+    const bool must_wait = next->connection().awaits_driver(now);
     if (must_wait) {
       ++next;
     } else {

@@ -14,7 +14,10 @@ class RetiredLinks {
   RetiredLinks(LinkLists& lists, Clock::duration timeout);
   RetiredLinks(const RetiredLinks&) = delete;
   RetiredLinks& operator=(const RetiredLinks&) = delete;
-  ~RetiredLinks();
+  ~RetiredLinks() { clear(); }
+
+  /// Destroys all that it keeps, even if that waits.
+  void clear();
 
   /// As method::Method::retire().
   void retire(std::unique_ptr<IbLink> link, Errc why) noexcept;

@@ -1,92 +1,129 @@
 #include "ib/link/setup.hpp"
 
 #include <base/fail.hpp>
+#include <cmath>
 
 namespace bmi::ib {
+namespace {
 
-Result<void> LinkSetup::dial(const method::Passwords& passwords) {
-  passwords_ = passwords;
-  return connection_.resolve_address(endpoints_.local, endpoints_.remote);
+// 4.096 us x 2^17 is 0.54 s. Less makes a slow or congested rail send everything twice.
+constexpr std::uint8_t acknowledgement_timeout = 17;
+constexpr std::uint8_t not_ready_pause = 12;  // 0.64 ms
+
+// Enhanced connection establishment turns on features that both HCAs must have, such as adaptive routing and selective
+// repeat. A queue pair first reports those that it could use, and after it is ready those that it does.
+
+/// Zeros on an HCA that has none.
+ibv_ece query_ece(ibv_qp& pair) {
+  ibv_ece ece{};
+  return ibv_query_ece(&pair, &ece) == 0 ? ece : ibv_ece{};
 }
 
-Result<void> LinkSetup::accept(const Hello& offer, const method::Passwords& passwords) {
-  passwords_ = passwords;
-  auto made = make_queues();
-  if (!made) {
-    reject(connection_.id(), Refusal::resources);
-    return made;
-  }
-  Hello agreed = own_offer();
-  agreed.reads = std::min(agreed.reads, offer.reads);
-  agreed.mtu = std::min(agreed.mtu, offer.mtu);
-  adopt(offer);
-  return connection_.accept(pair_.handle(), agreed);
+/// It takes effect at the queue pair's next move. If it fails, no feature is turned on.
+void take_ece(ibv_qp& pair, const Hello& peer) {
+  ibv_ece ece = query_ece(pair);
+  if (ece.vendor_id == 0) return;
+  ece.options = peer.ece_vendor == ece.vendor_id ? peer.ece_options.value() : 0;
+  ibv_set_ece(&pair, &ece);
 }
 
-Result<LinkSetup::Progress> LinkSetup::on_event(const CmEvent& event) {
-  if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
-    TRY(resolve_route());
-    return Progress::pending;
-  }
-  if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
-    TRY(request());
-    return Progress::pending;
-  }
-  if (!establishes(event)) return event.as_failure();
-  if (role_ == Role::dialler) TRY(confirm(event));
-  return Progress::established;
-}
-
-Result<void> LinkSetup::resolve_route() {
-  if (!is_bound_to(*connection_.id(), endpoints_.adapter->device().id(), endpoints_.port)) {
-    return base::fail(Errc::unreachable, "the kernel routes it through another HCA; see `ip route get {} from {}`",
-                      endpoints_.remote.host(), endpoints_.local.host());
-  }
-  return connection_.resolve_route();
-}
+}  // namespace
 
 Result<void> LinkSetup::request() {
   TRY(make_queues());
-  return connection_.request(pair_.handle(), own_offer());
+  return connection_.request(pair_.handle(), own_hello());
 }
 
-Result<void> LinkSetup::confirm(const CmEvent& answer) {
+Result<void> LinkSetup::confirm(ConstBytes answer) {
   connection_.stop_request();
-  const auto agreed = parse_hello(answer.private_data);
+  const auto agreed = parse_hello(answer);
   TRY(agreed);
-  TRY(check_password(*agreed, passwords_.listener));
-  if (answer.type == RDMA_CM_EVENT_CONNECT_RESPONSE) TRY(connection_.establish(pair_.handle(), *agreed));
+  TRY(check_password(*agreed, terms_.passwords.listener));
+  if (terms_.fabric != Fabric::iwarp) {
+    TRY(make_ready(*agreed));
+    TRY(connection_.confirm());
+  }
   adopt(*agreed);
   return {};
+}
+
+Result<void> LinkSetup::accept(const Hello& offer) {
+  auto ready = make_queues();
+  if (ready) ready = make_ready(offer);
+  if (!ready) {
+    connection_.refuse(Refusal::resources);
+    return ready;
+  }
+  const Hello agreed = own_hello();
+  adopt(offer);
+  return connection_.accept(pair_.handle(), agreed);
 }
 
 // The peer may spend the credits of our Hello as soon as it has it, so their receives are posted first.
 Result<void> LinkSetup::make_queues() {
   TRY(pair_.create());
-  const bool peer_writes = role_ == Role::dialler;
-  TRY(connection_.prepare(pair_.handle(), peer_writes));
+  reads_ = pair_.adapter().device().limits().reads;
+  mtu_ = pair_.port_mtu();
+  TRY(move_to(IBV_QPS_INIT));
   const bool has_buffers = flow_.attach(pair_.receives(), pair_.group().shape().floor);
   TRY(pair_.receives().post());
   if (!has_buffers) {
     return base::fail(Errc::no_resources, "no buffers are left on {}; raise ulimit -l",
-                      endpoints_.adapter->device().name());
+                      pair_.adapter().device().name());
   }
   return {};
 }
 
-Hello LinkSetup::own_offer() const {
-  const Extent beacon = endpoints_.adapter->beacon(true);
+Result<void> LinkSetup::make_ready(const Hello& peer) {
+  reads_ = std::min(reads_, peer.reads);
+  mtu_ = std::min(mtu_, static_cast<ibv_mtu>(peer.mtu));
+  TRY(move_to(IBV_QPS_INIT));
+  take_ece(pair_.handle(), peer);
+  TRY(move_to(IBV_QPS_RTR));
+  return move_to(IBV_QPS_RTS);
+}
+
+Result<void> LinkSetup::move_to(ibv_qp_state state) const {
+  auto transition = connection_.transition_to(state);
+  TRY(transition);
+  ibv_qp_attr& next = transition->attributes;
+  if (terms_.fabric != Fabric::iwarp) {
+    // Only those that the mask names for this state count. The peer's probes are READs.
+    next.qp_access_flags = IBV_ACCESS_REMOTE_READ | (terms_.role == Role::dialler ? IBV_ACCESS_REMOTE_WRITE : 0);
+    next.path_mtu = std::min(next.path_mtu, mtu_);
+    next.max_rd_atomic = reads_;
+    next.max_dest_rd_atomic = reads_;
+    next.min_rnr_timer = not_ready_pause;
+    next.timeout = acknowledgement_timeout;
+    next.retry_cnt = transport_retries;
+    next.rnr_retry = not_ready_retries;
+  }
+  ibv_ah_attr& path = next.ah_attr;
+  if (terms_.fabric == Fabric::infiniband) path.sl = terms_.service_level.value_or(path.sl);
+  if (terms_.fabric == Fabric::roce) path.grh.traffic_class = terms_.traffic_class.value_or(path.grh.traffic_class);
+  const int error = ibv_modify_qp(&pair_.handle(), &next, transition->mask);
+  if (error != 0) return base::fail_errno(error, "cannot bring the queue pair to state {}", static_cast<int>(state));
+  return {};
+}
+
+Hello LinkSetup::own_hello() const {
+  const Extent beacon = pair_.adapter().beacon(true);
+  const ibv_ece ece = query_ece(pair_.handle());
   return {.credits = static_cast<std::uint8_t>(pair_.group().shape().floor),
-          .reads = endpoints_.adapter->device().limits().reads,
-          .mtu = static_cast<std::uint8_t>(pair_.port_mtu()),
+          .reads = reads_,
+          .mtu = static_cast<std::uint8_t>(mtu_),
           .beacon_key = beacon.key,
           .beacon_address = beacon.address,
-          .password = role_ == Role::dialler ? passwords_.dialler : passwords_.listener};
+          .password = terms_.role == Role::dialler ? terms_.passwords.dialler : terms_.passwords.listener,
+          .ece_vendor = ece.vendor_id,
+          .ece_options = ece.options,
+          .gigabits = static_cast<std::uint16_t>(std::clamp(std::ceil(terms_.gigabits), 0.0, double{UINT16_MAX}))};
 }
 
 void LinkSetup::adopt(const Hello& peer) {
   flow_.start_sending(peer.credits);
   pair_.set_peer_beacon({.address = peer.beacon_address, .size = 1, .key = peer.beacon_key});
+  if (peer.gigabits != 0) terms_.gigabits = std::min<double>(terms_.gigabits, peer.gigabits);
 }
 
 }  // namespace bmi::ib

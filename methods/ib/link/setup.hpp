@@ -1,63 +1,57 @@
-// Takes a link from an rdma_cm id to an established connection, on terms that both ends have agreed in their Hellos.
+// Takes a link from a Connection to a queue pair that is ready, on terms that both ends have agreed in their Hellos.
 #pragma once
 
-#include "ib/connect/cm_connection.hpp"
+#include "ib/connect/connection.hpp"
 #include "ib/link/flow_control.hpp"
 #include "ib/queues/queue_pair.hpp"
 
 namespace bmi::ib {
 
-enum class Role { dialler, listener };
-
-/// The two ends of a link.
-struct Endpoints {
-  std::shared_ptr<Adapter> adapter;
-  std::uint8_t port = 0;
-  base::SocketAddress local;
-  base::SocketAddress remote;
+/// What one end of a link is made with.
+struct LinkTerms {
+  Role role = Role::dialler;
+  Fabric fabric = Fabric::infiniband;
+  double gigabits = 0;  ///< Of its port.
+  method::Passwords passwords;
+  /// As in Options. Where one is not set, the connection's path has the dialler's or the system's.
+  std::optional<std::uint8_t> traffic_class;
+  std::optional<std::uint8_t> service_level;
 };
 
-// A dialler's steps, each taken when rdma_cm answers the one before:
-//   dial()            resolve the address
-//   ADDR_RESOLVED     resolve the route
-//   ROUTE_RESOLVED    make the queues, and send the request with our offer
-//   CONNECT_RESPONSE  check the listener's answer, and confirm. On iWARP the driver confirms, and this is ESTABLISHED.
-// A listener starts from a request:
-//   accept()          make the queues, and answer
-//   ESTABLISHED       nothing is left to do
+// A dialler's steps, each taken when the connection answers the one before:
+//   Connection::find_path()
+//   request()  make the queues, and send our offer
+//   confirm()  check the listener's answer, and make the queue pair ready
+// A listener has one:
+//   accept()   make the queues, make the queue pair ready, and answer
 class LinkSetup {
  public:
-  enum class Progress { pending, established };
+  LinkSetup(const LinkTerms& terms, Connection& connection, QueuePair& pair, FlowControl& flow)
+      : terms_(terms), connection_(connection), pair_(pair), flow_(flow) {}
 
-  LinkSetup(Role role, const Endpoints& endpoints, CmConnection& connection, QueuePair& pair, FlowControl& flow)
-      : role_(role), endpoints_(endpoints), connection_(connection), pair_(pair), flow_(flow) {}
+  [[nodiscard]] Role role() const { return terms_.role; }
+  /// Of the slower port, once both are known.
+  [[nodiscard]] double gigabits() const { return terms_.gigabits; }
 
-  [[nodiscard]] Role role() const { return role_; }
-
-  Result<void> dial(const method::Passwords& passwords);
+  Result<void> request();
+  Result<void> confirm(ConstBytes answer);
   /// `offer` has had its password checked.
-  Result<void> accept(const Hello& offer, const method::Passwords& passwords);
-  /// Takes the next step. An event that is none of those above is the connection's failure.
-  Result<Progress> on_event(const CmEvent& event);
-
-  [[nodiscard]] static bool establishes(const CmEvent& event) {
-    return event.type == RDMA_CM_EVENT_CONNECT_RESPONSE || event.type == RDMA_CM_EVENT_ESTABLISHED;
-  }
+  Result<void> accept(const Hello& offer);
 
  private:
-  Result<void> resolve_route();
-  Result<void> request();
-  Result<void> confirm(const CmEvent& answer);
   Result<void> make_queues();
-  [[nodiscard]] Hello own_offer() const;
+  Result<void> make_ready(const Hello& peer);
+  Result<void> move_to(ibv_qp_state state) const;
+  [[nodiscard]] Hello own_hello() const;
   void adopt(const Hello& peer);
 
-  Role role_;
-  const Endpoints& endpoints_;
-  CmConnection& connection_;
+  LinkTerms terms_;
+  Connection& connection_;
   QueuePair& pair_;
   FlowControl& flow_;
-  method::Passwords passwords_;
+  // Our own at first, and then the lower of the two ends'.
+  std::uint8_t reads_ = 0;
+  ibv_mtu mtu_ = IBV_MTU_256;
 };
 
 }  // namespace bmi::ib

@@ -16,8 +16,7 @@ constexpr unsigned unshared_window = 16;
 // A client's few links should not pay for a server's thousands, so each group is larger than the last.
 constexpr std::array<std::size_t, 3> group_links{8, 56, 448};
 
-// What probes read where they may not be empty: see Quirks::probe_reads_a_byte. Strangers learn where
-// this page is, so it lies apart from the process's other memory.
+// What probes read: see quirks.hpp. Peers learn where this page is, so it lies apart from the process's other memory.
 ConstBytes beacon_page() {
   constexpr std::uintptr_t apart = std::uintptr_t{1} << 30U;
   static const void* const page =
@@ -33,12 +32,12 @@ Result<std::shared_ptr<Adapter>> Adapter::open(std::shared_ptr<Device> device, c
   make_non_blocking(channel->fd);
   auto adapter = std::make_shared<Adapter>(std::move(device), policy, std::move(channel));
   TRY(adapter->pool().provide(min_window + 1));
-  if (Device& opened = adapter->device(); opened.limits().quirks.probe_reads_a_byte) {
-    const Rights all{.local_write = true, .remote_read = true, .remote_write = true};
-    auto lease = opened.cache().reserve(opened, beacon_page(), all, policy);
-    TRY(lease);
-    adapter->beacon_ = std::move(*lease);
-  }
+  Device& opened = adapter->device();
+  // On iWARP the answer to a READ is a WRITE.
+  const Rights rights{.local_write = true, .remote_read = true, .remote_write = opened.limits().iwarp};
+  auto beacon = opened.cache().reserve(opened, beacon_page(), rights, policy);
+  TRY(beacon);
+  adapter->beacon_ = std::move(*beacon);
   return adapter;
 }
 
@@ -51,8 +50,7 @@ Adapter::Adapter(std::shared_ptr<Device> device, const PinPolicy& policy, Owned<
       budget_(pool_) {}
 
 Extent Adapter::beacon(bool for_peer) const {
-  if (!beacon_) return {};
-  return {Range::of(beacon_page()).begin, 1, for_peer ? beacon_->keys().remote : beacon_->keys().local};
+  return {Range::of(beacon_page()).begin, 1, for_peer ? beacon_.keys().remote : beacon_.keys().local};
 }
 
 QueueGroup::Shape Adapter::next_shape(bool shares_receives) const {

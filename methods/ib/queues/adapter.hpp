@@ -22,11 +22,12 @@ class Adapter {
   Adapter(std::shared_ptr<Device> device, const PinPolicy& policy, Owned<ibv_comp_channel> channel);
 
   [[nodiscard]] Device& device() const { return *device_; }
+  [[nodiscard]] const std::shared_ptr<Device>& shared_device() const { return device_; }
   [[nodiscard]] const PinPolicy& policy() const { return policy_; }
   [[nodiscard]] FramePool& pool() { return pool_; }
   [[nodiscard]] ReceiveBudget& budget() { return budget_; }
 
-  /// What a probe reads at the peer, and into. It is empty, except on iWARP.
+  /// What a probe reads at the peer, and into.
   [[nodiscard]] Extent beacon(bool for_peer) const;
 
   /// A group that can take one more link, whose first receives the pool has.
@@ -55,7 +56,7 @@ class Adapter {
   PinPolicy policy_;
   Owned<ibv_comp_channel> channel_;
   base::ClosedOnFork channel_mark_;
-  std::optional<Cache::Lease> beacon_;
+  Cache::Lease beacon_;
   FramePool pool_;
   std::vector<std::unique_ptr<QueueGroup>> groups_;
   ReceiveBudget budget_;

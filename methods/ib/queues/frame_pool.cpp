@@ -30,7 +30,7 @@ Result<void> FramePool::add_slab(std::size_t count) {
   TRY(lease);
   free_.reserve(2 * std::bit_floor(buffers_.size() + size / buffer_bytes));  // Giving back never allocates.
   const Slab& kept = slabs_.emplace_back(std::move(*memory), std::move(*lease));
-  for (std::size_t offset = 0; offset < size; offset += buffer_bytes) {
+  for (std::size_t offset = 0; offset + buffer_bytes <= size; offset += buffer_bytes) {
     FrameBuffer& buffer = buffers_.emplace_back();
     buffer.data = kept.memory.bytes().data() + offset;
     buffer.key = kept.lease.keys().local;

@@ -37,7 +37,7 @@ Result<void> QueueGroup::open(Device& device, ibv_comp_channel* channel) {
   capacity_ = shape_.links * sends_each + receives();
   backlog_.reserve(capacity_);  // So that closing a link needs no memory.
 
-  completions_.reset(ibv_create_cq(device.context(), static_cast<int>(capacity_), this, channel, 0));
+  completions_.reset(ibv_create_cq(device.context(), static_cast<int>(capacity_), this, channel, device.next_vector()));
   if (!completions_) {
     const int error = errno;
     return base::fail_errno(

@@ -44,10 +44,6 @@ CutLimits QueuePair::cut_limits(ibv_wr_opcode opcode) const {
           .bytes = max_request_bytes_};
 }
 
-void QueuePair::set_peer_beacon(Extent beacon) {
-  if (adapter_.device().limits().quirks.probe_reads_a_byte) peer_beacon_ = beacon;
-}
-
 void QueuePair::check_invariants(AdapterUsage& usage) const {
   sends_.check_invariants();
   usage.send_buffers += sends_.buffers_held();

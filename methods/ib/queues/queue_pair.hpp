@@ -30,7 +30,7 @@ class QueuePair {
   [[nodiscard]] CutLimits cut_limits(ibv_wr_opcode opcode) const;
 
   /// Takes the place that the peer has named for our probes to read.
-  void set_peer_beacon(Extent beacon);
+  void set_peer_beacon(Extent beacon) { peer_beacon_ = beacon; }
   /// Queues a READ that the peer's HCA answers by itself, after all that came before it.
   void add_probe() { sends_.add_probe(adapter_.beacon(false), peer_beacon_); }
 

@@ -34,9 +34,7 @@ void SendQueue::add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<meth
 }
 
 void SendQueue::add_probe(Extent local, Extent remote) {
-  // To some HCAs an entry of length 0 means 2 GiB.
-  const std::size_t entry_count = local.size == 0 ? 0 : 1;
-  add_rdma({.opcode = IBV_WR_RDMA_READ, .is_probe = true, .remote = remote}, {&local, entry_count});
+  add_rdma({.opcode = IBV_WR_RDMA_READ, .is_probe = true, .remote = remote}, {&local, 1});
   probe_end_ = end();
 }
 

@@ -41,7 +41,7 @@ class SendQueue {
   void add_send(Header header, std::size_t frame_bytes);
   /// `ends` is given with the last cut of a request.
   void add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends);
-  /// A READ of a byte or none, which the peer's HCA answers by itself, after all that came before it.
+  /// A READ of one byte, which the peer's HCA answers by itself, after all that came before it.
   void add_probe(Extent local, Extent remote);
 
   /// Posts all that fits, in one call.

@@ -12,15 +12,22 @@ Error different_secrets() { return {Errc::authentication, "the two ends hold dif
 
 }  // namespace
 
+Result<void> check_version(std::uint8_t version) {
+  if (version == wire_version) return {};
+  return base::fail(Errc::version, "the peer speaks version {} of the ib method, and this end {}; upgrade the older",
+                    version, wire_version);
+}
+
 Result<Hello> parse_hello(ConstBytes bytes) {
   constexpr std::uint8_t largest_mtu = 5;  // IBV_MTU_4096
+  // Another version's may be shorter.
   Hello hello{.magic = {}};
-  if (bytes.size() >= sizeof hello) std::memcpy(static_cast<void*>(&hello), bytes.data(), sizeof hello);
-  if (hello.magic != Hello{}.magic) return Error{Errc::protocol, "the program there does not use libbmi"};
-  if (hello.version != wire_version) {
-    return base::fail(Errc::version, "the peer speaks version {} of the ib method, and this end {}; upgrade the older",
-                      hello.version, wire_version);
+  if (bytes.size() >= offsetof(Hello, refusal)) {
+    std::memcpy(static_cast<void*>(&hello), bytes.data(), std::min(bytes.size(), sizeof hello));
   }
+  if (hello.magic != Hello{}.magic) return Error{Errc::protocol, "the program there does not use libbmi"};
+  TRY(check_version(hello.version));
+  if (bytes.size() < sizeof hello) return Error{Errc::protocol, "the peer's connection parameters are cut short"};
   if (hello.refusal == Refusal::wrong_port) {
     return Error{Errc::unreachable, "another port of the peer answered for that address; set arp_ignore=1 there"};
   }

@@ -9,10 +9,10 @@
 
 namespace bmi::ib {
 
-inline constexpr std::uint8_t wire_version = 1;
+inline constexpr std::uint8_t wire_version = 2;
 
-/// Every receive buffer has this size, so no send is longer.
-inline constexpr std::size_t buffer_bytes = 4096;
+/// Every receive buffer has this size, so no send is longer. It holds a message of 4 KiB with all its headers.
+inline constexpr std::size_t buffer_bytes = 4096 + 128;
 /// The fewest and the most frames that one end lets the other have outstanding.
 inline constexpr std::uint8_t min_window = 2;
 inline constexpr std::uint8_t max_window = 64;
@@ -27,13 +27,19 @@ struct Hello {
   std::uint8_t credits = 0;  ///< The other end starts with these, and keeps as many when idle.
   std::uint8_t reads = 0;    ///< READs that may be outstanding, each way. The listener may lower it.
   std::uint8_t mtu = 0;      ///< An ibv_mtu. The listener may lower it.
-  /// On iWARP, a byte that means nothing, for probes to read. Otherwise zero.
+  /// A byte that means nothing, for probes to read.
   boost::endian::little_uint32_t beacon_key = 0;
   boost::endian::little_uint64_t beacon_address = 0;
   /// The sender's. A connected peer can try RDMA keys, so a stranger must not get that far.
   method::Passwords::Word password{};
+  /// The sender's options for enhanced connection establishment, which only an HCA of that vendor can read.
+  boost::endian::little_uint32_t ece_vendor = 0;
+  boost::endian::little_uint32_t ece_options = 0;
+  boost::endian::little_uint16_t gigabits = 0;  ///< Of the sender's port, rounded up.
 };
 
+/// Fails unless the peer's `version` is ours.
+Result<void> check_version(std::uint8_t version);
 /// Reads a Hello, which the fabric may have padded. A refusal is an error.
 Result<Hello> parse_hello(ConstBytes bytes);
 /// Fails unless `hello` has that password.

@@ -16,6 +16,14 @@ namespace bmi::ib {
 [[nodiscard]] std::vector<Port> list_ports(const std::filesystem::path& sysfs,
                                            std::span<const base::InterfaceAddress> addresses);
 
+/// Whether one of the InfiniBand ports that were not active is so now. The kernel tells only those who have its HCA
+/// open.
+[[nodiscard]] bool has_a_port_come_up(const std::filesystem::path& sysfs, std::span<const Port> ports);
+
+/// Whether a change to that network interface can change what list_ports() gives.
+[[nodiscard]] bool concerns_a_port(const std::filesystem::path& sysfs, const std::string& interface,
+                                   std::span<const Port> ports);
+
 /// How far each NUMA node is from `node`, by number. Empty if the kernel does not say.
 [[nodiscard]] std::vector<int> numa_distances(const std::filesystem::path& sysfs, unsigned node);
 

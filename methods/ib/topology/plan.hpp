@@ -3,11 +3,12 @@
 
 #include <bmi/method.hpp>
 
+#include "ib/topology/direct_address.hpp"
 #include "ib/topology/selector.hpp"
 
 namespace bmi::ib {
 
-/// One of the peer's addresses.
+/// One of the peer's IP addresses.
 struct Target {
   Address address;
   base::SocketAddress ip;
@@ -17,9 +18,15 @@ struct Target {
 /// Why `port` can carry nothing just now, with the remedy.
 [[nodiscard]] std::optional<std::string> why_unusable(const Port& port);
 
-/// The ports that reach each target: the nearest to the caller first, then the fastest.
-/// `numa_distances` is by node number.
-[[nodiscard]] method::RoutePlan plan_routes(std::span<const Port> ports, std::span<const Target> targets,
+/// All that is known of how to reach a peer.
+struct Targets {
+  std::vector<Target> by_ip;
+  std::vector<DirectAddress> direct;  ///< In the order of the peer's ports.
+};
+
+/// The ports that reach each target: the nearest to the caller first, then the fastest, unless one is much faster
+/// than another. `numa_distances` is by node number.
+[[nodiscard]] method::RoutePlan plan_routes(std::span<const Port> ports, const Targets& targets,
                                             const Selector& selector, std::span<const int> numa_distances);
 
 /// The address of `port` to dial `target` from, or null if it has none of that family.

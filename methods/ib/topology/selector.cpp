@@ -121,6 +121,14 @@ bool Selector::selects(const Port& port) const {
          excludes_ != std::ranges::any_of(items_, [&](const Item& item) { return item.matches_any(port); });
 }
 
+bool Selector::selects(const Port& port, Partition partition) const {
+  const auto is_selected = [&](const base::InterfaceAddress& own) { return selects(port, own); };
+  if (selects(port) && std::ranges::all_of(port.addresses, is_selected)) return true;
+  return port.fabric == Fabric::infiniband && std::ranges::any_of(port.addresses, [&](const auto& own) {
+           return port.partition_for(own) == partition && is_selected(own);
+         });
+}
+
 bool Selector::names(const Port& port) const {
   return !excludes_ && std::ranges::any_of(items_, [&](const Item& item) {
     if (!item.matches_any(port)) return false;

@@ -19,6 +19,9 @@ class Selector {
   /// An interface or a subnet selects only some of a port's addresses.
   [[nodiscard]] bool selects(const Port& port, const base::InterfaceAddress& address) const;
   [[nodiscard]] bool selects(const Port& port) const;
+  /// Whether direct links may use the port in that partition, which on RoCE is the standard one. A list that takes
+  /// only some of a port's addresses keeps traffic to their partitions, and on RoCE to those very addresses.
+  [[nodiscard]] bool selects(const Port& port, Partition partition) const;
   /// Whether an item asks for this very port, and not for a family of them.
   [[nodiscard]] bool names(const Port& port) const;
   /// Whether it lists what to use, and not what to leave out.

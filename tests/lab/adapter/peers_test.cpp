@@ -84,6 +84,17 @@ TEST_CASE("a dialler without the secret is never connected, so it can try no key
   CHECK(most == 1);  // The stranger's own.
 }
 
+TEST_CASE("a listener that changes its group after it has begun to listen takes clients, old and new", "[lab]") {
+  Cluster cluster;
+  const Ends old = cluster.pair();
+  const gid_t group = getegid();
+  REQUIRE(setegid(group + 1) == 0);
+  const std::shared_ptr<void> restorer(nullptr, [group](void*) { std::ignore = setegid(group); });
+  cluster.exchange(cluster.connect(cluster.add(dialler_options()), old.to.node), mib);
+  cluster.exchange(old, mib);
+  cluster.run_until([&] { return old.to.node->arm(); });
+}
+
 TEST_CASE("2,000 clients come and go, and leave no memory, descriptor or queue pair behind") {
   Cluster cluster;
   Node& listener = cluster.add(listener_options());

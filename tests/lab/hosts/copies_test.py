@@ -60,7 +60,7 @@ class Copies(Case):
             self.assertGreaterEqual(theirs[verb], size / MIB)
             self.assertEqual((theirs[other_verb], ours["reads"], ours["writes"]), (0, 0, 0))
             if DRIVER == "rxe":  # On iWARP a READ's target is open too.
-                self.assertEqual(theirs["remote_regs"], 0)
+                self.assertEqual(theirs["remote_regs"], len(RAILS))  # The byte that probes read.
             return ours["reg_calls"] + theirs["reg_calls"]
 
         sizes = 25_000_000, 250_000_000
@@ -110,4 +110,4 @@ class Copies(Case):
         self.round_trip(source, NOBODY, "ulimit -l 64")
         outcome = client.run(f"BMI_TIMEOUT=1s {NOBODY} {COPY} {source} pfs:/", "ulimit -l 16")
         self.assertEqual(outcome.status, 1)
-        self.assert_says(outcome.err, "cannot register 20 KiB", "(ulimit -l) is 16 KiB")
+        self.assert_says(outcome.err, "cannot register 24 KiB", "(ulimit -l) is 16 KiB")

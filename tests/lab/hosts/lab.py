@@ -114,8 +114,8 @@ class Job:
         return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
     def holds(self, kind):
-        """How many of a kind of verbs object ("qp", "mr") it has, as the kernel says."""
-        return self.host.sh(f"rdma resource show {kind}").count(f" pid {self.pid} ")
+        """How many of a kind of verbs object ("qp", "mr") it has, as the kernel says. Of queue pairs, only links'."""
+        return self.host.sh(f"rdma resource show {kind}" + " type RC" * (kind == "qp")).count(f" pid {self.pid} ")
 
     def regions(self):
         """The sizes of its registrations, in order."""

@@ -20,11 +20,14 @@ class FakeHost {
     add_infiniband_port("mlx4_0/ports/1", "ib0", "4: ACTIVE", "40", "a1");
     add_infiniband_port("mlx4_0/ports/2", "ib1", "2: INIT", "40", "a2");
     add_hca("mlx5_1", 1, "1: CA");
-    add_infiniband_port("mlx5_1/ports/1", "ib2", "4: ACTIVE", "200", "b1");
+    add_infiniband_port("mlx5_1/ports/1", "ib2", "4: ACTIVE", "56", "b1");
     add_hca("mlx5_10", 0, "1: CA");
     add_ethernet_port("mlx5_10/ports/1", "100");
-    put("infiniband/mlx5_10/ports/1/gid_attrs/ndevs/0", "eth4");
-    put("infiniband/mlx5_10/ports/1/gid_attrs/ndevs/8", "eth4.7");
+    for (int index = 0; index < 64; ++index) put(fmt::format("infiniband/mlx5_10/ports/1/gids/{}", index), "::");
+    add_gid(0, "fe80::4", "eth4");
+    add_gid(2, "::ffff:10.4.0.1", "eth4");
+    add_gid(3, "::ffff:10.4.0.77", "eth4");  // Another container's.
+    add_gid(60, "fd07::1", "eth4.7");
     add_hca("cxgb4_0", 1, "4: RNIC");
     add_ethernet_port("cxgb4_0/ports/1", "25");
     put("net/eth9/address", "00:07:43:00:00:09");
@@ -36,7 +39,7 @@ class FakeHost {
     ports = list_ports(
         root_.path(), std::vector{own("ib0", "10.1.0.1", 16), own("ib0", "fe80::1", 64), own("ib1", "10.2.0.1", 16),
                                   own("ib2", "10.1.0.2", 16), own("eth4", "10.4.0.1", 24), own("eth4.7", "fd07::1", 64),
-                                  own("eth0", "192.168.0.1", 24)});
+                                  own("eth4", "fe80::4", 64), own("eth0", "192.168.0.1", 24)});
   }
 
   [[nodiscard]] std::string selected(std::string_view devices) const {
@@ -56,7 +59,13 @@ class FakeHost {
     for (const auto& host : hosts) {
       targets.push_back({{"ib", host, 1}, *base::SocketAddress::parse(host), base::SocketAddress::parse(routed_from)});
     }
-    return plan_routes(ports, targets, test::must(Selector::parse(devices)), distances);
+    return plan_routes(ports, {.by_ip = targets}, test::must(Selector::parse(devices)), distances);
+  }
+
+  [[nodiscard]] method::RoutePlan plan_direct(std::string_view devices, const std::vector<std::string>& hosts) const {
+    Targets targets;
+    for (const auto& host : hosts) targets.direct.push_back(DirectAddress::parse({"ib", host, default_port}).value());
+    return plan_routes(ports, targets, test::must(Selector::parse(devices)), {});
   }
 
   std::vector<Port> ports;
@@ -66,6 +75,11 @@ class FakeHost {
     const auto file = root_.path() / "class" / attribute;
     create_directories(file.parent_path());
     test::write_file(file, value + "\n");
+  }
+  void add_gid(int index, const std::string& gid, const std::string& interface) {
+    put(fmt::format("infiniband/mlx5_10/ports/1/gids/{}", index), gid);
+    put(fmt::format("infiniband/mlx5_10/ports/1/gid_attrs/ndevs/{}", index), interface);
+    put(fmt::format("infiniband/mlx5_10/ports/1/gid_attrs/types/{}", index), "RoCE v2");
   }
   void add_hca(const std::string& name, int numa_node, const std::string& type) {
     put(fmt::format("infiniband_verbs/uverbs{}/ibdev", hcas_), name);
@@ -82,6 +96,7 @@ class FakeHost {
                            const std::string& rate, const std::string& guid_end) {
     add_port(port, "InfiniBand", state, rate);
     put("infiniband/" + port + "/gids/0", "fe80:0000:0000:0000:0002:c903:0000:00" + guid_end);
+    put("infiniband/" + port + "/lid", "0x" + guid_end);
     put("net/" + interface + "/address", "80:00:02:08:fe:80:00:00:00:00:00:00:00:02:c9:03:00:00:00:" + guid_end);
   }
   void add_ethernet_port(const std::string& port, const std::string& rate) {
@@ -174,6 +189,43 @@ TEST_CASE("the nearest port comes first, then the fastest") {
   CHECK(routes_of(host.plan("", {"10.1.0.9"}, {10, 21})) == "mlx4_0:1>10.1.0.9 mlx5_1>10.1.0.9");
   CHECK(routes_of(host.plan("", {"10.1.0.9"}, {21, 10})) == "mlx5_1>10.1.0.9 mlx4_0:1>10.1.0.9");
   CHECK(routes_of(host.plan("", {"10.1.0.9"})) == "mlx5_1>10.1.0.9 mlx4_0:1>10.1.0.9");
+}
+
+TEST_CASE("a much faster port comes before a nearer one") {
+  FakeHost host;
+  host.ports[3].gigabits = 400;
+  CHECK(routes_of(host.plan("", {"10.1.0.9"}, {10, 21})) == "mlx5_1>10.1.0.9 mlx4_0:1>10.1.0.9");
+}
+
+TEST_CASE("a direct address is read back only as it was written") {
+  for (const char* host : {"gid_fe80--2-c903-0-a2.lid_17.qp_72", "gid_fe80--1.lid_1.qp_2.pkey_123", "gid_fe80--1.qp_17.ip"}) {
+    const Address address{"ib", host, default_port};
+    CHECK(DirectAddress::parse(address).value().to_address() == address);
+  }
+  for (const char* host : {"gid_", "gid_fe80--1", "gid_fe80--1.qp_1", "gid_fe80--1.qp_16777215", "gid_ff02--1.qp_9",
+                           "gid_fe80--1.qp_9.lid_1", "gid_fe80--1.lid_70000.qp_9", "gid_fe80--1.qp_9.", "gid_--.qp_9"}) {
+    CHECK_FALSE(DirectAddress::parse({"ib", host, default_port}));
+  }
+}
+
+TEST_CASE("each InfiniBand port may reach each of the peer's, and tries its own counterpart first") {
+  const std::string a = "gid_fe80--a.lid_1.qp_9";
+  const std::string b = "gid_fe80--b.lid_2.qp_9";
+  const std::string c = "gid_fe80--c.lid_3.qp_9";
+  const FakeHost host;
+  CHECK(routes_of(host.plan_direct("", {a, b, c})) ==
+        fmt::format("mlx5_1>{2} mlx4_0:1>{0} mlx5_1>{0} mlx5_1>{1} mlx4_0:1>{1} mlx4_0:1>{2}", a, b, c));
+  CHECK(routes_of(host.plan_direct("ib0", {a})) == "mlx4_0:1>" + a);
+  CHECK_THAT(reason_for(host.plan_direct("", {"gid_fec0--a.lid_1.qp_9"}), "mlx5_1"), Contains("another InfiniBand subnet"));
+}
+
+TEST_CASE("RoCE ports are joined directly only if one lacks an IP address, and `devices` takes the whole port") {
+  FakeHost host;
+  CHECK(routes_of(host.plan_direct("", {"gid_fe80--a.qp_9"})) == "mlx5_10>gid_fe80--a.qp_9");
+  CHECK(routes_of(host.plan_direct("eth4.7", {"gid_fe80--a.qp_9"})).empty());
+  CHECK(routes_of(host.plan_direct("", {"gid_fe80--a.qp_9.ip"})).empty());
+  host.ports[4].addresses.clear();
+  CHECK(routes_of(host.plan_direct("", {"gid_fe80--a.qp_9.ip"})) == "mlx5_10>gid_fe80--a.qp_9.ip");
 }
 
 TEST_CASE("ports on one network spread over the peer's ports") {

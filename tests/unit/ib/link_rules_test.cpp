@@ -3,6 +3,7 @@
 #include <deque>
 #include <random>
 
+#include "ib/connect/datagram.hpp"
 #include "ib/queues/credits.hpp"
 #include "ib/queues/cutter.hpp"
 #include "support/must.hpp"
@@ -136,7 +137,7 @@ TEST_CASE("a hello is checked before it is believed") {
   const Hello good{.credits = 8, .reads = 16, .mtu = 5};
   CHECK(test::must(read(good)).credits == 8);
   CHECK(test::error_of(read(good, sizeof good - 1)).code == Errc::protocol);
-  CHECK(test::error_of(read({.version = 2})).code == Errc::version);
+  CHECK_THAT(test::error_of(read({.version = 1}, 36)).message, Catch::Contains("version 1 of the ib method"));
   CHECK(test::error_of(read({.refusal = Refusal::resources})).code == Errc::no_resources);
   CHECK_THAT(test::error_of(read({.refusal = Refusal::wrong_port})).message, Catch::Contains("arp_ignore"));
   CHECK(test::error_of(read({.refusal = Refusal::secret})).code == Errc::authentication);
@@ -146,6 +147,17 @@ TEST_CASE("a hello is checked before it is believed") {
   CHECK_FALSE(read({.credits = 65, .reads = 1, .mtu = 1}));
   CHECK_FALSE(read({.credits = 2, .reads = 0, .mtu = 1}));
   CHECK_FALSE(read({.credits = 2, .reads = 1, .mtu = 6}));
+}
+
+TEST_CASE("a datagram is whole, or else of another version and read no further than its head") {
+  const auto read = [](const Datagram& datagram, std::size_t size) {
+    return Datagram::parse(std::as_bytes(std::span(&datagram, 1)).first(size));
+  };
+  CHECK(read({.connection = 7, .queue_pair = 9}, sizeof(Datagram)).value().queue_pair == 9);
+  CHECK_FALSE(read({}, sizeof(Datagram) - 1));
+  CHECK_FALSE(read({.magic = {}}, sizeof(Datagram)));
+  const Datagram newer = read({.version = 3, .connection = 7, .queue_pair = 9}, 20).value();
+  CHECK((newer.version == 3 && newer.connection == 7 && newer.queue_pair == 0));
 }
 
 TEST_CASE("adjacent extents merge into one request") {

@@ -1,0 +1,109 @@
+// One context's place on one port, in one partition, for direct links. It carries the datagrams of their connections.
+#pragma once
+
+#include <bmi/options.hpp>
+#include <deque>
+
+#include "ib/connect/connection.hpp"
+#include "ib/connect/datagram_queue.hpp"
+#include "ib/topology/direct_address.hpp"
+
+namespace bmi::ib {
+
+/// Takes the datagrams of one connection.
+class DatagramHandler {
+ public:
+  virtual void on_datagram(const Datagram& datagram, const DatagramPeer& from) = 0;
+
+ protected:
+  ~DatagramHandler() = default;
+};
+
+/// The queue that a packet takes in the fabric.
+struct ServiceClass {
+  std::uint8_t traffic_class = 0;
+  std::uint8_t service_level = 0;
+};
+
+class DirectPort {
+ public:
+  /// A dialler's first request for a connection.
+  struct Request {
+    Datagram datagram;
+    DatagramPeer from;
+  };
+
+  /// `port` has a fabric address.
+  DirectPort(std::shared_ptr<Device> device, const Port& port, Partition partition, const Options& options,
+             std::shared_ptr<const Wakeup> wakeup);
+  Result<void> open(const PinPolicy& policy);
+
+  [[nodiscard]] const Device& device() const { return *device_; }
+  [[nodiscard]] std::uint8_t number() const { return number_; }
+  [[nodiscard]] Partition partition() const { return partition_; }
+  [[nodiscard]] std::uint16_t partition_index() const { return partition_index_; }
+  [[nodiscard]] const FabricAddress& fabric_address() const { return own_; }
+  [[nodiscard]] bool needs_global_route() const { return needs_global_route_; }
+  [[nodiscard]] const ServiceClass& service_class() const { return class_; }
+  /// It stays the same while the port is down, so that peers still know it when the port returns.
+  [[nodiscard]] DirectAddress address() const { return {own_.gid, own_.lid, queue_.number(), partition_, has_ip_}; }
+  [[nodiscard]] ibv_ah_attr path_to(const DatagramPeer& peer, const ServiceClass& service, bool global) const;
+
+  /// Catches up with the port.
+  void follow(const Port& port);
+  /// Whether strangers' knocks and requests are taken.
+  void set_listening(bool listening) { listening_ = listening; }
+
+  // ---- For its connections ----
+
+  void add(ConnectionId id, Role role, DatagramHandler& handler) {
+    connections_.emplace(std::pair(id, role), &handler);
+  }
+  void remove(ConnectionId id, Role role) { connections_.erase({id, role}); }
+  /// Sends now, or once the neighbour has been found, or not at all. Returns the handle that it goes with, if any.
+  std::shared_ptr<const AddressHandle> send(const DatagramPeer& to, const Datagram& datagram);
+  /// Sends now or not at all.
+  void send_with(const std::shared_ptr<const AddressHandle>& handle, const DatagramPeer& to,
+                 const Datagram& datagram) noexcept;
+  /// Answers a request with a refusal.
+  void refuse(const DatagramPeer& to, ConnectionId id, Refusal why);
+
+  // ---- For the method's poll ----
+
+  [[nodiscard]] int descriptor() const { return queue_.descriptor(); }
+  void read_event() { queue_.read_event(); }
+  /// Takes a batch of datagrams, and adds the new requests among them to `requests`. If more may be left, it signals
+  /// the wakeup.
+  void poll(std::vector<Request>& requests);
+  void tick(Clock::time_point now);
+
+ private:
+  struct Waiting {
+    std::shared_ptr<const AddressHandle> handle;
+    DatagramPeer to;
+    Datagram datagram;
+  };
+
+  [[nodiscard]] std::optional<std::uint16_t> find_partition() const;
+  void send_waiting();
+  void take(DatagramQueue::Arrival arrival, std::vector<Request>& requests);
+
+  std::shared_ptr<Device> device_;
+  std::string name_;
+  std::uint8_t number_;
+  Partition partition_;
+  FabricAddress own_;
+  ServiceClass class_;
+  std::shared_ptr<const Wakeup> wakeup_;
+  std::uint16_t partition_index_ = 0;
+  bool needs_global_route_ = false;
+  bool has_ip_ = false;
+  bool listening_ = false;
+
+  AddressHandles handles_;
+  DatagramQueue queue_;
+  std::deque<Waiting> waiting_;  ///< For their handles.
+  std::map<std::pair<ConnectionId, Role>, DatagramHandler*> connections_;
+};
+
+}  // namespace bmi::ib
