@@ -29,9 +29,6 @@ struct Datagram {
   std::uint8_t version = wire_version;
   Kind kind{};
   std::uint8_t flags = 0;
-  /// The dialler's, which a listener that sets none uses too.
-  std::uint8_t traffic_class = 0;
-  std::uint8_t service_level = 0;
   boost::endian::little_uint64_t connection = 0;
 
   // The rest is for a request or an answer.

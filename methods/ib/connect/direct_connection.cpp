@@ -28,10 +28,7 @@ DirectConnection::DirectConnection(std::shared_ptr<DirectPort> port, const Direc
       role_(Role::dialler),
       state_(State::knocking),
       peer_{listener.gid, listener.lid, listener.queue_pair},
-      class_(port_->service_class()),
       ours_{.flags = listener.has_ip ? Datagram::dialled_has_ip : Datagram::Flag{},
-            .traffic_class = class_.traffic_class,
-            .service_level = class_.service_level,
             .connection = draw_connection_id(),
             .first_packet = draw_first_packet()} {
   port_->add(ours_.id(), role_, *this);
@@ -43,7 +40,6 @@ DirectConnection::DirectConnection(std::shared_ptr<DirectPort> port, const Direc
       role_(Role::listener),
       state_(State::connected),
       peer_(request.from),
-      class_{request.datagram.traffic_class, static_cast<std::uint8_t>(request.datagram.service_level & 0xfU)},
       ours_{.connection = request.datagram.connection, .first_packet = draw_first_packet()} {
   adopt(request.datagram);
   port_->add(ours_.id(), role_, *this);
@@ -147,7 +143,7 @@ Result<Connection::Transition> DirectConnection::transition_to(ibv_qp_state stat
     attributes.port_num = port_->number();
     next.mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
   } else if (state == IBV_QPS_RTR) {
-    attributes.ah_attr = port_->path_to(peer_, class_, port_->needs_global_route() || peer_needs_global_route_);
+    attributes.ah_attr = port_->path_to(peer_, port_->needs_global_route() || peer_needs_global_route_);
     attributes.path_mtu = IBV_MTU_4096;
     attributes.dest_qp_num = peer_queue_pair_;
     attributes.rq_psn = peer_first_packet_;

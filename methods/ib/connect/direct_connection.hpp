@@ -41,7 +41,6 @@ class DirectConnection final : public Connection, private DatagramHandler {
   Role role_;
   State state_;
   DatagramPeer peer_;
-  ServiceClass class_;
   Datagram ours_;
   std::shared_ptr<const AddressHandle> handle_;  ///< Kept for the last word.
   unsigned tries_ = 0;

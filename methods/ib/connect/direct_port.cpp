@@ -20,7 +20,8 @@ DirectPort::DirectPort(std::shared_ptr<Device> device, const Port& port, Partiti
       number_(port.number),
       partition_(partition),
       own_(*port.fabric_address),
-      class_{options.traffic_class.value_or(0), options.service_level.value_or(0)},
+      traffic_class_(options.traffic_class.value_or(0)),
+      service_level_(options.service_level.value_or(0)),
       wakeup_(std::move(wakeup)),
       has_ip_(port.fabric == Fabric::roce && !port.addresses.empty()),
       handles_(device_, wakeup_),
@@ -66,18 +67,18 @@ void DirectPort::follow(const Port& port) {
   std::ignore = queue_.start(index);  // If it fails, tick() tries again.
 }
 
-ibv_ah_attr DirectPort::path_to(const DatagramPeer& peer, const ServiceClass& service, bool global) const {
+ibv_ah_attr DirectPort::path_to(const DatagramPeer& peer, bool global) const {
   constexpr std::uint8_t hops = 64;
   const bool is_roce = own_.lid == Lid::none;
   ibv_ah_attr path{.dlid = static_cast<std::uint16_t>(peer.lid),
-                   .sl = is_roce ? std::uint8_t{0} : service.service_level,
+                   .sl = is_roce ? std::uint8_t{0} : service_level_,
                    .is_global = static_cast<std::uint8_t>(global),
                    .port_num = number_};
   if (!global) return path;
   path.grh = {.dgid = std::bit_cast<ibv_gid>(peer.gid),
               .sgid_index = own_.gid_index,
               .hop_limit = is_roce ? hops : std::uint8_t{1},
-              .traffic_class = is_roce ? service.traffic_class : std::uint8_t{0}};
+              .traffic_class = is_roce ? traffic_class_ : std::uint8_t{0}};
   return path;
 }
 
@@ -86,7 +87,7 @@ ibv_ah_attr DirectPort::path_to(const DatagramPeer& peer, const ServiceClass& se
 // Every datagram has a global route. So a port that has the same LID on another fabric drops it, and the receiver
 // learns the sender's GID.
 std::shared_ptr<const AddressHandle> DirectPort::send(const DatagramPeer& to, const Datagram& datagram) {
-  auto handle = handles_.get(path_to(to, class_, true));
+  auto handle = handles_.get(path_to(to, true));
   if (handle == nullptr) return nullptr;
   if (handle->state() != AddressHandle::State::pending) {
     send_with(handle, to, datagram);
@@ -148,7 +149,7 @@ void DirectPort::take(DatagramQueue::Arrival arrival, std::vector<Request>& requ
   const bool is_repeated =
       std::ranges::any_of(requests, [&](const Request& earlier) { return earlier.datagram.id() == datagram.id(); });
   // Accepting would wait until the neighbour is found. The dialler will ask again.
-  const auto handle = handles_.get(path_to(arrival.from, class_, true));
+  const auto handle = handles_.get(path_to(arrival.from, true));
   const bool knows_neighbour = handle != nullptr && handle->state() == AddressHandle::State::ready;
   if (!is_repeated && knows_neighbour) requests.push_back({datagram, arrival.from});
 }

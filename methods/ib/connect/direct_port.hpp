@@ -19,12 +19,6 @@ class DatagramHandler {
   ~DatagramHandler() = default;
 };
 
-/// The queue that a packet takes in the fabric.
-struct ServiceClass {
-  std::uint8_t traffic_class = 0;
-  std::uint8_t service_level = 0;
-};
-
 class DirectPort {
  public:
   /// A dialler's first request for a connection.
@@ -44,10 +38,9 @@ class DirectPort {
   [[nodiscard]] std::uint16_t partition_index() const { return partition_index_; }
   [[nodiscard]] const FabricAddress& fabric_address() const { return own_; }
   [[nodiscard]] bool needs_global_route() const { return needs_global_route_; }
-  [[nodiscard]] const ServiceClass& service_class() const { return class_; }
   /// It stays the same while the port is down, so that peers still know it when the port returns.
   [[nodiscard]] DirectAddress address() const { return {own_.gid, own_.lid, queue_.number(), partition_, has_ip_}; }
-  [[nodiscard]] ibv_ah_attr path_to(const DatagramPeer& peer, const ServiceClass& service, bool global) const;
+  [[nodiscard]] ibv_ah_attr path_to(const DatagramPeer& peer, bool global) const;
 
   /// Catches up with the port.
   void follow(const Port& port);
@@ -93,7 +86,8 @@ class DirectPort {
   std::uint8_t number_;
   Partition partition_;
   FabricAddress own_;
-  ServiceClass class_;
+  std::uint8_t traffic_class_;
+  std::uint8_t service_level_;
   std::shared_ptr<const Wakeup> wakeup_;
   std::uint16_t partition_index_ = 0;
   bool needs_global_route_ = false;

@@ -77,6 +77,8 @@ Result<void> LinkSetup::make_queues() {
 Result<void> LinkSetup::make_ready(const Hello& peer) {
   reads_ = std::min(reads_, peer.reads);
   mtu_ = std::min(mtu_, static_cast<ibv_mtu>(peer.mtu));
+  if (!terms_.traffic_class && peer.traffic_class != 0) terms_.traffic_class = peer.traffic_class;
+  if (!terms_.service_level && peer.service_level != no_service_level) terms_.service_level = peer.service_level;
   TRY(move_to(IBV_QPS_INIT));
   take_ece(pair_.handle(), peer);
   TRY(move_to(IBV_QPS_RTR));
@@ -117,7 +119,9 @@ Hello LinkSetup::own_hello() const {
           .password = terms_.role == Role::dialler ? terms_.passwords.dialler : terms_.passwords.listener,
           .ece_vendor = ece.vendor_id,
           .ece_options = ece.options,
-          .gigabits = static_cast<std::uint16_t>(std::clamp(std::ceil(terms_.gigabits), 0.0, double{UINT16_MAX}))};
+          .gigabits = static_cast<std::uint16_t>(std::clamp(std::ceil(terms_.gigabits), 0.0, double{UINT16_MAX})),
+          .traffic_class = terms_.traffic_class.value_or(0),
+          .service_level = terms_.service_level.value_or(no_service_level)};
 }
 
 void LinkSetup::adopt(const Hello& peer) {

@@ -37,7 +37,7 @@ Result<Hello> parse_hello(ConstBytes bytes) {
                  "the listener cannot take a link on that port; its log says why, often a low `ulimit -l`"};
   }
   if (hello.credits < min_window || hello.credits > max_window || hello.reads == 0 || hello.mtu == 0 ||
-      hello.mtu > largest_mtu) {
+      hello.mtu > largest_mtu || hello.service_level > no_service_level) {
     return Error{Errc::protocol, "the peer's connection parameters are out of range"};
   }
   return hello;

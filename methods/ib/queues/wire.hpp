@@ -17,6 +17,8 @@ inline constexpr std::size_t buffer_bytes = 4096 + 128;
 inline constexpr std::uint8_t min_window = 2;
 inline constexpr std::uint8_t max_window = 64;
 
+inline constexpr std::uint8_t no_service_level = 16;
+
 enum class Refusal : std::uint8_t { none, version, resources, wrong_port, secret };
 
 /// The private data of a connection's request, and of its acceptance or rejection.
@@ -36,6 +38,9 @@ struct Hello {
   boost::endian::little_uint32_t ece_vendor = 0;
   boost::endian::little_uint32_t ece_options = 0;
   boost::endian::little_uint16_t gigabits = 0;  ///< Of the sender's port, rounded up.
+  // The sender's settings, which an end that has none uses too.
+  std::uint8_t traffic_class = 0;  ///< 0 if it has none.
+  std::uint8_t service_level = no_service_level;
 };
 
 /// Fails unless the peer's `version` is ours.

@@ -193,7 +193,8 @@ method::RoutePlan plan_routes(std::span<const Port> ports, const Targets& target
     constexpr int local = 10;  // The distance of a node from itself.
     const auto node = static_cast<std::size_t>(port->numa_node);
     const auto much_faster_ports = std::ranges::count_if(ports, [&](const Port& other) {
-      return other.is_active() && method::is_much_faster(other.gigabits, port->gigabits);
+      return other.fabric == port->fabric && other.is_active() && selector.selects(other) &&
+             method::is_much_faster(other.gigabits, port->gigabits);
     });
     return std::tuple(much_faster_ports, node < numa_distances.size() ? numa_distances[node] : local, -port->gigabits);
   };
