@@ -20,6 +20,10 @@ std::optional<std::string> why_cut_off(const Port* port, const IbLink& link) {
   return link.connection().why_cut_off(*port);
 }
 
+bool ends_with_credentials(const IbLink& link) {
+  return link.connection().uses_rdma_cm() || link.adapter().device().limits().quirks.doorbell_is_a_write;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<IbMethod>> IbMethod::open(const Options& options) {
@@ -109,6 +113,10 @@ void IbMethod::tick(Clock::time_point now) {
     adapter->tick(has_no_link);
   }
   for (const auto& direct : direct_.all()) direct->tick(now);
+  if (std::ranges::any_of(direct_.all(), &DirectPort::is_broken)) {
+    direct_.follow();
+    listeners_.follow();
+  }
   for (IbLink& link : links_.active()) link.tick(now);
   Host::instance().cache().sweep();
 }
@@ -150,8 +158,7 @@ void IbMethod::read_cm_events(method::Acceptor& acceptor) {
   }
 }
 
-// The id is that of a lingering connection, of a link or of a listener. They are tried in that order, because a
-// lingering id still has its destroyed connection as its `context`, and a listener's has none.
+// The id is that of a lingering connection, of a link or of a listener. Only a link's has a `context`.
 void IbMethod::on_cm_event(const CmEvent& event) {
   std::optional<DeviceId> device = retired_.end_lingering(event.id);
   if (!device) {
@@ -179,7 +186,7 @@ void IbMethod::on_wakeup(method::Acceptor& acceptor) {
 void IbMethod::read_datagrams(const std::shared_ptr<DirectPort>& direct, method::Acceptor& acceptor) {
   std::vector<DirectPort::Request> requests;
   direct->poll(requests);
-  if (channel_.failure()) return;  // The dialler will ask again.
+  if (channel_.failure() && direct->device().limits().quirks.doorbell_is_a_write) return;  // They will ask again.
   for (const DirectPort::Request& request : requests) factory_.on_request(direct, request, acceptor);
 }
 
@@ -234,12 +241,13 @@ Result<void> IbMethod::open_channel() {
 void IbMethod::on_channel_failed() {
   sources_.stop_watching(channel_.descriptor());
   listeners_.drop_all();
-  for (IbLink& link : links_.active()) link.fail(*channel_.failure());
+  for (IbLink& link : links_.active()) {
+    if (ends_with_credentials(link)) link.fail(*channel_.failure());
+  }
 }
 
 void IbMethod::replace_channel(Clock::time_point now) {
-  for (IbLink& link : links_.active()) link.fail(*channel_.failure());
-  if (!links_.active().empty() || now < replace_channel_at_) return;
+  if (std::ranges::any_of(links_.active(), ends_with_credentials) || now < replace_channel_at_) return;
   replace_channel_at_ = now + std::chrono::seconds(1);
   const bool is_first_try = channel_.descriptor() >= 0;
   retired_.clear();

@@ -41,7 +41,7 @@ foreach(target model_host model_adapter model-host)
 endforeach()
 
 bmi_add_test_program(bmi-model
-  SOURCES method_test.cpp
+  SOURCES hardware_test.cpp method_test.cpp rails_test.cpp
   LIBRARIES conformance_harness model_adapter)
 add_dependencies(bmi-model model-host)
 

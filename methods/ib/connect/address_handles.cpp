@@ -9,8 +9,9 @@ namespace bmi::ib {
 namespace {
 
 constexpr std::size_t max_handles = 4096;
-constexpr unsigned max_threads = 32;
+constexpr unsigned max_threads = 64;
 constexpr std::chrono::seconds handle_lifetime{10};
+constexpr std::chrono::seconds failure_lifetime{2};
 
 }  // namespace
 
@@ -19,7 +20,7 @@ void AddressHandle::make() {
   state_ = handle_ ? State::ready : State::failed;
 }
 
-std::shared_ptr<const AddressHandle> AddressHandles::get(const ibv_ah_attr& path) {
+std::shared_ptr<const AddressHandle> AddressHandles::get(const ibv_ah_attr& path, bool is_guess) {
   const std::pair key(std::bit_cast<Gid>(path.grh.dgid), Lid{path.dlid});
   const auto found = entries_.find(key);
   if (found != entries_.end()) return found->second.handle;
@@ -28,7 +29,7 @@ std::shared_ptr<const AddressHandle> AddressHandles::get(const ibv_ah_attr& path
   const auto handle = std::make_shared<AddressHandle>(device_, path);
   if (key.second != Lid::none) {
     handle->make();
-  } else if (!make_in_thread(handle)) {
+  } else if (!make_in_thread(handle, is_guess ? max_threads / 2 : max_threads)) {
     return nullptr;
   }
   entries_.emplace(key, Entry{handle, Clock::now()});
@@ -36,8 +37,8 @@ std::shared_ptr<const AddressHandle> AddressHandles::get(const ibv_ah_attr& path
 }
 
 // The thread shares all that it touches, so nothing has to wait for it.
-bool AddressHandles::make_in_thread(const std::shared_ptr<AddressHandle>& handle) {
-  if (*threads_ >= max_threads) return false;
+bool AddressHandles::make_in_thread(const std::shared_ptr<AddressHandle>& handle, unsigned most_threads) {
+  if (*threads_ >= most_threads) return false;
   const BlockedSignals inherited;
   try {
     std::thread([handle, wakeup = wakeup_, threads = threads_] {
@@ -55,7 +56,7 @@ bool AddressHandles::make_in_thread(const std::shared_ptr<AddressHandle>& handle
 void AddressHandles::tick(Clock::time_point now) {
   std::erase_if(entries_, [&](const auto& entry) {
     const auto& [handle, made_at] = entry.second;
-    return handle->state() == AddressHandle::State::failed || now - made_at > handle_lifetime;
+    return now - made_at > (handle->state() == AddressHandle::State::failed ? failure_lifetime : handle_lifetime);
   });
 }
 

@@ -34,7 +34,8 @@ class AddressHandles {
       : device_(std::move(device)), wakeup_(std::move(wakeup)) {}
 
   /// Null if it cannot be had just now. If it is pending, the wakeup is signalled once that changes.
-  [[nodiscard]] std::shared_ptr<const AddressHandle> get(const ibv_ah_attr& path);
+  /// Guesses, for which nobody may answer, cannot take every thread.
+  [[nodiscard]] std::shared_ptr<const AddressHandle> get(const ibv_ah_attr& path, bool is_guess);
   /// Forgets those that have failed, or are so old that the kernel may have forgotten the neighbour.
   void tick(Clock::time_point now);
   void clear() { entries_.clear(); }
@@ -45,7 +46,7 @@ class AddressHandles {
     Clock::time_point made_at;
   };
 
-  [[nodiscard]] bool make_in_thread(const std::shared_ptr<AddressHandle>& handle);
+  [[nodiscard]] bool make_in_thread(const std::shared_ptr<AddressHandle>& handle, unsigned most_threads);
 
   std::shared_ptr<Device> device_;
   std::shared_ptr<const Wakeup> wakeup_;

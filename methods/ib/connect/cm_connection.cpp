@@ -30,6 +30,17 @@ CmConnection::CmConnection(Owned<rdma_cm_id> id, const Device& device, const End
   id_->context = this;
 }
 
+CmConnection::~CmConnection() {
+  stop_request();
+  std::ignore = give_up_id();
+}
+
+// An id outlives rdma_destroy_id() on a thread whose credentials are not the channel's, and may then still have events.
+Owned<rdma_cm_id> CmConnection::give_up_id() {
+  if (id_) id_->context = nullptr;
+  return std::move(id_);
+}
+
 // ---- Events ----
 
 void CmConnection::on_event(const CmEvent& event) {

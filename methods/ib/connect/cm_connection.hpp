@@ -27,7 +27,7 @@ class CmConnection final : public Connection {
 
   /// It becomes the `context` of `id`. `device` and `wakeup` outlive it.
   CmConnection(Owned<rdma_cm_id> id, const Device& device, const Ends& ends, const Wakeup& wakeup);
-  ~CmConnection() override { stop_request(); }
+  ~CmConnection() override;
 
   [[nodiscard]] const Device& device() const { return device_; }
   void on_event(const CmEvent& event);
@@ -40,10 +40,11 @@ class CmConnection final : public Connection {
   Result<Transition> transition_to(ibv_qp_state state) const override;
   [[nodiscard]] std::optional<std::string> why_cut_off(const Port& port) const override;
   [[nodiscard]] bool has_ended() const override { return state_ == State::ended; }
+  [[nodiscard]] bool uses_rdma_cm() const override { return true; }
   void on_wakeup() override;
   void stop_request() override;
   [[nodiscard]] bool awaits_driver(Clock::time_point now) override;
-  [[nodiscard]] Owned<rdma_cm_id> give_up_id() override { return std::move(id_); }
+  [[nodiscard]] Owned<rdma_cm_id> give_up_id() override;
 
  private:
   // What rdma_cm has told of the connection. Its events come in no order that we control, so none is an error here.

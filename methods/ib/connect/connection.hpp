@@ -64,6 +64,7 @@ class Connection {
   [[nodiscard]] virtual std::optional<std::string> why_cut_off(const Port& port) const = 0;
   /// Whether the peer has closed or refused it, or its HCA has gone.
   [[nodiscard]] virtual bool has_ended() const = 0;
+  [[nodiscard]] virtual bool uses_rdma_cm() const { return false; }
   virtual void tick(Clock::time_point /*now*/) {}
   /// The context's Wakeup was signalled, perhaps for this connection.
   virtual void on_wakeup() {}

@@ -12,6 +12,9 @@ namespace {
 /// What arrives starts with the packet's global route header.
 constexpr std::size_t slot_bytes = 128;
 static_assert(sizeof(ibv_grh) + sizeof(Datagram) <= slot_bytes);
+/// A datagram that overran its receive would stop the queue pair, and anyone can send one. So what does not fit a slot
+/// goes on into this much, which all receives share.
+constexpr std::size_t overflow_bytes = 4096;
 /// Enough for the clients of a large job to knock at once. Those that find no room knock again.
 constexpr std::size_t most_slots = 256;
 constexpr std::chrono::milliseconds leaving_limit{20};
@@ -29,15 +32,15 @@ DatagramQueue::~DatagramQueue() {
 
 Result<void> DatagramQueue::open(const PinPolicy& policy) {
   const std::size_t wanted_bytes = std::min(most_slots * slot_bytes, policy.limit_bytes / 256);
-  auto memory = base::Pages::map(Range{0, std::max<std::size_t>(wanted_bytes, 1)}.pages().size());
+  auto memory = base::Pages::map(Range{0, std::max(wanted_bytes, overflow_bytes) + overflow_bytes}.pages().size());
   TRY(memory);
   memory_ = std::move(*memory);
   madvise(memory_.bytes().data(), memory_.bytes().size(), MADV_DONTFORK);  // Or each fork would copy them.
   auto lease = device_->cache().reserve(*device_, memory_.bytes(), {.local_write = true}, policy);
   TRY(lease);
   lease_ = std::move(*lease);
-  const std::size_t slots =
-      std::min({memory_.bytes().size() / slot_bytes, most_slots, std::size_t{device_->limits().queue_depth}});
+  const std::size_t slots = std::min(
+      {(memory_.bytes().size() - overflow_bytes) / slot_bytes, most_slots, std::size_t{device_->limits().queue_depth}});
   sending_.resize(slots / 4);
   receives_ = slots - sending_.size();
 
@@ -59,7 +62,7 @@ Result<void> DatagramQueue::open(const PinPolicy& policy) {
                           .cap = {.max_send_wr = static_cast<std::uint32_t>(sending_.size()),
                                   .max_recv_wr = static_cast<std::uint32_t>(receives_),
                                   .max_send_sge = 1,
-                                  .max_recv_sge = 1},
+                                  .max_recv_sge = 2},
                           .qp_type = IBV_QPT_UD,
                           .sq_sig_all = 1};
   pair_.reset(ibv_create_qp(device_->domain(), &wanted));
@@ -122,8 +125,9 @@ void DatagramQueue::take_send_completions() {
 // ---- Receiving ----
 
 void DatagramQueue::post_receive(std::size_t index) {
-  ibv_sge entry = slot(index);
-  ibv_recv_wr request{.wr_id = index, .sg_list = &entry, .num_sge = 1};
+  const ibv_sge overflow{Range::of(memory_.bytes()).end - overflow_bytes, overflow_bytes, lease_.keys().local};
+  std::array<ibv_sge, 2> entries{slot(index), overflow};
+  ibv_recv_wr request{.wr_id = index, .sg_list = entries.data(), .num_sge = entries.size()};
   ibv_recv_wr* refused = nullptr;
   if (ibv_post_recv(pair_.get(), &request, &refused) != 0) running_ = false;
 }
@@ -145,7 +149,8 @@ std::optional<DatagramQueue::Arrival> DatagramQueue::receive() {
     running_ = completion.status == IBV_WC_SUCCESS;
     if (!running_) break;
 
-    const ConstBytes bytes = memory_.bytes().subspan(completion.wr_id * slot_bytes, completion.byte_len);
+    const ConstBytes bytes =
+        memory_.bytes().subspan(completion.wr_id * slot_bytes, std::min<std::size_t>(completion.byte_len, slot_bytes));
     ibv_grh route{};
     std::optional<Datagram> datagram;
     if ((completion.wc_flags & IBV_WC_GRH) != 0 && bytes.size() >= sizeof route) {

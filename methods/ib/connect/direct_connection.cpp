@@ -88,9 +88,9 @@ void DirectConnection::begin_step(Datagram::Kind kind) {
 }
 
 void DirectConnection::send_step(Clock::time_point now) {
-  ++tries_;
   sent_at_ = now;
   auto handle = port_->send(peer_, ours_);
+  if (handle != nullptr) ++tries_;
   if (handle_ == nullptr || handle_->state() != AddressHandle::State::ready) handle_ = std::move(handle);
 }
 

@@ -41,16 +41,21 @@ Result<void> DirectPort::open(const PinPolicy& policy) {
   return queue_.start(partition_index_);
 }
 
+std::optional<std::uint16_t> DirectPort::key_at(std::uint16_t index) const {
+  __be16 entry = 0;
+  const int status = ibv_query_pkey(device_->context(), number_, index, &entry);
+  return status == 0 ? std::optional(be16toh(entry)) : std::nullopt;
+}
+
 // Two limited members cannot talk, so a full membership is the better.
 std::optional<std::uint16_t> DirectPort::find_partition() const {
   if (own_.lid == Lid::none) return 0;
   std::optional<std::uint16_t> limited;
-  __be16 entry = 0;
-  for (std::uint16_t index = 0; index < UINT16_MAX && ibv_query_pkey(device_->context(), number_, index, &entry) == 0;
-       ++index) {
-    const std::uint16_t key = be16toh(entry);
-    if (partition_of(key) != partition_) continue;
-    if ((key & full_member_bit) != 0) return index;
+  for (std::uint16_t index = 0; index < UINT16_MAX; ++index) {
+    const auto key = key_at(index);
+    if (!key) break;
+    if (partition_of(*key) != partition_) continue;
+    if ((*key & full_member_bit) != 0) return index;
     limited = index;
   }
   return limited;
@@ -61,6 +66,8 @@ void DirectPort::follow(const Port& port) {
   if (!port.fabric_address || !port.is_active()) return;
   if (own_ != *port.fabric_address) handles_.clear();
   own_ = *port.fabric_address;
+  // Each entry that is read is a question to the firmware.
+  if (own_.lid == Lid::none || partition_of(key_at(partition_index_).value_or(0)) == partition_) return;
   const std::uint16_t index = find_partition().value_or(partition_index_);
   if (index == partition_index_) return;
   partition_index_ = index;
@@ -87,7 +94,7 @@ ibv_ah_attr DirectPort::path_to(const DatagramPeer& peer, bool global) const {
 // Every datagram has a global route. So a port that has the same LID on another fabric drops it, and the receiver
 // learns the sender's GID.
 std::shared_ptr<const AddressHandle> DirectPort::send(const DatagramPeer& to, const Datagram& datagram) {
-  auto handle = handles_.get(path_to(to, true));
+  auto handle = handles_.get(path_to(to, true), datagram.kind == Datagram::Kind::knock);
   if (handle == nullptr) return nullptr;
   if (handle->state() != AddressHandle::State::pending) {
     send_with(handle, to, datagram);
@@ -149,14 +156,14 @@ void DirectPort::take(DatagramQueue::Arrival arrival, std::vector<Request>& requ
   const bool is_repeated =
       std::ranges::any_of(requests, [&](const Request& earlier) { return earlier.datagram.id() == datagram.id(); });
   // Accepting would wait until the neighbour is found. The dialler will ask again.
-  const auto handle = handles_.get(path_to(arrival.from, true));
+  const auto handle = handles_.get(path_to(arrival.from, true), false);
   const bool knows_neighbour = handle != nullptr && handle->state() == AddressHandle::State::ready;
   if (!is_repeated && knows_neighbour) requests.push_back({datagram, arrival.from});
 }
 
 void DirectPort::tick(Clock::time_point now) {
   handles_.tick(now);
-  if (queue_.has_stopped()) std::ignore = queue_.start(partition_index_);
+  if (queue_.has_stopped()) broken_ = !queue_.start(partition_index_);
 }
 
 }  // namespace bmi::ib

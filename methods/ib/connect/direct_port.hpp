@@ -69,6 +69,8 @@ class DirectPort {
   /// the wakeup.
   void poll(std::vector<Request>& requests);
   void tick(Clock::time_point now);
+  /// Whether its queue pair has stopped for good, so that it must be replaced. irdma cannot start one twice.
+  [[nodiscard]] bool is_broken() const { return broken_; }
 
  private:
   struct Waiting {
@@ -78,6 +80,7 @@ class DirectPort {
   };
 
   [[nodiscard]] std::optional<std::uint16_t> find_partition() const;
+  [[nodiscard]] std::optional<std::uint16_t> key_at(std::uint16_t index) const;
   void send_waiting();
   void take(DatagramQueue::Arrival arrival, std::vector<Request>& requests);
 
@@ -93,6 +96,7 @@ class DirectPort {
   bool needs_global_route_ = false;
   bool has_ip_ = false;
   bool listening_ = false;
+  bool broken_ = false;
 
   AddressHandles handles_;
   DatagramQueue queue_;

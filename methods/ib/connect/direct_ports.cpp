@@ -26,7 +26,8 @@ void DirectPorts::follow() {
   // Its connections keep one for as long as they live.
   std::erase_if(open_, [&](const auto& direct) {
     const Port* const port = ports_.find(direct->device().id(), direct->number());
-    const bool has_gone = port == nullptr || !port->fault.empty() || !ports_.uses(direct->device());
+    const bool has_gone =
+        port == nullptr || !port->fault.empty() || !ports_.uses(direct->device()) || direct->is_broken();
     if (has_gone) {
       sources_.stop_watching(direct->descriptor());
     } else {

@@ -73,7 +73,6 @@ Result<std::unique_ptr<method::Link>> LinkFactory::dial(const method::Route& rou
   if (port == sources_.ports.all().end()) return Error{Errc::unreachable, "the port has gone"};
   auto why = why_unusable(*port);
   if (why) return Error{Errc::unreachable, std::move(*why)};
-  if (sources_.channel.failure()) return *sources_.channel.failure();
 
   auto draft =
       DirectAddress::is_meant_by(route.remote.host) ? dial_direct(*port, route.remote) : dial_ip(*port, route.remote);
@@ -116,6 +115,8 @@ Result<LinkFactory::Draft> LinkFactory::dial_direct(const Port& port, const Addr
   }
   auto adapter = sources_.ports.adapter_for(port);
   TRY(adapter);
+  const auto& failure = sources_.channel.failure();
+  if (failure && (*adapter)->device().limits().quirks.doorbell_is_a_write) return *failure;
   const auto direct = sources_.direct.get(port, target->partition);
   TRY(direct);
   return Draft{port,

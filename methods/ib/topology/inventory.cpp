@@ -60,9 +60,12 @@ void read_infiniband_names(const fs::path& sysfs, const fs::path& folder, Port& 
   const std::uint16_t lid = hex_number(read_attribute(folder / "lid")).value_or(0);
   if (gid && lid != 0 && lid < first_multicast_lid) port.fabric_address = {.gid = *gid, .lid = Lid{lid}};
 
-  for (unsigned index = 0;; ++index) {
+  // Each entry that is read is a question to the firmware, and the table fills from the front.
+  constexpr unsigned long_gap = 8;
+  for (unsigned index = 0, gap = 0; gap < long_gap; ++index) {
     const auto key = hex_number(read_attribute(folder / "pkeys" / std::to_string(index)));
     if (!key) break;
+    gap = partition_of(*key) == Partition{} ? gap + 1 : 0;
     const bool is_full_member = *key > full_member_bit;
     if (is_full_member || index == 0) port.first_partition = partition_of(*key);
     if (is_full_member) break;
@@ -125,6 +128,8 @@ void read_roce_addresses(const fs::path& sysfs, std::span<const base::InterfaceA
 }
 
 void read_interfaces(const fs::path& sysfs, Port& port) {
+  // A container sees the names of the host's too.
+  std::erase_if(port.interfaces, [&](const std::string& name) { return !is_there(sysfs / "class/net" / name); });
   for (const std::string& interface : port.interfaces) {
     const fs::path folder = sysfs / "class/net" / interface;
     const std::string members = read_attribute(folder / "bonding/slaves");

@@ -25,6 +25,7 @@ class FakeHost {
     add_ethernet_port("mlx5_10/ports/1", "100");
     for (int index = 0; index < 64; ++index) put(fmt::format("infiniband/mlx5_10/ports/1/gids/{}", index), "::");
     add_gid(0, "fe80::4", "eth4");
+    add_gid(1, "fe80::5", "ens1f0");  // In another namespace.
     add_gid(2, "::ffff:10.4.0.1", "eth4");
     add_gid(3, "::ffff:10.4.0.77", "eth4");  // Another container's.
     add_gid(60, "fd07::1", "eth4.7");
@@ -80,6 +81,7 @@ class FakeHost {
     put(fmt::format("infiniband/mlx5_10/ports/1/gids/{}", index), gid);
     put(fmt::format("infiniband/mlx5_10/ports/1/gid_attrs/ndevs/{}", index), interface);
     put(fmt::format("infiniband/mlx5_10/ports/1/gid_attrs/types/{}", index), "RoCE v2");
+    if (interface.starts_with("eth")) put("net/" + interface + "/carrier", "1");
   }
   void add_hca(const std::string& name, int numa_node, const std::string& type) {
     put(fmt::format("infiniband_verbs/uverbs{}/ibdev", hcas_), name);
@@ -198,12 +200,14 @@ TEST_CASE("a much faster port comes before a nearer one") {
 }
 
 TEST_CASE("a direct address is read back only as it was written") {
-  for (const char* host : {"gid_fe80--2-c903-0-a2.lid_17.qp_72", "gid_fe80--1.lid_1.qp_2.pkey_123", "gid_fe80--1.qp_17.ip"}) {
+  for (const char* host :
+       {"gid_fe80--2-c903-0-a2.lid_17.qp_72", "gid_fe80--1.lid_1.qp_2.pkey_123", "gid_fe80--1.qp_17.ip"}) {
     const Address address{"ib", host, default_port};
     CHECK(DirectAddress::parse(address).value().to_address() == address);
   }
-  for (const char* host : {"gid_", "gid_fe80--1", "gid_fe80--1.qp_1", "gid_fe80--1.qp_16777215", "gid_ff02--1.qp_9",
-                           "gid_fe80--1.qp_9.lid_1", "gid_fe80--1.lid_70000.qp_9", "gid_fe80--1.qp_9.", "gid_--.qp_9"}) {
+  for (const char* host :
+       {"gid_", "gid_fe80--1", "gid_fe80--1.qp_1", "gid_fe80--1.qp_16777215", "gid_ff02--1.qp_9",
+        "gid_fe80--1.qp_9.lid_1", "gid_fe80--1.lid_70000.qp_9", "gid_fe80--1.qp_9.", "gid_--.qp_9"}) {
     CHECK_FALSE(DirectAddress::parse({"ib", host, default_port}));
   }
 }
@@ -216,7 +220,8 @@ TEST_CASE("each InfiniBand port may reach each of the peer's, and tries its own 
   CHECK(routes_of(host.plan_direct("", {a, b, c})) ==
         fmt::format("mlx5_1>{2} mlx4_0:1>{0} mlx5_1>{0} mlx5_1>{1} mlx4_0:1>{1} mlx4_0:1>{2}", a, b, c));
   CHECK(routes_of(host.plan_direct("ib0", {a})) == "mlx4_0:1>" + a);
-  CHECK_THAT(reason_for(host.plan_direct("", {"gid_fec0--a.lid_1.qp_9"}), "mlx5_1"), Contains("another InfiniBand subnet"));
+  CHECK_THAT(reason_for(host.plan_direct("", {"gid_fec0--a.lid_1.qp_9"}), "mlx5_1"),
+             Contains("another InfiniBand subnet"));
 }
 
 TEST_CASE("RoCE ports are joined directly only if one lacks an IP address, and `devices` takes the whole port") {
