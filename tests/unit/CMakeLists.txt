@@ -1,4 +1,5 @@
-bmi_add_test_program(bmi-unit SOURCES address_test.cpp block_test.cpp options_test.cpp program_test.cpp text_test.cpp
+bmi_add_test_program(bmi-unit
+  SOURCES address_test.cpp block_test.cpp options_test.cpp pool_test.cpp program_test.cpp text_test.cpp
   LIBRARIES bmi bmi_base_program)
 add_test(NAME unit.bmi COMMAND bmi-unit)
 add_subdirectory(core)

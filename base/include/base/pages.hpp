@@ -9,6 +9,8 @@ class Pages {
  public:
   Pages() = default;
   [[nodiscard]] static bmi::Result<Pages> map(std::size_t size);
+  /// Starts on a huge page, and asks for transparent ones. Touching one byte may then make 2 MiB resident.
+  [[nodiscard]] static bmi::Result<Pages> map_huge(std::size_t size);
 
   Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Pages& operator=(Pages&& other) noexcept {

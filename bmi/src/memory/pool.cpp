@@ -21,7 +21,10 @@ std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)
 
 // A spare page follows each arena, so that no free range or merged list piece spans two of them.
 Result<Bytes> map_arena(std::size_t size) {
-  auto pages = base::Pages::map(size + page_bytes());
+  // Huge pages are quicker to register and need fewer of an HCA's translations. The first arena does
+  // without, so that a program with a few small buffers keeps only those resident.
+  const std::size_t mapped_bytes = size + page_bytes();
+  auto pages = size > first_arena_bytes ? base::Pages::map_huge(mapped_bytes) : base::Pages::map(mapped_bytes);
   TRY(pages);
   if (core::StableMemory::instance().add(pages->bytes().first(size))) return pages->release().first(size);
   return Error{Errc::invalid_argument, "memory was unmapped while its Registration lived"};
