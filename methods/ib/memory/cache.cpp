@@ -1,10 +1,8 @@
 #include "ib/memory/cache.hpp"
 
-#include <linux/capability.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
-#include <array>
 #include <base/fail.hpp>
 #include <base/text.hpp>
 #include <bit>
@@ -41,14 +39,22 @@ Error cannot_register(const Registrar& registrar, Range pages, std::size_t pinne
                     base::format_size(pinned_bytes));
 }
 
+/// That takes CAP_IPC_LOCK in the first user namespace, whereas capget() speaks of the process's own. So this
+/// asks the kernel, by locking more than the limit. The mapping is inaccessible, and so gets no pages.
+bool may_lock_more_than(std::size_t limit_bytes) {
+  const std::size_t size = limit_bytes + page_bytes();
+  void* const start = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_LOCKED, -1, 0);
+  if (start == MAP_FAILED) return false;
+  munmap(start, size);
+  return true;
+}
+
 }  // namespace
 
 std::optional<std::size_t> locked_memory_limit() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  const bool exempt = syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0;
   rlimit limit{};
-  if (exempt || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
+  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
+  if (may_lock_more_than(limit.rlim_cur)) return std::nullopt;
   return limit.rlim_cur;
 }
 
@@ -63,29 +69,78 @@ Result<Cache::Lease> Cache::pin(Registrar& registrar, ConstBytes bytes, ConstByt
                                 const PinPolicy& policy) {
   const Range needed = Range::of(bytes).pages();
   const std::scoped_lock lock(mutex_);
-  if (Entry* const hit = find_fresh(registrar, needed, rights, policy)) {
+  if (policy.fork_safety == ForkSafety::none) {
+    ++counters_.failures;
+    return base::fail(Errc::system, "cannot register memory with {}: {}", registrar.name(),
+                      describe(policy.fork_safety));
+  }
+  Entry* const found = find_fresh(registrar, needed, rights, policy);
+  if (found != nullptr && !may_be_stale(*found, needed)) {
     ++counters_.hits;
-    return lease(*hit);
+    found->requested_bytes += needed.size();
+    return lease(*found);
   }
   ++counters_.misses;
-  const auto kept = kept_around(Range::of(bytes));
-  const Range stretch = stretch_around(Range::of(bytes), kept.value_or(Range::of(buffer)), policy);
-  const bool lasts = kept || (policy.watch && start_watching(stretch, needed));
-  auto entry = add(registrar, lasts ? stretch : needed, rights, share_for_transfers(policy));
-  if (!entry && lasts && stretch != needed) entry = add(registrar, needed, rights, share_for_transfers(policy));
-  TRY(entry);
-  (*entry)->watched = !kept;
-  try {
-    if (lasts) shelve(**entry, rights);
-  } catch (const std::bad_alloc&) {
-    ++counters_.failures;  // It then serves this one transfer.
+  if (found != nullptr) {
+    // A program that never stops faulting must not register a whole stretch for each piece of it. So an
+    // entry is replaced only when it has been asked for as much as replacing it would register.
+    if (found->requested_bytes < found->pages.size()) {
+      found->requested_bytes += needed.size();
+      return pin_once(registrar, needed, rights, policy);
+    }
+    ++counters_.invalidations;
+    retire(*found);
   }
+  return pin_and_shelve(registrar, Range::of(bytes), Range::of(buffer), rights, policy);
+}
+
+Result<Cache::Lease> Cache::pin_once(Registrar& registrar, Range pages, Rights rights, const PinPolicy& policy) {
+  const auto entry = add(registrar, pages, rights, share_for_transfers(policy));
+  TRY(entry);
   return lease(**entry);
 }
 
+// Falls back on pin_once() for memory that may not stay registered.
+Result<Cache::Lease> Cache::pin_and_shelve(Registrar& registrar, Range bytes, Range buffer, Rights rights,
+                                           const PinPolicy& policy) {
+  const Range needed = bytes.pages();
+  const auto kept = kept_around(bytes);
+  Range stretch = stretch_around(bytes, kept.value_or(buffer), policy);
+  bool lasts = false;
+  if (policy.fork_safety == ForkSafety::by_kernel) {
+    lasts = kept || (policy.watch && start_watching(stretch, needed));
+  } else if (kept) {
+    // A child lacks whatever is registered, so a page that also holds other data must not stay so.
+    stretch = stretch.overlap(kept->whole_pages());
+    lasts = stretch.contains(needed);
+  }
+  if (!lasts) return pin_once(registrar, needed, rights, policy);
+
+  auto added = add(registrar, stretch, rights, share_for_transfers(policy));
+  if (!added && stretch != needed) added = add(registrar, needed, rights, share_for_transfers(policy));
+  TRY(added);
+  Entry& entry = **added;
+  entry.watched = !kept;
+  entry.requested_bytes = needed.size();
+  try {
+    shelve(entry, rights);
+  } catch (const std::bad_alloc&) {
+    ++counters_.failures;  // It then serves this one transfer.
+  }
+  // Last, as registering causes faults of its own. No guard can come meanwhile, since `buffer` is in use.
+  if (entry.watched) entry.faults_when_pinned = count_faults_();
+  return lease(entry);
+}
+
 Result<Cache::Lease> Cache::reserve(Registrar& registrar, ConstBytes memory, Rights rights, const PinPolicy& policy) {
+  const Range pages = Range::of(memory).pages();
+  // These pages hold nothing else and a child has no use for them, so the advice is never taken back.
+  if (policy.fork_safety == ForkSafety::none &&
+      madvise(reinterpret_cast<void*>(pages.begin), pages.size(), MADV_DONTFORK) != 0) {
+    return base::fail_errno(errno, "cannot keep the buffers of {} from a forked child", registrar.name());
+  }
   const std::scoped_lock lock(mutex_);
-  const auto entry = add(registrar, Range::of(memory).pages(), rights, policy.limit_bytes);
+  const auto entry = add(registrar, pages, rights, policy.limit_bytes);
   TRY(entry);
   return lease(**entry);
 }
@@ -109,6 +164,12 @@ Cache::Entry* Cache::find_fresh(const Registrar& registrar, Range pages, Rights 
   return caught_up ? find(registrar, pages, rights) : nullptr;
 }
 
+bool Cache::may_be_stale(const Entry& entry, Range pages) const {
+  if (!entry.watched || !watcher_->misses_guards_on(pages)) return false;
+  // In this order, so that a page which comes back between the two is not missed by both.
+  return !are_present(pages) || count_faults_() != entry.faults_when_pinned;
+}
+
 std::optional<Range> Cache::kept_around(Range bytes) const {
   const auto after = kept_ends_.upper_bound(bytes.begin);
   if (after == kept_ends_.begin() || std::prev(after)->second < bytes.end) return std::nullopt;
@@ -120,7 +181,8 @@ bool Cache::start_watching(Range pages, Range needed) {
   if (!has_watcher()) return false;
   // Asking reads all the process's mappings, so a refusal stands for the later pieces of its stretch.
   if (needed.begin > pages.begin && refused_.covers(pages)) return false;
-  // The first call may go by what was known of an earlier mapping at that address.
+  watcher_->collect();
+  // The first call may still go by an earlier mapping at that address, whose end is yet to be announced.
   const bool watching = watcher_->watch(pages) && watcher_->catch_up(pages.begin) && watcher_->watch(pages);
   apply_changes();
   if (!watching) refused_.add(pages);

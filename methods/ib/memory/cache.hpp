@@ -4,6 +4,8 @@
 #include <bmi/counters.hpp>
 #include <boost/intrusive/list.hpp>
 
+#include "ib/memory/fork_safety.hpp"
+#include "ib/memory/guards.hpp"
 #include "ib/memory/watcher.hpp"
 
 namespace bmi::ib {
@@ -39,6 +41,7 @@ class Registrar {
 struct PinPolicy {
   std::size_t limit_bytes = 0;  ///< For the whole process.
   bool watch = true;            ///< Whether ordinary memory may stay registered.
+  ForkSafety fork_safety = ForkSafety::by_kernel;
 };
 
 /// The most that the kernel lets this process pin, or nothing if it sets no limit.
@@ -64,6 +67,12 @@ class Cache {
     friend class Cache;
     std::unique_ptr<Entry, Release> entry_;
   };
+
+  using FaultCounter = std::uint64_t (*)();
+
+  Cache() = default;
+  /// For tests that count registrations, since no process can keep itself from having page faults.
+  explicit Cache(FaultCounter count_faults) : count_faults_(count_faults) {}
 
   /// Registers `bytes` and, if it can be kept, more of the `buffer` that they lie in.
   Result<Lease> pin(Registrar& registrar, ConstBytes bytes, ConstBytes buffer, Rights rights, const PinPolicy& policy);
@@ -97,10 +106,15 @@ class Cache {
     Shelf* shelf = nullptr;  ///< Null if it ends with its last lease.
     bool watched = false;    ///< Otherwise it lies in kept memory.
     std::size_t leases = 0;
+    std::uint64_t faults_when_pinned = 0;  ///< The process's count of page faults.
+    std::size_t requested_bytes = 0;       ///< The sum of all that pin() has wanted from it.
   };
 
   [[nodiscard]] Entry* find(const Registrar& registrar, Range pages, Rights rights);
   [[nodiscard]] Entry* find_fresh(const Registrar& registrar, Range pages, Rights rights, const PinPolicy& policy);
+  [[nodiscard]] bool may_be_stale(const Entry& entry, Range pages) const;
+  Result<Lease> pin_once(Registrar& registrar, Range pages, Rights rights, const PinPolicy& policy);
+  Result<Lease> pin_and_shelve(Registrar& registrar, Range bytes, Range buffer, Rights rights, const PinPolicy& policy);
   [[nodiscard]] std::optional<Range> kept_around(Range bytes) const;
   [[nodiscard]] bool start_watching(Range pages, Range needed);
   Result<Entry*> add(Registrar& registrar, Range pages, Rights rights, std::size_t limit_bytes);
@@ -115,6 +129,7 @@ class Cache {
   void evict_oldest();
   void destroy(Entry& entry);
 
+  FaultCounter count_faults_ = count_page_faults;
   std::mutex mutex_;
   std::map<ShelfKey, Shelf> shelves_;
   boost::intrusive::list<Entry> idle_;  ///< Shelved and not leased, least recently used first.

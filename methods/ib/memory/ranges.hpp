@@ -30,6 +30,11 @@ struct Range {
     return empty() ? other : Range{std::min(begin, other.begin), std::max(end, other.end)};
   }
   [[nodiscard]] Range pages() const { return {begin & ~(page_bytes() - 1), ((end - 1) | (page_bytes() - 1)) + 1}; }
+  /// Leaves out the pages that it only partly covers.
+  [[nodiscard]] Range whole_pages() const {
+    return {(begin + page_bytes() - 1) & ~(page_bytes() - 1), end & ~(page_bytes() - 1)};
+  }
+  [[nodiscard]] Range overlap(Range other) const { return {std::max(begin, other.begin), std::min(end, other.end)}; }
 
   friend bool operator==(Range, Range) = default;
 };

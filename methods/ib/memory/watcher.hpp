@@ -37,6 +37,8 @@ class Watcher {
   /// Whether some of `pages` may yet go unannounced. The kernel tells of madvise() before it acts,
   /// and not when it is done, so that holds from then until they are unmapped.
   [[nodiscard]] bool is_doubtful(Range pages) const { return discarded_.overlaps(pages); }
+  /// Whether `pages`, which are watched, can be lost unannounced to a guard: see guards.hpp.
+  [[nodiscard]] bool misses_guards_on(Range pages) const { return kernel_allows_guards_ && !hugetlb_.covers(pages); }
 
  private:
   struct Event {
@@ -49,7 +51,12 @@ class Watcher {
     Range lost_discards;      ///< ...and those of them that were discards.
   };
 
+  enum class PageState { watched, unwatched, event_pending };
+
   Watcher() = default;
+  Result<void> test_kernel();
+  [[nodiscard]] bool subscribe(Range mappings) const;
+  [[nodiscard]] PageState probe(std::uintptr_t page) const;
   void run();
   void read_events();
   void apply_taken();
@@ -66,6 +73,8 @@ class Watcher {
   std::vector<Range> changed_;
   RangeSet watched_;
   RangeSet discarded_;
+  RangeSet hugetlb_;  ///< Up to date only within `watched_`.
+  bool kernel_allows_guards_ = false;
 };
 
 }  // namespace bmi::ib

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <fstream>
 #include <future>
 
 #include "lab/adapter/harness.hpp"
@@ -15,6 +16,24 @@ bool moves_fresh_bytes(Cluster& cluster, const Ends& ends, bmi::Bytes bytes, bmi
   test::fill(from, seed);
   transfer(cluster, ends, from, into);
   return test::holds(into, seed);
+}
+
+/// Gives the lab's guest some hugetlb pages, for as long as it lives.
+class HugetlbPool {
+ public:
+  explicit HugetlbPool(int pages) { resize(pages); }
+  HugetlbPool(const HugetlbPool&) = delete;
+  HugetlbPool& operator=(const HugetlbPool&) = delete;
+  ~HugetlbPool() { resize(0); }
+
+ private:
+  static void resize(int pages) { std::ofstream("/proc/sys/vm/nr_hugepages") << pages; }
+};
+
+/// Replaces all of `place` with new hugetlb pages. `sharing` is MAP_PRIVATE or MAP_SHARED.
+void map_hugetlb(bmi::Bytes place, int sharing) {
+  const int flags = sharing | MAP_ANONYMOUS | MAP_HUGETLB | MAP_FIXED;
+  REQUIRE(mmap(place.data(), place.size(), PROT_READ | PROT_WRITE, flags, -1, 0) == place.data());
 }
 
 /// For threads, which cannot use Catch2: a context that sends to itself.
@@ -104,6 +123,49 @@ TEST_CASE("memory that was sent while read-only, or untouched, is then written a
   REQUIRE(mprotect(bytes.data(), bytes.size(), PROT_READ | PROT_WRITE) == 0);
   CHECK(moves_fresh_bytes(cluster, ends, bytes, other, 2));
   CHECK(moves_fresh_bytes(cluster, {ends.to, ends.from}, bytes, other, 3));
+  CHECK(total(ends.from.node, &bmi::RailCounters::bytes_copied) == 0);
+}
+
+TEST_CASE("huge pages stay huge when they are sent and received into", "[huge-pages]") {
+  const test::TransparentHugeMapping mapping(8 * mib);
+  const std::size_t huge_bytes = test::transparent_huge_bytes(mapping.bytes().data());
+  if (huge_bytes == 0) WARN("not testing: the kernel gave no transparent huge page");
+  const auto other = must(bmi::Buffer::allocate(bulk_bytes));
+  Cluster cluster;
+  const Ends ends = cluster.pair(GENERATE(false, true));
+  for (std::uint64_t seed = 0; seed < 16; ++seed) {
+    const bmi::Bytes bytes = mapping.bytes().subspan(seed / 4 * test::huge_page_bytes + 100 * kib + 1, bulk_bytes);
+    CHECK(moves_fresh_bytes(cluster, ends, bytes, other.bytes(), seed));
+  }
+  CHECK(test::transparent_huge_bytes(mapping.bytes().data()) >= huge_bytes);
+}
+
+TEST_CASE("private hugetlb memory stays registered until it loses its pages", "[lab][huge-pages]") {
+  const HugetlbPool pool(4);
+  const test::TransparentHugeMapping place(2 * test::huge_page_bytes);
+  const bmi::Bytes bytes = place.bytes().subspan(test::huge_page_bytes - bulk_bytes / 2 - 1, bulk_bytes);
+  const auto other = must(bmi::Buffer::allocate(bulk_bytes));
+  Cluster cluster;
+  const Ends ends = cluster.pair();
+  transfer(cluster, ends, other.bytes(), other.bytes());
+  std::uint64_t seed = 0;
+  const auto registrations_for_ten_sends = [&] {
+    const Growth registrations("remote_regs");
+    for (int round = 0; round < 10; ++round) {
+      seed += 2;
+      CHECK(moves_fresh_bytes(cluster, ends, bytes, other.bytes(), seed));
+    }
+    return registrations();
+  };
+  map_hugetlb(place.bytes(), MAP_PRIVATE);
+  CHECK(registrations_for_ten_sends() == 1);
+  map_hugetlb(place.bytes(), MAP_PRIVATE);
+  CHECK(registrations_for_ten_sends() == 1);
+  REQUIRE(madvise(place.bytes().data(), place.bytes().size(), MADV_DONTNEED) == 0);
+  CHECK(registrations_for_ten_sends() >= 10);
+  // Another process could take the pages of shared memory.
+  map_hugetlb(place.bytes(), MAP_SHARED);
+  CHECK(registrations_for_ten_sends() >= 10);
   CHECK(total(ends.from.node, &bmi::RailCounters::bytes_copied) == 0);
 }
 

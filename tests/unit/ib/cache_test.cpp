@@ -1,11 +1,17 @@
 #include "ib/memory/cache.hpp"
 
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
 #include <atomic>
 #include <catch2/catch.hpp>
+#include <csignal>
 #include <fstream>
 #include <random>
 
@@ -21,6 +27,9 @@ using test::must;
 constexpr std::size_t kib = 1024;
 constexpr std::size_t mib = 1024 * kib;
 constexpr PinPolicy roomy{.limit_bytes = 1024 * mib};
+
+/// In place of the process's own count of page faults, which a test cannot keep still.
+std::uint64_t no_faults() { return 0; }
 
 class CountingHca : public Registrar {
  public:
@@ -42,6 +51,7 @@ class CountingHca : public Registrar {
   [[nodiscard]] const std::string& name() const override { return name_; }
   Result<Keys, int> add(Range pages, Rights rights) override {
     if (pinned + pages.size() > kernel_limit) return ENOMEM;
+    madvise(reinterpret_cast<void*>(pages.begin), pages.size(), MADV_POPULATE_READ);  // As pinning would.
     pinned += pages.size();
     added.emplace_back(pages, rights);
     return Keys{.local = static_cast<std::uint32_t>(added.size() - 1)};
@@ -52,7 +62,8 @@ class CountingHca : public Registrar {
   std::string name_ = "fake0";
 };
 
-/// Holds on to pages as a real HCA does, by splicing them into a pipe.
+/// Holds on to pages as a real HCA does, by splicing them into a pipe. A fork treats those as it
+/// treated pinned pages before Linux 5.12.
 class PipeHca : public Registrar {
  public:
   explicit PipeHca(Cache& cache) : cache_(cache) {}
@@ -63,7 +74,11 @@ class PipeHca : public Registrar {
   /// Whether the HCA finds what the program has just written.
   bool sees(Bytes bytes, std::uint64_t seed, const PinPolicy& policy = roomy) {
     test::fill(bytes, seed);
-    const auto lease = must(cache_.pin(*this, bytes, bytes, {}, policy));
+    return test::holds(read_through(must(cache_.pin(*this, bytes, bytes, {}, policy)), bytes), seed);
+  }
+
+  /// What the HCA finds at `bytes`.
+  static std::vector<std::byte> read_through(const Cache::Lease& lease, ConstBytes bytes) {
     const Pipe& held = *static_cast<Pipe*>(lease.keys().handle);
     const Pipe copy(held.pages);
     std::vector<std::byte> seen(held.pages.size());
@@ -72,7 +87,8 @@ class PipeHca : public Registrar {
         read(copy.out.get(), seen.data(), seen.size()) != size) {
       throw std::runtime_error("cannot read the spliced pages");
     }
-    return test::holds(std::span(seen).subspan(Range::of(bytes).begin - held.pages.begin, bytes.size()), seed);
+    const auto wanted = std::span(seen).subspan(Range::of(bytes).begin - held.pages.begin, bytes.size());
+    return {wanted.begin(), wanted.end()};
   }
 
  private:
@@ -107,6 +123,42 @@ bool can_watch(Cache& cache) {
   const auto why = cache.why_not_watching();
   if (why) WARN("not testing hits: " << why->message);
   return !why;
+}
+
+bool kernel_has_guards() {
+  const bool has = test::install_and_remove_guard(Mapping().bytes());
+  if (!has) WARN("not testing guards: the kernel has none");
+  return has;
+}
+
+/// A forked child, which shares this process's pages for as long as the object lives.
+class IdleChild {
+ public:
+  IdleChild() : pid_(fork()) {
+    if (pid_ < 0) throw std::runtime_error("cannot fork");
+    if (pid_ > 0) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    while (true) pause();
+  }
+  IdleChild(const IdleChild&) = delete;
+  IdleChild& operator=(const IdleChild&) = delete;
+  ~IdleChild() {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+
+ private:
+  pid_t pid_;
+};
+
+/// Makes one system call fail with `error`, in the calling thread only.
+bool fail_system_call(unsigned number, unsigned error) {
+  std::array<sock_filter, 4> steps{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{steps.size(), steps.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
 }  // namespace
@@ -164,7 +216,7 @@ TEST_CASE("more changes than the watcher can list still invalidate") {
 }
 
 TEST_CASE("a buffer is registered once, whole, and let go when it is unmapped") {
-  Cache cache;
+  Cache cache(no_faults);
   if (!can_watch(cache)) return;
   CountingHca hca(cache);
   {
@@ -178,6 +230,186 @@ TEST_CASE("a buffer is registered once, whole, and let go when it is unmapped") 
   }
   CHECK(cache.counters().invalidations == 1);
   CHECK(hca.pinned == 0);
+}
+
+TEST_CASE("a new mapping in the place of one that was watched is cached from its first use") {
+  Cache cache(no_faults);
+  if (!can_watch(cache)) return;
+  CountingHca hca(cache);
+  const Mapping mapping(mib);
+  must(hca.pin(mapping.bytes().first(64 * kib)));
+  Mapping::map(mapping.bytes().data(), mib);
+  for (int round = 0; round < 2; ++round) must(hca.pin(mapping.bytes().last(64 * kib)));
+  CHECK(hca.added.size() == 2);
+}
+
+TEST_CASE("a page that a guard took is noticed while it is still absent") {
+  Cache cache(no_faults);
+  if (!kernel_has_guards()) return;
+  PipeHca hca(cache);
+  const Mapping mapping;
+  const Bytes page = mapping.bytes().last(page_bytes());
+  REQUIRE(hca.sees(mapping.bytes(), 1));
+  REQUIRE(test::install_and_remove_guard(page));
+  const auto lease = must(cache.pin(hca, mapping.bytes(), mapping.bytes(), {}, roomy));
+  const bool sees_zeros = PipeHca::read_through(lease, page) == std::vector<std::byte>(page.size());
+  CHECK(sees_zeros);
+}
+
+TEST_CASE("a page that a guard took is noticed after a system call of another thread has replaced it") {
+  Cache cache;
+  if (!kernel_has_guards()) return;
+  PipeHca hca(cache);
+  const Mapping mapping;
+  const Bytes page = mapping.bytes().last(page_bytes());
+  const base::Descriptor zeros(open("/dev/zero", O_RDONLY | O_CLOEXEC));
+  int stale = 0;
+  // In the first rounds, other page faults would hide a miss.
+  for (std::uint64_t seed = 0; seed < 50; ++seed) {
+    stale += hca.sees(mapping.bytes(), seed) ? 0 : 1;
+    REQUIRE(test::install_and_remove_guard(page));
+    ssize_t got = 0;
+    std::thread([&] { got = read(zeros.get(), page.data(), page.size()); }).join();
+    REQUIRE(got == std::ssize(page));
+  }
+  CHECK(stale == 0);
+}
+
+TEST_CASE("writing to a buffer between its uses costs no registration") {
+  Cache cache;
+  if (!can_watch(cache)) return;
+  CountingHca hca(cache);
+  const Mapping mapping;
+  const auto write_and_pin = [&] {
+    test::fill(mapping.bytes(), 1);
+    must(hca.pin(mapping.bytes()));
+  };
+  // A stray page fault spoils a round, so this goes on to the first that has none.
+  bool quiet = false;
+  std::size_t registered = 0;
+  for (int round = 0; round < 10'000 && !quiet; ++round) {
+    const std::uint64_t faults = count_page_faults();
+    write_and_pin();
+    registered = hca.added.size();
+    write_and_pin();
+    quiet = count_page_faults() == faults;
+  }
+  REQUIRE(quiet);
+  CHECK(hca.added.size() == registered);
+}
+
+TEST_CASE("endless page faults cost at most twice the registration of no cache, and then hits return") {
+  static std::uint64_t faults = 0;
+  Cache cache([] { return faults; });
+  if (!can_watch(cache)) return;
+  CountingHca hca(cache);
+  const Mapping mapping(16 * mib);
+  const Bytes buffer = mapping.bytes();
+  const auto bytes_registered_by_transfer = [&](std::uint64_t faults_per_piece) {
+    const std::size_t before = hca.added.size();
+    for (std::size_t at = 0; at < buffer.size(); at += mib) {
+      faults += faults_per_piece;
+      must(hca.pin(buffer.subspan(at, mib), buffer));
+    }
+    std::size_t sum = 0;
+    for (const auto& [pages, rights] : std::span(hca.added).subspan(before)) sum += pages.size();
+    return sum;
+  };
+  for (int round = 0; round < 3; ++round) CHECK(bytes_registered_by_transfer(1) <= 2 * buffer.size());
+  ++faults;
+  CHECK(bytes_registered_by_transfer(0) <= buffer.size());
+  CHECK(bytes_registered_by_transfer(0) == 0);
+}
+
+TEST_CASE("huge pages stay huge") {
+  const test::TransparentHugeMapping mapping(8 * mib);
+  const Bytes buffer = mapping.bytes();
+  const std::size_t huge_bytes = test::transparent_huge_bytes(buffer.data());
+  if (huge_bytes == 0) WARN("not testing: the kernel gave no transparent huge page");
+  {
+    Cache cache;
+    CountingHca hca(cache);
+    // Misses, and then hits, that start on no boundary.
+    for (int round = 0; round < 2; ++round) {
+      for (std::size_t at = 100 * kib + 1; at < 7 * mib; at += mib) must(hca.pin(buffer.subspan(at, 64 * kib)));
+    }
+    CHECK(test::transparent_huge_bytes(buffer.data()) >= huge_bytes);
+  }
+  CHECK(test::transparent_huge_bytes(buffer.data()) >= huge_bytes);
+  CHECK(std::stoul(test::mapping_field(buffer.data(), "Size")) * kib == buffer.size());
+}
+
+TEST_CASE("the reason for not watching names what is missing") {
+  struct Kernel {
+    unsigned call;
+    unsigned error;
+    const char* reason;
+  };
+  // The last is how POWER, and arm64 before Linux 6.10, refuse write protection.
+  const auto kernel =
+      GENERATE(Kernel{SYS_userfaultfd, ENOSYS, "has no userfaultfd"}, Kernel{SYS_userfaultfd, EPERM, "seccomp"},
+               Kernel{SYS_userfaultfd, EINVAL, "Linux 5.13"}, Kernel{SYS_ioctl, EINVAL, "no write-protect mode"});
+  if (Cache unfiltered; !can_watch(unfiltered)) return;
+  std::optional<Error> why;
+  std::thread([&] {
+    if (fail_system_call(kernel.call, kernel.error)) why = Cache().why_not_watching();
+  }).join();
+  const std::string message = why ? why->message : "";
+  CHECK_THAT(message, Catch::Contains(kernel.reason));
+  CHECK((message.find("seccomp") != std::string::npos) == (kernel.error == EPERM));
+}
+
+TEST_CASE("CAP_IPC_LOCK in a container's user namespace does not lift the locked-memory limit") {
+  // Unlike unshare(), this works in a process that has threads.
+  const auto child = static_cast<pid_t>(syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0));
+  if (child == 0) {
+    const rlimit limit{64 * kib, 64 * kib};
+    const bool is_seen = setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && locked_memory_limit() == limit.rlim_cur;
+    syscall(SYS_exit_group, is_seen ? 0 : 1);
+  }
+  if (child < 0) {
+    WARN("not testing: user namespaces are forbidden");
+    return;
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+}
+
+TEST_CASE("where nothing makes a fork safe, only the method's own buffers are registered, and a fork leaves them") {
+  const PinPolicy policy{.limit_bytes = roomy.limit_bytes, .fork_safety = ForkSafety::none};
+  Cache cache;
+  PipeHca hca(cache);
+  const Mapping ordinary;
+  const Mapping kept;
+  cache.keep(kept.bytes());
+  CHECK_FALSE(cache.pin(hca, ordinary.bytes(), ordinary.bytes(), {}, policy));
+  CHECK_FALSE(cache.pin(hca, kept.bytes(), kept.bytes(), {}, policy));
+
+  const Mapping own;
+  test::fill(own.bytes(), 1);
+  const auto lease = must(cache.reserve(hca, own.bytes(), {}, policy));
+  const IdleChild child;
+  test::fill(own.bytes(), 2);
+  CHECK(test::holds(PipeHca::read_through(lease, own.bytes()), 2));
+}
+
+TEST_CASE("where a child lacks what is registered, only whole pages of kept memory stay so") {
+  Cache cache;
+  CountingHca hca(cache);
+  hca.policy.fork_safety = ForkSafety::by_rdma_core;
+  const Mapping mapping(mib);
+  must(hca.pin(mapping.bytes()));
+  CHECK(hca.pinned == 0);
+
+  const Bytes kept = mapping.bytes().subspan(100, mib - 200);
+  cache.keep(kept);
+  must(hca.pin(kept.first(100 * kib)));
+  must(hca.pin(kept.subspan(100 * kib, 100 * kib)));
+  must(hca.pin(kept.subspan(200 * kib, 100 * kib)));
+  must(hca.pin(kept.last(100 * kib)));
+  CHECK(hca.pinned == mib - 2 * page_bytes());
+  CHECK(cache.counters().hits == 1);
 }
 
 TEST_CASE("using part of a mapping leaves it free to be moved whole") {
@@ -269,7 +501,7 @@ TEST_CASE("the mappings are read once for a buffer that cannot be cached, and af
     REQUIRE(counts >> calls);
     return calls;
   };
-  Cache cache;
+  Cache cache(no_faults);
   if (!can_watch(cache)) return;
   CountingHca hca(cache);
   constexpr long pieces = 256;

@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "support/huge_pages.hpp"
 #include "support/pattern.hpp"
 
 namespace test {
@@ -81,6 +82,21 @@ inline void discard(int rounds, const Use& use) {
   change_and_use(rounds, use, [](bmi::Bytes bytes) { madvise(bytes.data(), bytes.size(), MADV_DONTNEED); });
 }
 
+/// Replaces the pages of `bytes`. False before Linux 6.13, and for memory that takes no guard.
+inline bool install_and_remove_guard(bmi::Bytes bytes) {
+  constexpr int guard_install = 102;
+  constexpr int guard_remove = 103;
+  return madvise(bytes.data(), bytes.size(), guard_install) == 0 &&
+         madvise(bytes.data(), bytes.size(), guard_remove) == 0;
+}
+
+inline void guard_whole(int rounds, const Use& use) { change_and_use(rounds, use, install_and_remove_guard); }
+
+inline void guard_one_page(int rounds, const Use& use) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  change_and_use(rounds, use, [&](bmi::Bytes bytes) { install_and_remove_guard(bytes.last(page)); });
+}
+
 inline void trim_heap(int rounds, const Use& use) {
   for (int round = 0; round < rounds; ++round) {
     use(*std::make_unique<std::array<std::byte, remapped_bytes>>());
@@ -99,16 +115,35 @@ inline void truncate_memfd(int rounds, const Use& use) {
   change_and_use(rounds, use, empty_it, file.get());
 }
 
+/// Private memory that starts on a huge page and has asked for transparent ones, all of it written.
+class TransparentHugeMapping {
+ public:
+  explicit TransparentHugeMapping(std::size_t size) : mapping_(size + huge_page_bytes) {
+    const auto start = reinterpret_cast<std::uintptr_t>(mapping_.bytes().data());
+    bytes_ = mapping_.bytes().subspan(-start % huge_page_bytes, size);
+    madvise(bytes_.data(), size, MADV_HUGEPAGE);
+    fill(bytes_, 1);
+  }
+
+  [[nodiscard]] bmi::Bytes bytes() const { return bytes_; }
+
+ private:
+  Mapping mapping_;
+  bmi::Bytes bytes_;
+};
+
 struct Remapping {
   std::string_view name;
   void (*run)(int rounds, const Use& use);
 };
 
-inline constexpr std::array<Remapping, 7> remappings{{{"munmap", unmap_whole},
+inline constexpr std::array<Remapping, 9> remappings{{{"munmap", unmap_whole},
                                                       {"a partial munmap", unmap_part},
                                                       {"MAP_FIXED", map_over},
                                                       {"mremap", move_away},
                                                       {"MADV_DONTNEED", discard},
+                                                      {"a guard", guard_whole},
+                                                      {"a guard on one page", guard_one_page},
                                                       {"malloc_trim", trim_heap},
                                                       {"a truncated memfd", truncate_memfd}}};
 
