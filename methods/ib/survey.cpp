@@ -81,6 +81,11 @@ RailSurvey survey_port(Port port, const Selector& selector, const PinPolicy& pol
 
 std::string describe_cache(const PinPolicy& policy) {
   const std::string otherwise = ", so ordinary memory is registered for each transfer";
+  if (policy.fork_safety == ForkSafety::none) {
+    return fmt::format("off, so large messages are copied ({})", describe(policy.fork_safety));
+  }
+  if (policy.fork_safety == ForkSafety::by_rdma_core)
+    return fmt::format("off{} ({})", otherwise, describe(policy.fork_safety));
   if (!policy.watch) return "off by `registration_cache`" + otherwise;
   const auto why = Host::instance().cache().why_not_watching();
   return why ? fmt::format("cannot watch memory{} ({})", otherwise, why->message) : "watches memory with userfaultfd";

@@ -42,9 +42,16 @@ Result<Owned<ibv_context>> open_context(const Port& port) {
 
 }  // namespace
 
+ForkSafety ensure_fork_safety() {
+  const ibv_fork_status status = ibv_is_fork_initialized();
+  if (status == IBV_FORK_ENABLED) return ForkSafety::by_rdma_core;
+  // rdma-core asks over netlink, which a sandbox may forbid, and which Linux 5.12 does not yet answer.
+  if (status == IBV_FORK_UNNEEDED || kernel_version_is_fork_safe()) return ForkSafety::by_kernel;
+  return ibv_fork_init() == 0 ? ForkSafety::by_rdma_core : ForkSafety::none;
+}
+
 Result<std::shared_ptr<Device>> Device::open(const Port& port, Cache& cache) {
-  // Before Linux 5.12 a fork can move pinned pages from under the parent, unless the child is denied them.
-  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
+  (void)ensure_fork_safety();  // Opening an HCA may already register memory.
   auto context = open_context(port);
   TRY(context);
   ibv_device_attr_ex extended{};

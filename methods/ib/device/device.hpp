@@ -10,6 +10,9 @@
 
 namespace bmi::ib {
 
+/// Has rdma-core protect registered memory from fork(), if the kernel does not and it is not too late.
+[[nodiscard]] ForkSafety ensure_fork_safety();
+
 /// Safe from any thread.
 class Device final : public Registrar {
  public:

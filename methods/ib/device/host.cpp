@@ -105,7 +105,9 @@ void Host::note_change(Clock::time_point now) {
 PinPolicy pin_policy(const Options& options) {
   const std::size_t memory_bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
   const std::size_t wanted = options.pin_limit != 0 ? options.pin_limit : memory_bytes;
-  return {.limit_bytes = std::min(wanted, locked_memory_limit().value_or(wanted)), .watch = options.registration_cache};
+  return {.limit_bytes = std::min(wanted, locked_memory_limit().value_or(wanted)),
+          .watch = options.registration_cache,
+          .fork_safety = ensure_fork_safety()};
 }
 
 }  // namespace bmi::ib
