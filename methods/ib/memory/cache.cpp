@@ -1,8 +1,12 @@
 #include "ib/memory/cache.hpp"
 
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 
+#include <array>
 #include <base/fail.hpp>
 #include <base/text.hpp>
 #include <bit>
@@ -39,14 +43,19 @@ Error cannot_register(const Registrar& registrar, Range pages, std::size_t pinne
                     base::format_size(pinned_bytes));
 }
 
-/// That takes CAP_IPC_LOCK in the first user namespace, whereas capget() speaks of the process's own. So this
-/// asks the kernel, by locking more than the limit. The mapping is inaccessible, and so gets no pages.
-bool may_lock_more_than(std::size_t limit_bytes) {
-  const std::size_t size = limit_bytes + page_bytes();
-  void* const start = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_LOCKED, -1, 0);
-  if (start == MAP_FAILED) return false;
-  munmap(start, size);
-  return true;
+bool is_in_first_user_namespace() {
+  constexpr ino_t first_namespace_inode = 0xEFFFFFFD;  // Fixed by the kernel, as PROC_USER_INIT_INO.
+  struct stat status{};
+  if (stat("/proc/self/ns/user", &status) == 0) return status.st_ino == first_namespace_inode;
+  return stat("/proc/self/ns", &status) == 0;  // The kernel has no user namespaces.
+}
+
+/// The kernel wants CAP_IPC_LOCK in the first user namespace, whereas capget() speaks of the process's own.
+bool is_exempt_from_locked_memory_limit() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  if (syscall(SYS_capget, &header, sets.data()) != 0) return false;
+  return (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0 && is_in_first_user_namespace();
 }
 
 }  // namespace
@@ -54,7 +63,7 @@ bool may_lock_more_than(std::size_t limit_bytes) {
 std::optional<std::size_t> locked_memory_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
-  if (may_lock_more_than(limit.rlim_cur)) return std::nullopt;
+  if (is_exempt_from_locked_memory_limit()) return std::nullopt;
   return limit.rlim_cur;
 }
 
