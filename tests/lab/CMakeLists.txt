@@ -20,7 +20,7 @@ function(add_lab_test name hosts)
 endfunction()
 
 if(NOT BMI_SANITIZE)
-  add_lab_test(one-host.rxe 1 one-host rxe conformance one-entry adapter allocation classic)
+  add_lab_test(one-host.rxe 1 one-host rxe conformance one-entry adapter allocation classic contracts)
   add_lab_test(one-host.siw 1 one-host siw conformance no-srq adapter classic)
   add_lab_test(disks 1 disks rxe)
   add_lab_test(two-hosts.rxe 2 two-hosts rxe)

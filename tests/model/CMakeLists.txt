@@ -40,9 +40,19 @@ foreach(target model_host model_adapter model-host)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 32)
 endforeach()
 
+add_library(verbs_rig STATIC contracts/rig.cpp)
+target_compile_options(verbs_rig PRIVATE -O0)
+target_include_directories(verbs_rig PUBLIC ${rdma_INCLUDE_DIRS})
+target_link_libraries(verbs_rig PUBLIC test_tools)
+
+# This links the real libraries, so that the lab runs the very same program.
+bmi_add_test_program(bmi-contracts
+  SOURCES contracts/connection_test.cpp contracts/datagram_test.cpp contracts/reliable_test.cpp
+  LIBRARIES verbs_rig PkgConfig::rdma)
+
 bmi_add_test_program(bmi-model
-  SOURCES hardware_test.cpp method_test.cpp rails_test.cpp
-  LIBRARIES conformance_harness model_adapter)
+  SOURCES adapter_test.cpp hardware_test.cpp method_test.cpp rails_test.cpp
+  LIBRARIES conformance_harness verbs_rig model_adapter)
 add_dependencies(bmi-model model-host)
 
 # See `run` for the arguments.
@@ -51,6 +61,24 @@ function(add_model_test name)
   set_tests_properties(model.${name} PROPERTIES LABELS model SKIP_RETURN_CODE 77)
 endfunction()
 
-foreach(profile mlx5-ib mlx5-bond mlx4)
+foreach(profile mlx5-ib mlx5-bond mlx4 irdma pod efa)
   add_model_test(${profile}.cases ${profile} cases)
 endforeach()
+
+# Each has its own seed. Only the whole suite keeps a link quiet for long enough to probe it.
+add_model_test(mlx5-ib.conformance mlx5-ib --first 1 brisk)
+if(BMI_SANITIZE MATCHES thread)
+  return()
+endif()
+add_model_test(mlx5-bond.conformance mlx5-bond --first 2 brisk)
+add_model_test(mlx4.conformance mlx4 --first 3 brisk)
+add_model_test(irdma.conformance irdma --first 4 conformance)
+add_model_test(pod.conformance pod brisk)
+
+add_model_test(mlx4.contracts mlx4 contracts)
+add_model_test(mlx5-bond.contracts mlx5-bond --first 5 contracts)
+
+if(NOT BMI_SANITIZE)
+  add_model_test(mlx5-bond.adapter mlx5-bond adapter "~[stale]" "~a handshake that is cut*" "~giving up on*")
+  add_model_test(mlx5-bond.stale mlx5-bond stale)
+endif()

@@ -261,8 +261,9 @@ void ConnectionManager::send_once(const CmId& from, std::function<void(CmId&)> a
 void ConnectionManager::send_rejection(CmId& from, int reason, Bytes private_data) {
   from.state = State::ended;
   send_once(from, [this, reason, private_data = std::move(private_data)](CmId& peer) {
-    if (peer.state == State::ended) return;
-    peer.state = State::ended;
+    const State before = std::exchange(peer.state, State::ended);
+    // The kernel has no events for a new id until it is accepted. The program learns when that fails.
+    if (before == State::ended || before == State::request_received) return;
     notify(peer, RDMA_CM_EVENT_REJECTED, reason, private_data);
   });
 }
