@@ -3,7 +3,7 @@
 //   model_overhead ADDRESS WINDOW MESSAGES
 //
 // ADDRESS is where to listen, and so names the method. Prints the doorbells that a message took.
-// Under callgrind, use --toggle-collect=counted.
+// The script `model` runs it under callgrind.
 #include <array>
 #include <bmi/bmi.hpp>
 #include <cstdio>

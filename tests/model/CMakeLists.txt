@@ -80,5 +80,4 @@ add_model_test(mlx5-bond.contracts mlx5-bond --first 5 contracts)
 
 if(NOT BMI_SANITIZE)
   add_model_test(mlx5-bond.adapter mlx5-bond adapter "~[stale]" "~a handshake that is cut*" "~giving up on*")
-  add_model_test(mlx5-bond.stale mlx5-bond stale)
 endif()

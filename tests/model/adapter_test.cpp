@@ -98,17 +98,18 @@ TEST_CASE_METHOD(Restorer, "queues and regions share the locked-memory limit", "
 }
 
 TEST_CASE_METHOD(Restorer, "a pinned region keeps its old pages", "[mlx4]") {
+  Endpoint a;
+  const Endpoint b;
+  connect(a, b);
   if (!model::pin_pages()) {
     WARN("skipped: this host forbids io_uring");
     return;
   }
-  Endpoint a;
-  const Endpoint b;
-  connect(a, b);
   const test::Mapping mapping(a.memory.size());
   const bmi::Bytes bytes = mapping.bytes();
   test::fill(bytes, 1);
   const auto region = b.register_memory(bytes, all_access);
+  REQUIRE(model::counters().pinned_regions == 1);
   const ibv_sge remote{reinterpret_cast<std::uintptr_t>(bytes.data()), 0, region->rkey};
   test::Mapping::map(bytes.data(), bytes.size());
   test::fill(bytes, 2);

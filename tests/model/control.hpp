@@ -34,6 +34,7 @@ struct Counters {
   std::size_t queue_pairs = 0;  ///< RC and UD.
   std::size_t address_handles = 0;
   std::size_t regions = 0;
+  std::size_t pinned_regions = 0;  ///< See pin_pages().
   std::size_t locked_bytes = 0;
 };
 
@@ -82,7 +83,8 @@ void drop_datagrams(double share);
 /// As after setuid(): each call on an rdma_cm channel that is open now, or on its ids, fails with EACCES.
 void change_credentials();
 /// Later registrations hold on to their pages, so one that has gone stale moves the wrong bytes.
-/// False if this host forbids io_uring, which does the pinning.
+/// False if this host forbids io_uring, which does the pinning. It passes over memory that is read-only or a
+/// file's, and whatever exceeds the user's real `ulimit -l`, which is often 8 MiB.
 [[nodiscard]] bool pin_pages();
 
 /// A violation aborts the program, unless this is called. It then has the effect that it has on hardware.

@@ -2,7 +2,7 @@
 
 namespace conformance {
 
-TEST_CASE("contexts that have closed leave nothing on the adapter", "[mlx5-ib][mlx5-bond][mlx4]") {
+TEST_CASE("contexts that have closed leave nothing on the adapter", "[any]") {
   {
     ModelCluster cluster;
     cluster.exchange(cluster.pair(), 2 * mib);
@@ -15,7 +15,7 @@ TEST_CASE("contexts that have closed leave nothing on the adapter", "[mlx5-ib][m
   CHECK(left.locked_bytes == 0);
 }
 
-TEST_CASE("a transfer outlives a port that goes down and returns", "[mlx5-ib][mlx5-bond][mlx4]") {
+TEST_CASE("a transfer outlives a port that goes down and returns", "[any]") {
   ModelCluster cluster;
   const auto [from, to] = cluster.pair();
   const std::string port = model::connections().front().port;

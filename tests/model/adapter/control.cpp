@@ -59,6 +59,7 @@ Counters counters() {
   now.queue_pairs = call->queue_pairs.size();
   now.address_handles = call->address_handles.size();
   now.regions = call->hardware.memory.region_count();
+  now.pinned_regions = call->hardware.memory.pinned_region_count();
   now.locked_bytes = call->hardware.memory.locked_bytes();
   return now;
 }

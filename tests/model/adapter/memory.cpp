@@ -50,9 +50,8 @@ Region* Memory::add(ibv_pd& domain, void* start, std::size_t size, std::uint64_t
     errno = EFAULT;
     return nullptr;
   }
-  // Memory of a kind that io_uring cannot pin is reached by its address.
+  // What io_uring cannot pin is reached by its address.
   const auto pinned = pinning_ ? pinner_->pin(start, size) : std::nullopt;
-  if (pinning_ && !pinned && errno == ENOMEM) return nullptr;
 
   const std::uint32_t index = next_index_++;
   const ibv_mr handle{.context = domain.context,
@@ -71,6 +70,11 @@ void Memory::remove(const ibv_mr& region) {
   }
   if (found->second.pinned) pinner_->unpin(*found->second.pinned);
   regions_.erase(found);
+}
+
+std::size_t Memory::pinned_region_count() const {
+  const auto is_pinned = [](const auto& entry) { return entry.second.pinned.has_value(); };
+  return static_cast<std::size_t>(std::ranges::count_if(regions_, is_pinned));
 }
 
 bool Memory::has_region_in(const ibv_pd& domain) const {

@@ -55,6 +55,7 @@ class Memory {
   [[nodiscard]] Region* add(ibv_pd& domain, void* start, std::size_t size, std::uint64_t iova, unsigned access);
   void remove(const ibv_mr& region);
   [[nodiscard]] std::size_t region_count() const { return regions_.size(); }
+  [[nodiscard]] std::size_t pinned_region_count() const;
   [[nodiscard]] bool has_region_in(const ibv_pd& domain) const;
 
   /// Why a queue pair of `domain` may not use `entries` in that way.

@@ -43,7 +43,6 @@ std::unique_ptr<PagePinner> PagePinner::open() {
 }
 
 std::optional<PagePinner::Slot> PagePinner::pin(void* start, std::size_t size) {
-  errno = ENOMEM;
   if (free_slots_.empty() || !set_buffer(free_slots_.back(), start, size)) return std::nullopt;
   const Slot slot = free_slots_.back();
   free_slots_.pop_back();

@@ -23,7 +23,7 @@ class PagePinner {
   /// Null if io_uring is missing or forbidden. Its rings stay mapped until the process ends.
   [[nodiscard]] static std::unique_ptr<PagePinner> open();
 
-  /// Empty, with errno set, on failure. Memory that is read-only or a file's gives EFAULT or EOPNOTSUPP.
+  /// Empty if the memory is read-only or a file's, or exceeds the real locked-memory limit.
   [[nodiscard]] std::optional<Slot> pin(void* start, std::size_t size);
   void unpin(Slot slot);
 
