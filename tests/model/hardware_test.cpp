@@ -22,14 +22,17 @@ std::uint64_t links_of(Node& node) {
 
 }  // namespace
 
+// irdma reads a scatter entry even for a request that has none, such as one that an earlier transfer has left behind.
 TEST_CASE("an idle link's probes do it no harm", "[any]") {
   ModelCluster cluster;
-  bmi::Options options = dialler_options();
+  bmi::Options options = listener_options();
   options.timeout = 2s;
-  Node& listener = cluster.add(listener_options());
-  const Ends ends = cluster.connect(cluster.add(options), listener);
-  std::ignore = ends.from.receive(1, cluster.room(1));
-  cluster.run_until([] { return model::counters().reads >= 3; });
+  Node& listener = cluster.add(options);
+  const Ends ends = cluster.connect(cluster.add(dialler_options()), listener);
+  cluster.exchange(ends, 256 * kib);
+  std::ignore = ends.to.receive(1, cluster.room(1));
+  const std::uint64_t before = model::counters().reads;
+  cluster.run_until([&] { return model::counters().reads >= before + 3; });
   cluster.exchange(ends, 8);
   for (const bmi::RailCounters& rail : ends.from.node->counters().rails) CHECK(rail.errors == 0);
 }
