@@ -15,8 +15,8 @@ add_library(bmi_core OBJECT
   src/channel/channel.cpp src/channel/channel_table.cpp src/channel/echo.cpp src/channel/lifecycle.cpp
   src/channel/link_set.cpp src/channel/liveness.cpp src/channel/matcher.cpp src/channel/receiver.cpp
   src/channel/sender.cpp
-  src/connect/admission.cpp src/connect/connector.cpp src/connect/dialler.cpp src/connect/paths.cpp
-  src/connect/peers.cpp
+  src/connect/admission.cpp src/connect/backoff.cpp src/connect/connector.cpp src/connect/dial_policy.cpp
+  src/connect/dialler.cpp src/connect/paths.cpp src/connect/peers.cpp
   src/api/context.cpp src/api/diagnose.cpp src/api/engine.cpp src/api/event_loop.cpp)
 target_include_directories(bmi_core PUBLIC src)
 target_compile_definitions(bmi_core PRIVATE BMI_METHOD_FOLDER="${method_folder}")

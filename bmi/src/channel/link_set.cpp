@@ -8,6 +8,12 @@ namespace {
 // Callers may count on a message of this size completing before its receive is posted.
 constexpr std::size_t min_eager_bytes = std::size_t{16} << 10U;
 
+// A move sends again all that is unacknowledged, and a small gain is not worth that.
+bool is_better_carrier(const Link& link, const Link& than) {
+  if (link.method().rank != than.method().rank) return link.method().rank < than.method().rank;
+  return method::is_much_faster(link.info().gigabits, than.info().gigabits);
+}
+
 }  // namespace
 
 void LinkSet::add(Link& link) {
@@ -23,10 +29,14 @@ void LinkSet::remove(const Link& link) {
   if (carrier_ == &link) carrier_ = nullptr;
 }
 
+bool LinkSet::has_link_on(const RailCounters& rail) const {
+  return std::ranges::any_of(links_, [&](const Link* link) { return &link->rail() == &rail; });
+}
+
 bool LinkSet::choose_carrier() {
   Link* best = carrier_;
   for (Link* link : links_) {
-    if (!link->has_failed() && (best == nullptr || link->method().rank < best->method().rank)) best = link;
+    if (!link->has_failed() && (best == nullptr || is_better_carrier(*link, *best))) best = link;
   }
   if (best == carrier_) return false;
   carrier_ = best;

@@ -9,16 +9,18 @@ namespace bmi::core {
 
 class LinkSet {
  public:
-  static constexpr std::size_t max_links = 32;
+  static constexpr std::size_t max_links = 64;
 
   /// After this add() cannot fail.
   void make_room() { links_.reserve(links_.size() + 1); }
   void add(Link& link);
   void remove(const Link& link);
-  /// Moves the stream to a link of the best method. Returns whether the carrier is now another.
+  /// Moves the stream to a link of a better method, or to a much faster one of the same. Returns whether the carrier is
+  /// now another.
   [[nodiscard]] bool choose_carrier();
 
   [[nodiscard]] std::span<Link* const> all() const { return {links_.data(), links_.size()}; }
+  [[nodiscard]] bool has_link_on(const RailCounters& rail) const;
   /// Carries our side of the stream. Null while the channel is down.
   [[nodiscard]] Link* carrier() const { return carrier_; }
   /// Messages up to this size go in the stream.

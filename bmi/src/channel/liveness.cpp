@@ -17,6 +17,7 @@ Liveness::Liveness(const Runtime& runtime, const ChannelControl& channel, LinkSe
       probed_at_(down_since_) {}
 
 void Liveness::on_link_added(const Link& link) {
+  std::erase(weakened_rails_, &link.rail());
   const bool replaces = warned_of_losses_ > 0;
   if (replaces) --warned_of_losses_;
   runtime_.log(replaces ? LogLevel::warning : LogLevel::info, "link to {} on {} is up", channel_.name(), link.name());
@@ -40,7 +41,11 @@ void Liveness::on_link_lost(const Link& link, bool had_work) {
   // A peer that ends while it is still opening a link has no way to say goodbye on it. A link within
   // one host breaks only with its peer, whose loss is reported by itself.
   const bool was_in_use = had_work || link.was_heard() || link.role() == Role::dialler;
-  const bool matters = was_in_use && !link.method().plugin->traits().host_local;
+  const bool was_rail_in_use = std::erase(weakened_rails_, &link.rail()) > 0 || was_in_use;
+  // Only a rail's last link is worth a warning, and only then is it known where the traffic goes.
+  const bool is_rail_lost = !links_.has_link_on(link.rail());
+  if (was_rail_in_use && !is_rail_lost) weakened_rails_.push_back(&link.rail());
+  const bool matters = was_rail_in_use && is_rail_lost && !link.method().plugin->traits().host_local;
   if (matters) ++warned_of_losses_;
   const Link* const carrier = links_.carrier();
   runtime_.log(matters ? LogLevel::warning : LogLevel::info, "link to {} on {} is down: {}; {}", channel_.name(),

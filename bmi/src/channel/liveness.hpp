@@ -49,6 +49,8 @@ class Liveness {
   std::string last_loss_;
   bool hung_up_ = false;           ///< The peer's host closed the last carrier.
   unsigned warned_of_losses_ = 0;  ///< The links that replace these are announced as warnings too.
+  /// Rails that have lost a link which was in use, and still have others.
+  std::vector<const RailCounters*> weakened_rails_;
   std::optional<Stall> stall_;
   Clock::time_point probed_at_;
   std::uint64_t traffic_at_tick_ = 0;

@@ -28,6 +28,7 @@ Result<void> Connector::on_challenge(Attempt& attempt, Link& link, ConstBytes fr
   Voucher proof{.introduction_only = attempt.introduction_only || link.info().introduction_only,
                 .text = without_zone(link.info().remote)};
   if (!proof.introduction_only) {
+    TRY(attempt.dialler.claim_rail(link));
     // Made before the listener has proved itself, so that two contexts that dial each other at
     // once name the same channel on both links. It holds nothing until a handshake ends.
     const Channel& channel = channels_.find_or_make(handshake.peer_identity());

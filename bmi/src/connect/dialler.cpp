@@ -2,20 +2,16 @@
 
 #include <base/text.hpp>
 
+#include "connect/dial_policy.hpp"
+
 namespace bmi::core {
 namespace {
 
-/// How long a dial has to itself before the next path is tried beside it.
-constexpr std::chrono::seconds head_start{1};
 /// How long a transport may take to connect. The handshake after it may take all of `timeout`.
 constexpr std::chrono::seconds connect_limit{4};
 constexpr std::chrono::seconds replan_interval{1};
-/// A link that breaks sooner counts as a failed attempt, so a flapping rail is tried less often.
-constexpr std::chrono::seconds steady_after{10};
 /// How long a context that fails fast goes on dialling a closed port, for a server that is just starting.
 constexpr std::chrono::milliseconds refusal_limit{500};
-
-bool same_rail(const Path& a, const Path& b) { return a.method == b.method && a.route.device == b.route.device; }
 
 }  // namespace
 
@@ -30,7 +26,7 @@ Dialler::Dialler(Runtime& runtime, const Services& services, Peer& peer, OpenMet
 Dialler::~Dialler() {
   drop_dials();
   for (const Path& path : paths_) {
-    if (path.link != nullptr) path.link->set_watcher(nullptr);
+    for (Link* link : path.links) link->set_watcher(nullptr);
   }
 }
 
@@ -39,14 +35,6 @@ std::vector<Address> Dialler::known() const {
   std::ranges::copy_if(learned_, std::back_inserter(all),
                        [&](const Address& address) { return std::ranges::count(given_, address) == 0; });
   return all;
-}
-
-bool Dialler::is_refused(Clock::time_point since) const {
-  const auto has_failed = [&](const Path& path) {
-    const bool is_answering = path.link != nullptr && path.link->has_opened();
-    return path.error && path.failed_at >= since && !is_answering;
-  };
-  return std::ranges::all_of(paths_, has_failed) && std::ranges::any_of(paths_, &Path::refused);
 }
 
 void Dialler::schedule() {
@@ -93,7 +81,7 @@ void Dialler::drive() {
     planned_at_ = now();
   }
   drop_slow_dials();
-  dial_wanted_paths(channel);
+  dial_due_paths(channel);
   if (up) {
     release_parked(*channel);
     announce_fallback(*channel);
@@ -108,83 +96,61 @@ void Dialler::drive() {
   if (!is_linked()) services_.timers.set(*this, next_look_);
 }
 
-void Dialler::dial_wanted_paths(const Channel* channel) {
+void Dialler::dial_due_paths(const Channel* channel) {
+  const DialPolicy policy(runtime_.options, paths_, channel, sought_since_);
   const bool up = channel != nullptr && channel->is_up();
+  std::vector<Path*> order;
   for (Path& path : paths_) {
-    if (path.link != nullptr || !path.planned || (single_attempt_ && path.error)) continue;
-    const bool is_wanted = up ? wanted_while_up(path, *channel) : wanted_while_down(path, channel);
-    if (!is_wanted) continue;
-    if (now() >= path.retry_at(up)) {
-      dial(path);
-    } else {
-      look_again_at(path.retry_at(up));
+    if (!single_attempt_ || !path.failure) order.push_back(&path);
+  }
+  if (up) {
+    // Rails get first links before further ones. And where paths take turns, two silent ones must not take them all.
+    std::ranges::stable_sort(
+        order, {}, [](const Path* path) { return std::pair(!path->links.empty(), path->backoff.misses_while_up()); });
+  }
+  // A dial changes what is due for the paths before it too.
+  Clock::time_point next_due = never;
+  for (bool has_dialled = true; has_dialled;) {
+    has_dialled = false;
+    next_due = never;
+    for (Path* path : order) {
+      const Clock::time_point due_at = policy.due_at(*path);
+      if (due_at <= now()) {
+        dial(*path);
+        has_dialled = true;
+      } else {
+        next_due = std::min(next_due, due_at);
+      }
     }
   }
-}
-
-bool Dialler::wanted_while_down(const Path& path, const Channel* channel) {
-  const bool first_contact = channel == nullptr;
-  // Paths take turns for half of the time that is left, or silent ones could use all of it up.
-  const auto give_up_at = (first_contact ? sought_since_ : channel->liveness().down_since()) + runtime_.options.timeout;
-  const auto turns_end = sought_since_ + (give_up_at - sought_since_) / 2;
-  const bool takes_turns = now() < turns_end;
-  look_again_at(turns_end);
-  for (const Path& other : paths_) {
-    if (takes_turns && path.route.introduction_only && !other.route.introduction_only && !other.error) return false;
-    // After a break every rail is tried at once. A first contact waits for the best.
-    if (!other.is_dialling() || !(first_contact || same_rail(path, other))) continue;
-    const bool answered = other.link->has_opened() && same_rail(path, other);
-    const bool has_head_start = !other.error && now() < other.link->created_at() + head_start;
-    look_again_at(other.link->created_at() + head_start);
-    if (answered || (takes_turns && has_head_start)) return false;
-  }
-  return true;
-}
-
-bool Dialler::wanted_while_up(const Path& path, const Channel& channel) {
-  const unsigned in_use = channel.links().carrier()->method().rank;
-  if (path.route.introduction_only || path.method->rank > in_use || channel.life().is_closing()) return false;
-  if (path.method->rank == in_use && !channel.wants_every_rail()) return false;
-  const auto on_this_rail = [&](const Link* link) {
-    return &link->method() == path.method && link->info().device == path.route.device;
-  };
-  if (std::ranges::any_of(channel.links().all(), on_this_rail)) return false;
-  return std::ranges::none_of(paths_, [&](const Path& other) {
-    return other.is_dialling() &&
-           (same_rail(path, other) || (other.method == path.method && !channel.wants_every_rail()));
-  });
+  look_again_at(next_due);
 }
 
 void Dialler::dial(Path& path) {
   const auto link = services_.opener.open_link(*this, *path.method, path.route);
-  if (!link) return on_failure(path, link.error(), false);
-  path.link = *link;
-  path.link->set_watcher(this);
-  look_again_at(path.link->created_at() + head_start);
+  if (!link) return on_miss(path, link.error(), false);
+  path.dial = *link;
+  path.dial->set_watcher(this);
+  look_again_at(path.dial->created_at() + DialPolicy::head_start);
 }
 
 void Dialler::drop_slow_dials() {
   for (const Path& path : paths_) {
-    if (!path.is_dialling()) continue;
+    Link* const link = path.dial;
+    if (link == nullptr) continue;
     // It would keep its rail from the address that has taken its place.
-    if (!path.planned && !path.link->has_opened()) path.link->fail({Errc::unreachable, "the route has gone"});
-    const Clock::duration limit = path.link->has_opened() ? Clock::duration(runtime_.options.timeout) : connect_limit;
-    if (now() >= path.link->created_at() + limit) {
-      path.link->fail(base::fail(Errc::unreachable, "{} for {}",
-                                 path.link->has_opened() ? "the program did not answer" : "no answer",
-                                 base::format_time(limit)));
+    if (!path.planned && !link->has_opened()) link->fail({Errc::unreachable, "the route has gone"});
+    const Clock::duration limit = link->has_opened() ? Clock::duration(runtime_.options.timeout) : connect_limit;
+    if (now() >= link->created_at() + limit) {
+      link->fail(base::fail(Errc::unreachable, "{} for {}",
+                            link->has_opened() ? "the program did not answer" : "no answer", base::format_time(limit)));
     }
-    look_again_at(path.link->created_at() + limit);
+    look_again_at(link->created_at() + limit);
   }
 }
 
 void Dialler::drop_dials() {
-  for (Path& path : paths_) {
-    if (!path.is_dialling()) continue;
-    path.link->set_watcher(nullptr);
-    // The destructor comes here, so the text is short enough to need no allocation.
-    std::exchange(path.link, nullptr)->fail({Errc::cancelled, "not needed"});
-  }
+  for (Path& path : paths_) path.drop_dial();
 }
 
 // ---- Parked operations ----
@@ -198,10 +164,14 @@ void Dialler::match_leftovers() {
 
 void Dialler::release_parked(Channel& channel) {
   // They wait a moment for a better rail, or the first transfer would race it over a worse one.
-  const bool better_coming = std::ranges::any_of(paths_, [&](const Path& path) {
-    return path.is_dialling() && !path.error && path.method->rank < channel.links().carrier()->method().rank;
-  });
-  if (better_coming && now() < up_since_ + head_start) return look_again_at(up_since_ + head_start);
+  Clock::time_point release_at;
+  for (const Path& path : paths_) {
+    if (path.dial == nullptr || path.failure || path.method->rank >= channel.links().carrier()->method().rank) continue;
+    const bool is_doubtful = path.is_guess() && !path.has_open_dial();
+    release_at =
+        std::max(release_at, up_since_ + (is_doubtful ? DialPolicy::short_head_start : DialPolicy::head_start));
+  }
+  if (now() < release_at) return look_again_at(release_at);
   while (!peer_.parked.empty()) {
     Op& op = peer_.parked.front();
     peer_.parked.pop_front();
@@ -218,9 +188,9 @@ void Dialler::give_up_if_due(const Channel* channel) {
                            base::format_time(runtime_.options.timeout), explain()));
     return;
   }
-  if (!runtime_.fails_fast || channel != nullptr || !is_refused(parked_since_)) return;
+  if (!runtime_.fails_fast || channel != nullptr || !paths_.is_refused(parked_since_)) return;
   // A program that tries again has pauses of its own, so only its first attempt waits for the server.
-  if (waited < refusal_limit && !was_refused_) return;
+  if (waited < refusal_limit && !was_refused_) return look_again_at(parked_since_ + refusal_limit);
   was_refused_ = true;
   fail_parked(base::fail(Errc::refused, "cannot reach {}: {}; check that it is running, and its address", peer_.name,
                          explain()));
@@ -237,7 +207,7 @@ void Dialler::announce_fallback(const Channel& channel) {
   for (const OpenMethod& better : services_.methods) {
     if (better.rank >= in_use.rank) return;
     const bool untried = std::ranges::any_of(paths_, [&](const Path& path) {
-      return path.method == &better && !path.route.introduction_only && !path.error;
+      return path.method == &better && path.planned && !path.route.introduction_only && !path.failure;
     });
     const std::string why = paths_.explain(&better);
     if (untried || why.empty()) continue;
@@ -259,6 +229,22 @@ Result<void> Dialler::expect(const Link& link, const wire::Token& identity) {
   return Error{path.proven ? Errc::refused : Errc::unreachable, "another process answers there"};
 }
 
+// The listener learns of a link from our proof, so one that stops short of that costs it nothing.
+Result<void> Dialler::claim_rail(const Link& link) {
+  Path& path = paths_.of(link);
+  const auto is_alive = [](const Link* one) { return !one->has_failed(); };
+  const bool is_taken = std::ranges::any_of(paths_, [&](const Path& other) {
+    if (&other == &path || !other.shares_rail(path)) return false;
+    return (other.claims_rail && is_alive(other.dial)) || std::ranges::any_of(other.links, is_alive);
+  });
+  if (is_taken) {
+    path.drop_dial();
+    return link.cause();
+  }
+  path.claims_rail = true;
+  return {};
+}
+
 void Dialler::learn(const wire::Token& identity, std::vector<Address> addresses) {
   schedule();
   if (learned_from_ == identity && learned_ == addresses) return;
@@ -269,43 +255,66 @@ void Dialler::learn(const wire::Token& identity, std::vector<Address> addresses)
 
 void Dialler::on_link_up(const Link& link) {
   Path& path = paths_.of(link);
+  path.links.push_back(path.dial);
+  path.dial = nullptr;
+  path.claims_rail = false;
+  for (Path& other : paths_) {
+    if (other.shares_rail(path)) other.drop_dial();
+  }
+  const Channel* const channel = peer_.live_channel();
+  const bool was_down = channel == nullptr || !channel->is_up();
+  if (was_down && path.backoff.misses() > 0) forgive_misses();
   path.proven = true;
+  path.failure.reset();
+  path.backoff.on_joined();
   was_refused_ = false;
-  path.error.reset();
   schedule();
+}
+
+// The peer was out of reach even by a path that works, so what the others have met says nothing against them.
+// A better one that happens to be pausing is thus tried at once, before any fall back is announced.
+void Dialler::forgive_misses() {
+  for (Path& path : paths_) {
+    if (path.backoff.misses() == 0) continue;
+    path.backoff.reset();
+    path.failure.reset();
+  }
 }
 
 void Dialler::on_link_down(const Link& link) {
   Path& path = paths_.of(link);
-  path.link = nullptr;
-  if (link.owner().has_failed()) {
-    path.failures = 0;
-    return schedule();
+  if (path.dial == &link) {
+    path.dial = nullptr;
+    path.claims_rail = false;
+    return on_miss(path, link.cause(), link.has_opened());
   }
-  if (link.has_joined()) {
-    planned_at_.reset();
-    if (now() - link.created_at() > steady_after) path.failures = 0;
-  }
-  on_failure(path, link.cause(), link.has_opened());
+  path.links.erase(std::ranges::find(path.links, &link));
+  if (link.owner().has_failed()) return schedule();  // Its channel has ended, which is no fault of the path.
+  planned_at_.reset();
+  path.backoff.on_link_lost(now(), link.created_at());
+  on_failure(path, link.cause(), true);
+}
+
+void Dialler::on_miss(Path& path, Error error, bool had_opened) {
+  const Channel* const channel = peer_.live_channel();
+  path.backoff.on_miss(now(), channel != nullptr && channel->is_up());
+  on_failure(path, std::move(error), had_opened);
 }
 
 void Dialler::on_failure(Path& path, Error error, bool had_opened) {
   runtime_.log(LogLevel::debug, "{} from {}: {}", to_string(path.route.remote), path.route.device, error.message);
-  ++path.failures;
-  path.failed_at = now();
-  path.error = std::move(error);
+  path.failure = {std::move(error), now(), had_opened};
   schedule();
-  const Errc code = path.error->code;
-  path.refused = !had_opened && (code == Errc::refused || code == Errc::peer_lost);
+  const Error& cause = path.failure->error;
   if (Channel* const channel = peer_.live_channel()) {
-    if (code == Errc::refused && path.proven && !channel->is_up()) {
+    if (cause.code == Errc::refused && path.proven && !channel->is_up()) {
       channel->fail(base::fail(Errc::peer_lost, "lost {}: it has ended or restarted ({}: {})", peer_.name,
-                               to_string(path.route.remote), path.error->message));
+                               to_string(path.route.remote), cause.message));
     }
   } else if (single_attempt_) {
-    fail_parked(*path.error);
-  } else if ((code == Errc::authentication || code == Errc::version) && is_given(path)) {
-    fail_parked(base::fail(code, "cannot talk to {}: {}", peer_.name, path.error->message));
+    fail_parked(cause);
+  } else if ((cause.code == Errc::authentication || cause.code == Errc::version) && is_given(path)) {
+    fail_parked(base::fail(cause.code, "cannot talk to {}: {}", peer_.name, cause.message));
   }
 }
 
@@ -314,7 +323,7 @@ void Dialler::on_channel_failed() {
   learned_from_.reset();
   planned_at_.reset();
   announced_rank_.reset();
-  for (Path& path : paths_) path.proven = false;
+  paths_.forget_history();
   schedule();
 }
 

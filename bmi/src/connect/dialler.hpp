@@ -1,5 +1,5 @@
 // Opens the links to one looked-up peer: the first, those on better or further rails, and
-// replacements for those that break. The Timer is when it next has something to decide.
+// replacements for those that break. DialPolicy says which are due. The Timer is when it next has something to decide.
 #pragma once
 
 #include "connect/paths.hpp"
@@ -11,7 +11,7 @@ class Dialler;
 
 class LinkOpener {
  public:
-  /// Starts a link on `route`, and takes it through its handshake. It calls expect(), learn() and on_link_up().
+  /// Starts a link on `route`, and takes it through its handshake. It calls the Dialler back at each step.
   virtual Result<Link*> open_link(Dialler& dialler, OpenMethod& method, method::Route route) = 0;
 
  protected:
@@ -39,8 +39,7 @@ class Dialler final : public Timer, private LinkWatcher {
   /// The given addresses, then those that the peer has told of.
   [[nodiscard]] std::vector<Address> known() const;
   [[nodiscard]] std::string explain() const { return paths_.explain(); }
-  /// Whether every path has failed since `since`, and the peer's host has refused at least one.
-  [[nodiscard]] bool is_refused(Clock::time_point since) const;
+  [[nodiscard]] const Paths& paths() const { return paths_; }
 
   /// Has drive() called at the next pump.
   void schedule();
@@ -56,6 +55,8 @@ class Dialler final : public Timer, private LinkWatcher {
 
   /// Whether the handshake may go on, now that `link`'s listener claims `identity`.
   Result<void> expect(const Link& link, const wire::Token& identity);
+  /// Lets `link` go on to join, unless another path of its rail has got there first.
+  Result<void> claim_rail(const Link& link);
   void learn(const wire::Token& identity, std::vector<Address> addresses);
   void on_link_up(const Link& link);
   void on_channel_failed();
@@ -64,11 +65,11 @@ class Dialler final : public Timer, private LinkWatcher {
   void on_link_down(const Link& link) override;
 
   [[nodiscard]] bool is_given(const Path& path) const { return std::ranges::count(given_, path.route.remote) > 0; }
-  [[nodiscard]] bool wanted_while_down(const Path& path, const Channel* channel);
-  [[nodiscard]] bool wanted_while_up(const Path& path, const Channel& channel);
-  void dial_wanted_paths(const Channel* channel);
+  void dial_due_paths(const Channel* channel);
   void dial(Path& path);
+  void on_miss(Path& path, Error error, bool had_opened);
   void on_failure(Path& path, Error error, bool had_opened);
+  void forgive_misses();
   void drop_slow_dials();
   void drop_dials();
   void match_leftovers();

@@ -218,7 +218,7 @@ void Peers::on_links_wanted(const Channel& channel) {
 bool Peers::are_dials_refused(const Channel& channel) const {
   return std::ranges::all_of(channel.peers, [&](PeerId id) {
     const auto& dialler = at(id).dialler;
-    return !dialler || dialler->is_refused(channel.liveness().down_since());
+    return !dialler || dialler->paths().is_refused(channel.liveness().down_since());
   });
 }
 

@@ -35,6 +35,10 @@ struct Network {
   std::set<std::string> working;           ///< Routes, by name. The others are silent, unless they are `failing`.
   std::map<std::string, Errc> failing;     ///< Routes on which a dial fails at once.
   std::map<std::string, double> gigabits;  ///< Of the server's ports, by host. Others match the client's.
+  bool is_host_local = false;
+  bool holds_new_sockets = false;
+  std::function<void()> before_client_polls;
+  bool has_raised_events = false;
   std::vector<Dial> dials;
   std::list<Socket*> sockets;
   std::vector<std::unique_ptr<Socket>> backlog;  ///< For the server to accept.
@@ -46,6 +50,7 @@ class Socket final : public method::Link {
   Socket(Network& network, std::string route_name, Role end, method::LinkInfo info)
       : route(std::move(route_name)), role(end), network_(network), info_(std::move(info)) {
     network_.sockets.push_back(this);
+    is_held = network_.holds_new_sockets;
   }
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
@@ -69,7 +74,6 @@ class Socket final : public method::Link {
     return !due.empty();
   }
 
-  [[nodiscard]] bool is_open() const { return other_ != nullptr; }
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
   bool send(ConstBytes head, ConstBytes body) override {
     std::vector<std::byte> frame(head.size() + body.size());
@@ -140,6 +144,7 @@ class Method final : public method::Method {
   }
 
   bool poll(method::Scan /*scan*/, method::Acceptor& acceptor) override {
+    if (role_ == Role::dialler && network_.before_client_polls) network_.before_client_polls();
     const auto is_ours = [&](const Socket& socket) {
       return socket.role == role_ && socket.info().local.method == name_;
     };
@@ -152,6 +157,7 @@ class Method final : public method::Method {
     for (Socket* socket : network_.sockets) {
       if (is_ours(*socket) && !socket->is_held) happened = socket->raise_events() || happened;
     }
+    network_.has_raised_events = network_.has_raised_events || happened;
     return happened;
   }
   bool arm() override { return false; }
@@ -187,7 +193,7 @@ class Host final : public Platform, private method::Plugin {
     loaded_ = name;
     return static_cast<method::Plugin*>(this);
   }
-  [[nodiscard]] Traits traits() const override { return {.default_port = 1}; }
+  [[nodiscard]] Traits traits() const override { return {.default_port = 1, .host_local = network_.is_host_local}; }
   Result<std::unique_ptr<method::Method>> open(const Options& /*options*/) override {
     return std::unique_ptr<method::Method>(std::make_unique<Method>(network_, loaded_, role_));
   }
@@ -237,11 +243,12 @@ struct TwoHosts {
 
   /// Frames take no time to cross.
   void run_for(Clock::duration time) {
-    constexpr int rounds_to_settle = 12;
     for (const auto end = network.now + time;; network.now = std::min(end, network.now + 10ms)) {
-      for (int round = 0; round < rounds_to_settle; ++round) {
+      for (int quiet_rounds = 0; quiet_rounds < 2;) {
+        network.has_raised_events = false;
         for (Completion done; client->test({&done, 1}) == 1;) completions.push_back(done);
         if (server && server_polls) (void)server->test({});
+        quiet_rounds = network.has_raised_events ? 0 : quiet_rounds + 1;
       }
       client->loop().check_invariants();
       if (network.now == end) return;
