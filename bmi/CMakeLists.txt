@@ -17,7 +17,7 @@ add_library(bmi_core OBJECT
   src/channel/sender.cpp
   src/connect/admission.cpp src/connect/backoff.cpp src/connect/connector.cpp src/connect/dial_policy.cpp
   src/connect/dialler.cpp src/connect/paths.cpp src/connect/peers.cpp
-  src/api/context.cpp src/api/diagnose.cpp src/api/engine.cpp src/api/event_loop.cpp)
+  src/api/context.cpp src/api/diagnose.cpp src/api/engine.cpp src/api/event_loop.cpp src/api/trials.cpp)
 target_include_directories(bmi_core PUBLIC src)
 target_compile_definitions(bmi_core PRIVATE BMI_METHOD_FOLDER="${method_folder}")
 target_link_libraries(bmi_core PUBLIC bmi_base PkgConfig::sodium ${CMAKE_DL_LIBS})

@@ -38,10 +38,12 @@ const char* verdict(const bmi::Trial& trial) {
 }
 
 void print_trials(const std::vector<bmi::Trial>& trials) {
-  fmt::print("\n{:<12} {:<34} {:<8} {}\n", "FROM", "TO", "RESULT", "DETAIL");
+  std::size_t width = 34;
+  for (const auto& trial : trials) width = std::max(width, to_string(trial.remote).size());
+  fmt::print("\n{:<12} {:<{}} {:<8} {}\n", "FROM", "TO", width, "RESULT", "DETAIL");
   for (const auto& trial : trials) {
-    fmt::print("{:<12} {:<34} {:<8} {}\n", trial.device.empty() ? "-" : printable(trial.device),
-               to_string(trial.remote), verdict(trial),
+    fmt::print("{:<12} {:<{}} {:<8} {}\n", trial.device.empty() ? "-" : printable(trial.device),
+               to_string(trial.remote), width, verdict(trial),
                trial.error ? printable(trial.error->message) : "round trip " + base::format_time(trial.round_trip));
   }
 }

@@ -38,7 +38,9 @@ struct Trial {
   std::string device;  ///< Empty if no rail could be tried.
   Address remote;
   std::optional<Error> error;
-  bool tried = false;  ///< False if the pair was ruled out, as `error` explains, without any traffic.
+  /// False if the pair is not expected to work, as `error` explains. Either it was ruled out without any traffic, or
+  /// it was a guess that met silence while one of its two ports works in another pair.
+  bool tried = false;
   std::chrono::nanoseconds round_trip{};  ///< Of a small message.
   double bytes_per_second = 0;            ///< Only if measured.
 };
