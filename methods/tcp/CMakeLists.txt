@@ -1,1 +1,1 @@
-bmi_add_method(tcp link.cpp method.cpp receiver.cpp sender.cpp)
+bmi_add_method(tcp capacity.cpp link.cpp method.cpp receiver.cpp sender.cpp)

@@ -19,6 +19,28 @@ std::optional<SocketAddress> end_of(int socket, int (*query)(int, sockaddr*, soc
   return query(socket, any, &length) == 0 ? SocketAddress::from(any) : std::nullopt;
 }
 
+/// Accepted sockets inherit it from their listener, which also marks its answer to a SYN.
+bool set_traffic_class(int socket, int family, int value) {
+  // An IPv6 socket needs both, as it sends IPv4 packets to an IPv4 peer.
+  if (setsockopt(socket, IPPROTO_IP, IP_TOS, &value, sizeof value) != 0) return false;
+  return family != AF_INET6 || setsockopt(socket, IPPROTO_IPV6, IPV6_TCLASS, &value, sizeof value) == 0;
+}
+
+/// Puts faster items first. Equals keep their order, and one whose speed is unknown keeps its place.
+template <class Item, class Speed>
+void sort_by_speed(std::vector<Item>& items, const Speed& gigabits_of) {
+  std::multimap<double, Item, std::greater<>> known;
+  for (const Item& item : items) {
+    if (const double gigabits = gigabits_of(item); gigabits > 0) known.emplace(gigabits, item);
+  }
+  auto next = known.begin();
+  for (Item& item : items) {
+    if (gigabits_of(item) <= 0) continue;
+    item = std::move(next->second);
+    ++next;
+  }
+}
+
 }  // namespace
 
 Result<void> Method::open() {
@@ -35,13 +57,22 @@ Result<base::Descriptor> Method::make_socket(int family) const {
     return base::fail(Errc::invalid_argument, "tcp_congestion \"{}\" is not in net.ipv4.tcp_allowed_congestion_control",
                       base::printable(name));
   }
+  const auto& traffic_class = hub_.options.traffic_class;
+  if (traffic_class && !set_traffic_class(made.get(), family, *traffic_class)) {
+    return base::fail_errno(errno, "cannot set traffic_class");
+  }
   return made;
 }
 
 // ---- Interfaces ----
 
-void Method::tick(Clock::time_point /*now*/) {
+void Method::tick(Clock::time_point now) {
+  constexpr std::chrono::seconds capacity_lifetime{10};
   interfaces_.reset();
+  if (now >= capacities_expire_) {
+    capacities_.clear();
+    capacities_expire_ = now + capacity_lifetime;
+  }
   hub_.sockets.resume();
 }
 
@@ -62,6 +93,13 @@ std::string Method::device_for(const SocketAddress& local, const SocketAddress& 
   return own != nullptr ? own->interface : local.host();
 }
 
+Capacity Method::capacity_of(const std::string& device) {
+  if (device == "lo") return {};
+  auto known = capacities_.find(device);
+  if (known == capacities_.end()) known = capacities_.emplace(device, read_capacity(device)).first;
+  return known->second;
+}
+
 method::RoutePlan Method::plan(std::span<const Address> remote) {
   method::RoutePlan plan;
   bool has_loopback = false;
@@ -77,10 +115,13 @@ method::RoutePlan Method::plan(std::span<const Address> remote) {
     if (device != "lo" && own != nullptr && !own->running) {
       plan.ruled_out.push_back({std::move(device), address, "the interface is down, or has no carrier"});
     } else if (device != "lo" || target->is_loopback() || !has_loopback) {  // This host's other addresses add nothing.
-      plan.routes.push_back({std::move(device), address});
+      const Capacity capacity = capacity_of(device);
+      plan.routes.push_back(
+          {.device = std::move(device), .remote = address, .gigabits = capacity.gigabits, .links = capacity.streams});
     }
     has_loopback = has_loopback || target->is_loopback();
   }
+  sort_by_speed(plan.routes, [](const method::Route& route) { return route.gigabits; });
   return plan;
 }
 
@@ -141,6 +182,17 @@ std::vector<Address> Method::addresses() {
   return listed;
 }
 
+// A peer that reaches several of these from one interface takes the first.
+std::vector<Address> Method::advertised() {
+  std::vector<Address> listed = addresses();
+  sort_by_speed(listed, [&](const Address& address) {
+    const auto ip = SocketAddress::parse(address.host);
+    const auto* const own = ip ? find_own(*ip) : nullptr;
+    return own != nullptr && own->running ? capacity_of(own->interface).gigabits : 0;
+  });
+  return listed;
+}
+
 // ---- Links ----
 
 Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route, method::LinkEvents& events) {
@@ -154,8 +206,9 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
   const Address local = to_address(end_of(socket->get(), getsockname).value_or(*target));
   // Dialling a free port of this host again and again, a socket is at last given that very port.
   if (local == to_address(*target)) return Error{Errc::refused, "Connection refused"};
-  auto link =
-      std::make_unique<Link>(hub_, std::move(*socket), method::LinkInfo{route.device, local, to_address(*target)});
+  method::LinkInfo info{
+      .device = route.device, .local = local, .remote = to_address(*target), .gigabits = route.gigabits};
+  auto link = std::make_unique<Link>(hub_, std::move(*socket), std::move(info));
   link->start(events);
   return std::unique_ptr<method::Link>(std::move(link));
 }
@@ -164,8 +217,9 @@ void Method::accept(base::Descriptor socket, method::Acceptor& acceptor) {
   const auto local = end_of(socket.get(), getsockname);
   const auto remote = end_of(socket.get(), getpeername);
   if (!local || !remote) return;
-  auto link = std::make_unique<Link>(
-      hub_, std::move(socket), method::LinkInfo{device_for(*local, *remote), to_address(*local), to_address(*remote)});
+  method::LinkInfo info{device_for(*local, *remote), to_address(*local), to_address(*remote)};
+  info.gigabits = capacity_of(info.device).gigabits;
+  auto link = std::make_unique<Link>(hub_, std::move(socket), std::move(info));
   Link& accepted = *link;
   accepted.start(acceptor.accept(std::move(link)));
 }

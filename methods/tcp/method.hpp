@@ -2,7 +2,9 @@
 #pragma once
 
 #include <base/ip.hpp>
+#include <map>
 
+#include "tcp/capacity.hpp"
 #include "tcp/link.hpp"
 
 namespace bmi::tcp {
@@ -14,6 +16,7 @@ class Method final : public method::Method {
 
   Result<void> listen(const Address& address) override;
   [[nodiscard]] std::vector<Address> addresses() override;
+  [[nodiscard]] std::vector<Address> advertised() override;
   [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override;
   Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override;
   bool poll(method::Scan scan, method::Acceptor& acceptor) override;
@@ -29,6 +32,7 @@ class Method final : public method::Method {
   const std::vector<base::InterfaceAddress>& interfaces();
   [[nodiscard]] const base::InterfaceAddress* find_own(const base::SocketAddress& address);
   [[nodiscard]] std::string device_for(const base::SocketAddress& local, const base::SocketAddress& remote);
+  [[nodiscard]] Capacity capacity_of(const std::string& device);
 
   struct Bound {
     base::SocketAddress address;
@@ -38,6 +42,8 @@ class Method final : public method::Method {
   Hub hub_;
   std::vector<Bound> bound_;
   std::optional<std::vector<base::InterfaceAddress>> interfaces_;  ///< As of this tick.
+  std::map<std::string, Capacity> capacities_;                     ///< By interface, as of a few seconds ago.
+  Clock::time_point capacities_expire_;
   unsigned crowded_polls_ = 0;  ///< While above 0, more than one link has lately had traffic.
   unsigned lone_reads_ = 0;     ///< Of the hot link, since the last sleep or traffic on another.
 };

@@ -28,6 +28,12 @@ class Plugin final : public method::Plugin {
                               own.running,
                               own.running ? "used where the routing table leads through it" : "down, or no carrier",
                               {{"state", own.running ? "up" : "down"}, {"addresses", subnet}}});
+      if (const Capacity capacity = read_capacity(own.interface); capacity.gigabits > 0) {
+        std::vector<Fact>& facts = survey.rails.back().facts;
+        const unsigned links = options.links_per_rail != 0 ? options.links_per_rail : capacity.streams;
+        facts.insert(facts.end() - 1,
+                     {{"speed", fmt::format("{:g} Gbit/s", capacity.gigabits)}, {"links", std::to_string(links)}});
+      }
     }
     return survey;
   }

@@ -233,7 +233,7 @@ struct TwoHosts {
     run_for(0s);
   }
 
-  void await_message() { test::must(client->post(Op::Kind::receive, peer, Tag{1}, ConstBytes(), {})); }
+  void await_message() const { test::must(client->post(Op::Kind::receive, peer, Tag{1}, ConstBytes(), {})); }
 
   /// Offers enough bulk data for the client to want every rail.
   void offer_bulk() {
