@@ -9,6 +9,9 @@ constexpr std::size_t links_left_for_others = 16;
 /// Small messages do well enough on the link that they have, so a faster path is not tried for ever.
 constexpr unsigned most_misses_for_speed = 3;
 
+/// Whether it has reached the peer, and has not failed to since.
+bool is_to_be_retried(const Path& path) { return path.proven && path.planned && path.backoff.misses() == 0; }
+
 }  // namespace
 
 Clock::time_point DialPolicy::due_at(const Path& path) const {
@@ -30,7 +33,8 @@ Clock::time_point DialPolicy::turn_while_down(const Path& path) const {
   // Guesses may be left from before the peer restarted, so they cannot put off the first introduction.
   const bool has_been_tried = path.failure && path.failure->at >= sought_since_;
 
-  Clock::time_point turn = path.is_speculative() ? turn_of_speculative(path, is_first_contact) : Clock::time_point{};
+  Clock::time_point turn =
+      path.is_speculative() ? turn_of_speculative(path, is_first_contact) : turn_beside_speculative(path, false);
   for (const Path& other : paths_) {
     const bool may_serve = other.planned && !other.route.introduction_only && !other.failure;
     if (path.route.introduction_only && may_serve && (has_been_tried || !other.is_speculative())) turn = never;
@@ -54,7 +58,8 @@ Clock::time_point DialPolicy::turn_while_up(const Path& path) const {
     if (!is_one_link_enough && !path.shares_rail(other)) continue;
     if (other.has_open_dial() || (!path.is_speculative() && !other.is_speculative())) return never;
   }
-  return path.is_speculative() ? turn_of_speculative(path, is_one_link_enough) : Clock::time_point{};
+  return path.is_speculative() ? turn_of_speculative(path, is_one_link_enough)
+                               : turn_beside_speculative(path, is_one_link_enough);
 }
 
 // Each rail goes through its own paths. If one link is enough, the rails also start one after another: where the
@@ -66,8 +71,7 @@ Clock::time_point DialPolicy::turn_of_speculative(const Path& path, bool is_one_
   for (const Path& other : paths_) {
     if (path.proven && other.is_guess()) continue;
     if (other.dial == nullptr) {
-      const bool is_to_be_retried = other.proven && other.planned && other.backoff.misses() == 0;
-      if (is_to_be_retried && path.is_guess() && path.shares_rail(other)) return never;
+      if (is_to_be_retried(other) && path.is_guess() && path.shares_rail(other)) return never;
       continue;
     }
     const Clock::time_point head_start_ends = other.dial->created_at() + short_head_start;
@@ -79,6 +83,22 @@ Clock::time_point DialPolicy::turn_of_speculative(const Path& path, bool is_one_
     }
   }
   return has_rail_started ? after_own_rail : after_other_rails;
+}
+
+// A speculative path that the plan puts first is the method's choice, and may save a costly dial. So it has its short
+// head start, but those that follow it add nothing to the wait.
+Clock::time_point DialPolicy::turn_beside_speculative(const Path& path, bool is_one_link_enough) const {
+  Clock::time_point first_dialled_at = never;
+  for (const Path& other : paths_) {
+    if (!other.is_speculative() || other.method != path.method || (path.proven && other.is_guess())) continue;
+    const bool shares_rail = path.shares_rail(other);
+    if (other.dial == nullptr) {
+      if (shares_rail && !path.proven && is_to_be_retried(other)) return never;
+    } else if (shares_rail || is_one_link_enough) {
+      first_dialled_at = std::min(first_dialled_at, other.dial->created_at());
+    }
+  }
+  return first_dialled_at == never ? Clock::time_point{} : first_dialled_at + short_head_start;
 }
 
 bool DialPolicy::is_first_dial_of_rail(const Path& path) const {

@@ -25,6 +25,7 @@ class DialPolicy {
   [[nodiscard]] Clock::time_point turn_while_down(const Path& path) const;
   [[nodiscard]] Clock::time_point turn_while_up(const Path& path) const;
   [[nodiscard]] Clock::time_point turn_of_speculative(const Path& path, bool is_one_link_enough) const;
+  [[nodiscard]] Clock::time_point turn_beside_speculative(const Path& path, bool is_one_link_enough) const;
   [[nodiscard]] Clock::time_point turn_of_further_link(const Path& path) const;
 
   [[nodiscard]] bool is_worth_moving_to(const Path& path) const;

@@ -92,6 +92,30 @@ TEST_CASE_METHOD(Rails, "where every guess is right, small messages cost one dia
   CHECK(take_dials() == Names{"eth>own_eth", "p0>own_0"});
 }
 
+TEST_CASE_METHOD(Rails, "a costly route that the plan puts after a guess is not dialled if the guess is right") {
+  add_working(route(0, 0, Dialling::speculative));
+  add_working(route(0, 1, Dialling::costly));
+  connect();
+  if (GENERATE(false, true)) offer_bulk();
+  run_for(1s);
+  CHECK(take_dials() == Names{"eth>own_eth", "p0>own_0"});
+
+  if (GENERATE(false, true)) cut("eth>own_eth");
+  cut("p0>own_0");
+  network.working.insert("p0>own_0");
+  run_for(1s);
+  CHECK(count_links("p0>own_0") == 1);
+  CHECK(times_of("p0>own_1").empty());
+}
+
+TEST_CASE_METHOD(Rails, "many wrong guesses hold up another route no longer than one does") {
+  add_guesses(8, 8);
+  add_working(route(0, 8, Dialling::costly));
+  connect();
+  run_for(100ms);
+  CHECK(carrier() == "p0");
+}
+
 TEST_CASE_METHOD(Rails, "no guess starts on a rail where one has opened") {
   add_guesses(1, 4);
   network.working.insert("p0>own_1");
