@@ -2,6 +2,8 @@
 #include <random>
 
 #include "conformance/harness.hpp"
+#include "conformance/lists.hpp"
+#include "conformance/sizes.hpp"
 #include "unit/ib/remapping.hpp"
 
 namespace conformance {
@@ -9,8 +11,7 @@ namespace conformance {
 TEST_CASE("messages of every size around each threshold arrive intact") {
   Cluster cluster;
   const Ends ends = cluster.pair(GENERATE(false, true));
-  for (const std::size_t threshold :
-       {std::size_t{1}, kib, 2 * kib, 4 * kib, 8 * kib, 16 * kib, 32 * kib, 64 * kib, 128 * kib, mib}) {
+  for (const std::size_t threshold : thresholds) {
     for (const std::size_t size : {threshold - 1, threshold, threshold + 1}) {
       CAPTURE(size);
       cluster.exchange(ends, size);
@@ -105,42 +106,11 @@ TEST_CASE("unexpected messages arrive in order, from one peer id") {
   }
 }
 
-namespace {
-
-constexpr std::byte guard{0x5a};
-
-/// Cuts `size` bytes into `count` pieces of `memory`: some empty, some touching, most after a gap.
-std::vector<bmi::Bytes> scatter(Data& memory, std::size_t size, std::size_t count, std::mt19937& random) {
-  memory.assign(size + 8 * count, guard);
-  std::vector<std::size_t> cuts{0, size};
-  while (cuts.size() <= count) cuts.push_back(random() % 8 == 0 ? cuts.back() : random() % (size + 1));
-  std::ranges::sort(cuts);
-  std::vector<bmi::Bytes> pieces;
-  std::size_t gaps = 0;
-  for (std::size_t index = 0; index < count; ++index) {
-    gaps += random() % 4 == 0 ? 0 : 1 + random() % 8;
-    pieces.push_back(std::span(memory).subspan(cuts[index] + gaps, cuts[index + 1] - cuts[index]));
-  }
-  return pieces;
-}
-
-void deal(bmi::ConstBytes message, const std::vector<bmi::Bytes>& pieces) {
-  for (const bmi::Bytes piece : pieces) {
-    std::ranges::copy(message.first(piece.size()), piece.begin());
-    message = message.subspan(piece.size());
-  }
-}
-
-}  // namespace
-
 TEST_CASE("unequal lists put every byte in place, and leave the bytes between untouched") {
   Cluster cluster;
   const auto [from, to] = cluster.pair(GENERATE(false, true));
   std::mt19937 random(1);
-  using Shape = std::array<std::size_t, 3>;
-  for (const auto& [size, sent_pieces, room_pieces] :
-       {Shape{900, 7, 3}, Shape{12 * kib, 4096, 1}, Shape{200 * kib, 1, 4096}, Shape{200 * kib, 4096, 2},
-        Shape{mib, 40, 70}, Shape{3 * mib, 2, 500}, Shape{3 * mib, 700, 1}, Shape{6 * mib, 4096, 4096}}) {
+  for (const auto& [size, sent_pieces, room_pieces] : list_shapes) {
     CAPTURE(size, sent_pieces, room_pieces);
     const Data message = test::pattern(size, size);
     const auto sources = scatter(cluster.room(0), size, sent_pieces, random);
