@@ -13,3 +13,9 @@ add_dependencies(bmi-conformance-pair bmi-conformance-peer)
 
 add_test(NAME conformance.tcp.pair COMMAND bmi-conformance-pair ~[slow])
 set_tests_properties(conformance.tcp.pair PROPERTIES ENVIRONMENT BMI_TEST_LISTEN=tcp://127.0.0.1:0)
+
+add_test(NAME conformance.qualify COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/qualify_test.py ${PROJECT_BINARY_DIR})
+
+# All that scripts/qualify runs.
+add_custom_target(qualify-programs)
+add_dependencies(qualify-programs bmi-info bmi-perf bmi-conformance bmi-conformance-pair)
