@@ -76,7 +76,13 @@ TEST_CASE("a looked-up id works again once its peer is back, even if it is used 
   Cluster cluster;
   Node& first = cluster.add(listener_options());
   bmi::Options again = listener_options();
-  again.listen = first.address();
+  // An ib address that names a port by its GID is made anew by each listener, so no successor can have it.
+  std::vector<bmi::Address> lasting = first->addresses();
+  std::erase_if(lasting, [](const bmi::Address& address) { return address.host.starts_with("gid_"); });
+  if (lasting.empty()) return;
+  bmi::Address same = must(bmi::parse_addresses(again.listen)).front();
+  same.port = lasting.front().port;
+  again.listen = to_string(same);
   const End from = cluster.connect(cluster.add(dialler_options()), first).from;
   const OpId orphan = from.receive(1, {});
   must(cluster.close(first));

@@ -21,6 +21,7 @@ bmi::Address launcher_address() {
 }  // namespace
 
 TEST_CASE("launcher") {
+  (void)std::signal(SIGTERM, SIG_DFL);  // That is how it is meant to end, and Catch2 would report a failure.
   Cluster cluster;
   std::optional<test::Process> actor;
   serve_forever(cluster, to_string(launcher_address()), [&](const Command& command) -> Reply {
