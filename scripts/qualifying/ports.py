@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from typing import Any
 
@@ -50,7 +51,8 @@ def find_rails(site: Site, report: Report) -> list[Rail]:
             with site.listener([there]) as address:
                 with site.start_tool(site.here, BMI_INFO, ["--json", "--peer", address], site.here.devices) as job:
                     trials = parse_json(job.wait(INFO_LIMIT_S).out).get("trials", [])
-                    pairs = [_pair(trial, there) for trial in trials if trial["method"] == site.method]
+                    pairs = [read_pair(trial, there) for trial in trials
+                             if trial["method"] == site.method and is_on_port(trial["remote"], there)]
                     report.pairs += pairs
                     reached_from = [here for here in site.here.ports
                                     if any(pair.here == here.name and pair.result == "ok" for pair in pairs)]
@@ -65,15 +67,39 @@ def find_rails(site: Site, report: Report) -> list[Rail]:
     with report.check("rails") as check:
         if not rails:
             raise Failure("no pair of ports works")
+        require_silent_ports_work(report.pairs)
         _require_named_ports(site.here, [rail.here for rail in rails])
         _require_named_ports(site.there, [rail.there for rail in rails])
         check.detail = ", ".join(f"{rail.here.name} to {rail.there.name}" for rail in rails)
     return rails
 
 
-def _pair(trial: dict[str, Any], there: Port) -> PortPair:
+def is_on_port(address: str, port: Port) -> bool:
+    """A listener whose port has no IP address also answers on other ports' addresses, but only to be found."""
+    host = address.partition("://")[2].rpartition(":")[0].strip("[]")
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return True
+    return _has_address(port, host)
+
+
+def read_pair(trial: dict[str, Any], there: Port) -> PortPair:
     detail = trial["error"] or f"round trip {trial['round_trip_us']:.1f} us"
-    return PortPair(trial["device"] or "-", there.name, trial["remote"], trial["result"], detail)
+    # A GID, unlike an IP address, does not say which fabric it is on. So libbmi tries it from every port, and
+    # silence is what a healthy host with two fabrics gives.
+    is_silent = trial["remote"].startswith("ib://gid_") and detail.startswith("no answer")
+    result = "silent" if is_silent else trial["result"]
+    return PortPair(trial["device"] or "-", there.name, trial["remote"], result, detail)
+
+
+def require_silent_ports_work(pairs: list[PortPair]) -> None:
+    """Separate fabrics explain a silent pair only if each of its ports works with some other."""
+    working = [pair for pair in pairs if pair.result == "ok"]
+    for pair in pairs:
+        both_work = any(ok.here == pair.here for ok in working) and any(ok.there == pair.there for ok in working)
+        if pair.result == "silent" and not both_work:
+            raise Failure(f"{pair.there} does not answer {pair.here}, and one of them works with no other port")
 
 
 def _require_no_failure(trials: list[dict[str, Any]], pairs: list[PortPair], address: str) -> None:

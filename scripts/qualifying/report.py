@@ -15,6 +15,7 @@ from typing import Any, Literal
 from .host import Failure
 
 MAX_OUTPUT_LINES = 120  # Of one failure, in the plain form.
+MAX_LINE_LETTERS = 400
 
 
 @dataclass
@@ -37,7 +38,7 @@ class PortPair:
     here: str
     there: str
     address: str
-    result: Literal["ok", "failed", "skipped"]
+    result: Literal["ok", "failed", "silent", "skipped"]
     detail: str
 
 
@@ -166,7 +167,8 @@ def _speeds(speeds: list[Speed]) -> str:
 
 
 def _shortened(output: str) -> str:
-    lines = output.splitlines()
+    lines = [line if len(line) <= MAX_LINE_LETTERS else f"{line[:MAX_LINE_LETTERS]} [--json has the rest]"
+             for line in output.splitlines()]
     if len(lines) > MAX_OUTPUT_LINES:
         half = MAX_OUTPUT_LINES // 2
         lines[half:-half] = [f"[{len(lines) - MAX_OUTPUT_LINES} lines are left out; --json has them]"]

@@ -19,6 +19,7 @@ sys.path.insert(0, str(SCRIPTS))
 
 from qualifying import perftest, ports, site, speed  # noqa: E402
 from qualifying.host import Failure  # noqa: E402
+from qualifying.report import PortPair  # noqa: E402
 from qualifying.site import Port, Rail  # noqa: E402
 
 BUILD = Path(sys.argv.pop(1)).resolve()
@@ -140,6 +141,24 @@ class Choices(unittest.TestCase):
         there = [Port("mlx5_1"), Port("mlx5_2")]
         rails = ports.choose_rails([Rail(ours, theirs) for theirs in there for ours in here])
         self.assertEqual(rails, [Rail(here[0], there[0]), Rail(here[1], there[0]), Rail(here[2], there[1])])
+
+    def test_an_address_of_another_port_makes_no_pair(self) -> None:
+        port = Port("mlx5_1", addresses=("fd00::2/64",))
+        addresses = "ib://gid_fe80--2.lid_17.qp_72:3335", "ib://[fd00::2]:3335", "ib://10.1.0.2:3335"
+        self.assertEqual([ports.is_on_port(address, port) for address in addresses], [True, True, False])
+
+    def test_separate_fabrics_pass_and_a_port_that_reaches_nothing_fails(self) -> None:
+        def pair(here: str, there: str, error: str | None) -> PortPair:
+            trial = {"device": here, "remote": "ib://gid_fe80--2.qp_72:3335", "round_trip_us": 1, "error": error,
+                     "result": "failed" if error else "ok"}
+            return ports.read_pair(trial, Port(there))
+
+        pairs = [pair("a", "a", None), pair("a", "b", "no answer"), pair("b", "b", None)]
+        self.assertEqual(pairs[1].result, "silent")
+        self.assertEqual(pair("a", "b", "the bytes came back changed").result, "failed")
+        ports.require_silent_ports_work(pairs)
+        with self.assertRaisesRegex(Failure, "b does not answer a"):
+            ports.require_silent_ports_work(pairs[:2])
 
     def test_on_infiniband_perftest_needs_no_address_and_no_gid(self) -> None:
         hosts = mock.Mock(**{"here.address": "10.0.0.1"})
