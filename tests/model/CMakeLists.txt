@@ -1,5 +1,6 @@
 # The model adapter: see docs/model.md.
-if(NOT TARGET bmi-ib)
+# The thread sanitizer starts a thread of its own, and a process with two cannot enter a user namespace.
+if(NOT TARGET bmi-ib OR BMI_SANITIZE MATCHES thread)
   return()
 endif()
 
@@ -67,9 +68,6 @@ endforeach()
 
 # Each has its own seed. Only the whole suite keeps a link quiet for long enough to probe it.
 add_model_test(mlx5-ib.conformance mlx5-ib --first 1 brisk)
-if(BMI_SANITIZE MATCHES thread)
-  return()
-endif()
 add_model_test(mlx5-bond.conformance mlx5-bond --first 2 brisk)
 add_model_test(mlx4.conformance mlx4 --first 3 brisk)
 add_model_test(irdma.conformance irdma --first 4 conformance)
