@@ -11,6 +11,12 @@ Range next_wanted(const Op& receive) {
   return transfer.again.empty() ? Range{transfer.asked, receive.size - transfer.asked} : transfer.again.back();
 }
 
+std::uint64_t unasked_bytes(const Op& receive) {
+  std::uint64_t bytes = receive.size - receive.transfer.asked;
+  for (const Range& lost : receive.transfer.again) bytes += lost.size;
+  return bytes;
+}
+
 /// Takes `size` bytes off the front of next_wanted().
 void note_asked(Op::Transfer& transfer, std::size_t size) {
   if (transfer.again.empty()) {
@@ -43,6 +49,7 @@ void BulkReceiver::accept(Op& receive, std::uint64_t transfer, std::uint64_t siz
   receive.transfer = {.id = transfer};
   by_transfer_[transfer] = &receive;
   asking_.push_back(receive);
+  unasked_bytes_ += size;
   transfers_.add(receive);
   channel_.mark_dirty();
   settle(receive);  // An empty message is whole already.
@@ -57,6 +64,7 @@ void BulkReceiver::abandon(Op& receive, Error why) {
   if (receive.error) return;
   receive.error = std::move(why);
   receive.queue.unlink();
+  unasked_bytes_ -= unasked_bytes(receive);
   transfers_.start_grace(receive);
   settle(receive);
 }
@@ -76,20 +84,29 @@ void BulkReceiver::finish(std::uint64_t transfer, wire::Outcome outcome) {
 
 // ---- Pieces ----
 
-void BulkReceiver::ask(LinkPieces& pieces) {
+Demand BulkReceiver::demand() const {
+  const Range wanted = next_wanted(*asking_.begin());
+  return {.next_bytes = wanted.size, .total_bytes = unasked_bytes_, .starts_message = wanted.offset == 0};
+}
+
+void BulkReceiver::ask(LinkPieces& pieces, std::size_t bytes) {
   Link& link = *pieces.link;
+  LinkGroup& group = *pieces.group;
   Op& receive = asking_.front();
   Op::Transfer& transfer = receive.transfer;
   const Range wanted = next_wanted(receive);
-  const Scatter::Run run = receive.memory.cut(wanted.offset, std::min(wanted.size, pieces.window.piece_bytes()));
+  const Scatter::Run run = receive.memory.cut(wanted.offset, std::min(wanted.size, bytes));
 
   AskedPiece& piece = pieces.asked.emplace_back();
   piece.id = pieces.next_id++;
   piece.op = &receive;
   piece.range = {wanted.offset, run.size};
   piece.asked_at = runtime_.clock.now();
+  piece.mark = group.meter.on_asked(piece.asked_at, group.window.in_flight() == 0);
   ++transfer.pieces;
-  pieces.window.on_asked(run.size);
+  group.window.on_asked(run.size);
+  pieces.asked_bytes += run.size;
+  unasked_bytes_ -= run.size;
   note_asked(transfer, run.size);
   if (transfer.again.empty() && transfer.asked == receive.size) receive.queue.unlink();
 
@@ -149,7 +166,14 @@ void BulkReceiver::retire(LinkPieces& pieces, AskedPiece& piece) {
   Link& link = *pieces.link;
   unpin_all(link, piece);
   if (piece.exposed) link.queue(wire::bytes_of(wire::Part{wire::FrameKind::released, piece.id, 0}));
-  pieces.window.on_answered(piece.range.size, runtime_.clock.now() - piece.asked_at);
+  LinkGroup& group = *pieces.group;
+  const Clock::time_point now = runtime_.clock.now();
+  group.window.on_answered(piece.range.size, now - piece.asked_at, group.links);
+  pieces.asked_bytes -= piece.range.size;
+  // Each of the group's other links is partway through one piece at most.
+  const std::size_t begun_bytes =
+      std::min(group.window.in_flight() - pieces.asked_bytes, (group.links - 1) * piece.range.size);
+  if (!piece.spoiled) group.meter.on_landed(piece.mark, {piece.range.size, piece.asked_at, now, begun_bytes});
   link.rail().bytes_received += piece.covered;
   Op* const receive = std::exchange(piece.op, nullptr);
   if (receive == nullptr) return;
@@ -167,6 +191,7 @@ void BulkReceiver::retire(LinkPieces& pieces, AskedPiece& piece) {
 
 void BulkReceiver::ask_again(Op& receive, Range range) {
   receive.transfer.again.push_back(range);
+  unasked_bytes_ += range.size;
   receive.queue.unlink();
   asking_.push_front(receive);
 }
@@ -209,6 +234,7 @@ void BulkReceiver::trim() {
 }
 
 void BulkReceiver::check_invariants() const {
+  std::uint64_t unasked = 0;
   for (const auto& [id, receive] : by_transfer_) {
     const Op::Transfer& transfer = receive->transfer;
     BMI_CHECK(receive->state == Op::State::receiving && transfer.id == id);
@@ -216,7 +242,9 @@ void BulkReceiver::check_invariants() const {
     const bool wants_more = !receive->error && (transfer.asked < receive->size || !transfer.again.empty());
     BMI_CHECK(receive->queue.is_linked() == wants_more);
     BMI_CHECK(wants_more || transfer.pieces > 0);  // Otherwise nothing would ever complete it.
+    if (wants_more) unasked += unasked_bytes(*receive);
   }
+  BMI_CHECK(unasked == unasked_bytes_);
 }
 
 }  // namespace bmi::core

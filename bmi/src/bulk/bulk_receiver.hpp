@@ -4,6 +4,7 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include "bulk/pieces.hpp"
+#include "bulk/scheduler.hpp"
 #include "bulk/transfers.hpp"
 
 namespace bmi::core {
@@ -27,13 +28,18 @@ class BulkReceiver {
   [[nodiscard]] static bool on_part(LinkPieces& pieces, const wire::Part& part, ConstBytes rest);
 
   [[nodiscard]] bool has_more_to_ask() const { return !asking_.empty(); }
-  /// Asks for the next piece of the oldest transfer.
-  void ask(LinkPieces& pieces);
+  /// Only while has_more_to_ask().
+  [[nodiscard]] Demand demand() const;
+  /// Asks for the next piece of the oldest transfer, of at most `bytes`.
+  void ask(LinkPieces& pieces, std::size_t bytes);
   /// Starts reads, and ends the pieces that are done.
   void advance(LinkPieces& pieces);
   /// The link's transport is closed. What it held is asked for again.
   void on_link_lost(LinkPieces& pieces);
-  void on_channel_ended() { by_transfer_.clear(); }
+  void on_channel_ended() {
+    by_transfer_.clear();
+    unasked_bytes_ = 0;
+  }
 
   void trim();
   void check_invariants() const;
@@ -50,7 +56,8 @@ class BulkReceiver {
   Runtime& runtime_;
   ChannelControl& channel_;
   Transfers& transfers_;
-  OpQueue asking_;  ///< Transfers with bytes not yet asked for, oldest first.
+  OpQueue asking_;                   ///< Transfers with bytes not yet asked for, oldest first.
+  std::uint64_t unasked_bytes_ = 0;  ///< Of all of those.
   boost::unordered_flat_map<std::uint64_t, Op*> by_transfer_;
 };
 

@@ -8,7 +8,7 @@
 #include <boost/container/small_vector.hpp>
 
 #include "bulk/copy_policy.hpp"
-#include "bulk/window.hpp"
+#include "bulk/link_group.hpp"
 #include "link/link.hpp"
 #include "wire/frames.hpp"
 
@@ -49,6 +49,7 @@ struct AskedPiece : Piece {
   boost::container::small_vector<Read, 1> reads;  ///< Not yet started.
   bool spoiled = false;                           ///< Some of its bytes did not land.
   Clock::time_point asked_at;
+  RateMeter::Mark mark;
 };
 
 struct ServedPiece : Piece {
@@ -58,9 +59,10 @@ struct ServedPiece : Piece {
 
 struct LinkPieces {
   Link* link = nullptr;
+  std::shared_ptr<LinkGroup> group;
   std::vector<AskedPiece> asked;
+  std::size_t asked_bytes = 0;  ///< The sum of `asked`.
   std::vector<ServedPiece> served;
-  Window window;
   CopyPolicy copy_policy;
   std::uint32_t next_id = 0;
   bool copying_logged = false;

@@ -3,6 +3,20 @@
 #include <base/check.hpp>
 
 namespace bmi::core {
+namespace {
+
+constexpr std::size_t usual_rails = 16;
+
+bool join_same_ports(const Link& one, const Link& other) {
+  return &one.method() == &other.method() && one.info().device == other.info().device &&
+         one.info().remote.host == other.info().remote.host;
+}
+
+bool has_room(const LinkPieces& pieces) {
+  return pieces.group->window.has_room() && pieces.asked.size() < wire::max_pieces_per_link;
+}
+
+}  // namespace
 
 void Rendezvous::cancel(Op& op, Error why) {
   if (op.kind == Op::Kind::receive) {
@@ -29,10 +43,30 @@ LinkPieces& Rendezvous::pieces_of(const Link& link) {
   return *found;
 }
 
+void Rendezvous::make_room_for_link() {
+  links_.reserve(links_.size() + 1);
+  spare_group_ = std::make_shared<LinkGroup>(0);
+}
+
+void Rendezvous::add_link(Link& link) {
+  const auto sibling =
+      std::ranges::find_if(links_, [&](const LinkPieces& each) { return join_same_ports(*each.link, link); });
+  std::shared_ptr<LinkGroup> group = std::move(spare_group_);
+  if (sibling == links_.end()) {
+    *group = LinkGroup(link.info().gigabits);
+  } else {
+    group = sibling->group;
+  }
+  ++group->links;
+  links_.insert(sibling, {&link, std::move(group)});
+}
+
 bool Rendezvous::remove_link(const Link& link) {
   // Out of the list first, so that nothing points to the link even if memory runs out below.
   LinkPieces pieces = std::move(pieces_of(link));
   std::erase_if(links_, [&](const LinkPieces& each) { return each.link == &link; });
+  --pieces.group->links;
+  pieces.group->window.on_lost(pieces.asked_bytes);
   receiver_.on_link_lost(pieces);
   sender_.on_link_lost(pieces);
   return !pieces.empty();
@@ -71,14 +105,32 @@ void Rendezvous::on_done(const Link& link, method::RequestId request, bool whole
 
 // ---- In the pump ----
 
-LinkPieces* Rendezvous::choose_link(unsigned rank, const Link* avoided) {
-  LinkPieces* best = nullptr;
+bool Rendezvous::try_ask(const Link& carrier, const Link* avoided) {
+  const unsigned rank = carrier.method().rank;
+  // A group's next piece goes to its emptiest link.
+  boost::container::small_vector<LinkPieces*, usual_rails> emptiest;
   for (LinkPieces& pieces : links_) {
     if (pieces.link->has_failed() || pieces.link->method().rank != rank || pieces.link == avoided) continue;
-    if (!pieces.window.has_room() || pieces.asked.size() == wire::max_pieces_per_link) continue;
-    if (best == nullptr || pieces.window.fill() < best->window.fill()) best = &pieces;
+    if (emptiest.empty() || emptiest.back()->group != pieces.group) {
+      emptiest.push_back(&pieces);
+    } else if (pieces.asked_bytes < emptiest.back()->asked_bytes) {
+      emptiest.back() = &pieces;
+    }
   }
-  return best;
+  if (std::ranges::none_of(emptiest, [](const LinkPieces* pieces) { return has_room(*pieces); })) return false;
+  if (emptiest.size() == 1) {
+    receiver_.ask(*emptiest.front(), emptiest.front()->group->piece_bytes());
+    return true;
+  }
+  boost::container::small_vector<Scheduler::Candidate, usual_rails> candidates;
+  for (const LinkPieces* pieces : emptiest) {
+    // The peer's carrier is nearly always ours. Its frames wait for what it writes, but not for what we read.
+    const bool holds_up_offers = pieces->link == &carrier && carrier.info().inbound != method::Bulk::receiver_reads;
+    candidates.push_back({pieces->group.get(), has_room(*pieces), holds_up_offers});
+  }
+  const auto choice = Scheduler({candidates.data(), candidates.size()}, receiver_.demand(), clock_.now()).choose();
+  if (choice) receiver_.ask(*emptiest[choice->candidate], choice->bytes);
+  return choice.has_value();
 }
 
 void Rendezvous::advance_receives(const Link& carrier, const Link* avoided) {
@@ -86,9 +138,8 @@ void Rendezvous::advance_receives(const Link& carrier, const Link* avoided) {
     if (!pieces.asked.empty() && !pieces.link->has_failed()) receiver_.advance(pieces);
   }
   while (receiver_.has_more_to_ask()) {
-    LinkPieces* const pieces = choose_link(carrier.method().rank, avoided);
-    if (pieces == nullptr) return;
-    receiver_.ask(*pieces);
+    const bool has_asked = try_ask(carrier, avoided);
+    if (!has_asked) return;
   }
 }
 
@@ -125,7 +176,18 @@ void Rendezvous::check_invariants() const {
       in_flight += piece.range.size;
     }
     for (const ServedPiece& piece : pieces.served) check_piece(piece, Op::State::offered);
-    BMI_CHECK(in_flight == pieces.window.in_flight() && pieces.asked.size() <= wire::max_pieces_per_link);
+    BMI_CHECK(in_flight == pieces.asked_bytes && pieces.asked.size() <= wire::max_pieces_per_link);
+  }
+  for (std::span<const LinkPieces> rest = links_; !rest.empty();) {
+    const LinkGroup& group = *rest.front().group;
+    BMI_CHECK(group.links > 0 && group.links <= rest.size());
+    std::size_t in_flight = 0;
+    for (const LinkPieces& pieces : rest.first(group.links)) {
+      BMI_CHECK(pieces.group.get() == &group);
+      in_flight += pieces.asked_bytes;
+    }
+    BMI_CHECK(in_flight == group.window.in_flight());
+    rest = rest.subspan(group.links);
   }
   std::size_t counted = 0;
   for (const Op& op : transfers_) counted += op.transfer.pieces;

@@ -10,7 +10,10 @@ namespace bmi::core {
 class Rendezvous {
  public:
   Rendezvous(Runtime& runtime, ChannelControl& channel)
-      : transfers_(runtime, channel), sender_(runtime, channel, transfers_), receiver_(runtime, channel, transfers_) {}
+      : clock_(runtime.clock),
+        transfers_(runtime, channel),
+        sender_(runtime, channel, transfers_),
+        receiver_(runtime, channel, transfers_) {}
 
   [[nodiscard]] Transfers& transfers() { return transfers_; }
   [[nodiscard]] const Transfers& transfers() const { return transfers_; }
@@ -25,8 +28,8 @@ class Rendezvous {
   // ---- Links ----
 
   /// After this add_link() cannot fail.
-  void make_room_for_link() { links_.reserve(links_.size() + 1); }
-  void add_link(Link& link) { links_.push_back({&link}); }
+  void make_room_for_link();
+  void add_link(Link& link);
   /// The link's transport is closed. Returns whether it had pieces under way.
   bool remove_link(const Link& link);
 
@@ -45,13 +48,15 @@ class Rendezvous {
 
  private:
   [[nodiscard]] LinkPieces& pieces_of(const Link& link);
-  /// The emptiest link that may ask for another piece, or null.
-  [[nodiscard]] LinkPieces* choose_link(unsigned rank, const Link* avoided);
+  /// Asks for one piece on a link of `carrier`'s method. False if it is better to wait.
+  [[nodiscard]] bool try_ask(const Link& carrier, const Link* avoided);
 
+  const RoundClock& clock_;
   Transfers transfers_;
   BulkSender sender_;
   BulkReceiver receiver_;
-  std::vector<LinkPieces> links_;
+  std::vector<LinkPieces> links_;           ///< Those of a group lie together.
+  std::shared_ptr<LinkGroup> spare_group_;  ///< From make_room_for_link(), for add_link().
 };
 
 }  // namespace bmi::core

@@ -40,6 +40,8 @@ struct Transfer {
   Transfer(std::size_t size, std::size_t room_size, std::size_t link_count) : data(pattern(size, 7)), room(room_size) {
     while (links.size() < link_count) {
       links.emplace_back(&from.host.open_link(), &to.host.open_link());
+      from.rendezvous.make_room_for_link();
+      to.rendezvous.make_room_for_link();
       from.rendezvous.add_link(*links.back().first->link);
       to.rendezvous.add_link(*links.back().second->link);
     }

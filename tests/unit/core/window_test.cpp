@@ -48,3 +48,15 @@ TEST_CASE("a slow link keeps its pieces short") {
   for (int message = 0; message < 50; ++message) move_message(window, size, 2ms);
   CHECK(window.piece_bytes() <= 128 * kib);
 }
+
+TEST_CASE("a window passes 8 MiB only where the time goes into distance, and not into a queue") {
+  const bool is_distant = GENERATE(true, false);
+  Window window;
+  window.on_asked(kib);
+  window.on_answered(kib, is_distant ? 20ms : 10us);
+  for (int pieces = 0; pieces < 1000; ++pieces) {
+    while (window.has_room()) window.on_asked(window.piece_bytes());
+    window.on_answered(window.piece_bytes(), 21ms);
+  }
+  CHECK(window.size() == (is_distant ? 64 : 8) * kib * kib);
+}

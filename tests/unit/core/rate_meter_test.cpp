@@ -1,0 +1,67 @@
+#include "bulk/rate_meter.hpp"
+
+#include <catch2/catch.hpp>
+
+namespace metering {
+namespace {
+
+using bmi::Clock;
+using bmi::core::RateMeter;
+using namespace std::chrono_literals;
+constexpr std::size_t piece_bytes = 250'000;
+
+/// One link with a latency of 10 us, and its meter.
+struct MeteredLink {
+  /// Asks for `count` pieces at once. None is seen to land before `stall` has passed.
+  void move(std::size_t count, Clock::duration stall = {}) {
+    const Clock::time_point start = now;
+    const RateMeter::Mark mark = meter.on_asked(start, true);
+    for (std::size_t landed = 1; landed <= count; ++landed) {
+      now = start + std::max<Clock::duration>(stall, 10us + Clock::duration(landed * piece_bytes * 8 / gigabits));
+      meter.on_landed(mark, {piece_bytes, start, now});
+    }
+    now += 1s;
+  }
+
+  [[nodiscard]] double measured_gigabits() const { return 8 * meter.bytes_per_ns(); }
+
+  RateMeter meter;
+  std::size_t gigabits = 100;
+  Clock::time_point now{1h};
+};
+
+TEST_CASE("a meter finds the rate from any first guess") {
+  MeteredLink link{RateMeter(GENERATE(0.0, 2.5, 100.0, 400.0))};
+  for (int round = 0; round < 3; ++round) link.move(32);
+  CHECK(link.measured_gigabits() == Approx(100).epsilon(0.02));
+}
+
+TEST_CASE("neither one stall nor many late lone pieces lower a measured rate") {
+  MeteredLink link{RateMeter(100)};
+  link.move(32);
+  link.move(32, 20ms);
+  CHECK(link.measured_gigabits() == Approx(100));
+  for (int message = 0; message < 100; ++message) link.move(1, 90us);
+  CHECK(link.measured_gigabits() == Approx(100));
+}
+
+TEST_CASE("a meter sees a collapse within one queue of pieces, and the recovery within the next") {
+  MeteredLink link{RateMeter(100)};
+  link.move(32);
+  link.gigabits = 1;
+  link.move(8);
+  CHECK(link.measured_gigabits() == Approx(1).epsilon(0.02));
+  link.gigabits = 100;
+  link.move(32);
+  CHECK(link.measured_gigabits() == Approx(100).epsilon(0.02));
+}
+
+TEST_CASE("a piece that lands within the clock's reading says nothing of the rate") {
+  RateMeter meter(100);
+  const Clock::time_point now{1h};
+  meter.on_landed(meter.on_asked(now, true), {piece_bytes, now, now});
+  CHECK(8 * meter.bytes_per_ns() == Approx(100));
+}
+
+}  // namespace
+}  // namespace metering
