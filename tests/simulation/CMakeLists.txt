@@ -9,3 +9,5 @@ else()
 endif()
 # An abort, unlike an exit, prints the seed.
 set_tests_properties(simulation PROPERTIES ENVIRONMENT "ASAN_OPTIONS=abort_on_error=1;UBSAN_OPTIONS=abort_on_error=1")
+
+add_subdirectory(speed)
