@@ -85,6 +85,8 @@ Result<bool> is_in_range(const std::string& name, std::string_view pattern, int 
   for (const Address& address : *addresses) {
     if (!range->method.empty() && range->method != address.method) continue;
     if (!range->start) return true;
+    // A port with no IP address is in no subnet, and its address is no name to look up.
+    if (address.method == "ib" && address.host.starts_with("gid_")) continue;
     const auto resolved = base::resolve_host(address.host);
     TRY(resolved);
     const auto is_inside = [&](const base::SocketAddress& one) {

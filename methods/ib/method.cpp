@@ -62,8 +62,8 @@ void IbMethod::retire(std::unique_ptr<method::Link> link, Errc why) noexcept {
 
 // ---- Polling ----
 
-bool IbMethod::poll(method::Scan scan, method::Acceptor& acceptor) {
-  links_.send_owed_credits();
+[[gnu::flatten]] bool IbMethod::poll(method::Scan scan, method::Acceptor& acceptor) {
+  links_.count_poll();
   bool happened = false;
   if (scan == method::Scan::all) happened = read_descriptors(acceptor);
   for (const auto& adapter : ports_.adapters()) happened |= adapter->poll();
@@ -107,6 +107,7 @@ void IbMethod::tick(Clock::time_point now) {
   follow_ports(now);
   if (channel_.failure()) replace_channel(now);
   listeners_.tick(now);
+  links_.send_owed_credits();
   retired_.tick(now);
   for (const auto& adapter : ports_.adapters()) {
     const bool has_no_link = adapter.use_count() == 1;

@@ -28,13 +28,13 @@ class IbMethod final : public method::Method {
   void tick(Clock::time_point now) override;
 
  private:
-  bool read_descriptors(method::Acceptor& acceptor);
+  [[gnu::noinline]] bool read_descriptors(method::Acceptor& acceptor);
   void read_cm_events(method::Acceptor& acceptor);
   void on_cm_event(const CmEvent& event);
   void on_wakeup(method::Acceptor& acceptor);
   void read_datagrams(const std::shared_ptr<DirectPort>& direct, method::Acceptor& acceptor);
   void read_port_event(int descriptor, method::Acceptor& acceptor);
-  void report_failures();
+  [[gnu::noinline]] void report_failures();
 
   void on_ports_changed();
   void follow_ports(Clock::time_point now);

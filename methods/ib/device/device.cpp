@@ -6,8 +6,6 @@ namespace bmi::ib {
 namespace {
 
 constexpr int most_reads = 16;
-/// This fills a 256-byte work request on mlx5.
-constexpr std::uint32_t most_inline_bytes = 220;
 
 std::uint32_t at_least(int reported, int least) { return static_cast<std::uint32_t>(std::max(reported, least)); }
 
@@ -96,15 +94,15 @@ Result<Owned<ibv_qp>> Device::create_queue_pair(ibv_qp_init_attr& wanted) {
   // No call tells the limit.
   const ibv_qp_cap asked = wanted.cap;
   int error = 0;
-  for (const std::uint32_t inline_bytes : {most_inline_bytes, 96U, 64U, 48U, 0U}) {
+  for (const std::uint32_t inline_bytes : {max_inline_bytes, 96U, 64U, 48U, 0U}) {
     if (inline_bytes > inline_bytes_) continue;
     wanted.cap = asked;
     wanted.cap.max_inline_data = inline_bytes;
     Owned<ibv_qp> pair(ibv_create_qp(domain(), &wanted));
     if (!pair && errno == ENOMEM && cache_.evict_idle()) pair.reset(ibv_create_qp(domain(), &wanted));
     if (pair && error == EINVAL) inline_bytes_ = inline_bytes;
-    // mlx5 reports all that its next size of request would hold, which is too much for its quickest way to send.
-    wanted.cap.max_inline_data = std::min(wanted.cap.max_inline_data, most_inline_bytes);
+    // mlx5 reports all that its next size of request would hold.
+    wanted.cap.max_inline_data = std::min(wanted.cap.max_inline_data, max_inline_bytes);
     if (pair) return pair;
     error = errno;
   }

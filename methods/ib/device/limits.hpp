@@ -7,7 +7,9 @@
 
 namespace bmi::ib {
 
-/// With these a work request still fits the 256 bytes that an inline send needs on mlx5.
+/// This fills a work request of 256 bytes on mlx5, which is the most that its quickest way to send takes.
+inline constexpr std::uint32_t max_inline_bytes = 220;
+/// With these a work request still fits the same.
 inline constexpr std::size_t max_scatter_entries = 12;
 
 struct DeviceLimits {

@@ -1,7 +1,7 @@
 // Puts a link's frames on its send queue as far as the peer's credits allow, and keeps a receive posted for every
 // credit that the peer is given. Credits has the arithmetic; this ties it to the buffers.
 //
-// Nothing here posts to the send queue. A call that returns whether it queued a send leaves the flush to its caller.
+// A call that returns whether it queued a send leaves the flush to its caller.
 #pragma once
 
 #include "ib/queues/credits.hpp"
@@ -46,8 +46,23 @@ class FlowControl {
     sent_since_tick_ = true;
   }
 
+  /// Spends a credit on the frame in SendQueue::small_frame(), and posts it. Returns as post_at_once() does.
+  [[nodiscard]] int post_small_frame(std::size_t size) {
+    sent_since_tick_ = true;
+    return sends_.post_at_once(credits_.stamp_frame(), size);
+  }
+
   // ---- Receiving ----
 
+  /// Does what on_frame() would for the usual send. False, with nothing changed, for any other.
+  [[nodiscard]] bool try_plain_frame(ConstBytes send) {
+    const auto granted = granted_by_plain_frame(send);
+    if (!granted || !credits_.try_plain_header(*granted)) return false;
+    received_since_tick_ = true;
+    --promised_;
+    receives_->repromise(1, 0);
+    return true;
+  }
   /// Counts a send of the peer's. False if it had no credit for it.
   [[nodiscard]] bool on_frame(const Frame& frame) {
     const bool allowed = credits_.on_header(frame.header);

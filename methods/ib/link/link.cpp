@@ -9,6 +9,8 @@ namespace {
 /// Copying this much three times takes about as long as a rendezvous's three round trips.
 constexpr std::size_t eager_bytes = std::size_t{32} << 10U;
 
+constexpr unsigned polls_before_a_note = 32;
+
 std::string_view advice_for(ibv_wc_status status) {
   switch (status) {
     case IBV_WC_RETRY_EXC_ERR: return "; the peer has gone, or the path drops packets: check cables, switches and MTUs";
@@ -80,21 +82,31 @@ void IbLink::open() {
 
 // ---- Sending ----
 
-std::byte* IbLink::reserve(std::size_t /*size*/) {
+std::byte* IbLink::reserve(std::size_t size) {
   if (!can_send()) [[unlikely]] {
     return nullptr;
   }
-  return flow_.reserve_frame();
+  return pair_.sends().can_post_at_once(size) ? pair_.sends().small_frame() : reserve_buffer();
 }
 
+std::byte* IbLink::reserve_buffer() { return flow_.reserve_frame(); }
+
 [[gnu::flatten]] void IbLink::commit(std::size_t size) {
+  if (!pair_.sends().can_post_at_once(size)) return commit_buffer(size);
+  const int error = flow_.post_small_frame(size);
+  if (error != 0) [[unlikely]] {
+    on_post_failed(error);
+  }
+}
+
+[[gnu::flatten]] void IbLink::commit_buffer(std::size_t size) {
   flow_.queue_frame(size);
   flush();
 }
 
 [[gnu::flatten]] bool IbLink::send(ConstBytes head, ConstBytes body) {
   const std::size_t size = head.size() + body.size();
-  std::byte* const frame = reserve(size);
+  std::byte* const frame = can_send() ? flow_.reserve_frame() : nullptr;
   if (frame == nullptr) [[unlikely]] {
     on_send_refused();
     return false;
@@ -122,9 +134,15 @@ void IbLink::flush() {
   if (state_.has_failed()) return;
   const auto posted = pair_.sends().flush();
   if (!posted) [[unlikely]] {
-    fail(posted.error(), LinkState::Cause::provisional);
-    lists_.ports_need_scan = true;
+    on_post_failed(posted.error());
   }
+}
+
+void IbLink::on_post_failed(int error) { on_post_failed(refused_request(error)); }
+
+void IbLink::on_post_failed(Error cause) {
+  fail(std::move(cause), LinkState::Cause::provisional);
+  lists_.ports_need_scan = true;
 }
 
 bool IbLink::drained() {
@@ -152,8 +170,25 @@ void IbLink::transfer(const Transfers::Request& request) {
 
 // ---- Completions ----
 
+// Most completions are of a frame that only spends a credit, and leave nothing for the end of the batch.
 [[gnu::flatten]] void IbLink::on_completion(const ibv_wc& completion) {
+  const bool is_frame = completion.status == IBV_WC_SUCCESS && completion.opcode == IBV_WC_RECV && state_.is_open();
+  if (!is_frame) return on_any_completion(completion);
+  FrameBuffer& buffer = FrameBuffer::of_receive(completion.wr_id);
+  const ConstBytes send(buffer.data, completion.byte_len);
+  if (!flow_.try_plain_frame(send)) return on_any_completion(completion);
+  liveness_.on_heard();
+  pair_.receives().recycle(buffer);
+  if (flow_.owes_credits() || owes_on_room_ || pair_.receives().has_staged()) mark_completed();
+  events_->on_frame(send.subspan(sizeof(Header)));
+}
+
+void IbLink::mark_completed() {
   if (!completed_hook_.is_linked()) lists_.completed.push_back(*this);
+}
+
+[[gnu::flatten]] void IbLink::on_any_completion(const ibv_wc& completion) {
+  mark_completed();
   const bool succeeded = completion.status == IBV_WC_SUCCESS;
   if (!succeeded) [[unlikely]] {
     on_failed_completion(completion);
@@ -166,7 +201,7 @@ void IbLink::transfer(const Transfers::Request& request) {
     if (peer_answered) liveness_.on_heard();
     return;
   }
-  FrameBuffer& buffer = adapter().pool().at(completion.wr_id);
+  FrameBuffer& buffer = FrameBuffer::of_receive(completion.wr_id);
   // A WRITE with immediate data uses up a receive too, and puts nothing in it.
   const std::size_t size = deliver && completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
   try {
@@ -228,10 +263,14 @@ void IbLink::finish_batch() {
   if (state_.has_failed() && !pair_.receives().is_shared()) return;
   post_receives();
   if (state_.has_failed()) return;
-  // A note that is not urgent waits until the next poll, in case the core has a frame for the credits to ride on.
+  // A note that is not urgent waits for a few polls, in case the core has a frame for the credits to ride on.
   if (flow_.is_note_urgent()) send_note();
   const bool owes = flow_.is_note_due() || flow_.owes_credits();
-  if (owes && !owing_hook_.is_linked()) lists_.owing_credits.push_back(*this);
+  if (owes) {
+    owing_hook_.unlink();
+    if (lists_.owing_credits.empty()) lists_.polls_until_notes = polls_before_a_note;
+    lists_.owing_credits.push_back(*this);
+  }
   flush();
   offer_room();
 }

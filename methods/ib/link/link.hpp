@@ -105,9 +105,15 @@ class IbLink final : public method::Link, private CompletionHandler, private Con
   void on_answer(ConstBytes hello) override;
   void on_lost(Error cause) override;
   [[gnu::noinline]] void open();
+  [[nodiscard, gnu::noinline]] std::byte* reserve_buffer();
+  [[gnu::noinline]] void commit_buffer(std::size_t size);
+  [[gnu::cold, gnu::noinline]] void on_post_failed(int error);
+  void on_post_failed(Error cause);
   void on_send_refused();
   void transfer(const Transfers::Request& request);
   void on_completion(const ibv_wc& completion) override;
+  [[gnu::noinline]] void on_any_completion(const ibv_wc& completion);
+  void mark_completed();
   void on_receive(ConstBytes bytes);
   [[gnu::cold, gnu::noinline]] void on_early_frame(ConstBytes payload);
   [[gnu::noinline]] void on_failed_completion(const ibv_wc& completion);
@@ -151,11 +157,13 @@ struct LinkLists {
   List<&IbLink::member_hook_> active;   ///< The core owns these.
   List<&IbLink::member_hook_> retired;  ///< RetiredLinks owns these.
 
-  List<&IbLink::completed_hook_> completed;  ///< Had a completion in this batch.
+  List<&IbLink::completed_hook_> completed;  ///< Had a completion in this batch that left work to do.
   List<&IbLink::owing_hook_> owing_credits;
   List<&IbLink::buffer_hook_> awaiting_buffer;  ///< Refused a send because the pool was empty.
   List<&IbLink::failed_hook_> failed;           ///< And not yet reported.
 
+  /// Counts down while credits are owed. A program tends to reply within a few polls, which saves a note.
+  unsigned polls_until_notes = 0;
   /// A link has failed for no reason that it knows, which may be that its port went down.
   bool ports_need_scan = false;
 };

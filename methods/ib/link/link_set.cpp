@@ -14,7 +14,7 @@ void LinkSet::visit_owing_links() {
   }
 }
 
-void LinkSet::visit_completed_links() {
+[[gnu::flatten]] void LinkSet::visit_completed_links() {
   // Every link's grant comes first, so that a shared queue's receives are posted in one chain.
   for (IbLink& link : lists_.completed) link.grant_credits();
   // Each link leaves the list before its turn, so that the list is whole if that runs out of memory.
@@ -35,7 +35,7 @@ void LinkSet::report_next_failure() {
   finish_batch();
 }
 
-bool LinkSet::has_buffer_to_offer() const {
+bool LinkSet::is_a_buffer_free() const {
   for (const IbLink& link : lists_.awaiting_buffer) {
     if (link.adapter().pool().has_free()) return true;
   }

@@ -8,8 +8,8 @@
 namespace bmi::ib {
 namespace {
 
-/// The first links start with room for a 16 KiB message and its acknowledgements; the rest with the least.
-constexpr unsigned first_floor = 8;
+/// The first links start with room for the largest eager message, twice over; the rest with the least.
+constexpr unsigned first_floor = 16;
 /// A link's own receives cannot be taken back, so it gets a fixed number.
 constexpr unsigned unshared_window = 16;
 

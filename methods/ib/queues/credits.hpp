@@ -47,6 +47,15 @@ class Credits {
     return true;
   }
 
+  /// Does what on_header() would for a frame with no flags, if that changes nothing but the two counts.
+  [[nodiscard]] bool try_plain_header(unsigned granted) {
+    const bool is_usual = (unannounced_ | until_note_is_seen_) == 0 && peer_holds_ - 1 < window_;
+    if (!is_usual || held_ + granted > max_window) return false;
+    held_ += granted;
+    --peer_holds_;
+    return true;
+  }
+
   /// Takes back, from a peer that has gone quiet, the part of its loan that it has not been told of.
   void relax() {
     window_ = floor_;

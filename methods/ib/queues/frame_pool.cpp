@@ -4,7 +4,6 @@
 
 #include <base/check.hpp>
 #include <base/fail.hpp>
-#include <bit>
 
 namespace bmi::ib {
 
@@ -28,20 +27,16 @@ Result<void> FramePool::add_slab(std::size_t count) {
   madvise(memory->bytes().data(), size, MADV_DONTFORK);  // Or each fork would copy them.
   auto lease = cache_.reserve(registrar_, memory->bytes(), {.local_write = true}, policy_);
   TRY(lease);
-  free_.reserve(2 * std::bit_floor(buffers_.size() + size / buffer_bytes));  // Giving back never allocates.
   const Slab& kept = slabs_.emplace_back(std::move(*memory), std::move(*lease));
   for (std::size_t offset = 0; offset + buffer_bytes <= size; offset += buffer_bytes) {
-    FrameBuffer& buffer = buffers_.emplace_back();
-    buffer.data = kept.memory.bytes().data() + offset;
-    buffer.key = kept.lease.keys().local;
-    buffer.index = static_cast<std::uint32_t>(buffers_.size() - 1);
-    free_.push_back(&buffer);
+    give(buffers_.emplace_back(kept.memory.bytes().data() + offset, kept.lease.keys().local));
   }
   return {};
 }
 
 void FramePool::clear() {
-  free_.clear();
+  free_ = nullptr;
+  free_count_ = 0;
   buffers_.clear();
   slabs_.clear();
   sending_ = 0;
@@ -49,8 +44,7 @@ void FramePool::clear() {
 
 void FramePool::check_invariants(std::size_t held_to_send, std::size_t held_to_receive) const {
   BMI_CHECK(sending_ == held_to_send);
-  BMI_CHECK(free_.size() + held_to_send + held_to_receive == buffers_.size());
-  BMI_CHECK(free_.capacity() >= buffers_.size());
+  BMI_CHECK(free_count_ + held_to_send + held_to_receive == buffers_.size());
 }
 
 }  // namespace bmi::ib

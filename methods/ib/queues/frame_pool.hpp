@@ -10,15 +10,25 @@
 
 namespace bmi::ib {
 
+/// It never moves, as its address is the wr_id of its receives.
 struct FrameBuffer : boost::intrusive::list_base_hook<> {
-  std::byte* data = nullptr;  ///< Of buffer_bytes.
-  std::uint32_t key = 0;
-  std::uint32_t index = 0;
-  std::uint64_t sequence = 0;  ///< Its place among the receives of its queue.
+  FrameBuffer(std::byte* start, std::uint32_t key)
+      : data(start),
+        whole{reinterpret_cast<std::uintptr_t>(start), buffer_bytes, key},
+        receive{.wr_id = reinterpret_cast<std::uintptr_t>(this), .sg_list = &whole, .num_sge = 1} {}
+  FrameBuffer(const FrameBuffer&) = delete;
+  FrameBuffer& operator=(const FrameBuffer&) = delete;
 
+  [[nodiscard]] static FrameBuffer& of_receive(std::uint64_t wr_id) { return *reinterpret_cast<FrameBuffer*>(wr_id); }
   [[nodiscard]] ibv_sge entry(std::size_t size) const {
-    return {reinterpret_cast<std::uintptr_t>(data), static_cast<std::uint32_t>(size), key};
+    return {whole.addr, static_cast<std::uint32_t>(size), whole.lkey};
   }
+
+  std::byte* data;             ///< Of buffer_bytes.
+  std::uint64_t sequence = 0;  ///< Its place among the receives of its queue.
+  FrameBuffer* next_free = nullptr;
+  ibv_sge whole;
+  ibv_recv_wr receive;  ///< Ready to be chained and posted.
 };
 
 /// It grows by slabs, and keeps them until clear().
@@ -44,20 +54,19 @@ class FramePool {
 
   // Both give null if the pool is empty and cannot grow.
   [[nodiscard]] FrameBuffer* take_for_receive() {
-    return (!free_.empty() && free_.size() + sending_ > kept_for_sends) || grow(1) ? take() : nullptr;
+    return (has_free() && free_count_ + sending_ > kept_for_sends) || grow(1) ? take() : nullptr;
   }
   [[nodiscard]] FrameBuffer* take_for_send() {
-    if (free_.empty() && (sending_ >= max_sending || !grow(1))) return nullptr;
+    if (!has_free() && (sending_ >= max_sending || !grow(1))) return nullptr;
     ++sending_;
     return take();
   }
-  void give_from_receive(FrameBuffer& buffer) { free_.push_back(&buffer); }
+  void give_from_receive(FrameBuffer& buffer) { give(buffer); }
   void give_from_send(FrameBuffer& buffer) {
     --sending_;
-    free_.push_back(&buffer);
+    give(buffer);
   }
-  [[nodiscard]] bool has_free() const { return !free_.empty(); }
-  [[nodiscard]] FrameBuffer& at(std::uint64_t index) { return buffers_[index]; }
+  [[nodiscard]] bool has_free() const { return free_ != nullptr; }
 
   /// Checks that every buffer is either free or among those that the queues say they hold.
   void check_invariants(std::size_t held_to_send, std::size_t held_to_receive) const;
@@ -75,9 +84,12 @@ class FramePool {
   [[gnu::noinline]] Result<void> grow(std::size_t least);
   Result<void> add_slab(std::size_t count);
   FrameBuffer* take() {
-    FrameBuffer* const buffer = free_.back();
-    free_.pop_back();
-    return buffer;
+    --free_count_;
+    return std::exchange(free_, free_->next_free);
+  }
+  void give(FrameBuffer& buffer) {
+    buffer.next_free = std::exchange(free_, &buffer);
+    ++free_count_;
   }
 
   Cache& cache_;
@@ -85,7 +97,8 @@ class FramePool {
   const PinPolicy& policy_;
   std::vector<Slab> slabs_;
   std::deque<FrameBuffer> buffers_;
-  std::vector<FrameBuffer*> free_;  ///< The last is the likeliest to be in the processor's cache.
+  FrameBuffer* free_ = nullptr;  ///< A stack, since the last given is the likeliest to be in the processor's cache.
+  std::size_t free_count_ = 0;
   std::size_t sending_ = 0;
   std::optional<Error> refusal_;
 };

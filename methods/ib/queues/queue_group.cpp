@@ -96,6 +96,7 @@ void QueueGroup::ReleasePlace::operator()(ibv_qp* pair) const {
 
 void QueueGroup::stop(ibv_qp& pair) {
   links_.erase(pair.qp_num);
+  last_number_ = no_queue_pair;
   // Some drivers erase a queue pair's completions with it, and those name shared buffers.
   ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
   ibv_modify_qp(&pair, &stopped, IBV_QP_STATE);
@@ -126,26 +127,36 @@ void QueueGroup::fill_backlog() {
   caught_up_ = backlog_.empty();
 }
 
-void QueueGroup::hand_over(const ibv_wc& completion) {
-  ++handled_;
+void QueueGroup::look_up_and_hand_over(const ibv_wc& completion) {
   const auto found = links_.find(completion.qp_num);
   if (found != links_.end()) [[likely]] {
-    found->second->on_completion(completion);
+    last_number_ = found->first;
+    last_handler_ = found->second;
+    last_handler_->on_completion(completion);
   } else if (receives_ && !is_from_send_queue(completion)) {
-    receives_->recycle(pool_.at(completion.wr_id));
+    receives_->recycle(FrameBuffer::of_receive(completion.wr_id));
   }
+}
+
+void QueueGroup::hand_over_backlog() {
+  auto next = backlog_.begin();
+  try {
+    while (next != backlog_.end()) hand_over(*next++);
+  } catch (const std::bad_alloc&) {
+    backlog_.erase(backlog_.begin(), next);  // None may be handed over twice.
+    throw;
+  }
+  backlog_.clear();
+}
+
+void QueueGroup::keep_for_later(std::span<const ibv_wc> completions) {
+  backlog_.assign(completions.begin(), completions.end());
+  caught_up_ = false;
 }
 
 bool QueueGroup::poll() {
   if (!backlog_.empty()) [[unlikely]] {
-    auto next = backlog_.begin();
-    try {
-      while (next != backlog_.end()) hand_over(*next++);
-    } catch (const std::bad_alloc&) {
-      backlog_.erase(backlog_.begin(), next);  // None may be handed over twice.
-      throw;
-    }
-    backlog_.clear();
+    hand_over_backlog();
     return true;
   }
   std::array<ibv_wc, batch_size> batch;
@@ -156,8 +167,7 @@ bool QueueGroup::poll() {
   try {
     while (next != fetched.end()) hand_over(*next++);
   } catch (const std::bad_alloc&) {
-    backlog_.assign(next, fetched.end());  // They name buffers that must still be given back.
-    caught_up_ = false;
+    keep_for_later({next, fetched.end()});  // They name buffers that must still be given back.
     throw;
   }
   return count > 0;

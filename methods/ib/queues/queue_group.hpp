@@ -71,6 +71,7 @@ class QueueGroup {
 
  private:
   static constexpr std::size_t batch_size = 32;
+  static constexpr std::uint32_t no_queue_pair = UINT32_MAX;  // Their numbers have 24 bits.
 
   [[nodiscard]] ibv_cq* completions() const { return completions_.get(); }
   Result<void> open(Device& device, ibv_comp_channel* channel);
@@ -78,7 +79,14 @@ class QueueGroup {
   void stop(ibv_qp& pair);
   void drop_completions(std::uint32_t number);
   void fill_backlog();
-  void hand_over(const ibv_wc& completion);
+  [[gnu::noinline]] void hand_over_backlog();
+  void hand_over(const ibv_wc& completion) {
+    ++handled_;
+    if (completion.qp_num != last_number_) return look_up_and_hand_over(completion);
+    last_handler_->on_completion(completion);
+  }
+  [[gnu::noinline]] void look_up_and_hand_over(const ibv_wc& completion);
+  [[gnu::cold, gnu::noinline]] void keep_for_later(std::span<const ibv_wc> completions);
 
   FramePool& pool_;
   Shape shape_;
@@ -88,6 +96,8 @@ class QueueGroup {
   Owned<ibv_srq> shared_queue_;
   /// By queue pair number: a failed completion says little else.
   boost::unordered_flat_map<std::uint32_t, CompletionHandler*> links_;
+  std::uint32_t last_number_ = no_queue_pair;  ///< The last that was looked up there.
+  CompletionHandler* last_handler_ = nullptr;
   std::vector<ibv_wc> backlog_;  ///< Polled when no event could be raised.
   std::size_t reset_pairs_ = 0;
   std::uint64_t handled_ = 0;

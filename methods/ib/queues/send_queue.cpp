@@ -5,6 +5,8 @@
 
 namespace bmi::ib {
 
+Error refused_request(int error) { return base::fail_errno(std::abs(error), "the connection takes no more requests"); }
+
 SendQueue::SendQueue(FramePool& pool, const DeviceLimits& limits)
     : pool_(pool),
       iwarp_(limits.iwarp),
@@ -89,28 +91,50 @@ Result<void> SendQueue::post() {
   for (std::size_t index = 0; index < count; ++index) {
     Work& work = posted_[next_++ % max_send_depth] = waiting_[index];
     if ((chain[index].send_flags & IBV_SEND_INLINE) != 0) release_buffer(work);
+    work.is_pending = work.buffer != nullptr || work.opcode != IBV_WR_SEND;
+    if (work.is_pending) ++pending_;
     const bool signalled = (chain[index].send_flags & IBV_SEND_SIGNALED) != 0;
     if (signalled && (!iwarp_ || work.opcode == IBV_WR_RDMA_READ)) answer_end_ = next_;
   }
   waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
   entries_.erase(entries_.begin(), entries_.begin() + static_cast<std::ptrdiff_t>(entries_used));
-  if (error != 0) return base::fail_errno(std::abs(error), "the connection takes no more requests");
+  if (error != 0) return refused_request(error);
   return {};
+}
+
+int SendQueue::post_at_once(Header header, std::size_t frame_bytes) {
+  std::memcpy(small_send_.data(), &header, sizeof header);
+  small_entry_.length = static_cast<std::uint32_t>(sizeof header + frame_bytes);
+  small_request_.wr_id = send_queue_bit | next_;
+  small_request_.send_flags = IBV_SEND_INLINE;
+  frames_end_ = ++next_;
+  ++unsignalled_;
+  if (4 * unsignalled_ >= depth_) [[unlikely]] {
+    small_request_.send_flags |= IBV_SEND_SIGNALED;
+    unsignalled_ = 0;
+    if (!iwarp_) answer_end_ = next_;
+  }
+  ibv_send_wr* refused;
+  return ibv_post_send(pair_, &small_request_, &refused);
 }
 
 bool SendQueue::complete(std::uint64_t wr_id, method::LinkEvents& events) {
   const std::uint64_t last = wr_id & ~send_queue_bit;
   if (last < oldest_ || last >= next_) return false;
-  const bool was_read = posted_[last % max_send_depth].opcode == IBV_WR_RDMA_READ;
-  for (std::uint64_t sequence = oldest_; sequence <= last; ++sequence) {
+  const Work& completed = posted_[last % max_send_depth];
+  const bool was_read = completed.is_pending && completed.opcode == IBV_WR_RDMA_READ;
+  for (std::uint64_t sequence = oldest_; pending_ > 0 && sequence <= last; ++sequence) {
     // A completion stands for all earlier requests too, except that only a READ stands for a READ (see quirks.hpp).
     Work& work = posted_[sequence % max_send_depth];
-    if (work.done || (work.opcode == IBV_WR_RDMA_READ && !was_read)) continue;
-    work.done = true;
+    if (!work.is_pending || (work.opcode == IBV_WR_RDMA_READ && !was_read)) continue;
+    work.is_pending = false;
+    --pending_;
     release_buffer(work);
     if (work.ends) events.on_done(*work.ends, true);
   }
-  while (oldest_ < next_ && posted_[oldest_ % max_send_depth].done) ++oldest_;
+  completed_ = std::max(completed_, last + 1);
+  if (pending_ == 0) oldest_ = completed_;
+  while (oldest_ < completed_ && !posted_[oldest_ % max_send_depth].is_pending) ++oldest_;
   // iWARP completes a send or a write once it has left, whether or not it arrives.
   if (iwarp_ && !was_read) return false;
   confirmed_ = std::max(confirmed_, last + 1);
@@ -132,6 +156,8 @@ std::size_t SendQueue::buffers_held() const {
 
 void SendQueue::check_invariants() const {
   BMI_CHECK(oldest_ <= next_ && next_ - oldest_ <= depth_);
+  BMI_CHECK(oldest_ <= completed_ && completed_ <= next_);
+  BMI_CHECK(std::ranges::count(posted_, true, &Work::is_pending) == pending_);
   BMI_CHECK(confirmed_ <= next_ && answer_end_ <= next_);
   BMI_CHECK(frames_end_ <= end() && probe_end_ <= end());
   // Or the queue could fill with requests of which none will ever complete.

@@ -6,13 +6,15 @@
 
 namespace bmi::ib {
 
-/// Tells a send queue's completions from those of receives, whose wr_id is a buffer's index.
+/// Tells a send queue's completions from those of receives, whose wr_id is a buffer's address.
 inline constexpr std::uint64_t send_queue_bit = std::uint64_t{1} << 63U;
 inline constexpr std::uint32_t max_send_depth = 64;
 
 [[nodiscard]] inline bool is_from_send_queue(const ibv_wc& completion) {
   return (completion.wr_id & send_queue_bit) != 0;
 }
+
+[[nodiscard]] Error refused_request(int error);
 
 /// It must outlive the queue pair, as it gives the buffers that were posted back to the pool.
 class SendQueue {
@@ -27,11 +29,13 @@ class SendQueue {
   }
   void attach(ibv_qp* pair, std::uint32_t inline_bytes) {
     pair_ = pair;
-    inline_bytes_ = inline_bytes;
+    inline_bytes_ = std::min(inline_bytes, max_inline_bytes);
   }
 
   /// Whether the next flush() would post one more request.
-  [[nodiscard]] bool has_room() const { return end() - oldest_ < depth_; }
+  [[nodiscard]] bool has_room() const {
+    return next_ - oldest_ < depth_ && (waiting_.empty() || end() - oldest_ < depth_);
+  }
   /// The registered buffer, of buffer_bytes, that the next add_send() will send. Null if the pool has none.
   [[nodiscard]] std::byte* reserve_send() {
     if (reserved_ == nullptr) reserved_ = pool_.take_for_send();
@@ -46,6 +50,17 @@ class SendQueue {
 
   /// Posts all that fits, in one call.
   Result<void> flush() { return waiting_.empty() || next_ - oldest_ == depth_ ? Result<void>{} : post(); }
+
+  // A small send with nothing ahead of it needs no buffer and no place in the queue of those that wait.
+
+  /// Given has_room(), whether post_at_once() can take a frame of that size.
+  [[nodiscard]] bool can_post_at_once(std::size_t frame_bytes) const {
+    return sizeof(Header) + frame_bytes <= inline_bytes_ && waiting_.empty();
+  }
+  /// Where that frame is built.
+  [[nodiscard]] std::byte* small_frame() { return small_send_.data() + sizeof(Header); }
+  /// Returns 0 or an errno value, which may be negated.
+  [[nodiscard]] int post_at_once(Header header, std::size_t frame_bytes);
 
   /// Takes a successful completion. Returns whether it shows that the peer's HCA has answered.
   bool complete(std::uint64_t wr_id, method::LinkEvents& events);
@@ -63,7 +78,7 @@ class SendQueue {
  private:
   struct Work {
     ibv_wr_opcode opcode = IBV_WR_SEND;
-    bool done = false;
+    bool is_pending = false;  ///< It is posted, and its completion has something to do.
     bool is_probe = false;
     std::uint8_t entry_count = 0;  ///< In `entries_`. A send has none there, as its buffer is its one entry.
     FrameBuffer* buffer = nullptr;
@@ -88,10 +103,16 @@ class SendQueue {
   std::vector<Work> waiting_;
   std::vector<ibv_sge> entries_;             ///< Of what waits, in order.
   std::array<Work, max_send_depth> posted_;  ///< A ring, by sequence number.
+  std::uint32_t pending_ = 0;                ///< Of those.
+
+  alignas(16) std::array<std::byte, max_inline_bytes> small_send_{};
+  ibv_sge small_entry_{.addr = reinterpret_cast<std::uintptr_t>(small_send_.data())};
+  ibv_send_wr small_request_{.sg_list = &small_entry_, .num_sge = 1, .opcode = IBV_WR_SEND};
 
   // Sequence numbers, or the one after.
   std::uint64_t oldest_ = 0;
   std::uint64_t next_ = 0;
+  std::uint64_t completed_ = 0;
   std::uint64_t confirmed_ = 0;
   std::uint64_t frames_end_ = 0;
   std::uint64_t probe_end_ = 0;

@@ -4,6 +4,7 @@
 #include <array>
 #include <bmi/method.hpp>
 #include <boost/endian/arithmetic.hpp>
+#include <boost/endian/conversion.hpp>
 #include <cstring>
 #include <optional>
 
@@ -65,6 +66,15 @@ struct Header {
 
   [[nodiscard]] bool has(Flag flag) const { return (flags & flag) != 0; }
 };
+
+/// The credits that `bytes` grants, if it is a frame of the core's whose header says nothing else.
+[[nodiscard]] inline std::optional<unsigned> granted_by_plain_frame(ConstBytes bytes) {
+  if (bytes.size() <= sizeof(Header) || bytes.size() > buffer_bytes) return std::nullopt;
+  constexpr unsigned granted_shift = 8 * offsetof(Header, granted);
+  const std::uint32_t word = boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(bytes.data()));
+  if ((word & ~(0xffU << granted_shift)) != 0) return std::nullopt;
+  return word >> granted_shift;
+}
 
 struct Frame {
   Header header;

@@ -138,7 +138,7 @@ struct FakeEnd {
 
   void receive(ConstBytes sent) {
     REQUIRE_FALSE(verbs.receives.empty());
-    FrameBuffer& buffer = adapter.pool->at(verbs.receives.front());
+    FrameBuffer& buffer = FrameBuffer::of_receive(verbs.receives.front());
     verbs.receives.pop_front();
     const auto frame = parse_frame(sent);
     REQUIRE(frame);
