@@ -70,6 +70,9 @@ static void ranges_of_methods(void) {
   BMI_addr_t both = 0;
   CHECK(LOOKUP(&both, "shm://127.0.0.1:1,tcp://127.0.0.2:1") == 0);
   CHECK(in_range(both, "127.0.0.2", 32) == 1 && in_range(both, "127.0.0.1", 32) == 0);
+  BMI_addr_t direct = 0;
+  CHECK(LOOKUP(&direct, "ib://gid_fe80--1.lid_1.qp_9:3335,tcp://127.0.0.2:2") == 0);
+  CHECK(BMI_query_addr_range(direct, "ib://0.0.0.0", 0) == 0 && BMI_query_addr_range(direct, "ib://*", -1) == 1);
   BMI_addr_t six = 0;
   CHECK(LOOKUP(&six, "tcp://[::1]:1") == 0 && in_range(six, "*", -1) == 1 && in_range(six, "127.*", -1) == 0);
   finish(post_send(client, 1, NULL, 0));

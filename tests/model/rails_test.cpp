@@ -6,6 +6,9 @@
 #include <bmi/diagnose.hpp>
 #include <future>
 
+#include "ib/connect/datagram.hpp"
+#include "model/contracts/rig.hpp"
+
 namespace conformance {
 namespace {
 
@@ -172,9 +175,11 @@ TEST_CASE("such links keep to the partition of the listener's address", "[mlx5-i
 TEST_CASE("try_peer() tries such rails, and separate fabrics are no failure", "[mlx5-ib]") {
   ModelCluster cluster;
   for (const char* port : {"mlx5_1", "mlx5_5"}) model::move_to_fabric(port, 1);
-  Node& listener = cluster.add(with_devices(listening_on("ib://*:0"), "mlx5_[01]"));
-  auto trying = std::async(std::launch::async, [address = first_address(listener)] {
-    return bmi::try_peer(with_devices(dialler_options(), "mlx5_[45]"), address);
+  // In the second case the port with the IP address only introduces the others.
+  const bool selects_first = GENERATE(true, false);
+  Node& listener = cluster.add(with_devices(listening_on("ib://*:0"), selects_first ? "mlx5_[01]" : "mlx5_[12]"));
+  auto trying = std::async(std::launch::async, [&, address = first_address(listener)] {
+    return bmi::try_peer(with_devices(dialler_options(), selects_first ? "mlx5_[45]" : "mlx5_[05]"), address);
   });
   cluster.run_until([&] { return trying.wait_for(0s) == std::future_status::ready; });
   std::multiset<std::string> working;
@@ -182,7 +187,24 @@ TEST_CASE("try_peer() tries such rails, and separate fabrics are no failure", "[
     CHECK(trial.tried == !trial.error);
     if (!trial.error) working.insert(trial.device);
   }
-  CHECK(working == std::multiset<std::string>{"mlx5_4", "mlx5_5"});
+  CHECK(working == std::multiset<std::string>{selects_first ? "mlx5_4" : "mlx5_0", "mlx5_5"});
+}
+
+TEST_CASE("a stranger's long datagram costs a listener none of those that follow it", "[mlx5-ib]") {
+  ModelCluster cluster;
+  Node& listener = cluster.add(with_devices(listening_on("ib://*:0"), "mlx5_3"));
+  const bmi::Address address = listener->addresses().back();
+  const rig::Endpoint stranger(IBV_QPT_UD, rig::Port::named("mlx5_5"));
+  const rig::Endpoint beside_listener(IBV_QPT_UD, rig::Port::named("mlx5_3"));
+  stranger.bring_to(IBV_QPS_RTS, stranger.attributes_for(beside_listener));
+  const auto handle = stranger.address_of(beside_listener);
+  ibv_send_wr request = rig::datagram(*handle, beside_listener, bmi::ib::datagram_key);
+  request.wr.ud.remote_qpn = static_cast<std::uint32_t>(std::stoul(address.host.substr(address.host.find("qp_") + 3)));
+  for (const std::size_t size : {1U, 89U, 4096U})
+    REQUIRE(stranger.outcome_of(request, stranger.local(size)) == IBV_WC_SUCCESS);
+
+  connect_through(cluster, cluster.add(with_devices(dialler_options(), "mlx5_5")), listener, to_string(address));
+  CHECK(model::counters().datagrams_dropped == 0);
 }
 
 TEST_CASE("two ports on one subnet both carry data, whichever answers ARP", "[mlx4]") {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "api/engine.hpp"
+#include "connect/joining.hpp"
 
 namespace bmi::core {
 namespace {
@@ -195,7 +196,12 @@ Result<std::vector<Trial>> run_trials(Options options, Platform& platform, std::
   std::vector<Trial> trials;
   for (const RouteTrial& one : *all) {
     trials.push_back(one.trial);
-    if (one.is_silent && is_excused(one.trial, *all)) trials.back().tried = false;
+    Trial& trial = trials.back();
+    if (one.is_silent && is_excused(trial, *all)) trial.tried = false;
+    if (trial.error && trial.error->message == introduced().message) {
+      trial.tried = false;
+      trial.error->message = "the peer's `devices` leaves that port out";
+    }
   }
   return trials;
 }

@@ -4,6 +4,7 @@
 #include <catch2/catch.hpp>
 #include <csignal>
 #include <deque>
+#include <random>
 
 #include "ib/link/flow_control.hpp"
 #include "ib/link/transfers.hpp"
@@ -204,6 +205,55 @@ TEST_CASE("a frame is sent from the very buffer that it was built in, and frames
   CHECK(from.verbs.requests.at(0).entries.at(0).addr + sizeof(Header) == reinterpret_cast<std::uintptr_t>(room));
   from.deliver_to(to);
   CHECK((to.frames == std::vector{test::pattern(FlowControl::max_frame_bytes, 1), test::pattern(8, 2)}));
+}
+
+TEST_CASE("a small frame with nothing ahead of it leaves at once, with no buffer, and its slot comes back") {
+  FakeEnd end;
+  const std::size_t held = end.sends.buffers_held();
+  CHECK_FALSE(end.sends.can_post_at_once(64));
+  for (std::size_t count = 1; count <= std::size_t{3} * max_send_depth; ++count) {
+    REQUIRE((end.sends.has_room() && end.sends.can_post_at_once(8)));
+    test::fill({end.sends.small_frame(), 8}, count);
+    REQUIRE(end.sends.post_at_once({}, 8) == 0);
+    REQUIRE(end.verbs.doorbells == count);
+    const FakeQueuePair::Request& request = end.verbs.requests.back();
+    CHECK(test::holds(ConstBytes(request.sent).subspan(sizeof(Header)), count));
+    if ((request.work.send_flags & IBV_SEND_SIGNALED) != 0) end.sends.complete(request.work.wr_id, end.done);
+    end.check_invariants();
+  }
+  CHECK(end.sends.buffers_held() == held);
+  end.queue(test::pattern(8, 1));
+  CHECK_FALSE(end.sends.can_post_at_once(8));
+}
+
+TEST_CASE("the short way of a received frame counts credits as the long way does") {
+  std::mt19937 random(1);
+  Credits quick(8);
+  Credits slow(8);
+  std::size_t short_ways = 0;
+  for (int step = 0; step < 5000; ++step) {
+    const Header header{.granted = static_cast<std::uint8_t>(random() % 4 == 0 ? random() % 70 : 0)};
+    const bool took_short_way = quick.try_plain_header(header.granted);
+    short_ways += took_short_way ? 1 : 0;
+    REQUIRE((took_short_way || quick.on_header(header)) == slow.on_header(header));
+    const auto choice = random() % 8;
+    for (Credits* credits : {&quick, &slow}) {
+      if (choice < 3) credits->grant(credits->wanted());
+      if (choice == 3 && credits->note_due()) std::ignore = credits->stamp_note();
+      while (choice > 4 && credits->can_send()) std::ignore = credits->stamp_frame();
+    }
+    REQUIRE(std::tuple(quick.promised(), quick.wanted(), quick.note_due(), quick.can_send()) ==
+            std::tuple(slow.promised(), slow.wanted(), slow.note_due(), slow.can_send()));
+  }
+  CHECK(short_ways > 500);
+}
+
+TEST_CASE("a pool that is cleared has no buffer out, and grows again") {
+  FakeAdapter adapter;
+  REQUIRE(adapter.pool->take_for_send() != nullptr);
+  adapter.pool->clear();
+  adapter.pool->check_invariants(0, 0);
+  CHECK(adapter.pool->take_for_send() != nullptr);
 }
 
 TEST_CASE("a buffer that was reserved and never sent is used next, or goes back to the pool") {
