@@ -1,4 +1,6 @@
 // libibverbs: completion queues, shared receive queues, queue pairs and address handles.
+#include <unistd.h>
+
 #include <bit>
 
 #include "model/adapter/datagram_pair.hpp"
@@ -173,8 +175,14 @@ int ibv_query_qp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_i
 }
 
 int ibv_destroy_qp(ibv_qp* handle) {
-  const Call call;
+  Call call;
   const QueuePair& pair = call->queue_pairs.at(handle);
+  // A device's events go to whichever thread reads them, and the real call waits for that thread.
+  for (int waited_ms = 0; pair.unacknowledged_events != 0 && waited_ms < 10'000; ++waited_ms) {
+    call.lock().unlock();
+    usleep(1000);
+    call.lock().lock();
+  }
   if (pair.unacknowledged_events != 0) fatal("VIOLATION: ibv_destroy_qp would wait for ever for ibv_ack_async_event");
   call->queue_pairs.erase(pair);
   return 0;
