@@ -16,13 +16,12 @@ constexpr int cm_events_per_poll = 16;
 std::optional<std::string> why_cut_off(const Port* port, const IbLink& link) {
   if (port == nullptr) return "the HCA was removed";
   if (!port->fault.empty()) return port->fault;
+  if (link.adapter().device().is_outdated()) return "the process's credentials have changed";
   if (!port->is_active()) return "the port went down";
   return link.connection().why_cut_off(*port);
 }
 
-bool ends_with_credentials(const IbLink& link) {
-  return link.connection().uses_rdma_cm() || link.adapter().device().limits().quirks.doorbell_is_a_write;
-}
+bool uses_rdma_cm(const IbLink& link) { return link.connection().uses_rdma_cm(); }
 
 }  // namespace
 
@@ -187,7 +186,6 @@ void IbMethod::on_wakeup(method::Acceptor& acceptor) {
 void IbMethod::read_datagrams(const std::shared_ptr<DirectPort>& direct, method::Acceptor& acceptor) {
   std::vector<DirectPort::Request> requests;
   direct->poll(requests);
-  if (channel_.failure() && direct->device().limits().quirks.doorbell_is_a_write) return;  // They will ask again.
   for (const DirectPort::Request& request : requests) factory_.on_request(direct, request, acceptor);
 }
 
@@ -243,20 +241,18 @@ void IbMethod::on_channel_failed() {
   sources_.stop_watching(channel_.descriptor());
   listeners_.drop_all();
   for (IbLink& link : links_.active()) {
-    if (ends_with_credentials(link)) link.fail(*channel_.failure());
+    if (uses_rdma_cm(link)) link.fail(*channel_.failure());
   }
 }
 
 void IbMethod::replace_channel(Clock::time_point now) {
-  if (std::ranges::any_of(links_.active(), ends_with_credentials) || now < replace_channel_at_) return;
+  if (std::ranges::any_of(links_.active(), uses_rdma_cm) || now < replace_channel_at_) return;
   replace_channel_at_ = now + std::chrono::seconds(1);
   const bool is_first_try = channel_.descriptor() >= 0;
   retired_.clear();
   channel_.close();
-  if (is_first_try) ports_.on_credentials_changed();
   const auto opened = open_channel();
   if (!opened && is_first_try) ports_.log(LogLevel::warning, "going on without ib for now: " + opened.error().message);
-  direct_.follow();
   listeners_.follow();
 }
 

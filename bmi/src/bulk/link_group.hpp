@@ -17,11 +17,15 @@ class ProbeTimer {
     passed_over_ = {};
     patience_ = std::min(4 * patience_, max_patience);
   }
-  [[nodiscard]] bool is_due(Nanoseconds probe_time) const { return passed_over_ > patience_ * probe_time; }
+  [[nodiscard]] bool is_due(Nanoseconds probe_time) const {
+    return passed_over_ > patience_ * std::min<Nanoseconds>(probe_time, longest_credible_probe);
+  }
 
  private:
   /// So probes of a rail that stays slow take at most this part of the time, even if each holds up its message.
   static constexpr double max_patience = 64;
+  /// A rail that seems slower has more likely had its first pieces wait for a program that was busy.
+  static constexpr std::chrono::milliseconds longest_credible_probe{500};
 
   Nanoseconds passed_over_{};
   double patience_ = 1;

@@ -342,6 +342,7 @@ void Channel::remove_link(Link& link) {
   fail_if_peer_left();
   if (has_failed()) return;
 
+  if (interrupts_stream) links_.on_stream_interrupted(link);
   choose_carrier();
   want_links();                                          // Even if the peer had dialled the link.
   stream_.set_must_acknowledge(stream_.received() > 0);  // The last one may have been lost with it.

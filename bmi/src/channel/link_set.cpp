@@ -8,11 +8,8 @@ namespace {
 // Callers may count on a message of this size completing before its receive is posted.
 constexpr std::size_t min_eager_bytes = std::size_t{16} << 10U;
 
-// A move sends again all that is unacknowledged, and a small gain is not worth that.
-bool is_better_carrier(const Link& link, const Link& than) {
-  if (link.method().rank != than.method().rank) return link.method().rank < than.method().rank;
-  return method::is_much_faster(link.info().gigabits, than.info().gigabits);
-}
+/// One may be a cable that was pulled.
+constexpr std::ptrdiff_t interruptions_of_a_suspect = 2;
 
 }  // namespace
 
@@ -31,6 +28,21 @@ void LinkSet::remove(const Link& link) {
 
 bool LinkSet::has_link_on(const RailCounters& rail) const {
   return std::ranges::any_of(links_, [&](const Link* link) { return &link->rail() == &rail; });
+}
+
+void LinkSet::on_stream_interrupted(const Link& link) {
+  if (!is_suspect(link)) interruptions_.push_back(&link.rail());
+}
+
+bool LinkSet::is_suspect(const Link& link) const {
+  return std::ranges::count(interruptions_, &link.rail()) >= interruptions_of_a_suspect;
+}
+
+// A move sends again all that is unacknowledged, and a small gain is not worth that.
+bool LinkSet::is_better_carrier(const Link& link, const Link& than) const {
+  if (link.method().rank != than.method().rank) return link.method().rank < than.method().rank;
+  if (is_suspect(link) != is_suspect(than)) return is_suspect(than);
+  return method::is_much_faster(link.info().gigabits, than.info().gigabits);
 }
 
 bool LinkSet::choose_carrier() {

@@ -15,6 +15,9 @@ class LinkSet {
   void make_room() { links_.reserve(links_.size() + 1); }
   void add(Link& link);
   void remove(const Link& link);
+  /// `link` broke with bytes of the stream on it. A rail that keeps doing so, as one does that drops only large
+  /// packets, becomes the last choice of its method, however fast it is.
+  void on_stream_interrupted(const Link& link);
   /// Moves the stream to a link of a better method, or to a much faster one of the same. Returns whether the carrier is
   /// now another.
   [[nodiscard]] bool choose_carrier();
@@ -46,6 +49,9 @@ class LinkSet {
   void check_invariants() const;
 
  private:
+  [[nodiscard]] bool is_suspect(const Link& link) const;
+  [[nodiscard]] bool is_better_carrier(const Link& link, const Link& than) const;
+
   Link* carrier_ = nullptr;
   Link* heard_on_ = nullptr;
   std::size_t eager_bytes_ = 0;
@@ -53,6 +59,7 @@ class LinkSet {
   std::size_t batch_bytes_ = 0;
   const Link* stuck_ = nullptr;
   boost::container::small_vector<Link*, 2> links_;
+  std::vector<const RailCounters*> interruptions_;  ///< A rail stands here once for each, until it is a suspect.
 };
 
 }  // namespace bmi::core

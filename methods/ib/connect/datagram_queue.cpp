@@ -112,7 +112,9 @@ void DatagramQueue::send(std::shared_ptr<const AddressHandle> handle, std::uint3
   request.wr.ud = {handle->get(), queue_pair, datagram_key};
   *free = std::move(handle);
   ibv_send_wr* refused = nullptr;
-  running_ = ibv_post_send(pair_.get(), &request, &refused) == 0;
+  const int error = ibv_post_send(pair_.get(), &request, &refused);
+  device_->note_refusal(error);
+  running_ = error == 0;
 }
 
 void DatagramQueue::take_send_completions() {

@@ -108,8 +108,6 @@ void DirectPort::send_with(const std::shared_ptr<const AddressHandle>& handle, c
                            const Datagram& datagram) noexcept {
   if (handle == nullptr || handle->state() != AddressHandle::State::ready || !queue_.is_running()) return;
   queue_.send(handle, to.queue_pair, datagram);
-  // The cause may be a change of credentials, which the poll looks for.
-  if (!queue_.is_running()) wakeup_->signal();
 }
 
 void DirectPort::send_waiting() {

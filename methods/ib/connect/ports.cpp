@@ -102,24 +102,12 @@ void Ports::abandon(const DeviceId& device) {
   changed_ = true;
 }
 
-void Ports::on_credentials_changed() {
-  std::erase_if(adapters_, [&](const auto& adapter) {
-    if (!adapter->device().limits().quirks.doorbell_is_a_write) return false;
-    adapter->device().mark_outdated();
-    stop_watching(*adapter);
-    return true;
-  });
-}
-
-void Ports::stop_watching(const Adapter& adapter) const {
-  for (const int descriptor : descriptors_of(adapter)) epoll_ctl(poller_, EPOLL_CTL_DEL, descriptor, nullptr);
-}
-
 // ---- Change ----
 
 bool Ports::update(Clock::time_point now) {
   for (const auto& adapter : adapters_) {
     if (adapter->device().is_dead()) abandon(adapter->device().id());
+    if (adapter->device().is_outdated()) changed_ = true;
   }
   for (auto& [device, fault] : faults_) {
     if (fault.message.empty() || now < fault.until) continue;
@@ -144,8 +132,8 @@ void Ports::rebuild() {
   // Its links keep an adapter for as long as they live.
   std::erase_if(adapters_, [&](const auto& adapter) {
     const auto port = std::ranges::find(ports_, adapter->device().id(), &Port::device);
-    if (port != ports_.end() && port->fault.empty()) return false;
-    stop_watching(*adapter);
+    if (port != ports_.end() && port->fault.empty() && !adapter->device().is_outdated()) return false;
+    for (const int descriptor : descriptors_of(*adapter)) epoll_ctl(poller_, EPOLL_CTL_DEL, descriptor, nullptr);
     return true;
   });
 }

@@ -30,8 +30,6 @@ class Ports {
   bool update(Clock::time_point now);
   /// For an HCA that is on its way out, but may still be listed.
   void abandon(const DeviceId& device);
-  /// Lets go of the adapters that stop working when the process's credentials change. They are opened again on demand.
-  void on_credentials_changed();
 
   void log(LogLevel level, std::string_view line) const;
 
@@ -44,7 +42,6 @@ class Ports {
   Result<std::shared_ptr<Adapter>> open_adapter(const Port& port);
   void note_fault(const DeviceId& device, std::string message);
   void rebuild();
-  void stop_watching(const Adapter& adapter) const;
 
   const Options& options_;
   Selector selector_;

@@ -22,7 +22,13 @@ constexpr auto down_port_interval = 5s;
 
 // A child leaks its parent's, whose locks may be held and whose handles are not its own.
 std::atomic<Host*> current_host = nullptr;
-[[maybe_unused]] const int host_fork_handler = pthread_atfork(nullptr, nullptr, [] { current_host = nullptr; });
+
+void prepare_for_fork() {
+  if (Host* const host = current_host) host->cache().prepare_for_fork();
+}
+
+[[maybe_unused]] const int host_fork_handler =
+    pthread_atfork(prepare_for_fork, nullptr, [] { current_host = nullptr; });
 
 /// librdmacm opens each HCA that an id is bound to, and closes a removed one only when it lists them.
 /// A driver that cannot revoke its handles waits for that.

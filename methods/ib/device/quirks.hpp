@@ -10,6 +10,8 @@
 //   another request awaits an answer.
 // - If rxe sends a disconnect or a request while the kernel is still taking a port down, it can never connect again.
 //   So IbMethod::poll() reads the ports, which waits for the kernel, before it reports a failure of unknown cause.
+// - Both ring their doorbell with write(), which the kernel refuses once the process's credentials have changed. So an
+//   HCA that refuses a request with EACCES is opened again: see Device::note_refusal().
 // - siw completes a send ahead of an earlier READ that has yet to land. So SendQueue::complete() takes a READ
 //   as done only when it or a later READ completes.
 #pragma once
@@ -44,10 +46,6 @@ struct Quirks {
   /// in the peer's network card until its port returns, the peer's kernel answers before it can send, and its adapter
   /// then never connects again.
   bool linger_on_dead_path = false;
-
-  /// Both ring their doorbell with write(), which the kernel refuses once the process's credentials have changed.
-  /// So the adapter is then opened again.
-  bool doorbell_is_a_write = false;
 };
 
 /// siw is the only iWARP adapter that the method has run on, so every iWARP adapter is treated like it.
@@ -60,7 +58,6 @@ struct Quirks {
     quirks.startup_probes = 4;
   }
   quirks.linger_on_dead_path = vendor_id == rxe_vendor_id;
-  quirks.doorbell_is_a_write = iwarp || vendor_id == rxe_vendor_id;
   return quirks;
 }
 

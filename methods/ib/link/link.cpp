@@ -134,14 +134,13 @@ void IbLink::flush() {
   if (state_.has_failed()) return;
   const auto posted = pair_.sends().flush();
   if (!posted) [[unlikely]] {
-    on_post_failed(posted.error());
+    on_post_failed(pair_.sends().refusal());
   }
 }
 
-void IbLink::on_post_failed(int error) { on_post_failed(refused_request(error)); }
-
-void IbLink::on_post_failed(Error cause) {
-  fail(std::move(cause), LinkState::Cause::provisional);
+void IbLink::on_post_failed(int error) {
+  adapter().device().note_refusal(error);
+  fail(refused_request(error), LinkState::Cause::provisional);
   lists_.ports_need_scan = true;
 }
 

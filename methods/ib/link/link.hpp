@@ -108,7 +108,6 @@ class IbLink final : public method::Link, private CompletionHandler, private Con
   [[nodiscard, gnu::noinline]] std::byte* reserve_buffer();
   [[gnu::noinline]] void commit_buffer(std::size_t size);
   [[gnu::cold, gnu::noinline]] void on_post_failed(int error);
-  void on_post_failed(Error cause);
   void on_send_refused();
   void transfer(const Transfers::Request& request);
   void on_completion(const ibv_wc& completion) override;

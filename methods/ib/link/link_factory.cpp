@@ -115,8 +115,6 @@ Result<LinkFactory::Draft> LinkFactory::dial_direct(const Port& port, const Addr
   }
   auto adapter = sources_.ports.adapter_for(port);
   TRY(adapter);
-  const auto& failure = sources_.channel.failure();
-  if (failure && (*adapter)->device().limits().quirks.doorbell_is_a_write) return *failure;
   const auto direct = sources_.direct.get(port, target->partition);
   TRY(direct);
   return Draft{port,

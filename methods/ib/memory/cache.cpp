@@ -297,6 +297,16 @@ bool Cache::evict_idle() {
   return any;
 }
 
+void Cache::prepare_for_fork() {
+  const std::scoped_lock lock(mutex_);
+  for (auto next = idle_.begin(); next != idle_.end();) {
+    Entry& entry = *next++;
+    if (!entry.watched || !watcher_->has_hugetlb_in(entry.pages)) continue;
+    ++counters_.evictions;
+    retire(entry);
+  }
+}
+
 void Cache::destroy(Entry& entry) {
   const std::unique_ptr<Entry> owner(&entry);
   entry.registrar->remove(entry.keys);

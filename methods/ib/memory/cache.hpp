@@ -86,6 +86,9 @@ class Cache {
   void drop(const Registrar& registrar);
   /// Makes room for an HCA's queues, which count against the same limit. False if nothing was idle.
   bool evict_idle();
+  /// A fork copies each pinned page for the child, and fails if that is a hugetlb page and the pool has no spare one.
+  /// So this lets go of those that are idle.
+  void prepare_for_fork();
   /// Lets go of the pages of memory that has been unmapped.
   void sweep();
 

@@ -39,6 +39,7 @@ class Watcher {
   [[nodiscard]] bool is_doubtful(Range pages) const { return discarded_.overlaps(pages); }
   /// Whether `pages`, which are watched, can be lost unannounced to a guard: see guards.hpp.
   [[nodiscard]] bool misses_guards_on(Range pages) const { return kernel_allows_guards_ && !hugetlb_.covers(pages); }
+  [[nodiscard]] bool has_hugetlb_in(Range pages) const { return hugetlb_.overlaps(pages); }
 
  private:
   struct Event {

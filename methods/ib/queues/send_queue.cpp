@@ -98,8 +98,9 @@ Result<void> SendQueue::post() {
   }
   waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
   entries_.erase(entries_.begin(), entries_.begin() + static_cast<std::ptrdiff_t>(entries_used));
-  if (error != 0) return refused_request(error);
-  return {};
+  if (error == 0) return {};
+  refusal_ = error;
+  return refused_request(error);
 }
 
 int SendQueue::post_at_once(Header header, std::size_t frame_bytes) {

@@ -62,6 +62,9 @@ class SendQueue {
   /// Returns 0 or an errno value, which may be negated.
   [[nodiscard]] int post_at_once(Header header, std::size_t frame_bytes);
 
+  /// The errno value, perhaps negated, with which flush() last failed.
+  [[nodiscard]] int refusal() const { return refusal_; }
+
   /// Takes a successful completion. Returns whether it shows that the peer's HCA has answered.
   bool complete(std::uint64_t wr_id, method::LinkEvents& events);
 
@@ -98,6 +101,7 @@ class SendQueue {
   std::uint32_t depth_;
   ibv_qp* pair_ = nullptr;
   std::uint32_t inline_bytes_ = 0;
+  int refusal_ = 0;
 
   FrameBuffer* reserved_ = nullptr;
   std::vector<Work> waiting_;

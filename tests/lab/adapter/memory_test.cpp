@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include <atomic>
 #include <fstream>
@@ -173,6 +174,17 @@ TEST_CASE("private hugetlb memory stays registered until it loses its pages", "[
   map_hugetlb(place.bytes(), MAP_PRIVATE);
   CHECK(registrations_for_ten_sends() == 1);
   map_hugetlb(place.bytes(), MAP_PRIVATE);
+  CHECK(registrations_for_ten_sends() == 1);
+  {
+    // With no spare page, a fork fails if it has to copy one that is pinned.
+    const test::TransparentHugeMapping rest(2 * test::huge_page_bytes);
+    cluster.run_for(500ms);  // The pages of the first mapping go back to the pool.
+    map_hugetlb(rest.bytes(), MAP_PRIVATE);
+    const pid_t child = fork();
+    if (child == 0) _exit(0);
+    REQUIRE(child > 0);
+    waitpid(child, nullptr, 0);
+  }
   CHECK(registrations_for_ten_sends() == 1);
   REQUIRE(madvise(place.bytes().data(), place.bytes().size(), MADV_DONTNEED) == 0);
   CHECK(registrations_for_ten_sends() >= 10);

@@ -394,6 +394,25 @@ TEST_CASE_METHOD(Rails, "small messages move to a much faster rail, at both ends
   CHECK(carrier() == "p2");
 }
 
+TEST_CASE_METHOD(Rails, "small messages stay off a faster rail that keeps breaking under them") {
+  add_rail(0, 25);
+  add_rail(1, 400);
+  start("fast://own_0");
+  run_for(5s);
+  for (int breaks = 0; breaks < 2; ++breaks) {
+    REQUIRE(carrier() == "p1");
+    server_polls = false;
+    test::must(client->post(Op::Kind::send, peer, Tag{3}, ConstBytes(), {}));
+    cut("p1>own_1");
+    run_for(0s);
+    server_polls = true;
+    network.working.insert("p1>own_1");
+    run_for(20s);
+  }
+  CHECK(client->peers().find(peer)->channel->links().all().size() == 2);
+  CHECK(carrier() == "p0");
+}
+
 TEST_CASE_METHOD(Rails, "a fast port that meets a slow one ends the search") {
   add_rail(0, 25);
   for (int port = 1; port < 8; ++port) {

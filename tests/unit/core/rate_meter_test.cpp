@@ -2,6 +2,8 @@
 
 #include <catch2/catch.hpp>
 
+#include "bulk/link_group.hpp"
+
 namespace metering {
 namespace {
 
@@ -64,4 +66,11 @@ TEST_CASE("a piece that lands within the clock's reading says nothing of the rat
 }
 
 }  // namespace
+TEST_CASE("a rail whose first pieces waited a minute for a busy program is soon tried again") {
+  bmi::core::ProbeTimer probe;
+  CHECK_FALSE(probe.is_due(std::chrono::minutes(1)));
+  probe.on_passed_over(std::chrono::seconds(1));
+  CHECK(probe.is_due(std::chrono::minutes(1)));
+}
+
 }  // namespace metering
