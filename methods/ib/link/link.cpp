@@ -106,6 +106,13 @@ std::byte* IbLink::reserve_buffer() { return flow_.reserve_frame(); }
 
 [[gnu::flatten]] bool IbLink::send(ConstBytes head, ConstBytes body) {
   const std::size_t size = head.size() + body.size();
+  // A send that waits for room in the queue must take no frame: see FlowControl::has_room().
+  std::byte* const bundled =
+      state_.is_open() && pair_.sends().has_room() ? pair_.sends().extend_last_send(size) : nullptr;
+  if (bundled != nullptr) {
+    std::ranges::copy(body, std::ranges::copy(head, bundled).out);
+    return true;
+  }
   std::byte* const frame = can_send() ? flow_.reserve_frame() : nullptr;
   if (frame == nullptr) [[unlikely]] {
     on_send_refused();
@@ -228,7 +235,11 @@ void IbLink::on_receive(ConstBytes bytes) {
     if (setup_.role() == Role::dialler) return on_early_frame(frame->payload);
     open();
   }
-  if (!frame->payload.empty()) events_->on_frame(frame->payload);
+  if (frame->header.has(Header::bundle)) {
+    for (ConstBytes rest = frame->payload; !rest.empty();) events_->on_frame(take_bundled_frame(rest));
+  } else if (!frame->payload.empty()) {
+    events_->on_frame(frame->payload);
+  }
 }
 
 // Only the listener's answer opens a dialled link, as that is where its password is checked.

@@ -31,6 +31,28 @@ void SendQueue::add_send(Header header, std::size_t frame_bytes) {
   frames_end_ = end();
 }
 
+std::byte* SendQueue::extend_last_send(std::size_t frame_bytes) {
+  if (frame_bytes > max_bundled_frame_bytes || waiting_.empty() || waiting_.back().buffer == nullptr) return nullptr;
+  std::byte* const send = waiting_.back().buffer->data;
+  std::uint32_t& size = waiting_.back().remote.size;
+  Header header;
+  std::memcpy(static_cast<void*>(&header), send, sizeof header);
+  if (!header.has(Header::bundle)) {
+    const std::size_t first_bytes = size - sizeof header;
+    if (first_bytes == 0 || first_bytes > max_bundled_frame_bytes) return nullptr;
+    header.flags |= Header::bundle;
+    std::memcpy(send, &header, sizeof header);
+    std::memmove(send + sizeof header + 1, send + sizeof header, first_bytes);
+    send[sizeof header] = static_cast<std::byte>(first_bytes);
+    ++size;
+  }
+  if (size + 1 + frame_bytes > buffer_bytes) return nullptr;
+  std::byte* const place = send + size;
+  *place = static_cast<std::byte>(frame_bytes);
+  size += static_cast<std::uint32_t>(1 + frame_bytes);
+  return place + 1;
+}
+
 void SendQueue::add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends) {
   add_rdma({.opcode = opcode, .remote = cut.remote, .ends = ends}, {cut.local.data(), cut.local.size()});
 }

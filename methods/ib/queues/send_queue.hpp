@@ -43,6 +43,9 @@ class SendQueue {
   }
   /// Writes `header` at the start of the reserved buffer, and queues it with the `frame_bytes` that follow it there.
   void add_send(Header header, std::size_t frame_bytes);
+  /// Makes room for a small frame in the last request that waits, if that is a send of small frames. Each step of a
+  /// transfer is such a frame, and would otherwise take a packet, a credit and a completion of its own.
+  [[nodiscard]] std::byte* extend_last_send(std::size_t frame_bytes);
   /// `ends` is given with the last cut of a request.
   void add_cut(ibv_wr_opcode opcode, const Cut& cut, std::optional<method::RequestId> ends);
   /// A READ of one byte, which the peer's HCA answers by itself, after all that came before it.

@@ -51,12 +51,13 @@ Result<Hello> parse_hello(ConstBytes bytes);
 /// Fails unless `hello` has that password.
 Result<void> check_password(const Hello& hello, const method::Passwords::Word& expected);
 
-/// Starts every send. The core's frame, if any, follows it.
+/// Starts every send. The core's frame, if any, follows it, or a bundle of them.
 struct Header {
   enum Flag : std::uint8_t {
     note = 1,     ///< Only grants credits, and takes the buffer that is set aside for that.
     starved = 2,  ///< Took the sender's last credit.
     resting = 4,  ///< The sender is idle, and keeps only as many credits as it started with.
+    bundle = 8,   ///< Holds several frames, each after a byte that gives its size.
   };
 
   std::uint8_t flags = 0;
@@ -81,16 +82,32 @@ struct Frame {
   ConstBytes payload;
 };
 
+inline constexpr std::size_t max_bundled_frame_bytes = UINT8_MAX;
+
+/// Takes the first frame off a bundle that is not empty. It is empty if the bundle is malformed.
+[[nodiscard]] inline ConstBytes take_bundled_frame(ConstBytes& bundle) {
+  const auto size = std::to_integer<std::size_t>(bundle.front());
+  if (size >= bundle.size()) return {};
+  const ConstBytes frame = bundle.subspan(1, size);
+  bundle = bundle.subspan(1 + size);
+  return frame;
+}
+
 /// Nothing, unless `bytes` is a send that an honest peer can make.
 [[nodiscard]] inline std::optional<Frame> parse_frame(ConstBytes bytes) {
   Header header;
   if (bytes.size() < sizeof header || bytes.size() > buffer_bytes) return std::nullopt;
   std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
   const ConstBytes payload = bytes.subspan(sizeof header);
-  const bool known = header.flags < 2 * Header::resting && header.zero == 0;
+  const bool known = header.flags < 2 * Header::bundle && header.zero == 0;
   const bool bare = header.has(Header::note) || header.has(Header::resting);
   if (!known || bare != payload.empty() || (header.returned > 0 && !header.has(Header::resting))) return std::nullopt;
   if (header.has(Header::note) && (header.has(Header::resting) || header.granted == 0)) return std::nullopt;
+  if (!header.has(Header::bundle)) return Frame{header, payload};
+  if (bare) return std::nullopt;
+  for (ConstBytes rest = payload; !rest.empty();) {
+    if (take_bundled_frame(rest).empty()) return std::nullopt;
+  }
   return Frame{header, payload};
 }
 

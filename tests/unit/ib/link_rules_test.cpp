@@ -124,7 +124,7 @@ TEST_CASE("only frames that an honest peer sends are parsed") {
   CHECK_FALSE(parse_frame({}));
   CHECK_FALSE(parse({}, 0));
   CHECK_FALSE(parse({}, buffer_bytes + 1 - sizeof(Header)));
-  CHECK_FALSE(parse({.flags = 8}, 1));
+  CHECK_FALSE(parse({.flags = 16}, 1));
   CHECK_FALSE(parse({.returned = 1}, 1));
   CHECK_FALSE(parse({.flags = Header::note}, 0));
   CHECK_FALSE(parse({.flags = Header::note, .granted = 1}, 1));

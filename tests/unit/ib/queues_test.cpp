@@ -256,6 +256,29 @@ TEST_CASE("a pool that is cleared has no buffer out, and grows again") {
   CHECK(adapter.pool->take_for_send() != nullptr);
 }
 
+TEST_CASE("small frames in a row share a send, but never one that a WRITE has followed") {
+  FakeEnd end;
+  end.queue(test::pattern(30, 0));
+  CHECK(end.sends.extend_last_send(max_bundled_frame_bytes + 1) == nullptr);
+  std::vector<FrameBytes> sent{test::pattern(30, 0)};
+  while (std::byte* const room = end.sends.extend_last_send(max_bundled_frame_bytes)) {
+    std::ranges::copy(sent.emplace_back(test::pattern(max_bundled_frame_bytes, sent.size())), room);
+  }
+  CHECK(sent.size() == 17);
+  end.sends.add_cut(IBV_WR_RDMA_WRITE, {.remote = {100, 8, 1}, .local = {{200, 8, 2}}}, method::RequestId{1});
+  CHECK(end.sends.extend_last_send(1) == nullptr);
+  test::must(end.sends.flush());
+
+  const ConstBytes send = end.verbs.requests.at(0).sent;
+  std::vector<FrameBytes> received;
+  for (ConstBytes rest = parse_frame(send).value().payload; !rest.empty();) {
+    const ConstBytes frame = take_bundled_frame(rest);
+    received.emplace_back(frame.begin(), frame.end());
+  }
+  CHECK((received == sent));
+  CHECK_FALSE(parse_frame(send.first(send.size() - 1)));
+}
+
 TEST_CASE("a buffer that was reserved and never sent is used next, or goes back to the pool") {
   FakeAdapter adapter;
   std::optional<SendQueue> sends(std::in_place, *adapter.pool, usual_limits);
