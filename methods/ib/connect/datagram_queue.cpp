@@ -113,7 +113,7 @@ void DatagramQueue::send(std::shared_ptr<const AddressHandle> handle, std::uint3
   *free = std::move(handle);
   ibv_send_wr* refused = nullptr;
   const int error = ibv_post_send(pair_.get(), &request, &refused);
-  device_->note_refusal(error);
+  if (error != 0) device_->note_refusal(error_of_post(error));
   running_ = error == 0;
 }
 

@@ -37,9 +37,9 @@ class Device final : public Registrar {
   bool read_events();
   /// After a fatal error nothing works until it is opened again.
   [[nodiscard]] bool is_dead() const { return dead_; }
-  /// A request was refused with that errno value, which may be negated.
+  /// A request was refused with that errno value.
   void note_refusal(int error) {
-    if (std::abs(error) == EACCES) outdated_ = true;
+    if (error == EACCES) outdated_ = true;
   }
   /// Whether it was opened under credentials that the process no longer has. It can be opened anew at once.
   [[nodiscard]] bool is_outdated() const { return outdated_; }

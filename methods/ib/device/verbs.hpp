@@ -5,6 +5,8 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <cerrno>
+#include <cstdlib>
 #include <memory>
 
 namespace bmi::ib {
@@ -25,6 +27,9 @@ struct Destroy {
 
 template <class Handle>
 using Owned = std::unique_ptr<Handle, Destroy>;
+
+/// The errno value of a post that has just failed with `status`. Providers return that value, its negative, or -1.
+[[nodiscard]] inline int error_of_post(int status) { return status == -1 ? errno : std::abs(status); }
 
 /// rdma-core's event descriptors start out blocking.
 inline void make_non_blocking(int descriptor) { fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK); }

@@ -93,9 +93,9 @@ std::byte* IbLink::reserve_buffer() { return flow_.reserve_frame(); }
 
 [[gnu::flatten]] void IbLink::commit(std::size_t size) {
   if (!pair_.sends().can_post_at_once(size)) return commit_buffer(size);
-  const int error = flow_.post_small_frame(size);
-  if (error != 0) [[unlikely]] {
-    on_post_failed(error);
+  const int status = flow_.post_small_frame(size);
+  if (status != 0) [[unlikely]] {
+    on_post_failed(error_of_post(status));
   }
 }
 

@@ -33,7 +33,7 @@ Result<void> ReceiveQueue::post_staged() {
     posted_.push_back(buffer);
   }
   staged_count_ -= sequence - std::exchange(next_sequence_, sequence);
-  if (error != 0) return base::fail_errno(std::abs(error), "cannot post receives");
+  if (error != 0) return base::fail_errno(error_of_post(error), "cannot post receives");
   return {};
 }
 

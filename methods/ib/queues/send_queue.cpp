@@ -5,7 +5,7 @@
 
 namespace bmi::ib {
 
-Error refused_request(int error) { return base::fail_errno(std::abs(error), "the connection takes no more requests"); }
+Error refused_request(int error) { return base::fail_errno(error, "the connection takes no more requests"); }
 
 SendQueue::SendQueue(FramePool& pool, const DeviceLimits& limits)
     : pool_(pool),
@@ -109,7 +109,8 @@ Result<void> SendQueue::post() {
     }
   }
   ibv_send_wr* refused = nullptr;
-  const int error = ibv_post_send(pair_, chain.data(), &refused);
+  const int status = ibv_post_send(pair_, chain.data(), &refused);
+  if (status != 0) refusal_ = error_of_post(status);
   for (std::size_t index = 0; index < count; ++index) {
     Work& work = posted_[next_++ % max_send_depth] = waiting_[index];
     if ((chain[index].send_flags & IBV_SEND_INLINE) != 0) release_buffer(work);
@@ -120,9 +121,8 @@ Result<void> SendQueue::post() {
   }
   waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
   entries_.erase(entries_.begin(), entries_.begin() + static_cast<std::ptrdiff_t>(entries_used));
-  if (error == 0) return {};
-  refusal_ = error;
-  return refused_request(error);
+  if (status != 0) return refused_request(refusal_);
+  return {};
 }
 
 int SendQueue::post_at_once(Header header, std::size_t frame_bytes) {

@@ -62,10 +62,10 @@ class SendQueue {
   }
   /// Where that frame is built.
   [[nodiscard]] std::byte* small_frame() { return small_send_.data() + sizeof(Header); }
-  /// Returns 0 or an errno value, which may be negated.
+  /// Returns what ibv_post_send() does.
   [[nodiscard]] int post_at_once(Header header, std::size_t frame_bytes);
 
-  /// The errno value, perhaps negated, with which flush() last failed.
+  /// The errno value with which flush() last failed.
   [[nodiscard]] int refusal() const { return refusal_; }
 
   /// Takes a successful completion. Returns whether it shows that the peer's HCA has answered.
