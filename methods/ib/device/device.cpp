@@ -38,6 +38,12 @@ Result<Owned<ibv_context>> open_context(const Port& port) {
   return base::fail(Errc::system, "rdma-core has no driver for {}; install ibverbs-providers", port.hca);
 }
 
+/// A queue takes a page for each 128 entries, and one more. So the first has pages 0 to 128, and the second up to 145.
+Owned<ibv_cq> cover_forbidden_page(ibv_context& context) {
+  const Owned<ibv_cq> spacer(ibv_create_cq(&context, 16384, nullptr, nullptr, 0));
+  return Owned<ibv_cq>(ibv_create_cq(&context, 2048, nullptr, nullptr, 0));
+}
+
 }  // namespace
 
 ForkSafety ensure_fork_safety() {
@@ -78,6 +84,7 @@ Device::Device(const Port& port, Cache& cache, Owned<ibv_context> context, Owned
       limits_(limits_of(*context_, can)),
       vector_turn_(static_cast<unsigned>(getpid())) {
   make_non_blocking(context_->async_fd);
+  if (limits_.quirks.cover_forbidden_page) page_cover_ = cover_forbidden_page(*context_);
 }
 
 Device::~Device() { cache_.drop(*this); }

@@ -56,6 +56,7 @@ class Device final : public Registrar {
   base::ClosedOnFork events_;
   Owned<ibv_pd> domain_;
   DeviceLimits limits_;
+  Owned<ibv_cq> page_cover_;                       ///< See Quirks::cover_forbidden_page.
   std::atomic<std::uint32_t> inline_bytes_ = ~0U;  ///< The most that is still worth asking for.
   std::atomic<bool> dead_ = false;
   std::atomic<bool> outdated_ = false;

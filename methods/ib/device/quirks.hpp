@@ -46,11 +46,16 @@ struct Quirks {
   /// in the peer's network card until its port returns, the peer's kernel answers before it can send, and its adapter
   /// then never connects again.
   bool linger_on_dead_path = false;
+
+  /// siw's library takes a queue that the kernel maps at page 144 of the device's file for an error. That place is then
+  /// the first free one at every later try. So a completion queue is kept that starts before it and ends after it.
+  bool cover_forbidden_page = false;
 };
 
 /// siw is the only iWARP adapter that the method has run on, so every iWARP adapter is treated like it.
 [[nodiscard]] constexpr Quirks quirks_of(bool iwarp, std::uint32_t vendor_id) {
   constexpr std::uint32_t rxe_vendor_id = 0xffffff;
+  constexpr std::uint32_t siw_vendor_id = 0x626d74;
   Quirks quirks;
   if (iwarp) {
     quirks.signal_large_requests = true;
@@ -58,6 +63,7 @@ struct Quirks {
     quirks.startup_probes = 4;
   }
   quirks.linger_on_dead_path = vendor_id == rxe_vendor_id;
+  quirks.cover_forbidden_page = vendor_id == siw_vendor_id;
   return quirks;
 }
 
