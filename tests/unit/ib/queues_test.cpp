@@ -273,6 +273,7 @@ TEST_CASE("small frames in a row share a send, but never one that a WRITE has fo
   std::vector<FrameBytes> received;
   for (ConstBytes rest = parse_frame(send).value().payload; !rest.empty();) {
     const ConstBytes frame = take_bundled_frame(rest);
+    REQUIRE_FALSE(frame.empty());
     received.emplace_back(frame.begin(), frame.end());
   }
   CHECK((received == sent));
