@@ -32,6 +32,7 @@ struct Call : boost::intrusive::list_base_hook<> {
     bmi::Clock::duration taken_at{};
     std::chrono::system_clock::time_point expires;
     std::array<std::optional<bmi::OpId>, 3> operations;  ///< The reply, the message and the body.
+    std::optional<std::size_t> reply_bytes;  ///< Of a success that waits for the body's send. No error outranks it.
   };
 
   std::size_t server = 0;

@@ -21,6 +21,9 @@ constexpr auto head_start = 200ms;
 constexpr int timeouts_per_request = 10;
 /// An operation's user value is its call's address, with the number of its part in these bits.
 constexpr std::uint64_t part_mask = 3;
+constexpr std::size_t reply_part = 0;
+constexpr std::size_t message_part = 1;
+constexpr std::size_t body_part = 2;
 static_assert(alignof(Call) > part_mask);
 
 bool any_call(const Call& /*call*/) { return true; }
@@ -187,8 +190,8 @@ void RpcClient::post(Call& call) {
   const bmi::PeerId peer = *server.peer;
   const auto start = [&](std::size_t part) {
     const bmi::PostOptions options{reinterpret_cast<std::uintptr_t>(&call) | part};
-    if (part == 0) return context_.post_receive(peer, tag, call.room, options);
-    if (part == 1) return context_.post_unexpected(peer, tag, call.message, options);
+    if (part == reply_part) return context_.post_receive(peer, tag, call.room, options);
+    if (part == message_part) return context_.post_unexpected(peer, tag, call.message, options);
     return context_.post_send(peer, tag, call.body, options);
   };
   for (std::size_t part = 0; part < (call.body.empty() ? 2U : 3U); ++part) {
@@ -208,9 +211,11 @@ void RpcClient::on_completion(const bmi::Completion& completion) {
   Call& call = *reinterpret_cast<Call*>(completion.user & ~part_mask);
   const std::size_t part = completion.user & part_mask;
   call.transit.operations.at(part).reset();
-  if (completion.error) {
+  if (call.transit.reply_bytes) {
+    if (part == body_part) settle(call, *call.transit.reply_bytes);
+  } else if (completion.error) {
     on_trouble(call, from_network(*completion.error));
-  } else if (part == 0) {
+  } else if (part == reply_part) {
     on_reply(call, completion.size);
   }
   finish_if_drained(call);
@@ -225,6 +230,10 @@ void RpcClient::on_reply(Call& call, std::size_t size) {
   if (const auto failure = protocol::failure_in(call.room.first(size))) {
     if (failure->code == Errc::again) return on_trouble(call, *failure);
     cancel_operations(call);  // The server may not have taken the body.
+  } else if (call.transit.operations[body_part]) {
+    // The word that frees the body is still on another rail. Its buffer counts in the caller's window until then.
+    call.transit.reply_bytes = size;
+    return;
   }
   settle(call, size);
 }
@@ -265,6 +274,7 @@ void RpcClient::settle(Call& call, Result<std::size_t> outcome) {
   if (call.transit.state == CallState::settled) return;
   call.transit.state = CallState::settled;
   if (call.need == Call::Need::probe) servers_[call.server].probing = false;
+  if (call.transit.reply_bytes) outcome = *call.transit.reply_bytes;
   call.settle(std::move(outcome));
 }
 
