@@ -146,20 +146,22 @@ bool BulkReceiver::on_part(LinkPieces& pieces, const wire::Part& part, ConstByte
   return true;
 }
 
-void BulkReceiver::start_reads(Link& link, AskedPiece& piece) {
-  std::span<const method::RemoteSegment> remote(piece.remote.data(), piece.remote.size());
-  for (const auto& read : piece.reads) {
-    if (piece.op == nullptr || piece.op->error) {
-      piece.spoiled = true;
-      break;
+void BulkReceiver::start_reads(LinkPieces& pieces) {
+  for (AskedPiece& piece : pieces.asked) {
+    if (piece.reads.empty()) continue;
+    // A frame may have to wait for all reads ahead of it, and the peer exposes nothing more until it has the asks.
+    pieces.link->drain_outbox();
+    std::span<const method::RemoteSegment> remote(piece.remote.data(), piece.remote.size());
+    for (const auto& read : piece.reads) {
+      const LocalSegments into = slice(piece.local, read.offset, read.size);
+      pieces.link->transport().read(method::RequestId{piece.id}, {into.data(), into.size()},
+                                    remote.first(read.segments));
+      ++piece.requests;
+      remote = remote.subspan(read.segments);
     }
-    const LocalSegments into = slice(piece.local, read.offset, read.size);
-    link.transport().read(method::RequestId{piece.id}, {into.data(), into.size()}, remote.first(read.segments));
-    ++piece.requests;
-    remote = remote.subspan(read.segments);
+    piece.reads.clear();
+    piece.remote.clear();
   }
-  piece.reads.clear();
-  piece.remote.clear();
 }
 
 void BulkReceiver::retire(LinkPieces& pieces, AskedPiece& piece) {
@@ -197,9 +199,15 @@ void BulkReceiver::ask_again(Op& receive, Range range) {
 }
 
 void BulkReceiver::advance(LinkPieces& pieces) {
-  const auto is_done = [](const AskedPiece& piece) { return piece.is_answered() && piece.requests == 0; };
+  const auto is_done = [](const AskedPiece& piece) {
+    return piece.is_answered() && piece.reads.empty() && piece.requests == 0;
+  };
   for (AskedPiece& piece : pieces.asked) {
-    if (!piece.reads.empty()) start_reads(*pieces.link, piece);
+    if (!piece.reads.empty() && (piece.op == nullptr || piece.op->error)) {
+      piece.spoiled = true;
+      piece.reads.clear();
+      piece.remote.clear();
+    }
     if (is_done(piece)) {
       retire(pieces, piece);
     } else if (Op* const receive = piece.op; receive != nullptr && receive->error) {

@@ -32,8 +32,10 @@ class BulkReceiver {
   [[nodiscard]] Demand demand() const;
   /// Asks for the next piece of the oldest transfer, of at most `bytes`.
   void ask(LinkPieces& pieces, std::size_t bytes);
-  /// Starts reads, and ends the pieces that are done.
+  /// Ends the pieces that are done.
   void advance(LinkPieces& pieces);
+  /// Reads what the peer has exposed. It must follow advance() with no frame in between.
+  static void start_reads(LinkPieces& pieces);
   /// The link's transport is closed. What it held is asked for again.
   void on_link_lost(LinkPieces& pieces);
   void on_channel_ended() {
@@ -46,7 +48,6 @@ class BulkReceiver {
 
  private:
   void ask_again(Op& receive, Range range);
-  static void start_reads(Link& link, AskedPiece& piece);
   void retire(LinkPieces& pieces, AskedPiece& piece);
   /// Completes `receive` if it is whole or abandoned, and no piece is left.
   void settle(Op& receive);

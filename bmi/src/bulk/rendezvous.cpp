@@ -143,8 +143,9 @@ void Rendezvous::advance_receives(const Link& carrier, const Link* avoided) {
   }
 }
 
-void Rendezvous::advance_sends(const Link& link) {
+void Rendezvous::move_bytes(const Link& link) {
   LinkPieces& pieces = pieces_of(link);
+  BulkReceiver::start_reads(pieces);
   if (!pieces.served.empty()) sender_.advance(pieces);
 }
 

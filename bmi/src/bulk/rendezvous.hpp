@@ -41,7 +41,8 @@ class Rendezvous {
 
   /// Ends the pieces that have landed, and asks for more on the links of `carrier`'s method but `avoided`.
   void advance_receives(const Link& carrier, const Link* avoided);
-  void advance_sends(const Link& link);
+  /// Starts the link's reads, behind the frames that are ready, and serves the peer's asks.
+  void move_bytes(const Link& link);
 
   void trim();
   void check_invariants() const;

@@ -289,7 +289,7 @@ void Channel::move_traffic() {
   advance_stream();  // Before bulk data, which would fill the link.
   for (Link* link : links_.all()) {
     if (link->has_failed()) continue;
-    rendezvous_.advance_sends(*link);
+    rendezvous_.move_bytes(*link);
     link->flush();
   }
   sender_.complete_left();
@@ -300,7 +300,9 @@ void Channel::advance_stream() {
   const std::uint64_t sent_before = stream_.sent();
   sender_.transmit();
   const Link* stuck = stream_.unsent() > 0 ? links_.carrier() : nullptr;
-  if (stream_.must_acknowledge()) stream_.send_acknowledgement(links_.way_back());
+  // An ask is leaving anyway, and shares its send. Alone, the acknowledgement would wake the peer once more.
+  const bool can_ride = stream_.owed() > 0 && links_.way_back().has_queued();
+  if (stream_.must_acknowledge() || can_ride) stream_.send_acknowledgement(links_.way_back());
   if (stream_.must_acknowledge() && stuck == nullptr) stuck = &links_.way_back();
   if (stream_.sent() != sent_before) stuck = nullptr;
   // A link that was passed over while it was stuck can be given pieces again.

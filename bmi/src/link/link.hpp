@@ -101,6 +101,7 @@ class Link final : public method::LinkEvents, public WorkHook {
 
   /// Sends in order, when there is room.
   void queue(ConstBytes head, ConstBytes body = {});
+  [[nodiscard]] bool has_queued() const { return !outbox_.empty(); }
   /// Offers the queued frames to the transport, and returns whether it has room for more.
   [[gnu::noinline]] bool drain_outbox();
   /// Whether the transport has refused a frame, and has not had room since.

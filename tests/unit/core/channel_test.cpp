@@ -37,6 +37,29 @@ struct Pair {
   Data message = pattern(8, 1);
 };
 
+// ---- Large messages ----
+
+TEST_CASE_METHOD(Pair, "an ask leaves ahead of reads, and takes the acknowledgement of its offer along") {
+  near->info->outbound = method::Bulk::receiver_reads;
+  far->info->inbound = method::Bulk::receiver_reads;
+  message = pattern(32768, 1);
+  std::array<Data, 2> rooms{message, message};
+  for (Data& room : rooms) b.channel->post(b.host.make_op(Op::Kind::receive, 1, room));
+  send(1);
+  near->deliver_to(*far);
+  b.pump();
+  CHECK(b.channel->stream().owed() == 0);
+
+  far->deliver_to(*near);
+  a.pump();
+  send(1);
+  near->deliver_to(*far);  // The first message is exposed, and the second is offered.
+  b.pump();
+  REQUIRE(far->frames.size() == 2);
+  CHECK(static_cast<wire::FrameKind>(far->frames[0][0]) == wire::FrameKind::ask);
+  CHECK(far->reads == std::vector<std::size_t>{2});
+}
+
 // ---- Closing ----
 
 TEST_CASE_METHOD(Pair, "a close says goodbye only once the peer has acknowledged every message") {

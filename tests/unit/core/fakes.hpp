@@ -37,11 +37,15 @@ struct Cable {
   std::size_t room = SIZE_MAX;  ///< For this many more frames.
   std::size_t built_in_place = 0;
   bool drained = true;
+  method::LinkInfo* info = nullptr;
+  std::vector<std::size_t> reads;  ///< For each, the count of frames ahead of it. None ever lands.
 };
 
 class FakeLink final : public method::Link {
  public:
-  FakeLink(Cable& cable, std::string device) : cable_(cable), info_{.device = std::move(device)} {}
+  FakeLink(Cable& cable, std::string device) : cable_(cable), info_{.device = std::move(device)} {
+    cable.info = &info_;
+  }
   ~FakeLink() override { cable_.events = nullptr; }
 
   [[nodiscard]] const method::LinkInfo& info() const override { return info_; }
@@ -57,6 +61,13 @@ class FakeLink final : public method::Link {
     return cable_.room > 0 ? lent_.data() : nullptr;
   }
   void commit(std::size_t /*size*/) override { cable_.built_in_place += send(lent_, {}) ? 1U : 0U; }
+  Result<method::Region> pin(ConstBytes /*bytes*/, ConstBytes /*buffer*/, method::Access /*access*/) override {
+    return method::Region{};
+  }
+  void read(method::RequestId /*request*/, std::span<const method::LocalSegment> /*into*/,
+            std::span<const method::RemoteSegment> /*from*/) override {
+    cable_.reads.push_back(cable_.frames.size());
+  }
   void flush() override {}
   bool drained() override { return cable_.drained; }
 

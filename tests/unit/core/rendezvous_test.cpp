@@ -64,7 +64,7 @@ struct Transfer {
   void step() {
     ask();
     for (const auto& [near, far] : links) {
-      from.rendezvous.advance_sends(*near->link);
+      from.rendezvous.move_bytes(*near->link);
       carry(*near, to, *far);
     }
     for (const auto& record : std::exchange(from.records, {})) to.rendezvous.receiver().on_withdraw(record.transfer);
