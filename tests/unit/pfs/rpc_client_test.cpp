@@ -29,24 +29,23 @@ struct HandPlayed {
     return call;
   }
 
-  void serve_until(const std::function<bool()>& is_done) {
+  /// Answers every request, probes included, and takes no body.
+  void serve_until_settled(pfs::client::Call& call) {
     const auto deadline = bmi::Clock::now() + patience;
     std::array<bmi::Completion, 4> completions;
-    while (!is_done()) {
+    pfs::protocol::close_reply(pfs::protocol::Op::hello, 0, reply);
+    while (!call.is_settled()) {
       REQUIRE(bmi::Clock::now() < deadline);
       (void)server.wait(completions, 1ms);
+      while (const auto arrival = server.take_arrival()) {
+        (void)server.post_send(arrival->peer, arrival->tag, reply);  // It fails once the server has hung up.
+        if (!first) first = arrival;
+      }
     }
   }
 
-  bmi::Arrival answer_next() {
-    std::optional<bmi::Arrival> arrival;
-    serve_until([&] { return (arrival = server.take_arrival()).has_value(); });
-    pfs::protocol::close_reply(pfs::protocol::Op::hello, 0, reply);
-    must(server.post_send(arrival->peer, arrival->tag, reply));
-    return *std::move(arrival);
-  }
-
   std::array<std::byte, pfs::protocol::reply_header_bytes> reply{};
+  std::optional<bmi::Arrival> first;
   std::vector<std::byte> sent = std::vector<std::byte>(pfs::protocol::buffer_bytes);
   std::vector<std::byte> taken = sent;
   bmi::Context server = must(bmi::Context::open(over_tcp("tcp://127.0.0.1:0")));
@@ -60,16 +59,14 @@ struct HandPlayed {
 // buffers than its window has.
 TEST_CASE_METHOD(HandPlayed, "a call that has its reply lasts until its body is free, and then has succeeded") {
   const CallPtr call = send(sent);
-  const bmi::Arrival request = answer_next();
-  const CallPtr later = send({});
-  answer_next();
-  serve_until([&] { return later->is_settled(); });
+  serve_until_settled(*send({}));
+  const bmi::Arrival request = first.value();
   CHECK_FALSE(call->is_settled());
 
   SECTION("the server takes the body") { must(server.post_receive(request.peer, request.tag, taken)); }
   SECTION("the server refuses the body") { must(server.post_receive(request.peer, request.tag, {})); }
   SECTION("the server hangs up") { server.release(request.peer); }
   SECTION("the caller is interrupted") { client.interrupt(); }
-  serve_until([&] { return call->is_settled(); });
+  serve_until_settled(*call);
   CHECK(must(call->wait()).size() == reply.size());
 }
