@@ -60,6 +60,8 @@ struct Connection {
 void reset_counters();
 /// The RC queue pairs that are in RTR or RTS, by HCA and then by age.
 [[nodiscard]] std::vector<Connection> connections();
+/// The numbers of the UD queue pairs that are in RTS, in the same order.
+[[nodiscard]] std::vector<std::uint32_t> datagram_queues();
 /// The interrupt vector of each completion queue that exists, by HCA, in ascending order.
 [[nodiscard]] std::map<std::string, std::vector<int>> completion_vectors();
 
@@ -80,6 +82,8 @@ void set_gigabits(std::string_view port, unsigned gigabits);
 void answer_arp_from(std::string_view port);
 /// `share` is from 0 to 1.
 void drop_datagrams(double share);
+/// Puts each of datagram_queues() in the error state.
+void fail_datagram_queues();
 /// As after setuid(): each call on an rdma_cm channel that is open now, or on its ids, fails with EACCES.
 void change_credentials();
 /// Later registrations hold on to their pages, so one that has gone stale moves the wrong bytes.
@@ -92,7 +96,7 @@ void tolerate_violations();
 /// Those that were tolerated since the last call.
 [[nodiscard]] std::vector<std::string> take_violations();
 
-/// Undoes every action above but change_credentials(), and resets the counters.
+/// Undoes every action above but fail_datagram_queues() and change_credentials(), and resets the counters.
 void restore();
 
 }  // namespace model

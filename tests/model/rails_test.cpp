@@ -207,6 +207,29 @@ TEST_CASE("a stranger's long datagram costs a listener none of those that follow
   CHECK(model::counters().datagrams_dropped == 0);
 }
 
+TEST_CASE("a listener's datagram queue that fails is started again, at the same address", "[mlx5-ib]") {
+  ModelCluster cluster;
+  Node& listener = cluster.add(with_devices(listening_on("ib://*:0"), "mlx5_3"));
+  const std::string address = to_string(listener->addresses().back());
+  model::fail_datagram_queues();
+  const Ends ends = connect_through(cluster, cluster.add(with_devices(dialler_options(), "mlx5_5")), listener, address);
+  cluster.exchange(ends, mib);
+}
+
+TEST_CASE("a listener's datagram queue that cannot start twice is replaced", "[irdma]") {
+  ModelCluster cluster;
+  Node& listener = cluster.add(listening_on("ib://*:0"));
+  const std::vector<std::uint32_t> before = model::datagram_queues();
+  REQUIRE(before.size() == 1);
+  model::fail_datagram_queues();
+  cluster.run_until([] { return !model::datagram_queues().empty(); });
+  const std::uint32_t number = model::datagram_queues().front();
+  CHECK(number != before.front());
+  CHECK(model::counters().queue_pairs == 1);
+  const std::string address = fmt::format("ib://gid_fe80--2-c9ff-fe00-10.qp_{}", number);
+  cluster.exchange(connect_through(cluster, cluster.add(dialler_options()), listener, address), mib);
+}
+
 TEST_CASE("two ports on one subnet both carry data, whichever answers ARP", "[mlx4]") {
   ModelCluster cluster;
   model::answer_arp_from("mlx4_0:1");

@@ -36,6 +36,16 @@ Connection describe(const ReliablePair& pair) {
   return connection;
 }
 
+std::vector<QueuePair*> running_datagram_pairs(const Call& call) {
+  std::vector<QueuePair*> running;
+  for (const Hca& hca : call->hardware.fabric.hcas()) {
+    for (const auto& [number, pair] : hca.queue_pairs) {
+      if (pair->qp_type == IBV_QPT_UD && pair->attributes().qp_state == IBV_QPS_RTS) running.push_back(pair);
+    }
+  }
+  return running;
+}
+
 }  // namespace
 
 // ---- Observing ----
@@ -80,6 +90,13 @@ std::vector<Connection> connections() {
     }
   }
   return all;
+}
+
+std::vector<std::uint32_t> datagram_queues() {
+  const Call call;
+  std::vector<std::uint32_t> numbers;
+  for (const QueuePair* pair : running_datagram_pairs(call)) numbers.push_back(pair->qp_num);
+  return numbers;
 }
 
 std::map<std::string, std::vector<int>> completion_vectors() {
@@ -127,6 +144,11 @@ void set_pkeys(std::string_view name, const std::vector<std::uint16_t>& pkeys) {
 void set_gigabits(std::string_view name, unsigned gigabits) {
   const Call call;
   change(call->hardware.fabric.named(name), &PortSpec::gigabits, gigabits);
+}
+
+void fail_datagram_queues() {
+  const Call call;
+  for (QueuePair* pair : running_datagram_pairs(call)) pair->fail();
 }
 
 void change_credentials() {

@@ -73,6 +73,7 @@ int QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
   if (from == IBV_QPS_ERR && state != IBV_QPS_ERR && to != IBV_QPS_ERR && to != IBV_QPS_RESET) return EINVAL;
   // Harmless, and what a program that stops a queue pair in any state will do.
   if (from == IBV_QPS_RESET && to == IBV_QPS_ERR) return EINVAL;
+  if (to == IBV_QPS_INIT && was_reset_ && hca().provider->starts_only_once) return EINVAL;
   auto fault = fault_in_transition(qp_type, from, to, mask);
   if (!fault) fault = fault_in(wanted, mask);
   if (fault) {
@@ -84,6 +85,7 @@ int QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
     discard_work();
     on_stopped();
     attributes_ = {.cap = attributes_.cap};
+    was_reset_ = true;
   }
   state = attributes_.qp_state = to;
   return 0;
@@ -159,6 +161,11 @@ void QueuePair::enter_error_state() {
     flush();
     if (srq != nullptr) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   });
+}
+
+void QueuePair::fail() {
+  enter_error_state();
+  raise(IBV_EVENT_QP_FATAL);
 }
 
 void QueuePair::flush_later() {

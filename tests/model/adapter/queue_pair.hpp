@@ -24,6 +24,9 @@ class QueuePair : public ibv_qp {
   [[nodiscard]] int post_send(ibv_send_wr* first, ibv_send_wr** refused);
   [[nodiscard]] int post_receive(ibv_recv_wr* first, ibv_recv_wr** refused);
 
+  /// The adapter gives up on it, through no fault of the program's.
+  void fail();
+
   /// The program has polled `completion`.
   void free_slots(const Completion& completion);
   [[nodiscard]] bool uses(const ibv_ah& address) const;
@@ -78,6 +81,7 @@ class QueuePair : public ibv_qp {
   Charge charge_;
   ibv_qp_attr attributes_{};
   bool signals_all_;
+  bool was_reset_ = false;
   ReceiveQueue own_receives_;
   std::uint64_t requests_posted_ = 0;
   /// A request holds its slot, and its address handle, until its completion or a later one is polled.

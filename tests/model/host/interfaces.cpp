@@ -1,9 +1,11 @@
 #include "model/host/interfaces.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 
+#include <array>
 #include <base/descriptor.hpp>
 #include <cstdio>
 #include <fstream>
@@ -22,6 +24,14 @@ short exchange_flags(const std::string& name, unsigned long call, short flags = 
   return request.ifr_flags;
 }
 
+/// A RoCE port's first GID is also an address of its interface.
+std::string link_local_script(const PortSpec& port) {
+  if (port.link_layer != IBV_LINK_LAYER_ETHERNET || !port.interface) return "";
+  std::array<char, INET6_ADDRSTRLEN> address{};
+  inet_ntop(AF_INET6, link_local_gid(port.guid).data(), address.data(), address.size());
+  return fmt::format("address add {}/64 dev {} nodad\n", address.data(), port.interface->name);
+}
+
 }  // namespace
 
 void create_interfaces(const Profile& profile) {
@@ -32,6 +42,9 @@ void create_interfaces(const Profile& profile) {
     script += fmt::format("link add name {} up type veth peer name {}\n", interface.name, interface.far_end());
     if (interface.address.empty()) continue;
     script += fmt::format("address add {}/{} dev {}\n", interface.address, subnet_bits, interface.name);
+  }
+  for (const HcaSpec& hca : profile.hcas) {
+    for (const PortSpec& port : hca.ports) script += link_local_script(port);
   }
   FILE* const ip = popen("PATH=$PATH:/usr/sbin:/sbin ip -batch -", "w");
   if (ip != nullptr) std::fputs(script.c_str(), ip);

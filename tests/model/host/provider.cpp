@@ -83,6 +83,7 @@ const Provider irdma{.vendor_id = 0x8086,
                      .max_message_bytes = 2147483647,
                      .completion_vectors = 4,
                      .always_reads_first_entry = true,
+                     .starts_only_once = true,
                      .lay_out = lay_out_fixed<256, 101>};
 
 const Provider efa{.vendor_id = 0x1d0f,

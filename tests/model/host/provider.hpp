@@ -30,6 +30,8 @@ struct Provider {
   std::uint32_t ece_options = 0;  ///< 0 if it has no ECE.
   /// A READ or WRITE takes sg_list[0] whenever the pointer is set, even if num_sge is 0.
   bool always_reads_first_entry = false;
+  /// A queue pair that has been reset is refused INIT.
+  bool starts_only_once = false;
   /// Empty if the provider refuses that much.
   std::optional<RequestLayout> (*lay_out)(ibv_qp_type type, const ibv_qp_cap& asked) = nullptr;
 };

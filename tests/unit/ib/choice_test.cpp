@@ -69,14 +69,19 @@ class FakeHost {
     return plan_routes(ports, targets, test::must(Selector::parse(devices)), {});
   }
 
-  std::vector<Port> ports;
+  [[nodiscard]] bool is_concerned_by(const std::string& interface) const {
+    return concerns_a_port(root_.path(), interface, ports);
+  }
 
- private:
   void put(const std::string& attribute, const std::string& value) {
     const auto file = root_.path() / "class" / attribute;
     create_directories(file.parent_path());
     test::write_file(file, value + "\n");
   }
+
+  std::vector<Port> ports;
+
+ private:
   void add_gid(int index, const std::string& gid, const std::string& interface) {
     put(fmt::format("infiniband/mlx5_10/ports/1/gids/{}", index), gid);
     put(fmt::format("infiniband/mlx5_10/ports/1/gid_attrs/ndevs/{}", index), interface);
@@ -135,6 +140,18 @@ TEST_CASE("every port is found with its interfaces and addresses") {
   CHECK(host.ports[0].fabric == Fabric::iwarp);
   CHECK(host.ports[1].fabric == Fabric::infiniband);
   CHECK(host.ports[4].fabric == Fabric::roce);
+}
+
+TEST_CASE("an interface concerns the ports if it is one's, lies over one's, or may be what a container's awaits") {
+  FakeHost host;
+  host.put("net/bond0/lower_eth4", "");
+  host.put("net/bond0.9/lower_bond0", "");
+  host.put("net/br0/lower_eth0", "");
+  for (const char* name : {"ib0", "eth4", "bond0", "bond0.9"}) CHECK(host.is_concerned_by(name));
+  for (const char* name : {"lo", "eth0", "br0", "net1"}) CHECK_FALSE(host.is_concerned_by(name));
+  host.ports[4].interfaces.clear();
+  CHECK(host.is_concerned_by("net1"));
+  CHECK_FALSE(host.is_concerned_by("lo"));
 }
 
 TEST_CASE("each form of `devices` selects what it says") {
