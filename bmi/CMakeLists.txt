@@ -9,14 +9,16 @@ add_library(bmi_core OBJECT
   src/memory/pool.cpp src/memory/stable_memory.cpp
   src/runtime/methods.cpp src/runtime/operations.cpp src/runtime/options.cpp src/runtime/platform.cpp
   src/runtime/wait_set.cpp
+  src/group/group.cpp src/group/listener.cpp src/group/placement.cpp
   src/link/link.cpp src/link/link_table.cpp
   src/stream/stream.cpp
-  src/bulk/bulk_receiver.cpp src/bulk/bulk_sender.cpp src/bulk/pieces.cpp src/bulk/rendezvous.cpp
-  src/channel/channel.cpp src/channel/channel_table.cpp src/channel/echo.cpp src/channel/lifecycle.cpp
-  src/channel/link_set.cpp src/channel/liveness.cpp src/channel/matcher.cpp src/channel/receiver.cpp
+  src/bulk/bulk_receiver.cpp src/bulk/bulk_sender.cpp src/bulk/exposures.cpp src/bulk/pieces.cpp
+  src/bulk/rendezvous.cpp
+  src/channel/channel.cpp src/channel/channel_table.cpp src/channel/discards.cpp src/channel/echo.cpp
+  src/channel/lifecycle.cpp src/channel/link_set.cpp src/channel/liveness.cpp src/channel/matcher.cpp src/channel/receiver.cpp
   src/channel/sender.cpp
   src/connect/admission.cpp src/connect/backoff.cpp src/connect/connector.cpp src/connect/dial_policy.cpp
-  src/connect/dialler.cpp src/connect/paths.cpp src/connect/peers.cpp
+  src/connect/dialler.cpp src/connect/paths.cpp src/connect/peers.cpp src/connect/waiting_messages.cpp
   src/api/context.cpp src/api/diagnose.cpp src/api/engine.cpp src/api/event_loop.cpp src/api/trials.cpp)
 target_include_directories(bmi_core PUBLIC src)
 target_compile_definitions(bmi_core PRIVATE BMI_METHOD_FOLDER="${method_folder}")

@@ -18,6 +18,7 @@ int code_for(Errc error) {
     case Errc::address_in_use: return -BMI_EADDRINUSE;
     case Errc::refused: return -BMI_ECONNREFUSED;
     case Errc::unreachable: return -BMI_EHOSTUNREACH;
+    case Errc::denied:
     case Errc::authentication: return -BMI_EACCES;
     case Errc::version: return -BMI_EPROTONOSUPPORT;
     case Errc::protocol: return -BMI_EPROTO;

@@ -5,7 +5,7 @@
 namespace bmi::shm {
 namespace {
 
-constexpr std::uint64_t layout_version = 1;
+constexpr std::uint64_t layout_version = 2;
 constexpr std::size_t frames_per_poll = 16;
 constexpr std::size_t bytes_per_poll = std::size_t{256} << 10U;
 /// Marks the id of a region that we read into, as no offer's key has this bit.
@@ -62,6 +62,7 @@ struct Link::Greeting {
   std::uint64_t version;
   std::uint64_t offers;  ///< The address of the sender's table, or 0 if the peer is another user.
   std::uint64_t standing_key;
+  method::DiallerId dialler;  ///< 0 from the listener.
 };
 
 Link::Link(Hub& hub, base::Descriptor socket, Side side, method::LinkInfo info)
@@ -76,13 +77,19 @@ Link::~Link() { hub_.sockets.remove(socket_.get()); }
 
 // ---- Setting up ----
 
-void Link::start(method::LinkEvents& events) {
+method::DiallerId Link::dialler_of(ConstBytes greeting) {
+  Greeting theirs{};
+  std::memcpy(&theirs, greeting.data(), std::min(greeting.size(), sizeof theirs));
+  return theirs.dialler;
+}
+
+void Link::start(method::LinkEvents& events, method::DiallerId dialler) {
   events_ = &events;
   if (!hub_.sockets.add(socket_.get(), EPOLLIN, this)) return fail(base::fail_errno(errno, "cannot watch a socket"));
   if (side_ == Side::listener) return;
   const auto file = create_segment_file();
   auto outcome = file ? use_segment(file->get()) : file.error();
-  if (outcome) outcome = greet(file->get());
+  if (outcome) outcome = greet(file->get(), dialler);
   if (!outcome) fail(outcome.error());
 }
 
@@ -97,11 +104,11 @@ Result<void> Link::use_segment(int file) {
   return {};
 }
 
-Result<void> Link::greet(int segment_file) {
-  Greeting ours{layout_version, 0, 0};
+Result<void> Link::greet(int segment_file, method::DiallerId dialler) {
+  Greeting ours{layout_version, 0, 0, dialler};
   if (same_user_peer(socket_.get())) {
     offers_ = std::make_unique<Offers>();
-    ours = {layout_version, offers_->address(), offers_->standing_key()};
+    ours = {layout_version, offers_->address(), offers_->standing_key(), dialler};
     info_.outbound = method::Bulk::receiver_reads;
   }
   Envelope envelope(std::as_writable_bytes(std::span(&ours, 1)));
@@ -120,7 +127,7 @@ Result<void> Link::read_greeting() {
   if (!file && (envelope.header.msg_flags & MSG_CTRUNC) != 0) {
     return base::fail_errno(EMFILE, "cannot take the other end's shared memory");
   }
-  if (side_ == Side::listener) TRY(greet(-1));
+  if (side_ == Side::listener) TRY(greet(-1, {}));
   if (got != sizeof theirs || theirs.version != layout_version) {
     return base::fail(Errc::version, "the other end has shm layout {} and this one {}", theirs.version, layout_version);
   }

@@ -29,7 +29,11 @@ class Link final : public method::Link {
   Link& operator=(const Link&) = delete;
   ~Link() override;
 
-  void start(method::LinkEvents& events);
+  /// Who has sent `greeting`, the first bytes on an accepted socket.
+  [[nodiscard]] static method::DiallerId dialler_of(ConstBytes greeting);
+
+  /// Only a dialler gives its id.
+  void start(method::LinkEvents& events, method::DiallerId dialler = {});
   void on_ready();
   /// As PollSet::poll() needs it.
   bool poll(Ring::Word*& watched);
@@ -62,7 +66,7 @@ class Link final : public method::Link {
     boost::container::static_vector<method::RemoteSegment, method::max_segments> from;
   };
 
-  Result<void> greet(int segment_file);
+  Result<void> greet(int segment_file, method::DiallerId dialler);
   Result<void> read_greeting();
   Result<void> use_segment(int file);
   void choose_bulk(const Greeting& theirs);

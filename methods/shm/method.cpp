@@ -77,18 +77,37 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
   TRY(socket);
   auto link = std::make_unique<Link>(hub_, std::move(*socket), Link::Side::dialler,
                                      method::LinkInfo{"shm", address_of(std::nullopt), address_of(route.remote.port)});
-  link->start(events);
+  link->start(events, route.dialler);
   return std::unique_ptr<method::Link>(std::move(link));
 }
 
+bool Method::dispatch_to(method::Dispatcher& dispatcher) {
+  lobby_.emplace(dispatcher, &Link::dialler_of);
+  return lobby_->open(hub_.sockets);
+}
+
+void Method::adopt(std::unique_ptr<method::Incoming> connection, method::Acceptor& acceptor) {
+  auto& incoming = static_cast<method::IncomingSocket&>(*connection);
+  accept(std::move(incoming.socket), incoming.port, acceptor);
+}
+
+void Method::accept(base::Descriptor socket, std::uint16_t port, method::Acceptor& acceptor) {
+  if (lobby_) return lobby_->add(std::move(socket), port);
+  auto link = std::make_unique<Link>(hub_, std::move(socket), Link::Side::listener,
+                                     method::LinkInfo{"shm", address_of(port), address_of(std::nullopt)});
+  Link& accepted = *link;
+  accepted.start(acceptor.accept(std::move(link)));
+}
+
+void Method::tick(Clock::time_point now) {
+  hub_.sockets.resume();
+  if (lobby_) lobby_->tick(now);
+}
+
 bool Method::poll_all(method::Acceptor& acceptor) {
-  const auto on_accept = [&](base::Descriptor socket) {
-    auto link = std::make_unique<Link>(hub_, std::move(socket), Link::Side::listener,
-                                       method::LinkInfo{"shm", address_of(port_), address_of(std::nullopt)});
-    Link& accepted = *link;
-    accepted.start(acceptor.accept(std::move(link)));
-  };
+  const auto on_accept = [&](base::Descriptor socket) { accept(std::move(socket), port_.value_or(0), acceptor); };
   const bool happened = hub_.sockets.poll([](Link& link, std::uint32_t) { link.on_ready(); }, on_accept);
+  if (lobby_) lobby_->poll();
   return hub_.awake.poll() || happened;
 }
 

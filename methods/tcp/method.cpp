@@ -41,6 +41,17 @@ void sort_by_speed(std::vector<Item>& items, const Speed& gigabits_of) {
   }
 }
 
+/// Whatever is not a hello goes to some context as it is, to be refused there.
+std::optional<method::DiallerId> find_dialler(const method::Dispatcher& dispatcher, ConstBytes first) {
+  UnitHeader header{};
+  if (first.size() < sizeof header) return std::nullopt;
+  std::memcpy(static_cast<void*>(&header), first.data(), sizeof header);
+  const ConstBytes frame = first.subspan(sizeof header);
+  const bool is_cut_short = frame.size() < std::min(header.size(), method::Dispatcher::naming_bytes);
+  if (header.kind() == UnitKind::frame && is_cut_short) return std::nullopt;
+  return dispatcher.dialler_of(frame);
+}
+
 }  // namespace
 
 Result<void> Method::open() {
@@ -74,6 +85,7 @@ void Method::tick(Clock::time_point now) {
     capacities_expire_ = now + capacity_lifetime;
   }
   hub_.sockets.resume();
+  if (lobby_) lobby_->tick(now);
 }
 
 const std::vector<base::InterfaceAddress>& Method::interfaces() {
@@ -213,7 +225,17 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
   return std::unique_ptr<method::Link>(std::move(link));
 }
 
+bool Method::dispatch_to(method::Dispatcher& dispatcher) {
+  lobby_.emplace(dispatcher, [&dispatcher](ConstBytes first) { return find_dialler(dispatcher, first); });
+  return lobby_->open(hub_.sockets);
+}
+
+void Method::adopt(std::unique_ptr<method::Incoming> connection, method::Acceptor& acceptor) {
+  accept(std::move(static_cast<method::IncomingSocket&>(*connection).socket), acceptor);
+}
+
 void Method::accept(base::Descriptor socket, method::Acceptor& acceptor) {
+  if (lobby_) return lobby_->add(std::move(socket));
   const auto local = end_of(socket.get(), getsockname);
   const auto remote = end_of(socket.get(), getpeername);
   if (!local || !remote) return;
@@ -251,6 +273,7 @@ bool Method::poll(method::Scan scan, method::Acceptor& acceptor) {
       link.on_ready(ready);
     };
     happened = hub_.sockets.poll(on_ready, [&](base::Descriptor socket) { accept(std::move(socket), acceptor); });
+    if (lobby_) lobby_->poll();
   }
   for (; !hub_.with_news.empty(); happened = true) {
     auto& link = static_cast<Link&>(hub_.with_news.front());

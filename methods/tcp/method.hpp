@@ -4,6 +4,7 @@
 #include <base/ip.hpp>
 #include <map>
 
+#include "common/lobby.hpp"
 #include "tcp/capacity.hpp"
 #include "tcp/link.hpp"
 
@@ -19,6 +20,8 @@ class Method final : public method::Method {
   [[nodiscard]] std::vector<Address> advertised() override;
   [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) override;
   Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override;
+  [[nodiscard]] bool dispatch_to(method::Dispatcher& dispatcher) override;
+  void adopt(std::unique_ptr<method::Incoming> connection, method::Acceptor& acceptor) override;
   bool poll(method::Scan scan, method::Acceptor& acceptor) override;
   [[nodiscard]] bool arm() override;
   [[nodiscard]] int descriptor() const override { return hub_.sockets.descriptor(); }
@@ -40,6 +43,7 @@ class Method final : public method::Method {
   };
 
   Hub hub_;
+  std::optional<method::Lobby> lobby_;  ///< If it listens for a group.
   std::vector<Bound> bound_;
   std::optional<std::vector<base::InterfaceAddress>> interfaces_;  ///< As of this tick.
   std::map<std::string, Capacity> capacities_;                     ///< By interface, as of a few seconds ago.

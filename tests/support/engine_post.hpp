@@ -14,6 +14,7 @@ inline bmi::Result<bmi::OpId> post(bmi::core::Engine& engine, bmi::core::Op::Kin
     case Kind::send: op = engine.try_post<Kind::send>(peer, tag, list[0], how); break;
     case Kind::unexpected: op = engine.try_post<Kind::unexpected>(peer, tag, list[0], how); break;
     case Kind::receive: op = engine.try_post<Kind::receive>(peer, tag, list[0], how); break;
+    default: break;
   }
   return op != nullptr ? op->id : engine.post(kind, peer, tag, bmi::ConstBytes(list[0]), how);
 }

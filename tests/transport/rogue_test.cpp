@@ -187,7 +187,7 @@ TEST_CASE("a peer of a later version is told ours, and is named in the log") {
   Scene scene;
   {
     RawPeer peer(scene.cluster, *scene.server, scene.secret);
-    peer.send_frame(bytes_of(bmi::wire::Greeting{.kind = FrameKind::hello, .version = 2}), Data(100));
+    peer.send_frame(bytes_of(bmi::wire::Greeting{.kind = FrameKind::hello, .version = 1}), Data(100));
     CHECK(peer.handshake.read_greeting(peer.next_frame().value()));
   }
   scene.check_unharmed();

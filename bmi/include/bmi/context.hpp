@@ -3,6 +3,7 @@
 
 #include <bmi/address.hpp>
 #include <bmi/counters.hpp>
+#include <bmi/one_sided.hpp>
 #include <bmi/options.hpp>
 #include <bmi/result.hpp>
 #include <bmi/types.hpp>
@@ -28,8 +29,13 @@ struct PostOptions {
 struct Completion {
   OpId op{};
   std::uint64_t user = 0;
-  std::size_t size = 0;  ///< Bytes sent or received; 0 after an error.
+  std::size_t size = 0;  ///< Bytes sent, received or exposed; 0 after an error.
   std::optional<Error> error;
+  PeerId peer{};
+  Tag tag{};  ///< 0 for a get, a put or an exposure.
+  /// Read it only after an error. If a receive had met its message, which is then gone, this is the size of that
+  /// message: the room that was needed, after Errc::truncated. Otherwise it is 0.
+  std::size_t needed = 0;
 };
 
 /// An unexpected message or, after the last one from a peer, word that the peer has gone.
@@ -57,6 +63,9 @@ struct PendingOperation {
 class BMI_EXPORT Context {
  public:
   static Result<Context> open(Options options = {});
+  /// Opens `count` contexts, one for each thread, behind one set of addresses. Each new peer goes to the context that
+  /// has the fewest, and so do all its later links. A thread of the group's own listens until the last is closed.
+  static Result<std::vector<Context>> open_group(Options options, std::size_t count);
 
   Context(Context&& other) noexcept;
   Context& operator=(Context&& other) noexcept;
@@ -66,9 +75,8 @@ class BMI_EXPORT Context {
   /// Where this context listens, with "*" and port 0 filled in.
   [[nodiscard]] std::vector<Address> addresses() const;
 
-  /// Names a peer. This may wait for DNS, but does not connect: the first post does, and keeps
-  /// trying for `timeout`. The same text gives the same id. After the peer is lost, the next post
-  /// connects again.
+  /// Names a peer, and waits for nothing. The first post resolves any host names and connects, and keeps trying for
+  /// `timeout`. The same text gives the same id. After the peer is lost, the next post does both again.
   Result<PeerId> lookup(std::string_view addresses);
   /// The text that was looked up or, for a peer that dialled us, the address it came from.
   [[nodiscard]] Result<std::string> peer_name(PeerId peer) const;
@@ -95,6 +103,36 @@ class BMI_EXPORT Context {
   /// Needs no receive: the peer gets it from take_arrival(). At most `max_unexpected_bytes`.
   Result<OpId> post_unexpected(PeerId peer, Tag tag, ConstBytes data, PostOptions options = {});
   Result<OpId> post_unexpected_list(PeerId peer, Tag tag, std::span<const ConstBytes> list, PostOptions options = {});
+
+  /// Drops the next message from `peer` with `tag`, now or when it comes, ahead of any receive: the late reply to a
+  /// call that timed out. It lapses if the peer is lost, and does nothing while the peer stays so.
+  Result<void> discard(PeerId peer, Tag tag);
+  /// The size of the message that a receive would meet now, if test() or wait() has brought one in. If there is none,
+  /// the peer's next message that finds no receive ends a wait.
+  [[nodiscard]] std::optional<std::size_t> probe(PeerId peer, Tag tag);
+
+  // One-sided access. The owner of the memory takes no part beyond test() or wait(). Gets and puts keep no order, among
+  // themselves or with messages: wait for one's completion before what depends on it.
+
+  /// Lets `peer`, and no other, get from `memory` or put into it. That lasts until end_exposure(), cancel(), the
+  /// deadline, or the loss of the peer. The memory is borrowed until the completion is collected.
+  Result<Exposure> expose(PeerId peer, Bytes memory, Access access, PostOptions options = {});
+  Result<Exposure> expose_list(PeerId peer, std::span<const Bytes> list, Access access, PostOptions options = {});
+  /// For reading only.
+  Result<Exposure> expose(PeerId peer, ConstBytes memory, PostOptions options = {});
+  Result<Exposure> expose_list(PeerId peer, std::span<const ConstBytes> list, PostOptions options = {});
+  /// As cancel(), but the exposure completes with no error. Gets and puts that are not yet whole fail.
+  void end_exposure(const Exposure& exposure);
+
+  /// Fills `room` from the peer's exposed memory, from `offset` on. Errc::denied if that was not given to us.
+  Result<OpId> post_get(PeerId peer, const Token& token, std::uint64_t offset, Bytes room, PostOptions options = {});
+  Result<OpId> post_get_list(PeerId peer, const Token& token, std::uint64_t offset, std::span<const Bytes> list,
+                             PostOptions options = {});
+  /// Writes `data` there, and completes when all of it has landed. After an error, that range may hold anything.
+  Result<OpId> post_put(PeerId peer, const Token& token, std::uint64_t offset, ConstBytes data,
+                        PostOptions options = {});
+  Result<OpId> post_put_list(PeerId peer, const Token& token, std::uint64_t offset, std::span<const ConstBytes> list,
+                             PostOptions options = {});
 
   /// Makes the operation end within about a second, with Errc::cancelled or its real result. If it
   /// had met its other half, that fails too. A stale id is ignored.

@@ -185,6 +185,9 @@ enum class Dialling {
   costly,
 };
 
+/// Names the context that dials. A group of contexts gives all links with one id to the same member.
+enum class DiallerId : std::uint64_t {};
+
 /// One way to reach a peer.
 struct Route {
   std::string device;
@@ -194,6 +197,7 @@ struct Route {
   double gigabits = 0;             ///< Of the local port. 0 if unknown.
   unsigned links = 1;              ///< How many it takes to fill the rail, unless Options::links_per_rail says.
   Dialling dialling = Dialling::ordinary;
+  DiallerId dialler{};  ///< Ours. Filled in by the core, for connect().
 };
 
 struct RuledOut {
@@ -216,6 +220,27 @@ class Acceptor {
 
  protected:
   ~Acceptor() = default;
+};
+
+/// A connection that a group's listener has taken, on its way to the context that will make a link of it. It uses
+/// nothing of the Method that took it, and any thread may destroy it, which turns the dialler away.
+class Incoming {
+ public:
+  virtual ~Incoming() = default;
+};
+
+/// Chooses the context for each connection to a group.
+class Dispatcher {
+ public:
+  virtual void dispatch(DiallerId dialler, std::unique_ptr<Incoming> connection) = 0;
+
+  /// For a method that does not carry Route::dialler itself: this many bytes of a link's first frame name the dialler.
+  static constexpr std::size_t naming_bytes = 31;
+  /// Any bytes give some id, even too few.
+  [[nodiscard]] virtual DiallerId dialler_of(ConstBytes first_frame) const = 0;
+
+ protected:
+  ~Dispatcher() = default;
 };
 
 enum class Scan {
@@ -245,6 +270,14 @@ class Method {
   /// destroying it would wait for the network, the method may keep it for now, provided that it raises no event and
   /// touches no caller's memory.
   virtual void retire(std::unique_ptr<Link> /*link*/, Errc /*why*/) noexcept {}
+
+  // A group has one Method that only listens, on a thread of its own, and one in each context that never does.
+
+  /// Makes this the one that listens: poll() hands each connection to `dispatcher`, which outlives it, in place of
+  /// Acceptor::accept(). It comes after listen(), and before any poll. False if the method cannot serve a group.
+  [[nodiscard]] virtual bool dispatch_to(Dispatcher& /*dispatcher*/) { return false; }
+  /// Accepts what the listening Method has dispatched, as if this one had listened. Like poll(), it may raise events.
+  virtual void adopt(std::unique_ptr<Incoming> /*connection*/, Acceptor& /*acceptor*/) {}
 
   /// Raises a bounded batch of events. Returns whether anything happened.
   virtual bool poll(Scan scan, Acceptor& acceptor) = 0;

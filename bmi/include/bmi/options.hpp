@@ -20,7 +20,8 @@ enum class LogLevel {
   warning,  ///< What an administrator must hear of: a fall back, a lost rail.
 };
 
-/// Called on the thread that is using the context, which it must not call back into.
+/// Called on the thread that is using the context, which it must not call back into. A group also calls it on the
+/// thread that listens, and makes one call at a time.
 using LogSink = std::function<void(LogLevel, std::string_view line)>;
 
 enum class Auth {
@@ -64,6 +65,11 @@ struct Options {
   std::optional<std::uint8_t> service_level{};
   /// The links that carry bulk data on each rail, up to 8. 0, or "auto": what the port's speed and a bond call for.
   unsigned links_per_rail = 0;
+  /// The network interfaces that tcp uses, in the grammar of `devices`. Empty: those that the routing table picks.
+  std::string interfaces{};
+  /// Addresses that lead to this listener through a forwarded port or a floating address. Like `listen`, it is no key
+  /// of pfs.toml, but BMI_REACHABLE_AT sets it.
+  std::string reachable_at{};
 };
 
 /// The names that `set_option` takes.

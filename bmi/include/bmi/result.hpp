@@ -26,6 +26,7 @@ enum class Errc {
   cancelled,
   truncated,  ///< The message was longer than the receive.
   system,     ///< Any other failure of the operating system or the adapter.
+  denied,     ///< A get or a put names memory, a range or a right that the peer has not exposed to us.
 };
 
 struct Error {

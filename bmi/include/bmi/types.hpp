@@ -25,5 +25,6 @@ inline constexpr std::size_t max_unexpected_bytes = std::size_t{64} << 10;
 inline constexpr std::size_t max_list_buffers = 4096;
 inline constexpr std::size_t max_pending_operations = std::size_t{1} << 20;
 inline constexpr std::size_t max_peers = std::size_t{1} << 16;
+inline constexpr std::size_t max_group_contexts = 1024;
 
 }  // namespace bmi

@@ -11,6 +11,7 @@ namespace bmi {
 namespace {
 
 using core::Engine;
+using core::total_size;
 using Kind = core::Op::Kind;
 
 // Written only in a new child, which has one thread.
@@ -31,25 +32,18 @@ void guarded(const std::unique_ptr<Engine>& engine, Step step) {
   return {Errc::invalid_argument, "this context was moved from, or belongs to the parent process; open a new one"};
 }
 
-template <class Piece>
-std::size_t total_size(std::span<Piece> memory) {
-  if constexpr (sizeof(Piece) == 1) {
-    return memory.size();
-  } else {
-    std::size_t total = 0;
-    for (const auto& piece : memory) total += std::min(piece.size(), max_message_bytes + 1);
-    return total;
-  }
+[[gnu::cold, gnu::noinline]] Error tag_too_high() { return {Errc::invalid_argument, "a tag must be below 2^63"}; }
+
+[[gnu::cold, gnu::noinline]] Error list_too_long(std::size_t buffers) {
+  return base::fail(Errc::limit, "a list of {} buffers is above the limit of {}", buffers, max_list_buffers);
 }
 
 template <class Piece>
 [[gnu::noinline, gnu::flatten]] Result<OpId> post(Engine* engine, Kind kind, PeerId peer, Tag tag,
                                                   std::span<Piece> memory, const PostOptions& how) try {
   if (engine == nullptr) return unusable();
-  if (tag > max_tag) return Error{Errc::invalid_argument, "a tag must be below 2^63"};
-  if (sizeof(Piece) > 1 && memory.size() > max_list_buffers) {
-    return base::fail(Errc::limit, "a list of {} buffers is above the limit of {}", memory.size(), max_list_buffers);
-  }
+  if (tag > max_tag) return tag_too_high();
+  if (sizeof(Piece) > 1 && memory.size() > max_list_buffers) return list_too_long(memory.size());
   const std::size_t limit = kind == Kind::unexpected ? max_unexpected_bytes : max_message_bytes;
   if (total_size(memory) > limit) {
     return base::fail(Errc::limit, "{} message of {} bytes is above the limit of {}",
@@ -73,6 +67,22 @@ Result<OpId> post_one(Engine* engine, PeerId peer, Tag tag, std::span<Byte> memo
   return post(engine, kind, peer, tag, ConstBytes(memory), how);
 }
 
+/// Checks the memory of a get, a put or an exposure, and passes it to `post`.
+template <class Piece, class Post>
+auto post_checked(Engine* engine, std::span<const Piece> list, Post post)
+    -> decltype(post(std::span<const ConstBytes>{})) try {
+  if (engine == nullptr) return unusable();
+  if (list.size() > max_list_buffers) return list_too_long(list.size());
+  if (total_size(list) > max_message_bytes) {
+    return base::fail(Errc::limit, "{} bytes are above the limit of {} for one operation", total_size(list),
+                      base::format_size(max_message_bytes));
+  }
+  const boost::container::small_vector<ConstBytes, 4> pieces(list.begin(), list.end());
+  return post(std::span(pieces.data(), pieces.size()));
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
 }  // namespace
 
 Result<Context> Context::open(Options options) try {
@@ -82,6 +92,27 @@ Result<Context> Context::open(Options options) try {
   TRY(engine);
   (*engine)->forks = forks;
   return Context(std::move(*engine));
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
+Result<std::vector<Context>> Context::open_group(Options options, std::size_t count) try {
+  if (count == 0) return Error{Errc::invalid_argument, "a group needs at least one context"};
+  if (count > max_group_contexts) {
+    return base::fail(Errc::limit, "a group of {} contexts is above the limit of {}", count, max_group_contexts);
+  }
+  auto in_force = with_environment(std::move(options));
+  TRY(in_force);
+  auto engines = Engine::open_group(std::move(*in_force), count, core::real_platform());
+  TRY(engines);
+  if (core::Group* const group = engines->front()->group()) TRY(group->start_thread());
+  std::vector<Context> contexts;
+  contexts.reserve(count);
+  for (std::unique_ptr<Engine>& engine : *engines) {
+    engine->forks = forks;
+    contexts.push_back(Context(std::move(engine)));
+  }
+  return contexts;
 } catch (const std::bad_alloc&) {
   return base::out_of_memory();
 }
@@ -107,7 +138,7 @@ Context::~Context() {
 }
 
 std::vector<Address> Context::addresses() const {
-  return usable(engine_) != nullptr ? engine_->methods().listening() : std::vector<Address>{};
+  return usable(engine_) != nullptr ? engine_->addresses() : std::vector<Address>{};
 }
 
 Result<PeerId> Context::lookup(std::string_view addresses) try {
@@ -162,6 +193,70 @@ Result<OpId> Context::post_unexpected_list(PeerId peer, Tag tag, std::span<const
                                            PostOptions options) {
   if (list.size() == 1) return post_unexpected(peer, tag, list.front(), options);
   return post(usable(engine_), Kind::unexpected, peer, tag, list, options);
+}
+
+Result<void> Context::discard(PeerId peer, Tag tag) try {
+  if (usable(engine_) == nullptr) return unusable();
+  if (tag > max_tag) return tag_too_high();
+  return engine_->discard(peer, tag);
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
+std::optional<std::size_t> Context::probe(PeerId peer, Tag tag) {
+  std::optional<std::size_t> size;
+  if (tag <= max_tag) guarded(engine_, [&] { size = engine_->probe(peer, tag); });
+  return size;
+}
+
+Result<Exposure> Context::expose(PeerId peer, Bytes memory, Access access, PostOptions options) {
+  return expose_list(peer, {&memory, 1}, access, options);
+}
+
+Result<Exposure> Context::expose_list(PeerId peer, std::span<const Bytes> list, Access access, PostOptions options) {
+  return post_checked(usable(engine_), list, [&](std::span<const ConstBytes> pieces) -> Result<Exposure> {
+    if (access != Access::read && access != Access::write && access != Access::read_write) {
+      return Error{Errc::invalid_argument, "the access must be read, write or read_write"};
+    }
+    return engine_->expose(peer, pieces, access, options);
+  });
+}
+
+Result<Exposure> Context::expose(PeerId peer, ConstBytes memory, PostOptions options) {
+  return expose_list(peer, {&memory, 1}, options);
+}
+
+Result<Exposure> Context::expose_list(PeerId peer, std::span<const ConstBytes> list, PostOptions options) {
+  return post_checked(usable(engine_), list, [&](std::span<const ConstBytes> pieces) {
+    return engine_->expose(peer, pieces, Access::read, options);
+  });
+}
+
+void Context::end_exposure(const Exposure& exposure) {
+  guarded(engine_, [&] { engine_->end_exposure(exposure.op); });
+}
+
+Result<OpId> Context::post_get(PeerId peer, const Token& token, std::uint64_t offset, Bytes room, PostOptions options) {
+  return post_get_list(peer, token, offset, {&room, 1}, options);
+}
+
+Result<OpId> Context::post_get_list(PeerId peer, const Token& token, std::uint64_t offset, std::span<const Bytes> list,
+                                    PostOptions options) {
+  return post_checked(usable(engine_), list, [&](std::span<const ConstBytes> pieces) {
+    return engine_->post_one_sided(Kind::get, peer, token, offset, pieces, options);
+  });
+}
+
+Result<OpId> Context::post_put(PeerId peer, const Token& token, std::uint64_t offset, ConstBytes data,
+                               PostOptions options) {
+  return post_put_list(peer, token, offset, {&data, 1}, options);
+}
+
+Result<OpId> Context::post_put_list(PeerId peer, const Token& token, std::uint64_t offset,
+                                    std::span<const ConstBytes> list, PostOptions options) {
+  return post_checked(usable(engine_), list, [&](std::span<const ConstBytes> pieces) {
+    return engine_->post_one_sided(Kind::put, peer, token, offset, pieces, options);
+  });
 }
 
 void Context::cancel(OpId op) {

@@ -1,25 +1,86 @@
 #include "api/engine.hpp"
 
+#include <base/text.hpp>
+
+#include "connect/waiting_messages.hpp"
 #include "wire/secret.hpp"
 
 namespace bmi::core {
+namespace {
 
-Result<std::unique_ptr<Engine>> Engine::open(Options options, Platform& platform) {
+/// Also notes in `options` which file that was.
+Result<Credentials> read_credentials(Options& options) {
   auto secret_file = choose_secret_file(options);
   TRY(secret_file);
   options.secret_file = *std::move(secret_file);
-  const auto credentials = Credentials::create(options.secret_file);
+  return Credentials::create(options.secret_file);
+}
+
+/// Makes one call at a time to a group's log.
+struct SharedLog {
+  explicit SharedLog(LogSink callers) : sink(std::move(callers)) {}
+  void write(LogLevel level, std::string_view line) {
+    const std::scoped_lock lock(mutex);
+    if (!is_muted) sink(level, line);
+  }
+
+  std::mutex mutex;
+  LogSink sink;
+  bool is_muted = false;  ///< Changes only before any thread shares it.
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Engine>> Engine::open(Options options, Platform& platform) {
+  const auto credentials = read_credentials(options);
   TRY(credentials);
-  auto engine = std::make_unique<Engine>(std::move(options), *credentials, platform);
-  TRY(engine->methods_.open(engine->runtime_.options, platform));
-  TRY(engine->loop_.wait_set().open());
-  engine->runtime_.reserve.refill();
-  engine->methods_.refresh_advertisement();
+  auto engine = std::make_unique<Engine>(std::move(options), *credentials, platform, Membership{});
+  TRY(engine->start(platform));
   return engine;
 }
 
-Engine::Engine(Options options, Credentials credentials, Platform& platform)
-    : runtime_(std::move(options), platform), credentials_(std::move(credentials)) {}
+Result<std::vector<std::unique_ptr<Engine>>> Engine::open_group(Options options, std::size_t count,
+                                                                Platform& platform) {
+  const auto credentials = read_credentials(options);
+  TRY(credentials);
+  const auto log = std::make_shared<SharedLog>(options.log);
+  if (options.log) options.log = [log](LogLevel level, std::string_view line) { log->write(level, line); };
+  std::shared_ptr<Group> group;
+  if (count > 1 && !base::trim(options.listen).empty()) {
+    auto opened = Group::open(options, *credentials, platform, count);
+    TRY(opened);
+    group = *std::move(opened);
+    options.listen.clear();
+  }
+  std::vector<std::unique_ptr<Engine>> engines;
+  for (std::size_t index = 0; index < count; ++index) {
+    log->is_muted = group != nullptr || index > 0;  // Each would say what the first to open its methods has.
+    engines.push_back(std::make_unique<Engine>(options, credentials->with_new_identity(), platform,
+                                               Membership(group, MemberId{index})));
+    TRY(engines.back()->start(platform));
+  }
+  log->is_muted = false;
+  return engines;
+}
+
+Engine::Engine(Options options, Credentials credentials, Platform& platform, Membership membership)
+    : runtime_(std::move(options), platform), credentials_(std::move(credentials)), membership_(std::move(membership)) {
+  runtime_.token_salt = boost::endian::load_little_u64(credentials_.identity.data());
+}
+
+Result<void> Engine::start(Platform& platform) {
+  TRY(methods_.open(runtime_.options, platform));
+  TRY(loop_.wait_set().open());
+  runtime_.reserve.refill();
+  if (group() == nullptr) {
+    methods_.refresh_advertisement();
+    return {};
+  }
+  methods_.set_advertisement(group()->listener().advertisement());
+  return loop_.wait_set().watch(membership_.descriptor(), [this] {
+    if (group() != nullptr) admission_.adopt_from(membership_);
+  });
+}
 
 Engine::~Engine() { destroy_all(); }
 
@@ -29,6 +90,7 @@ void Engine::destroy_all() {
   links_.clear();
   channels_.clear();
   methods_.close();
+  membership_.leave();
 }
 
 // ---- Operations ----
@@ -76,6 +138,54 @@ void Engine::cancel(OpId id) {
   loop_.pump();
 }
 
+// ---- One-sided access ----
+
+Result<Exposure> Engine::expose(PeerId id, std::span<const ConstBytes> list, Access access, const PostOptions& how) {
+  const Op::OneSided rights{.access = access};
+  const Result<OpId> op = post(Op::Kind::exposure, id, Tag{}, list, how, &rights);
+  TRY(op);
+  return Exposure{*op, Exposures::token_for(runtime_, *op, total_size(list))};
+}
+
+Result<OpId> Engine::post_one_sided(Op::Kind kind, PeerId id, const Token& token, std::uint64_t offset,
+                                    std::span<const ConstBytes> list, const PostOptions& how) {
+  const auto named = std::bit_cast<wire::ExposureToken>(token);
+  // The owner checks again. But it sees a get piece by piece, so the first would have landed by then.
+  if (!Range{offset, total_size(list)}.lies_within(named.size)) {
+    return base::fail(Errc::denied, "{} bytes at offset {} do not lie in the {} that the token is for",
+                      total_size(list), offset, named.size.value());
+  }
+  const Op::OneSided remote{named.exposure, named.key, offset};
+  return post(kind, id, Tag{}, list, how, &remote);
+}
+
+void Engine::end_exposure(OpId id) {
+  Op* const op = runtime_.operations.find(id);
+  if (op == nullptr || op->kind != Op::Kind::exposure || op->state == Op::State::done) return;
+  loop_.read_clock();
+  if (op->state == Op::State::parked) {
+    op->size = op->memory.size();
+    runtime_.operations.complete(*op);
+    peers_.find(op->peer)->dialler->schedule();
+  } else {
+    op->holder->end_exposure(*op);
+  }
+  loop_.pump();
+}
+
+// ---- Peers ----
+
+Result<void> Engine::discard(PeerId id, Tag tag) {
+  PeerEntry* const peer = peers_.find(id);
+  if (peer == nullptr || runtime_.closing) return refuse_post(peer);
+  return core::discard(*peer, tag);
+}
+
+std::optional<std::size_t> Engine::probe(PeerId id, Tag tag) {
+  PeerEntry* const peer = peers_.find(id);
+  return peer != nullptr ? core::probe(*peer, tag) : std::nullopt;
+}
+
 void Engine::release(PeerId id) {
   PeerEntry* const peer = peers_.find(id);
   if (peer == nullptr) return;
@@ -84,6 +194,8 @@ void Engine::release(PeerId id) {
   loop_.pump();
   peers_.sweep();
 }
+
+// ---- Progress ----
 
 std::size_t Engine::collect(std::span<Completion> completions) {
   arrivals_.clear_news();
@@ -112,6 +224,10 @@ std::vector<PendingOperation> Engine::pending() const {
   return all;
 }
 
+std::vector<Address> Engine::addresses() {
+  return group() != nullptr ? group()->listener().listening() : methods_.listening();
+}
+
 Counters Engine::counters() {
   Counters all = methods_.counters();
   all.peers = peers_.count();
@@ -128,8 +244,10 @@ Counters Engine::counters() {
 void Engine::begin_close() {
   loop_.read_clock();
   runtime_.closing = true;
+  membership_.begin_leaving();
   runtime_.operations.for_each_pending([&](const Op& op) {
-    if (op.kind != Op::Kind::receive && op.state != Op::State::leaving && !op.error) ++unsent_at_close_;
+    const bool is_outbound = !op.is_inbound() && op.kind != Op::Kind::exposure;
+    if (is_outbound && op.state != Op::State::leaving && !op.error) ++unsent_at_close_;
   });
   runtime_.reserve.run_with_retry([&] { peers_.close(); });
   channels_.for_each([](Channel& channel) { channel.close(); });

@@ -10,7 +10,10 @@ class Engine final {
  public:
   /// Takes `options` as they are: the environment has been applied.
   static Result<std::unique_ptr<Engine>> open(Options options, Platform& platform);
-  Engine(Options options, Credentials credentials, Platform& platform);
+  /// The same for a group. If it listens, the caller must start its thread, or poll its listener.
+  static Result<std::vector<std::unique_ptr<Engine>>> open_group(Options options, std::size_t count,
+                                                                 Platform& platform);
+  Engine(Options options, Credentials credentials, Platform& platform, Membership membership);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   /// Drops every link with no goodbye. Call close() first.
@@ -29,11 +32,20 @@ class Engine final {
   }
   /// `Memory` is one span of bytes, or a list of them.
   template <class Memory>
-  Result<OpId> post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how);
+  Result<OpId> post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how,
+                    const Op::OneSided* one_sided = nullptr);
+  Result<Exposure> expose(PeerId id, std::span<const ConstBytes> list, Access access, const PostOptions& how);
+  /// `kind` is get or put.
+  Result<OpId> post_one_sided(Op::Kind kind, PeerId id, const Token& token, std::uint64_t offset,
+                              std::span<const ConstBytes> list, const PostOptions& how);
+  void end_exposure(OpId id);
+  Result<void> discard(PeerId id, Tag tag);
+  [[nodiscard]] std::optional<std::size_t> probe(PeerId id, Tag tag);
   void cancel(OpId id);
   void release(PeerId id);
   [[nodiscard]] std::size_t test(std::span<Completion> completions);
   [[nodiscard]] std::size_t wait(std::span<Completion> completions, Clock::duration limit);
+  [[nodiscard]] std::vector<Address> addresses();
   [[nodiscard]] Counters counters();
   [[nodiscard]] std::vector<PendingOperation> pending() const;
 
@@ -48,11 +60,13 @@ class Engine final {
   [[nodiscard]] Methods& methods() { return methods_; }
   [[nodiscard]] Peers& peers() { return peers_; }
   [[nodiscard]] Admission& admission() { return admission_; }
+  [[nodiscard]] Group* group() const { return membership_.group(); }
   [[nodiscard]] EventLoop& loop() { return loop_; }
 
   unsigned forks = 0;  ///< How many forks led to the process that owns it.
 
  private:
+  Result<void> start(Platform& platform);
   [[nodiscard, gnu::noinline]] Error refuse_post(Peer* peer) const;
   void place(Op& op, PeerEntry& peer);
   [[gnu::noinline]] void park(Op& op, PeerEntry& peer);
@@ -64,21 +78,23 @@ class Engine final {
   // Some are handed a part that is built after them, and only keep the reference.
   Runtime runtime_;
   const Credentials credentials_;
+  Membership membership_;
   Methods methods_;
   LinkTable links_{runtime_};
   Timers<Dialler> diallers_;
   Arrivals arrivals_;
-  Connector connector_{credentials_, methods_, links_, channels_, peers_};
+  Connector connector_{credentials_, methods_, links_, channels_, peers_, membership_};
   Peers peers_{runtime_, methods_, {methods_, connector_, diallers_}, arrivals_};
   ChannelTable channels_{runtime_, peers_};
   Admission admission_{runtime_, credentials_, methods_, links_, channels_, peers_};
-  EventLoop loop_{{runtime_, methods_, links_, channels_, diallers_, arrivals_, peers_, admission_}};
+  EventLoop loop_{{runtime_, methods_, links_, channels_, diallers_, arrivals_, peers_, admission_, membership_}};
 
   std::size_t unsent_at_close_ = 0;
 };
 
 template <class Memory>
-Result<OpId> Engine::post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how) {
+Result<OpId> Engine::post(Op::Kind kind, PeerId id, Tag tag, Memory memory, const PostOptions& how,
+                          const Op::OneSided* one_sided) {
   Operations& operations = runtime_.operations;
   PeerEntry* const peer = peers_.find(id);
   if (peer == nullptr || runtime_.closing || peer->unreported_loss || operations.count() == max_pending_operations)
@@ -92,6 +108,7 @@ Result<OpId> Engine::post(Op::Kind kind, PeerId id, Tag tag, Memory memory, cons
     op->peer = id;
     op->tag = tag;
     op->user = how.user;
+    if (one_sided != nullptr) op->one_sided = *one_sided;
     if constexpr (std::is_convertible_v<Memory, ConstBytes>) {
       op->memory.assign(memory);
     } else {

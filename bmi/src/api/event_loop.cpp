@@ -9,7 +9,6 @@ namespace {
 constexpr std::chrono::microseconds scan_interval{50};
 /// How long an acknowledgement waits for a frame to ride on.
 constexpr std::chrono::milliseconds acknowledgement_delay{1};
-constexpr std::chrono::seconds advertisement_interval{1};
 /// Reading the clock costs as much as several polls of shared memory.
 constexpr int polls_per_clock_reading = 64;
 /// What a round, and the caller's work between two, is taken to cost.
@@ -168,19 +167,24 @@ void EventLoop::tick() {
   next_tick_ = now() + runtime.clock.tick_interval();
   runtime.reserve.refill();
   runtime.operations.tick();
-  for (OpenMethod& open : parts_.methods) {
-    open.method->tick(now());
-    open.busy = true;
-  }
+  parts_.methods.tick(now());
   parts_.admission.tick();
   parts_.channels.tick();
+  if (now() >= next_advertisement_) advertise();
+}
 
-  if (runtime.options.listen.empty() || now() < next_advertisement_) return;
-  next_advertisement_ = now() + advertisement_interval;
-  if (!parts_.methods.refresh_advertisement()) return;
-  const ConstBytes text = std::as_bytes(std::span(parts_.methods.advertisement()));
+void EventLoop::advertise() {
+  next_advertisement_ = now() + Methods::advertisement_interval;
+  Methods& methods = parts_.methods;
+  Group* const group = parts_.membership.group();
+  if (group == nullptr && parts_.runtime.options.listen.empty()) return;
+  const bool has_changed =
+      group != nullptr ? methods.set_advertisement(group->listener().advertisement()) : methods.refresh_advertisement();
+  if (!has_changed) return;
+  const ConstBytes text = std::as_bytes(std::span(methods.advertisement()));
   parts_.channels.for_each([&](Channel& channel) {
-    if (channel.ends.peer_epoch != 0) channel.send_record(wire::RecordKind::addresses, 0, text);
+    const bool leads_here = group == nullptr || channel.assignment;
+    if (channel.ends.peer_epoch != 0 && leads_here) channel.send_record(wire::RecordKind::addresses, 0, text);
   });
 }
 

@@ -20,6 +20,7 @@ class EventLoop {
     Arrivals& arrivals;
     Peers& peers;
     Admission& admission;
+    const Membership& membership;
   };
 
   explicit EventLoop(const Parts& parts);
@@ -89,6 +90,8 @@ class EventLoop {
   [[gnu::noinline]] bool run_timers();
   void expire(Op& op);
   void tick();
+  /// Tells the peers if our addresses have changed.
+  void advertise();
   void acknowledge_all();
 
   [[gnu::noinline]] void await_news(Clock::duration limit);

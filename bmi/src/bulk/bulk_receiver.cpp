@@ -2,6 +2,8 @@
 
 #include <base/check.hpp>
 
+#include "bulk/denial.hpp"
+
 namespace bmi::core {
 namespace {
 
@@ -28,11 +30,36 @@ void note_asked(Op::Transfer& transfer, std::size_t size) {
   }
 }
 
+/// Where a byte of a transfer lands.
+struct Place {
+  const Scatter& memory;
+  std::uint64_t offset;
+};
+
+Place place_of(const Op& receive, std::uint64_t offset) {
+  const Op* const exposure = receive.transfer.target;
+  if (exposure == nullptr) return {receive.memory, offset};
+  return {exposure->memory, receive.one_sided.offset + offset};
+}
+
+void queue_ask(Link& link, const Op& receive, const AskedPiece& piece, ConstBytes segments) {
+  wire::Ask ask{wire::FrameKind::ask, static_cast<std::uint8_t>(piece.bulk),       piece.id, receive.transfer.id,
+                piece.range.offset,   static_cast<std::uint32_t>(piece.range.size)};
+  if (receive.kind != Op::Kind::get) return link.queue(wire::bytes_of(ask), segments);
+  ask.kind = wire::FrameKind::get;
+  ask.transfer = receive.one_sided.exposure;
+  ask.offset += receive.one_sided.offset;
+  const wire::Get get{ask, receive.one_sided.key};
+  link.queue(wire::bytes_of(get), segments);
+}
+
 }  // namespace
 
-Error too_long_for(const Op& receive, std::size_t size, const std::string& sender) {
-  return base::fail(Errc::truncated, "a message of {} bytes from {} does not fit a receive of {}", size, sender,
-                    receive.memory.size());
+void fail_too_short(Operations& operations, Op& receive, std::size_t size, const std::string& sender) {
+  Error why = base::fail(Errc::truncated, "a message of {} bytes from {} does not fit a receive of {}", size, sender,
+                         receive.memory.size());
+  receive.needed = size;
+  operations.fail(receive, std::move(why));
 }
 
 Error BulkReceiver::withdrawn() const { return base::fail(Errc::cancelled, "{} cancelled the send", channel_.name()); }
@@ -42,12 +69,35 @@ Error BulkReceiver::withdrawn() const { return base::fail(Errc::cancelled, "{} c
 void BulkReceiver::accept(Op& receive, std::uint64_t transfer, std::uint64_t size) {
   if (size > receive.memory.size()) {
     finish(transfer, wire::Outcome::truncated);
-    return runtime_.operations.fail(receive, too_long_for(receive, size, channel_.name()));
+    return fail_too_short(runtime_.operations, receive, size, channel_.name());
   }
-  receive.state = Op::State::receiving;
-  receive.size = size;
   receive.transfer = {.id = transfer};
   by_transfer_[transfer] = &receive;
+  start(receive, size);
+}
+
+void BulkReceiver::accept_put(Op& receive, std::uint64_t transfer, Op& exposure, Range range) {
+  receive.one_sided.offset = range.offset;
+  receive.transfer = {.id = transfer, .target = &exposure};
+  by_transfer_[transfer] = &receive;
+  start(receive, range.size);
+}
+
+Op* BulkReceiver::take_ended_put() {
+  if (ended_puts_.empty()) return nullptr;
+  Op& put = ended_puts_.front();
+  ended_puts_.pop_front();
+  return &put;
+}
+
+void BulkReceiver::start_get(Op& get) {
+  get.transfer = {};
+  start(get, get.memory.size());
+}
+
+void BulkReceiver::start(Op& receive, std::uint64_t size) {
+  receive.state = Op::State::receiving;
+  receive.size = size;
   asking_.push_back(receive);
   unasked_bytes_ += size;
   transfers_.add(receive);
@@ -63,6 +113,7 @@ void BulkReceiver::on_withdraw(std::uint64_t transfer) {
 void BulkReceiver::abandon(Op& receive, Error why) {
   if (receive.error) return;
   receive.error = std::move(why);
+  if (receive.transfer.target != nullptr) ++abandoned_puts_;
   receive.queue.unlink();
   unasked_bytes_ -= unasked_bytes(receive);
   transfers_.start_grace(receive);
@@ -72,9 +123,17 @@ void BulkReceiver::abandon(Op& receive, Error why) {
 void BulkReceiver::settle(Op& receive) {
   const bool whole = receive.transfer.moved == receive.size;
   if (receive.transfer.pieces > 0 || !(whole || receive.error)) return;
+  const bool is_put = receive.transfer.target != nullptr;
+  if (is_put && receive.error) --abandoned_puts_;
   if (whole) receive.error.reset();
-  finish(receive.transfer.id, whole ? wire::Outcome::received : wire::Outcome::abandoned);
+  if (receive.kind == Op::Kind::receive) {
+    finish(receive.transfer.id, whole ? wire::Outcome::received : wire::Outcome::abandoned);
+    if (!whole) receive.needed = receive.size;
+  }
   runtime_.operations.complete(receive);
+  if (!is_put) return;
+  ended_puts_.push_back(receive);
+  channel_.mark_dirty();
 }
 
 void BulkReceiver::finish(std::uint64_t transfer, wire::Outcome outcome) {
@@ -95,7 +154,8 @@ void BulkReceiver::ask(LinkPieces& pieces, std::size_t bytes) {
   Op& receive = asking_.front();
   Op::Transfer& transfer = receive.transfer;
   const Range wanted = next_wanted(receive);
-  const Scatter::Run run = receive.memory.cut(wanted.offset, std::min(wanted.size, bytes));
+  const Place place = place_of(receive, wanted.offset);
+  const Scatter::Run run = place.memory.cut(place.offset, std::min(wanted.size, bytes));
 
   AskedPiece& piece = pieces.asked.emplace_back();
   piece.id = pieces.next_id++;
@@ -116,9 +176,7 @@ void BulkReceiver::ask(LinkPieces& pieces, std::size_t bytes) {
     pinned = pin_run(runtime_, pieces, piece, run, written ? method::Access::peer_writes : method::Access::read_target);
   }
   if (pinned) piece.bulk = link.info().inbound;
-  const wire::Ask ask{wire::FrameKind::ask, static_cast<std::uint8_t>(piece.bulk), piece.id, transfer.id,
-                      wanted.offset,        static_cast<std::uint32_t>(run.size)};
-  link.queue(wire::bytes_of(ask), pinned && written ? bytes_of(*pinned) : ConstBytes{});
+  queue_ask(link, receive, piece, pinned && written ? bytes_of(*pinned) : ConstBytes{});
 }
 
 bool BulkReceiver::on_part(LinkPieces& pieces, const wire::Part& part, ConstBytes rest) {
@@ -126,11 +184,15 @@ bool BulkReceiver::on_part(LinkPieces& pieces, const wire::Part& part, ConstByte
   if (piece == nullptr || piece->is_answered() || part.size > piece->range.size - piece->covered) return false;
   if ((part.size == 0) != (part.kind == wire::FrameKind::refused)) return false;
   if (part.kind == wire::FrameKind::refused) {
+    if (!wire::take_whole(rest, piece->refusal)) return false;
     piece->refused = true;
     piece->spoiled = true;
   } else if (part.kind == wire::FrameKind::data) {
     if (rest.size() != part.size) return false;
-    if (piece->op != nullptr) piece->op->memory.store(piece->range.offset + piece->covered, rest);
+    if (piece->op != nullptr) {
+      const Place place = place_of(*piece->op, piece->range.offset + piece->covered);
+      place.memory.store(place.offset, rest);
+    }
     pieces.link->rail().bytes_copied += part.size;
   } else if (part.kind == wire::FrameKind::exposed) {
     const std::size_t before = piece->remote.size();
@@ -184,7 +246,8 @@ void BulkReceiver::retire(LinkPieces& pieces, AskedPiece& piece) {
     receive->transfer.moved += piece.range.size;
     receive->transfer.stalled_since = never;
   } else if (piece.refused && !receive->error) {
-    return abandon(*receive, withdrawn());
+    const bool is_get = receive->kind == Op::Kind::get;
+    return abandon(*receive, is_get ? denied(*receive, piece.refusal, channel_.name()) : withdrawn());
   } else if (!receive->error) {
     ask_again(*receive, piece.range);
   }
@@ -243,16 +306,23 @@ void BulkReceiver::trim() {
 
 void BulkReceiver::check_invariants() const {
   std::uint64_t unasked = 0;
-  for (const auto& [id, receive] : by_transfer_) {
-    const Op::Transfer& transfer = receive->transfer;
-    BMI_CHECK(receive->state == Op::State::receiving && transfer.id == id);
-    BMI_CHECK(transfer.moved <= transfer.asked && transfer.asked <= receive->size);
-    const bool wants_more = !receive->error && (transfer.asked < receive->size || !transfer.again.empty());
-    BMI_CHECK(receive->queue.is_linked() == wants_more);
+  std::size_t offered = 0;
+  std::size_t abandoned_puts = 0;
+  for (const Op& receive : transfers_) {
+    if (receive.state != Op::State::receiving) continue;
+    const Op::Transfer& transfer = receive.transfer;
+    if (receive.kind == Op::Kind::receive) {
+      BMI_CHECK(is_receiving(transfer.id) && by_transfer_.at(transfer.id) == &receive);
+      ++offered;
+    }
+    if (transfer.target != nullptr && receive.error) ++abandoned_puts;
+    BMI_CHECK(transfer.moved <= transfer.asked && transfer.asked <= receive.size);
+    const bool wants_more = !receive.error && (transfer.asked < receive.size || !transfer.again.empty());
+    BMI_CHECK(receive.queue.is_linked() == wants_more);
     BMI_CHECK(wants_more || transfer.pieces > 0);  // Otherwise nothing would ever complete it.
-    if (wants_more) unasked += unasked_bytes(*receive);
+    if (wants_more) unasked += unasked_bytes(receive);
   }
-  BMI_CHECK(unasked == unasked_bytes_);
+  BMI_CHECK(unasked == unasked_bytes_ && offered == by_transfer_.size() && abandoned_puts == abandoned_puts_);
 }
 
 }  // namespace bmi::core

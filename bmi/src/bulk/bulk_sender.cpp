@@ -1,5 +1,7 @@
 #include "bulk/bulk_sender.hpp"
 
+#include "bulk/denial.hpp"
+
 namespace bmi::core {
 namespace {
 
@@ -10,6 +12,27 @@ void count_served(Link& link, ServedPiece& piece, std::size_t size) {
   piece.covered += size;
   piece.op->transfer.moved += size;
   link.rail().bytes_sent += size;
+}
+
+/// Adds the piece that `ask` names, as yet of no operation. Null if the peer has broken the protocol.
+ServedPiece* add_piece(LinkPieces& pieces, const wire::Ask& ask, ConstBytes segments) {
+  // A piece outlives the receiver's end of it until its write completes here, hence the slack.
+  auto& served = pieces.served;
+  if (served.size() >= 4 * wire::max_pieces_per_link || find_piece(served, ask.piece) != nullptr) return nullptr;
+  ServedPiece piece;
+  piece.id = ask.piece;
+  piece.bulk = static_cast<method::Bulk>(ask.bulk);
+  piece.range = {ask.offset, ask.size};
+  if (piece.bulk != method::Bulk::frames && piece.bulk != pieces.link->info().outbound) return nullptr;
+  if (ask.size == 0 || ask.size > method::max_request_bytes) return nullptr;
+  const std::size_t named_bytes = piece.bulk == method::Bulk::sender_writes ? piece.range.size : 0;
+  if (!parse_segments(segments, named_bytes, piece.remote)) return nullptr;
+  return &served.emplace_back(std::move(piece));
+}
+
+void attach(ServedPiece& piece, Op& source) {
+  piece.op = &source;
+  ++source.transfer.pieces;
 }
 
 }  // namespace
@@ -26,23 +49,31 @@ void BulkSender::on_offered(Op& send) {
 void BulkSender::cancel(Op& send, Error why) {
   if (send.error || send.transfer.finished) return;
   send.error = std::move(why);
-  // If some bytes were never served, the receiver cannot have the message, and its word would add nothing.
+  // If some bytes were never served, the receiver cannot have them all, and its word would add nothing.
   send.transfer.finished = send.size > 0 && !may_arrive(send);
   channel_.send_record(wire::RecordKind::withdraw, send.transfer.id, {});
   transfers_.start_grace(send);
-  settle(send);
+  transfers_.settle_outbound(send);
 }
 
 void BulkSender::give_up(Op& send) {
   const bool had_word = std::exchange(send.transfer.finished, true);
   if (!had_word) send.error->message += "; the peer may have received it even so";
-  settle(send);
+  transfers_.settle_outbound(send);
 }
 
 Op* BulkSender::find_offered(std::uint64_t transfer) const {
   Op* const send = runtime_.operations.find(OpId{transfer});
   const bool ours = send != nullptr && send->state == Op::State::offered && send->holder == &channel_;
-  return ours && !send->transfer.finished ? send : nullptr;
+  return ours && send->kind != Op::Kind::exposure && !send->transfer.finished ? send : nullptr;
+}
+
+Error BulkSender::failure_of(const Op& send, wire::Outcome outcome) const {
+  const std::string& peer = channel_.name();
+  if (send.kind == Op::Kind::put) return denied(send, outcome, peer);
+  if (outcome == wire::Outcome::discarded) return base::fail(Errc::cancelled, "{} discarded the message", peer);
+  if (outcome != wire::Outcome::truncated) return base::fail(Errc::cancelled, "{} gave up the receive", peer);
+  return base::fail(Errc::truncated, "a message of {} bytes does not fit the receive that {} posted", send.size, peer);
 }
 
 bool BulkSender::on_finish(std::uint64_t transfer, wire::Outcome outcome) {
@@ -51,41 +82,36 @@ bool BulkSender::on_finish(std::uint64_t transfer, wire::Outcome outcome) {
   if (outcome == wire::Outcome::received) {
     if (!may_arrive(*send)) return false;
     send->error.reset();
-  } else if (outcome == wire::Outcome::truncated) {
-    send->error = base::fail(Errc::truncated, "a message of {} bytes does not fit the receive that {} posted",
-                             send->size, channel_.name());
-  } else if (!send->error) {
-    send->error = base::fail(Errc::cancelled, "{} gave up the receive", channel_.name());
+  } else if (outcome == wire::Outcome::truncated || !send->error) {
+    send->error = failure_of(*send, outcome);
   }
   send->transfer.finished = true;
   if (send->transfer.pieces > 0) transfers_.start_grace(*send);
-  settle(*send);
+  transfers_.settle_outbound(*send);
   return true;
-}
-
-void BulkSender::settle(Op& send) {
-  if (send.transfer.finished && send.transfer.pieces == 0) runtime_.operations.complete(send);
 }
 
 // ---- Pieces ----
 
 bool BulkSender::on_ask(LinkPieces& pieces, const wire::Ask& ask, ConstBytes rest) {
-  // A piece outlives the receiver's end of it until its write completes here, hence the slack.
-  auto& served = pieces.served;
-  if (served.size() >= 4 * wire::max_pieces_per_link || find_piece(served, ask.piece) != nullptr) return false;
-  ServedPiece piece;
-  piece.id = ask.piece;
-  piece.bulk = static_cast<method::Bulk>(ask.bulk);
-  piece.range = {ask.offset, ask.size};
-  if (piece.bulk != method::Bulk::frames && piece.bulk != pieces.link->info().outbound) return false;
-  if (ask.size == 0 || ask.size > method::max_request_bytes) return false;
-  const std::size_t named_bytes = piece.bulk == method::Bulk::sender_writes ? piece.range.size : 0;
-  if (!parse_segments(rest, named_bytes, piece.remote)) return false;
   Op* const send = find_offered(ask.transfer);
-  if (send != nullptr && (ask.offset > send->size || ask.size > send->size - ask.offset)) return false;
-  piece.op = send;
-  served.push_back(std::move(piece));
-  if (send != nullptr) ++send->transfer.pieces;
+  if (send != nullptr && !Range{ask.offset, ask.size}.lies_within(send->size)) return false;
+  ServedPiece* const piece = add_piece(pieces, ask, rest);
+  if (piece == nullptr) return false;
+  if (send != nullptr) attach(*piece, *send);
+  return true;
+}
+
+bool BulkSender::on_get(LinkPieces& pieces, const wire::Get& get, ConstBytes rest) {
+  ServedPiece* const piece = add_piece(pieces, get.ask, rest);
+  if (piece == nullptr) return false;
+  const Exposures::Grant grant = exposures_.check(get.ask.transfer, get.key, piece->range, Access::read);
+  if (grant.exposure == nullptr) {
+    piece->refusal = grant.refusal;
+  } else {
+    attach(*piece, *grant.exposure);
+    transfers_.count(piece->range.size);
+  }
   return true;
 }
 
@@ -143,7 +169,7 @@ void BulkSender::serve(LinkPieces& pieces, ServedPiece& piece) {
   while (!piece.is_answered()) {
     if (piece.op == nullptr || piece.op->error || piece.op->transfer.finished) {
       piece.refused = true;
-      link.queue(wire::bytes_of(wire::Part{wire::FrameKind::refused, piece.id, 0}));
+      link.queue(wire::bytes_of(wire::Part{wire::FrameKind::refused, piece.id, 0}), wire::bytes_of(piece.refusal));
       return;
     }
     if (link.is_full_for_bulk()) return;
@@ -159,7 +185,7 @@ void BulkSender::detach(ServedPiece& piece) {
   Op* const send = std::exchange(piece.op, nullptr);
   if (send == nullptr) return;
   --send->transfer.pieces;
-  settle(*send);
+  transfers_.settle_outbound(*send);
 }
 
 void BulkSender::advance(LinkPieces& pieces) {
@@ -187,7 +213,7 @@ void BulkSender::serve_all(LinkPieces& pieces) {
       detach(piece);
     } else if (Op* const send = piece.op; send != nullptr && send->transfer.finished) {
       try_detach(*pieces.link, piece, piece.exposed);
-      settle(*send);
+      transfers_.settle_outbound(*send);
     }
   }
   std::erase_if(pieces.served, is_done);

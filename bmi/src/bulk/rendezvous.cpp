@@ -19,8 +19,10 @@ bool has_room(const LinkPieces& pieces) {
 }  // namespace
 
 void Rendezvous::cancel(Op& op, Error why) {
-  if (op.kind == Op::Kind::receive) {
+  if (op.is_inbound()) {
     receiver_.abandon(op, std::move(why));
+  } else if (op.kind == Op::Kind::exposure) {
+    exposures_.end(op, std::move(why));
   } else {
     sender_.cancel(op, std::move(why));
   }
@@ -77,6 +79,10 @@ bool Rendezvous::on_frame(const Link& link, wire::FrameKind kind, ConstBytes fra
   if (kind == wire::FrameKind::ask) {
     wire::Ask ask;
     return wire::take(frame, ask) && sender_.on_ask(pieces, ask, frame);
+  }
+  if (kind == wire::FrameKind::get) {
+    wire::Get get;
+    return wire::take(frame, get) && sender_.on_get(pieces, get, frame);
   }
   wire::Part part;
   if (!wire::take(frame, part)) return false;
@@ -151,6 +157,7 @@ void Rendezvous::move_bytes(const Link& link) {
 
 void Rendezvous::trim() {
   receiver_.trim();
+  exposures_.trim();
   for (LinkPieces& pieces : links_) {
     if (!pieces.empty()) continue;
     pieces.asked.shrink_to_fit();
@@ -160,6 +167,7 @@ void Rendezvous::trim() {
 
 void Rendezvous::check_invariants() const {
   receiver_.check_invariants();
+  exposures_.check_invariants();
   // Each operation counts the pieces that point to it, and ends only at 0. So a wrong count frees memory too early.
   std::size_t attached = 0;
   const auto check_piece = [&](const Piece& piece, Op::State state) {

@@ -1,4 +1,4 @@
-// Moves one channel's large messages over its links. It keeps each link's pieces, hands frames to
+// Moves one channel's large messages, gets and puts over its links. It keeps each link's pieces, hands frames to
 // the two ends, and chooses the rail for each piece.
 #pragma once
 
@@ -9,16 +9,18 @@ namespace bmi::core {
 
 class Rendezvous {
  public:
-  Rendezvous(Runtime& runtime, ChannelControl& channel)
+  Rendezvous(Runtime& runtime, ChannelControl& channel, Credits& credits)
       : clock_(runtime.clock),
         transfers_(runtime, channel),
-        sender_(runtime, channel, transfers_),
-        receiver_(runtime, channel, transfers_) {}
+        receiver_(runtime, channel, transfers_),
+        exposures_(runtime, channel, credits, transfers_, receiver_),
+        sender_(runtime, channel, transfers_, exposures_) {}
 
   [[nodiscard]] Transfers& transfers() { return transfers_; }
   [[nodiscard]] const Transfers& transfers() const { return transfers_; }
   [[nodiscard]] BulkSender& sender() { return sender_; }
   [[nodiscard]] BulkReceiver& receiver() { return receiver_; }
+  [[nodiscard]] Exposures& exposures() { return exposures_; }
 
   /// `op` is offered or receiving.
   void cancel(Op& op, Error why);
@@ -54,8 +56,9 @@ class Rendezvous {
 
   const RoundClock& clock_;
   Transfers transfers_;
-  BulkSender sender_;
   BulkReceiver receiver_;
+  Exposures exposures_;
+  BulkSender sender_;
   std::vector<LinkPieces> links_;           ///< Those of a group lie together.
   std::shared_ptr<LinkGroup> spare_group_;  ///< From make_room_for_link(), for add_link().
 };

@@ -14,8 +14,13 @@ class Transfers {
   void add(Op& op) {
     op.plain = false;
     operations_.push_back(op);
+    if (op.kind != Op::Kind::exposure) count(op.size);
+  }
+
+  /// `bytes` are about to move.
+  void count(std::uint64_t bytes) {
     const bool wanted = wants_every_rail();
-    total_bytes_ += op.size;
+    total_bytes_ += bytes;
     if (!wanted && wants_every_rail()) channel_.want_links();
   }
 
@@ -25,6 +30,12 @@ class Transfers {
     if (!op.transfer.in_grace) runtime_.operations.deadlines.set(op, runtime_.clock.now() + grace);
     op.transfer.in_grace = true;
     channel_.mark_dirty();
+  }
+
+  /// Completes a send, a put or an exposure, if the peer is done with it and nothing can touch its memory.
+  void settle_outbound(Op& op) {
+    const Op::Transfer& transfer = op.transfer;
+    if (transfer.finished && transfer.pieces == 0 && transfer.puts == 0) runtime_.operations.complete(op);
   }
 
   /// Whether enough bulk data has passed for a link on every rail to be worth its cost.

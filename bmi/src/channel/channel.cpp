@@ -12,16 +12,19 @@ Channel::Channel(Runtime& runtime, ChannelLists& lists, ChannelEvents& events, c
 
 void Channel::submit(Op& op) {
   op.holder = this;
-  if (op.kind == Op::Kind::receive) {
-    receiver_.post(op);
-  } else {
-    sender_.post(op);
+  switch (op.kind) {
+    case Op::Kind::receive: return receiver_.post(op);
+    case Op::Kind::get: return rendezvous_.receiver().start_get(op);
+    case Op::Kind::exposure: return rendezvous_.exposures().open(op);
+    case Op::Kind::send:
+    case Op::Kind::unexpected:
+    case Op::Kind::put: return sender_.post(op);
   }
 }
 
 void Channel::post(Op& op) {
   submit(op);
-  if (op.kind == Op::Kind::receive) return;
+  if (op.is_inbound() || op.kind == Op::Kind::exposure) return;
   const bool is_first = sent_in_round_ != runtime_.clock.round();
   sent_in_round_ = runtime_.clock.round();
   if (!is_first && stream_.unsent() < links_.batch_bytes()) {
@@ -68,13 +71,14 @@ void Channel::cancel(Op& op, Error why) {
 
 void Channel::cancel_all(std::optional<PeerId> only, const Error& why) {
   for (Op* op : operations()) {
-    if (!only || op->peer == *only) cancel(*op, why);
+    // The end of an exposure may have ended the peer's puts into it.
+    if (op->state != Op::State::done && (!only || op->peer == *only)) cancel(*op, why);
   }
 }
 
 void Channel::force(Op& op) {
   if (has_failed()) return;  // It ends all its operations at the next pump.
-  if (op.kind != Op::Kind::receive) rendezvous_.sender().give_up(op);
+  if (!op.is_inbound()) rendezvous_.sender().give_up(op);
   pump();  // Revokes what can be revoked.
   if (op.state != Op::State::done) rendezvous_.fail_links_holding(op);
 }
@@ -109,7 +113,8 @@ std::string Channel::describe_wait(const Op& op) const {
     default: break;
   }
   if (transfer.in_grace) return fmt::format("{} to let go of its memory, as it is ending", name_);
-  if (op.state == Op::State::offered && transfer.moved == 0) return fmt::format("{} to post a receive", name_);
+  if (op.kind == Op::Kind::exposure) return fmt::format("its end, as it exposes memory to {}", name_);
+  if (op.kind == Op::Kind::send && transfer.moved == 0) return fmt::format("{} to post a receive", name_);
   return fmt::format("its transfer with {}: {} of {} bytes, {} pieces under way", name_,
                      std::min(transfer.moved, op.size), op.size, transfer.pieces);
 }
@@ -229,6 +234,10 @@ bool Channel::on_control_record(const wire::RecordHeader& header, ConstBytes bod
       wire::Outcome outcome{};
       return wire::take_whole(body, outcome) && rendezvous_.sender().on_finish(word, outcome);
     }
+    case wire::RecordKind::put: {
+      wire::Put put;
+      return wire::take_whole(body, put) && rendezvous_.exposures().on_put(word, put);
+    }
     case wire::RecordKind::withdraw: receiver_.on_withdraw(word); return true;
     case wire::RecordKind::credit: {
       wire::Credit credit;
@@ -275,6 +284,7 @@ void Channel::send_record(wire::RecordKind kind, std::uint64_t word, ConstBytes 
 
 void Channel::pump() {
   if (has_failed()) return end_operations();
+  rendezvous_.exposures().collect_puts();
   if (is_up()) move_traffic();
   if (stream_.has_overflowed()) fail(base::fail(Errc::protocol, "{} keeps sending, and acknowledges nothing", name_));
   steady_ = is_steady();
@@ -447,6 +457,7 @@ void Channel::end_operations() {
   echo_.on_channel_ended();
   receiver_.on_channel_ended();
   rendezvous_.receiver().on_channel_ended();
+  rendezvous_.exposures().on_channel_ended();
   stream_.abandon();
   trim();
   life_.end();

@@ -6,6 +6,7 @@
 #include "channel/echo.hpp"
 #include "channel/lifecycle.hpp"
 #include "channel/liveness.hpp"
+#include "group/placement.hpp"
 
 namespace bmi::core {
 
@@ -17,6 +18,7 @@ class ChannelEvents {
   virtual void on_unexpected(Channel& channel, Tag tag, ConstBytes data) = 0;
   virtual void on_addresses(Channel& channel, std::string_view advertisement) = 0;
   virtual void on_links_wanted(const Channel& channel) = 0;
+  virtual void on_watched_message() = 0;
   /// Must be safe to repeat if it runs out of memory.
   virtual void on_failed(Channel& channel) = 0;
   /// Why the attempts to reach the peer again have failed, if there are any.
@@ -66,6 +68,7 @@ class Channel final : public LinkOwner,
   /// Takes `op`, and leaves any sending to the pump.
   void submit(Op& op);
   void cancel(Op& op, Error why) override;
+  void end_exposure(Op& exposure) override { rendezvous_.exposures().end(exposure, std::nullopt); }
   /// Cancels the operations that were posted with the id `only`, or all.
   void cancel_all(std::optional<PeerId> only, const Error& why);
   void force(Op& op) override;
@@ -116,6 +119,7 @@ class Channel final : public LinkOwner,
   ChannelEnds ends;
   std::vector<PeerId> peers;  ///< The ids that the caller knows it by. Arrivals name the first.
   std::size_t place_in_table = 0;
+  Assignment assignment;  ///< In a group, if the group's addresses lead the peer to this context.
 
  private:
   /// An eager message, and the receive that waits for it.
@@ -131,6 +135,7 @@ class Channel final : public LinkOwner,
   void on_done(Link& link, method::RequestId request, bool whole) override;
   void on_closed(Link& link) noexcept override;
   void want_links() override { events_.on_links_wanted(*this); }
+  void on_watched_message() override { events_.on_watched_message(); }
 
   /// on_frame() with nothing assumed.
   [[gnu::noinline]] void on_any_frame(Link& link, ConstBytes frame);
@@ -178,7 +183,7 @@ class Channel final : public LinkOwner,
   Credits credits_;
   LinkSet links_;
   Lifecycle life_{runtime_, *this, links_, stream_};
-  Rendezvous rendezvous_{runtime_, *this};
+  Rendezvous rendezvous_{runtime_, *this, credits_};
   Sender sender_{runtime_.operations, stream_, credits_, links_, rendezvous_.sender()};
   Receiver receiver_{runtime_.operations, *this, credits_, rendezvous_.receiver()};
   Echo echo_{runtime_.operations, *this, sender_, receiver_};
@@ -197,12 +202,12 @@ inline Op& Channel::acquire_plain(Operations& operations, Op::Kind kind, PeerId 
 }
 
 Op* Channel::try_post_receive(Runtime& runtime, PeerId peer, Tag tag, Bytes room, const PostOptions& how) {
-  if (!steady_ || how.deadline != never || receiver_.matcher().has_unmatched() || !runtime.operations.has_free()) {
+  if (!steady_ || how.deadline != never || !receiver_.matcher().is_clear() || !runtime.operations.has_free()) {
     return nullptr;
   }
   Op& receive = acquire_plain(runtime.operations, Op::Kind::receive, peer, tag, how);
   receive.memory.assign(room);
-  receiver_.post_first(receive);
+  receiver_.post_clear(receive);
   return &receive;
 }
 

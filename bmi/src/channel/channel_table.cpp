@@ -41,6 +41,7 @@ bool ChannelTable::pump_one() {
 void ChannelTable::remove(Channel& channel) {
   channel.WorkHook::unlink();
   channel.OwingHook::unlink();
+  channel.assignment = {};
   const auto newest = by_identity_.find(channel.ends.peer_identity);
   if (newest != by_identity_.end() && newest->second == &channel) by_identity_.erase(newest);
   const std::size_t place = channel.place_in_table;

@@ -36,6 +36,7 @@ UnmatchedMessage& Matcher::hold(Tag tag, ConstBytes data) {
   unmatched_.push(*message);
   held_bytes_ += data.size();
   ++held_count_;
+  is_clear_ = false;
   return *message.release();
 }
 
@@ -43,6 +44,7 @@ void Matcher::drop(UnmatchedMessage& message) {
   unmatched_.erase(message);
   held_bytes_ -= message.data.size();
   --held_count_;
+  note_change();
   std::unique_ptr<UnmatchedMessage> owner(&message);
   if (spare_bytes_ + footprint(message) > max_spare_bytes) return;
   spare_bytes_ += footprint(message);
@@ -58,7 +60,27 @@ void Matcher::inherit(Matcher& older) {
   unmatched_.clear([&](UnmatchedMessage* message) { all.push_back(*message); });
   held_bytes_ += std::exchange(older.held_bytes_, 0);
   held_count_ += std::exchange(older.held_count_, 0);
+  note_change();
+  older.note_change();
   all.clear_and_dispose([&](UnmatchedMessage* message) { unmatched_.push(*message); });
+}
+
+void Matcher::add_discard(Tag tag) {
+  posted_.pass_all();  // One of them may have that tag, and must not be given the message on a prediction.
+  discards_.add(tag);
+  is_clear_ = false;
+}
+
+bool Matcher::take_any_discard(Tag tag) {
+  if (!discards_.has(tag)) return false;
+  discards_.remove(tag);
+  note_change();
+  return true;
+}
+
+void Matcher::clear_discards() {
+  discards_ = {};
+  note_change();
 }
 
 void Matcher::trim() {
@@ -76,6 +98,7 @@ void Matcher::check_invariants() const {
     ++count;
   });
   BMI_CHECK(bytes == held_bytes_ && count == held_count_);
+  BMI_CHECK(is_clear_ == (held_count_ == 0 && discards_.empty()));
   BMI_CHECK(spare_bytes_ <= max_spare_bytes);
   posted_.for_each([](const Op& receive) { BMI_CHECK(receive.state == Op::State::posted); });
 }

@@ -7,14 +7,14 @@ namespace bmi::core {
 void Receiver::post(Op& receive) {
   UnmatchedMessage* const message = matcher_.first_unmatched(receive.tag);
   if (message != nullptr) return meet(receive, *message);
-  post_first(receive);
+  receive.state = Op::State::posted;
+  matcher_.post(receive);
 }
 
 void Receiver::meet(Op& receive, UnmatchedMessage& message) {
   receive.queue.unlink();  // If it was parked.
   if (!message.transfer) {
-    if (!message.inherited) credits_.eager.free(cost_of(message.size));
-    if (credits_.eager.is_return_due()) channel_.mark_dirty();
+    free_eager_credit(message);
     deliver(receive, message.data);
   } else if (message.inherited) {
     operations_.fail(
@@ -35,6 +35,24 @@ bool Receiver::try_leftover(Op& op) {
   return true;
 }
 
+bool Receiver::try_discard_held(Tag tag) {
+  UnmatchedMessage* const message = matcher_.first_unmatched(tag);
+  if (message == nullptr) return false;
+  if (!message->transfer) {
+    free_eager_credit(*message);
+  } else if (!message->inherited) {
+    discard_offer(*message->transfer);
+    offers_.erase(*message->transfer);
+  }
+  matcher_.drop(*message);
+  return true;
+}
+
+void Receiver::on_channel_ended() {
+  offers_.clear();
+  matcher_.clear_discards();
+}
+
 void Receiver::inherit(Receiver& older) {
   older.offers_.clear();
   matcher_.inherit(older.matcher_);
@@ -46,7 +64,9 @@ void Receiver::inherit(Receiver& older) {
 bool Receiver::on_eager(Tag tag, ConstBytes data) {
   const std::uint32_t cost = cost_of(data.size());
   if (!credits_.eager.charge(cost)) return false;
-  if (Op* const receive = matcher_.take_receive(tag)) {
+  if (matcher_.take_discard(tag)) {
+    credits_.eager.free(cost);
+  } else if (Op* const receive = matcher_.take_receive(tag)) {
     credits_.eager.free(cost);
     deliver(*receive, data);
   } else {
@@ -57,9 +77,7 @@ bool Receiver::on_eager(Tag tag, ConstBytes data) {
 }
 
 void Receiver::deliver(Op& receive, ConstBytes data) {
-  if (data.size() > receive.memory.size()) {
-    return operations_.fail(receive, too_long_for(receive, data.size(), channel_.name()));
-  }
+  if (data.size() > receive.memory.size()) return fail_too_short(operations_, receive, data.size(), channel_.name());
   receive.size = data.size();
   receive.memory.store(0, data);
   operations_.complete_unqueued(receive);
@@ -70,7 +88,16 @@ UnmatchedMessage& Receiver::hold(Tag tag, ConstBytes data) {
     may_hold_echo_request_ = true;
     channel_.mark_dirty();
   }
+  if (is_watched_) {
+    is_watched_ = false;
+    channel_.on_watched_message();
+  }
   return matcher_.hold(tag, data);
+}
+
+void Receiver::free_eager_credit(const UnmatchedMessage& message) {
+  if (!message.inherited) credits_.eager.free(cost_of(message.size));
+  if (credits_.eager.is_return_due()) channel_.mark_dirty();
 }
 
 const UnmatchedMessage* Receiver::first_echo_request() {
@@ -85,7 +112,9 @@ const UnmatchedMessage* Receiver::first_echo_request() {
 bool Receiver::on_offer(Tag tag, const wire::Offer& offer) {
   if (!credits_.offers.charge(1) || offer.size > max_message_bytes) return false;
   if (offers_.contains(offer.transfer) || bulk_.is_receiving(offer.transfer)) return false;
-  if (Op* const receive = matcher_.take_receive(tag)) {
+  if (matcher_.take_discard(tag)) {
+    discard_offer(offer.transfer);
+  } else if (Op* const receive = matcher_.take_receive(tag)) {
     free_offer_credit();
     bulk_.accept(*receive, offer.transfer, offer.size);
   } else {
@@ -102,6 +131,11 @@ void Receiver::on_withdraw(std::uint64_t transfer) {
   if (held == offers_.end()) return bulk_.on_withdraw(transfer);
   matcher_.drop(*held->second);
   offers_.erase(held);
+  free_offer_credit();
+}
+
+void Receiver::discard_offer(std::uint64_t transfer) {
+  channel_.send_record(wire::RecordKind::finish, transfer, wire::bytes_of(wire::Outcome::discarded));
   free_offer_credit();
 }
 

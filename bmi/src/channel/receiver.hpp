@@ -14,11 +14,15 @@ class Receiver {
       : operations_(operations), channel_(channel), credits_(credits), bulk_(bulk) {}
 
   void post(Op& receive);
-  /// As post(), if no message can be waiting for it.
-  void post_first(Op& receive) {
+  /// As post(), while the matcher is_clear().
+  void post_clear(Op& receive) {
     receive.state = Op::State::posted;
-    matcher_.post(receive);
+    matcher_.post_clear(receive);
   }
+  /// Drops the oldest message that is held for `tag`. False if there is none.
+  [[nodiscard]] bool try_discard_held(Tag tag);
+  /// Has the next message that finds no receive told to the channel.
+  void watch() { is_watched_ = true; }
   /// Completes `op` if it is a receive, and a message for it has outlived the channel.
   [[nodiscard]] bool try_leftover(Op& op);
   /// Takes over the unreceived messages of an earlier channel to the same peer.
@@ -47,7 +51,7 @@ class Receiver {
   /// The oldest message to the echo tag, or null.
   [[nodiscard]] const UnmatchedMessage* first_echo_request();
   /// Eager messages stay, for receives yet to be posted. So do offers, or a later message would take their place.
-  void on_channel_ended() { offers_.clear(); }
+  void on_channel_ended();
 
   [[nodiscard]] Matcher& matcher() { return matcher_; }
   [[nodiscard]] const Matcher& matcher() const { return matcher_; }
@@ -58,7 +62,9 @@ class Receiver {
   void deliver(Op& receive, ConstBytes data);
   void meet(Op& receive, UnmatchedMessage& message);
   UnmatchedMessage& hold(Tag tag, ConstBytes data);
+  void free_eager_credit(const UnmatchedMessage& message);
   void free_offer_credit();
+  void discard_offer(std::uint64_t transfer);
 
   Matcher matcher_;
   Operations& operations_;
@@ -67,6 +73,7 @@ class Receiver {
   BulkReceiver& bulk_;
   boost::unordered_flat_map<std::uint64_t, UnmatchedMessage*> offers_;  ///< Those that are held, by transfer.
   bool may_hold_echo_request_ = false;                                  ///< Spares each pump a search.
+  bool is_watched_ = false;
 };
 
 }  // namespace bmi::core

@@ -18,6 +18,8 @@ bool Sender::try_admit(Op& send) {
     if (!credits_.unexpected.covers(cost)) return false;
     stream_.append_message(wire::RecordKind::unexpected, send.tag, send.memory);
     credits_.unexpected.spend(cost);
+  } else if (send.kind == Op::Kind::put) {
+    return try_put(send);
   } else if (send.size <= links_.eager_bytes() && credits_.eager.covers(cost)) {
     stream_.append_message(wire::RecordKind::eager, send.tag, send.memory);
     credits_.eager.spend(cost);
@@ -35,6 +37,15 @@ bool Sender::try_offer(Op& send) {
   stream_.append(wire::RecordKind::offer, static_cast<std::uint64_t>(send.tag), wire::bytes_of(offer));
   credits_.offers.spend(1);
   bulk_.on_offered(send);
+  return true;
+}
+
+bool Sender::try_put(Op& put) {
+  if (!credits_.puts.covers(1)) return false;
+  const wire::Put record{put.one_sided.exposure, put.one_sided.key, put.one_sided.offset, put.size};
+  stream_.append(wire::RecordKind::put, BulkSender::offer_for(put).transfer, wire::bytes_of(record));
+  credits_.puts.spend(1);
+  bulk_.on_offered(put);
   return true;
 }
 

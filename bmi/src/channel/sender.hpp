@@ -1,4 +1,4 @@
-// Takes the caller's sends into one channel's stream: a small message whole, and any other as an offer.
+// Takes the caller's sends and puts into one channel's stream: a small message whole, and the rest as offers.
 #pragma once
 
 #include "bulk/bulk_sender.hpp"
@@ -53,6 +53,7 @@ class Sender {
   /// False if it must wait for credit or room.
   [[nodiscard]] bool try_admit(Op& send);
   [[nodiscard]] bool try_offer(Op& send);
+  [[nodiscard]] bool try_put(Op& put);
   void admit_queued();
 
   Operations& operations_;

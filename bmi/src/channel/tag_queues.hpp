@@ -32,11 +32,14 @@ class TagQueues {
     while (!recent_.empty()) {
       T& item = recent_.front();
       if (item.tag == tag) return &item;
-      Queue& queue = passed_[item.tag];
-      recent_.pop_front();
-      queue.push_back(item);
+      pass(item);
     }
     return nullptr;
+  }
+
+  /// predict() will give none of the items that are here now.
+  void pass_all() {
+    while (!recent_.empty()) pass(recent_.front());
   }
 
   void erase(T& item) {
@@ -75,6 +78,12 @@ class TagQueues {
  private:
   using Queue = List<T, &T::queue>;
   using Table = boost::unordered_flat_map<Tag, Queue>;
+
+  void pass(T& oldest) {
+    Queue& queue = passed_[oldest.tag];
+    recent_.pop_front();
+    queue.push_back(oldest);
+  }
 
   Queue recent_;
   Table passed_;  ///< Holds no empty queue. Each of its items is older than all of `recent_`.

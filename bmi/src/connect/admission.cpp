@@ -10,6 +10,7 @@ namespace {
 // Above any burst of honest clients. Past it the oldest is dropped, and an honest one dials again.
 constexpr std::size_t max_strangers = 1024;
 constexpr std::chrono::seconds handshake_limit{5};
+constexpr int adoptions_per_scan = 16;
 
 }  // namespace
 
@@ -20,10 +21,30 @@ method::LinkEvents& Admission::accept(std::unique_ptr<method::Link> transport) {
   if (stranger_count_ == max_strangers) drop_oldest();
   auto owner = std::make_unique<Stranger>(*this);
   Stranger& stranger = *owner;
+  stranger.assignment = std::move(adopted_);
   stranger.link = &links_.accept(method, std::move(transport), std::move(owner));
   strangers_.push_back(stranger);
   ++stranger_count_;
   return *stranger.link;
+}
+
+void Admission::adopt_from(const Membership& membership) {
+  for (int count = 0; count < adoptions_per_scan; ++count) {
+    std::optional<Placement::Delivery> delivery = membership.take();
+    if (!delivery) return;
+    OpenMethod* const open = methods_.find(delivery->method);
+    if (open == nullptr) continue;
+    open->touch();
+    adopted_ = std::move(delivery->assignment);
+    try {
+      open->method->adopt(std::move(delivery->connection), *this);
+    } catch (const std::bad_alloc&) {
+      open->interrupted = true;
+      adopted_ = {};
+      throw;
+    }
+    adopted_ = {};
+  }
 }
 
 void Admission::forget(Stranger& stranger) {
@@ -126,6 +147,7 @@ Result<void> Admission::on_proof(Stranger& stranger, ConstBytes frame) {
   welcome.peer_epoch = proof->epoch;
   link.queue(handshake.vouch(welcome));
   if (channel.peers.empty()) peers_.add_caller(to_string(link.info().remote), channel);
+  channel.assignment = std::move(stranger.assignment);
   forget(stranger);
   join_channel(methods_, link, handshake, *proof, channel);
   return {};

@@ -3,6 +3,7 @@
 
 #include "channel/channel_table.hpp"
 #include "connect/peers.hpp"
+#include "group/group.hpp"
 #include "link/link_table.hpp"
 
 namespace bmi::core {
@@ -18,6 +19,8 @@ class Admission final : public method::Acceptor {
         channels_(channels),
         peers_(peers) {}
 
+  /// Takes a batch of the connections that a group's listener has left for this context.
+  void adopt_from(const Membership& membership);
   /// Drops the links whose handshake has taken too long.
   void tick();
   /// Turns away all who dial from now on, and tells them `why`.
@@ -43,6 +46,7 @@ class Admission final : public method::Acceptor {
     State state = State::awaiting_hello;
     Link* link = nullptr;
     Hook in_list;
+    Assignment assignment;  ///< In a group.
 
    private:
     Admission& admission_;
@@ -70,6 +74,7 @@ class Admission final : public method::Acceptor {
   Peers& peers_;
   List<Stranger, &Stranger::in_list> strangers_;  ///< Oldest first.
   std::size_t stranger_count_ = 0;
+  Assignment adopted_;            ///< Of the connection that a method is adopting just now.
   Clock::time_point warn_after_;  ///< Strangers cannot flood the log.
   std::optional<std::string> barred_because_;
 };

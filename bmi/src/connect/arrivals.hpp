@@ -29,6 +29,8 @@ class Arrivals {
 
   /// Whether any has come since clear_news().
   [[nodiscard]] bool has_news() const { return has_news_; }
+  /// For what is no arrival, but must end a wait as one does.
+  void raise_news() { has_news_ = true; }
   void clear_news() { has_news_ = false; }
 
   [[nodiscard]] std::size_t held_bytes() const {

@@ -1,5 +1,7 @@
 #include "connect/backoff.hpp"
 
+#include "util/mix.hpp"
+
 namespace bmi::core {
 namespace {
 
@@ -31,11 +33,8 @@ constexpr int attempts_per_timeout = 4;
 /// From 3/4 to 5/4 of `pause`. It needs no random source, so a simulation replays exactly: no two hosts fail at the
 /// same nanosecond of their own clocks.
 Clock::duration with_jitter(Clock::duration pause, std::uint64_t seed) {
-  // The finalizer of SplitMix64.
-  seed = (seed ^ (seed >> 30U)) * 0xbf58476d1ce4e5b9U;
-  seed = (seed ^ (seed >> 27U)) * 0x94d049bb133111ebU;
   constexpr int steps = 1024;
-  const auto step = static_cast<int>((seed ^ (seed >> 31U)) % steps);
+  const auto step = static_cast<int>(mix(seed) % steps);
   return pause * 3 / 4 + pause / 2 * step / steps;
 }
 

@@ -8,6 +8,7 @@ namespace bmi::core {
 
 Result<Link*> Connector::open_link(Dialler& dialler, OpenMethod& method, method::Route route) {
   route.passwords = credentials_.passwords(route.remote);
+  route.dialler = dialler_id(credentials_.identity);
   return links_.dial(method, route, std::make_unique<Attempt>(*this, dialler, route.introduction_only));
 }
 
@@ -73,11 +74,19 @@ Result<void> Connector::on_welcome(Attempt& attempt, Link& link, ConstBytes fram
   if (!follows_stream) dialler.learn(identity, methods_.read_advertisement(welcome->text, welcome->same_host));
   dialler.on_link_up(link);
   join_channel(methods_, link, attempt.handshake, *welcome, channel);
-  // A dialler that listens too says where, as the other end may have looked it up.
-  if (const std::string& text = methods_.advertisement(); is_first_link && !text.empty()) {
-    channel.send_record(wire::RecordKind::addresses, 0, std::as_bytes(std::span(text)));
-  }
+  if (is_first_link) tell_addresses(channel);
   return {};
+}
+
+// A dialler that listens too says where, as the other end may have looked it up. A group's addresses lead each peer
+// to one context, so no other may give them as its own.
+void Connector::tell_addresses(Channel& channel) {
+  if (membership_.group() != nullptr) {
+    channel.assignment = membership_.claim(dialler_id(channel.ends.peer_identity));
+    if (!channel.assignment) return;
+  }
+  const std::string& text = methods_.advertisement();
+  if (!text.empty()) channel.send_record(wire::RecordKind::addresses, 0, std::as_bytes(std::span(text)));
 }
 
 Result<Channel*> Connector::choose_channel(const Attempt& attempt, const Voucher& welcome) {

@@ -3,14 +3,21 @@
 
 #include "channel/channel_table.hpp"
 #include "connect/peers.hpp"
+#include "group/group.hpp"
 #include "link/link_table.hpp"
 
 namespace bmi::core {
 
 class Connector final : public LinkOpener {
  public:
-  Connector(const Credentials& credentials, Methods& methods, LinkTable& links, ChannelTable& channels, Peers& peers)
-      : credentials_(credentials), methods_(methods), links_(links), channels_(channels), peers_(peers) {}
+  Connector(const Credentials& credentials, Methods& methods, LinkTable& links, ChannelTable& channels, Peers& peers,
+            const Membership& membership)
+      : credentials_(credentials),
+        methods_(methods),
+        links_(links),
+        channels_(channels),
+        peers_(peers),
+        membership_(membership) {}
 
   Result<Link*> open_link(Dialler& dialler, OpenMethod& method, method::Route route) override;
 
@@ -47,12 +54,14 @@ class Connector final : public LinkOpener {
   Result<void> on_welcome(Attempt& attempt, Link& link, ConstBytes frame);
   /// The channel that `welcome` lets the link join.
   Result<Channel*> choose_channel(const Attempt& attempt, const Voucher& welcome);
+  void tell_addresses(Channel& channel);
 
   const Credentials& credentials_;
   Methods& methods_;
   LinkTable& links_;
   ChannelTable& channels_;
   Peers& peers_;
+  const Membership& membership_;
 };
 
 }  // namespace bmi::core

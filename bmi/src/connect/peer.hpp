@@ -17,6 +17,9 @@ struct Peer {
   bool has_arrivals = false;  ///< From this channel, so its departure is announced.
   std::optional<Error> unreported_loss;
   std::string name;
+  // These wait for its next channel.
+  Discards discards;
+  bool is_watched = false;
 };
 
 }  // namespace bmi::core

@@ -3,6 +3,8 @@
 #include <base/check.hpp>
 #include <base/text.hpp>
 
+#include "connect/waiting_messages.hpp"
+
 namespace bmi::core {
 namespace {
 
@@ -150,6 +152,7 @@ void Peers::attach(Peer& peer, Channel& channel) {
   if (channel.peers.empty()) channel.set_name(std::move(name));
   channel.peers.push_back(peer.id);
   peer.channel = channel.shared_from_this();
+  hand_over_expectations(peer);
 }
 
 void Peers::detach(Peer& peer) {

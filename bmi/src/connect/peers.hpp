@@ -64,6 +64,7 @@ class Peers final : public ChannelEvents {
   void on_unexpected(Channel& channel, Tag tag, ConstBytes data) override;
   void on_addresses(Channel& channel, std::string_view advertisement) override;
   void on_links_wanted(const Channel& channel) override;
+  void on_watched_message() override { arrivals_.raise_news(); }
   void on_failed(Channel& channel) override;
   [[nodiscard]] std::string explain_dials(const Channel& channel) const override;
   [[nodiscard]] bool are_dials_refused(const Channel& channel) const override;

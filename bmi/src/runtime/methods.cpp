@@ -114,16 +114,25 @@ Result<void> Methods::listen(const Options& options) {
     for (const Address& address : *addresses) {
       if (address.method != open.name) continue;
       asked = true;
+      open.listens = true;
       open.listens_everywhere = open.listens_everywhere || is_wildcard(address);
       TRY(listen_on_name(open, address, options.log));
     }
     if (asked || !open.plugin->traits().host_local) continue;
+    open.listens = true;
     open.listens_unasked = true;
     if (const auto bound = open.method->listen({open.name, "*", 0}); !bound && options.log) {
       options.log(LogLevel::info, bound.error().message);
     }
   }
   return {};
+}
+
+void Methods::tick(Clock::time_point now) {
+  for (OpenMethod& open : open_) {
+    open.method->tick(now);
+    open.busy = true;
+  }
 }
 
 OpenMethod* Methods::find(std::string_view name) {
@@ -176,7 +185,10 @@ bool Methods::refresh_advertisement() {
   std::vector<std::vector<Address>> by_method;
   by_method.reserve(open_.size());
   for (OpenMethod& open : open_) by_method.push_back(open.method->advertised());
-  std::string text = share_text(by_method, wire::max_address_text_bytes);
+  return set_advertisement(share_text(by_method, wire::max_address_text_bytes));
+}
+
+bool Methods::set_advertisement(std::string text) {
   advertisement_.swap(text);
   return advertisement_ != text;
 }

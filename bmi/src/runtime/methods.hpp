@@ -13,6 +13,7 @@ struct OpenMethod {
   unsigned rank = 0;  ///< Its place in Options::methods: lower is better.
   method::Plugin* plugin = nullptr;
   std::unique_ptr<method::Method> method;
+  bool listens = false;  ///< Or was asked to, and may begin later.
   bool listens_unasked = false;
   bool listens_everywhere = false;
   bool interrupted = false;  ///< Memory ran out in its poll, which may have left any link half read.
@@ -28,9 +29,14 @@ struct OpenMethod {
 
 class Methods {
  public:
+  /// How often a listener looks for changes in its addresses.
+  static constexpr std::chrono::seconds advertisement_interval{1};
+
   /// Opens those of `options.methods` that this host has, and listens.
   Result<void> open(const Options& options, Platform& platform);
   void close() { open_.clear(); }
+  /// Gives each method its turn for housekeeping.
+  void tick(Clock::time_point now);
 
   [[nodiscard]] auto begin() { return open_.begin(); }
   [[nodiscard]] auto end() { return open_.end(); }
@@ -46,6 +52,8 @@ class Methods {
   [[nodiscard]] const std::string& advertisement() const { return advertisement_; }
   /// Asks the methods for their addresses again. Returns whether the text has changed.
   bool refresh_advertisement();
+  /// The same for a context of a group, which advertises what the group's listener does.
+  bool set_advertisement(std::string text);
   /// What a peer advertises, less host names and what would lead to this host instead of to that peer.
   [[nodiscard]] std::vector<Address> read_advertisement(std::string_view text, bool same_host);
 

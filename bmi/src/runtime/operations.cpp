@@ -100,6 +100,7 @@ std::size_t Operations::collect_any(std::span<Completion> rest, std::size_t coun
     Op& op = done_.pop_front();
     completion.error = std::exchange(op.error, std::nullopt);
     if (completion.error) op.size = 0;
+    completion.needed = std::exchange(op.needed, 0);
     op.memory.clear();
     hand_over(op, completion);
     ++count;
@@ -110,6 +111,7 @@ std::size_t Operations::collect_any(std::span<Completion> rest, std::size_t coun
 void Operations::recycle(Op& op) {
   op.internal = false;
   op.error.reset();
+  op.needed = 0;
   release(op);
 }
 

@@ -17,6 +17,8 @@ class OpHolder {
  public:
   /// Makes `op` end soon: with `why`, or with its real result if that comes first.
   virtual void cancel(Op& op, Error why) = 0;
+  /// The same, but with no error.
+  virtual void end_exposure(Op& exposure) = 0;
   /// Ends a transfer whose grace is over, by closing links if need be.
   virtual void force(Op& op) = 0;
   /// Memory ran out as `op` was being posted. Ends it, and fails the channel.
@@ -28,24 +30,30 @@ class OpHolder {
 };
 
 struct Range {
+  /// Right for any numbers that a peer may send.
+  [[nodiscard]] bool lies_within(std::uint64_t bytes) const { return offset <= bytes && size <= bytes - offset; }
+
   std::uint64_t offset;
   std::uint64_t size;
 };
 
 /// The Timer is its deadline and then, once it is being cancelled, the end of its grace.
 struct Op : Timer {
-  enum class Kind : std::uint8_t { send, unexpected, receive };
+  enum class Kind : std::uint8_t { send, unexpected, receive, get, put, exposure };
   ///   a send:      free -> [parked] -> [queued] -> [leaving or offered] -> done -> free
   ///   a receive:   free -> [parked] -> [posted] -> [receiving] -> done -> free
+  ///   a put:       as a send that is offered. At the memory's owner it is a receive of the core's own.
+  ///   a get:       free -> [parked] -> receiving -> done -> free
+  ///   an exposure: free -> [parked] -> offered -> done -> free
   /// A state in brackets may be passed over, and each can end in `done` with an error.
   enum class State : std::uint8_t {
     free,
     parked,     ///< Waits for a connection.
     queued,     ///< A send that waits for credit or room.
     leaving,    ///< A send that is in the stream, and will be delivered.
-    offered,    ///< A send whose bytes the receiver asks for.
+    offered,    ///< The peer asks for its bytes.
     posted,     ///< A receive that waits for its message.
-    receiving,  ///< A receive that has met an offer.
+    receiving,  ///< It asks for the peer's bytes.
     done,
   };
 
@@ -57,9 +65,22 @@ struct Op : Timer {
     std::uint32_t pieces = 0;  ///< Pieces that may touch the memory. The op cannot end before they do.
     bool finished = false;     ///< The sender has the receiver's last word.
     bool in_grace = false;     ///< It is ending, and its timer is the end of its grace.
+    Op* target = nullptr;      ///< For the peer's put: the exposure that it lands in, at `one_sided.offset`.
+    std::uint32_t puts = 0;    ///< Of an exposure: the peer's puts that may touch the memory.
     std::vector<Range> again;  ///< Pieces lost with a link.
     Clock::time_point stalled_since = never;
   };
+
+  /// What a get, a put or an exposure needs besides. Other kinds leave it as it was.
+  struct OneSided {
+    std::uint64_t exposure = 0;  ///< From the token, as is the key.
+    std::uint64_t key = 0;
+    std::uint64_t offset = 0;  ///< Into the exposed memory.
+    Access access{};           ///< Of an exposure.
+  };
+
+  /// Whether the bytes come to this end.
+  [[nodiscard]] bool is_inbound() const { return kind == Kind::receive || kind == Kind::get; }
 
   Hook queue;          ///< Its place among those that are parked, queued or posted, or that have more to ask for.
   Op* next = nullptr;  ///< While it is free, leaving or done.
@@ -78,7 +99,9 @@ struct Op : Timer {
   std::uint64_t stream_end = 0;  ///< A leaving send has left once the stream is sent to here.
   std::optional<Error> error;    ///< Set early in a transfer that is being ended.
   Transfer transfer;
-  Hook in_transfer;  ///< Among those of its channel that are offered or receiving.
+  Hook in_transfer;        ///< Among those of its channel that are offered or receiving.
+  std::size_t needed = 0;  ///< As in Completion. It is 0 while there is no error.
+  OneSided one_sided;
 };
 
 using OpQueue = List<Op, &Op::queue>;
@@ -195,6 +218,8 @@ class Operations {
     completion.op = op.id;
     completion.user = op.user;
     completion.size = op.size;
+    completion.peer = op.peer;
+    completion.tag = op.tag;
     release(op);
   }
   /// The rest of collect(), from the first operation that is not plain or completion that holds an old error.

@@ -12,9 +12,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto option_keys =
-    std::to_array<std::string_view>({"methods", "devices", "timeout", "spin", "registration_cache", "pin_limit",
-                                     "tcp_congestion", "auth", "traffic_class", "service_level", "links_per_rail"});
+constexpr auto option_keys = std::to_array<std::string_view>(
+    {"methods", "devices", "timeout", "spin", "registration_cache", "pin_limit", "tcp_congestion", "auth",
+     "traffic_class", "service_level", "links_per_rail", "interfaces"});
 
 constexpr unsigned max_traffic_class = 255;
 constexpr unsigned max_service_level = 15;
@@ -68,6 +68,8 @@ Result<void> assign_option(Options& options, std::string_view name, std::string_
     for (const auto item : base::split_list(value)) options.methods.push_back(base::lower_case(item));
   } else if (name == "devices") {
     options.devices = value;
+  } else if (name == "interfaces") {
+    options.interfaces = value;
   } else if (name == "tcp_congestion") {
     options.tcp_congestion = value;
   } else {
@@ -125,6 +127,7 @@ Result<Options> with_environment(Options options) try {
     return base::trim(value != nullptr ? value : "");
   };
   if (const auto path = lookup("BMI_SECRET_FILE"); !path.empty()) options.secret_file = path;
+  if (const auto addresses = lookup("BMI_REACHABLE_AT"); !addresses.empty()) options.reachable_at = addresses;
   for (const std::string_view name : option_keys) {
     std::string variable = "BMI_";
     for (const char letter : name) variable += letter == '_' ? letter : static_cast<char>(letter - 'a' + 'A');

@@ -28,6 +28,7 @@ struct Runtime {
   MemoryReserve reserve;
   Losses losses;
   std::vector<std::byte> scratch;  ///< For use within one call.
+  std::uint64_t token_salt = 0;    ///< Random, so that a token fits no exposure of another context.
   bool closing = false;            ///< Context::close() has begun.
   bool fails_fast = false;         ///< See ClassicPolicy::fail_fast().
 };

@@ -18,15 +18,22 @@ Result<void> WaitSet::open() {
   poller_ = base::private_descriptor(epoll_create1(EPOLL_CLOEXEC));
   bell_ = base::private_descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   alarm_ = base::private_descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
-  const auto watch = [&](int descriptor, std::uint32_t events, OpenMethod* method) {
+  const auto add = [&](int descriptor, std::uint32_t events, OpenMethod* method) {
     epoll_event event{events, {method}};
     return epoll_ctl(poller_.get(), EPOLL_CTL_ADD, descriptor, &event) == 0;
   };
   // Edge-triggered, so neither needs reading.
-  bool watching = poller_ && bell_ && alarm_ && watch(bell_.get(), EPOLLIN | EPOLLET, nullptr) &&
-                  watch(alarm_.get(), EPOLLIN | EPOLLET, nullptr);
-  for (OpenMethod& open : methods_) watching = watching && watch(open.method->descriptor(), EPOLLIN, &open);
+  bool watching = poller_ && bell_ && alarm_ && add(bell_.get(), EPOLLIN | EPOLLET, nullptr) &&
+                  add(alarm_.get(), EPOLLIN | EPOLLET, nullptr);
+  for (OpenMethod& open : methods_) watching = watching && add(open.method->descriptor(), EPOLLIN, &open);
   if (!watching) return base::fail_errno(errno, "cannot make a context's wait set");
+  return {};
+}
+
+Result<void> WaitSet::watch(int descriptor, std::function<void()> on_readable) {
+  epoll_event event{EPOLLIN, {&watchers_.emplace_back(std::move(on_readable))}};
+  const int added = epoll_ctl(poller_.get(), EPOLL_CTL_ADD, descriptor, &event);
+  if (added != 0) return base::fail_errno(errno, "cannot make a context's wait set");
   return {};
 }
 
@@ -35,7 +42,11 @@ bool WaitSet::scan(std::chrono::milliseconds limit) {
   const int count = epoll_wait(poller_.get(), events.data(), events.size(), static_cast<int>(limit.count()));
   bool happened = false;
   for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
-    if (auto* const open = static_cast<OpenMethod*>(event.data.ptr)) {
+    const auto watcher = std::ranges::find_if(watchers_, [&](const auto& each) { return &each == event.data.ptr; });
+    if (watcher != watchers_.end()) {
+      (*watcher)();
+      happened = true;
+    } else if (auto* const open = static_cast<OpenMethod*>(event.data.ptr)) {
       open->touch();
       happened = poll(*open, method::Scan::all) || happened;
     }

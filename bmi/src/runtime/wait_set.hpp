@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <base/descriptor.hpp>
+#include <functional>
+#include <list>
 
 #include "runtime/methods.hpp"
 
@@ -12,6 +14,9 @@ class WaitSet {
  public:
   WaitSet(Methods& methods, method::Acceptor& acceptor) : methods_(methods), acceptor_(acceptor) {}
   Result<void> open();
+  /// Has scan() call `on_readable` while `descriptor` is. That runs like a method's poll: it marks what is to be
+  /// pumped.
+  Result<void> watch(int descriptor, std::function<void()> on_readable);
 
   /// Returns whether anything happened.
   bool poll_busy() {
@@ -52,6 +57,7 @@ class WaitSet {
   base::Descriptor poller_;
   base::Descriptor bell_;
   base::Descriptor alarm_;
+  std::list<std::function<void()>> watchers_;
   std::atomic<bool> woken_ = false;
 };
 

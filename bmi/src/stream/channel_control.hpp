@@ -14,6 +14,8 @@ class ChannelControl : public OpHolder {
   virtual void send_record(wire::RecordKind kind, std::uint64_t word, ConstBytes body) = 0;
   /// Has the peer's diallers look again at which links are worth opening.
   virtual void want_links() = 0;
+  /// A message has come that a probe may be waiting for.
+  virtual void on_watched_message() = 0;
   /// The peer's name, for error messages.
   [[nodiscard]] virtual const std::string& name() const = 0;
 

@@ -69,17 +69,21 @@ struct Credits {
   }
 
   [[nodiscard]] bool is_return_due() const {
-    return eager.is_return_due() || unexpected.is_return_due() || offers.is_return_due();
+    return eager.is_return_due() || unexpected.is_return_due() || offers.is_return_due() || puts.is_return_due();
   }
-  [[nodiscard]] wire::Credit take_freed() { return {eager.take_freed(), unexpected.take_freed(), offers.take_freed()}; }
+  [[nodiscard]] wire::Credit take_freed() {
+    return {eager.take_freed(), unexpected.take_freed(), offers.take_freed(), puts.take_freed()};
+  }
   /// False if the peer returns more than we spent.
   [[nodiscard]] bool refund(const wire::Credit& credit) {
-    return eager.refund(credit.eager) && unexpected.refund(credit.unexpected) && offers.refund(credit.offers);
+    return eager.refund(credit.eager) && unexpected.refund(credit.unexpected) && offers.refund(credit.offers) &&
+           puts.refund(credit.puts);
   }
 
   Budget<wire::eager_budget_bytes> eager;
   Budget<wire::unexpected_budget_bytes> unexpected;
   Budget<wire::offer_budget> offers;
+  Budget<wire::put_budget> puts;
 };
 
 }  // namespace bmi::core

@@ -9,6 +9,18 @@
 
 namespace bmi::core {
 
+/// Of bytes, or of a list of them. It may be short of the truth once it is past max_message_bytes.
+template <class Piece>
+[[nodiscard]] std::size_t total_size(std::span<Piece> memory) {
+  if constexpr (sizeof(Piece) == 1) {
+    return memory.size();
+  } else {
+    std::size_t total = 0;
+    for (const auto& piece : memory) total += std::min(piece.size(), max_message_bytes + 1);
+    return total;
+  }
+}
+
 class Scatter {
  public:
   /// Below this, copying a segment costs less than pinning it and giving it a scatter entry.

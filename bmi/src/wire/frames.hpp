@@ -15,7 +15,7 @@ using U16 = boost::endian::little_uint16_t;
 using U32 = boost::endian::little_uint32_t;
 using U64 = boost::endian::little_uint64_t;
 
-inline constexpr std::uint16_t version = 1;
+inline constexpr std::uint16_t version = 2;
 
 enum class FrameKind : std::uint8_t {
   hello = 1,
@@ -30,6 +30,7 @@ enum class FrameKind : std::uint8_t {
   exposed,
   refused,
   released,
+  get,
 };
 
 // ---- The handshake ----
@@ -80,6 +81,7 @@ enum class RecordKind : std::uint8_t {
   credit,       ///< Body: Credit.
   link_closed,  ///< word: the link's token.
   addresses,    ///< Body: text.
+  put,          ///< word: transfer. Body: Put.
 };
 
 struct RecordHeader {
@@ -101,12 +103,37 @@ struct Offer {
   U64 size;
 };
 
-enum class Outcome : std::uint8_t { received, truncated, abandoned };
+/// The bytes of a bmi::Token.
+struct ExposureToken {
+  U64 exposure;  ///< The owner's OpId.
+  U64 key;       ///< Tells it from the same id in another context.
+  U64 size;
+};
+
+/// Offers bytes for a range of exposed memory.
+struct Put {
+  U64 exposure;
+  U64 key;
+  U64 offset;
+  U64 size;
+};
+
+/// How a transfer has ended. The last three also say why a get is refused.
+enum class Outcome : std::uint8_t {
+  received,
+  truncated,
+  abandoned,
+  discarded,
+  not_exposed,
+  out_of_range,
+  not_permitted,
+};
 
 struct Credit {
   U32 eager;
   U32 unexpected;
   U32 offers;
+  U32 puts;
 };
 
 inline constexpr std::size_t max_record_bytes = max_unexpected_bytes;
@@ -117,6 +144,7 @@ inline constexpr std::uint32_t message_overhead_bytes = 128;
 inline constexpr std::uint32_t eager_budget_bytes = 4U << 20U;
 inline constexpr std::uint32_t unexpected_budget_bytes = 1U << 20U;
 inline constexpr std::uint32_t offer_budget = 16384;
+inline constexpr std::uint32_t put_budget = 1024;
 
 // Tags above max_tag are the core's own.
 inline constexpr Tag echo_request{std::uint64_t{1} << 63U};
@@ -135,8 +163,14 @@ struct Ask {
   U32 size;
 };
 
+/// Asks for a piece of exposed memory: `transfer` is the exposure.
+struct Get {
+  Ask ask;
+  U64 key;
+};
+
 /// The next `size` bytes of a piece: they follow (data), have landed (written), or are named by the
-/// Segments that follow (exposed). `size` is 0 in a refused or a released frame.
+/// Segments that follow (exposed). `size` is 0 in a refused or a released frame. An Outcome follows a refusal.
 struct Part {
   FrameKind kind;
   U32 piece;

@@ -54,6 +54,18 @@ std::string without_zone(Address address) {
   return to_string(address);
 }
 
+method::DiallerId dialler_id(const wire::Token& identity) {
+  return method::DiallerId{boost::endian::load_little_u64(identity.data())};
+}
+
+method::DiallerId dialler_id_in(ConstBytes hello) {
+  static_assert(method::Dispatcher::naming_bytes == offsetof(wire::Greeting, identity) + sizeof(method::DiallerId));
+  wire::Greeting greeting{};
+  base::copy_bytes(reinterpret_cast<std::byte*>(&greeting),
+                   hello.first(std::min(hello.size(), method::Dispatcher::naming_bytes)));
+  return dialler_id(greeting.identity);
+}
+
 Result<Credentials> Credentials::create(const std::string& secret_file) {
   if (sodium_init() < 0) return Error{Errc::system, "libsodium cannot start"};
   Credentials credentials;
@@ -70,6 +82,12 @@ Result<Credentials> Credentials::create(const std::string& secret_file) {
   credentials.key = *key;
   credentials.secret_file = secret_file;
   return credentials;
+}
+
+Credentials Credentials::with_new_identity() const {
+  Credentials other = *this;
+  randombytes_buf(other.identity.data(), other.identity.size());
+  return other;
 }
 
 Error Credentials::refusal(std::string_view why) const {

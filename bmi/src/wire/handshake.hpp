@@ -16,10 +16,18 @@ enum class Role : std::uint8_t { dialler, listener };
 /// An address as both ends spell it. An IPv6 zone names an interface of one host.
 [[nodiscard]] std::string without_zone(Address address);
 
+/// How a group tells apart the contexts that dial it.
+[[nodiscard]] method::DiallerId dialler_id(const wire::Token& identity);
+/// The same, from the first bytes of a hello, which nothing has checked.
+[[nodiscard]] method::DiallerId dialler_id_in(ConstBytes hello);
+
 /// Who a context is, and what it can prove.
 struct Credentials {
   /// Reads `secret_file`, unless that is empty, and draws a new identity.
   static Result<Credentials> create(const std::string& secret_file);
+
+  /// The same secret, for another context.
+  [[nodiscard]] Credentials with_new_identity() const;
 
   [[nodiscard]] method::Passwords passwords(const Address& listener) const;
 

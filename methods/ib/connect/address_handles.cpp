@@ -1,9 +1,8 @@
 #include "ib/connect/address_handles.hpp"
 
+#include <base/blocked_signals.hpp>
 #include <bit>
 #include <thread>
-
-#include "ib/memory/blocked_signals.hpp"
 
 namespace bmi::ib {
 namespace {
@@ -39,7 +38,7 @@ std::shared_ptr<const AddressHandle> AddressHandles::get(const ibv_ah_attr& path
 // The thread shares all that it touches, so nothing has to wait for it.
 bool AddressHandles::make_in_thread(const std::shared_ptr<AddressHandle>& handle, unsigned most_threads) {
   if (*threads_ >= most_threads) return false;
-  const BlockedSignals inherited;
+  const base::BlockedSignals inherited;
   try {
     std::thread([handle, wakeup = wakeup_, threads = threads_] {
       handle->make();

@@ -1,8 +1,7 @@
 #include "ib/connect/cm_connection.hpp"
 
+#include <base/blocked_signals.hpp>
 #include <base/fail.hpp>
-
-#include "ib/memory/blocked_signals.hpp"
 
 namespace bmi::ib {
 namespace {
@@ -120,7 +119,7 @@ Result<void> CmConnection::request(const ibv_qp& pair, const Hello& offer) {
     return {};
   }
   grace_ends_ = Clock::now() + connect_grace;
-  const BlockedSignals inherited;
+  const base::BlockedSignals inherited;
   pthread_t thread{};
   if (const int error = pthread_create(&thread, nullptr, connect_in_thread, this)) {
     return base::fail_errno(error, "cannot start a thread");

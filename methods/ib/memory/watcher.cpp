@@ -8,13 +8,13 @@
 #include <sys/syscall.h>
 
 #include <array>
+#include <base/blocked_signals.hpp>
 #include <base/fail.hpp>
 #include <base/pages.hpp>
 #include <cinttypes>
 #include <fstream>
 #include <latch>
 
-#include "ib/memory/blocked_signals.hpp"
 #include "ib/memory/guards.hpp"
 
 namespace bmi::ib {
@@ -105,7 +105,7 @@ Result<std::unique_ptr<Watcher>> Watcher::start() {
   watcher->taken_.list.reserve(max_pending_events);
 
   // A signal handler that ran on the thread could unmap, and so wait for itself.
-  const BlockedSignals inherited;
+  const base::BlockedSignals inherited;
   const auto running = std::make_shared<std::latch>(1);
   try {
     watcher->thread_ = std::thread([self = watcher.get(), running] {

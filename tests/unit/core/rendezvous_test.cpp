@@ -18,6 +18,8 @@ struct BulkEnd final : ChannelControl {
   void want_links() override { ++calls_for_links; }
   [[nodiscard]] const std::string& name() const override { return peer_name; }
   void cancel(Op& op, Error why) override { rendezvous.cancel(op, std::move(why)); }
+  void end_exposure(Op& /*exposure*/) override {}
+  void on_watched_message() override {}
   void force(Op& /*op*/) override {}
   void abort_post(Op& /*op*/) noexcept override {}
   [[nodiscard]] std::string describe_wait(const Op& /*op*/) const override { return {}; }
@@ -30,7 +32,8 @@ struct BulkEnd final : ChannelControl {
   }
 
   Host host;
-  Rendezvous rendezvous{host.runtime, *this};
+  Credits credits;
+  Rendezvous rendezvous{host.runtime, *this, credits};
   std::vector<Record> records;
   std::string peer_name = "the peer";
   int calls_for_links = 0;

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-namespace bmi::ib {
+namespace base {
 
 /// Threads that start while it lives never take the program's signals.
 class BlockedSignals {
@@ -20,4 +20,4 @@ class BlockedSignals {
   sigset_t before_{};
 };
 
-}  // namespace bmi::ib
+}  // namespace base
