@@ -44,13 +44,14 @@ Result<ServerConfig> choose_self(const Config& config, const Arguments& argument
               self.name);
 }
 
-/// The server's own addresses, with each ib port number opened on every selected port.
-Result<std::string> listen_addresses(const ServerConfig& self) {
+/// The server's own addresses, with each port number opened on all that `devices` or `interfaces` selects.
+Result<std::string> listen_addresses(const ServerConfig& self, const bmi::Options& network) {
   std::vector<bmi::Address> addresses;
   const auto listed = bmi::parse_addresses(self.address);
   if (!listed) return from_network(listed.error());
   for (bmi::Address address : *listed) {
-    if (address.method == "ib") address.host = "*";
+    const bool has_selection = address.method == "ib" || (address.method == "tcp" && !network.interfaces.empty());
+    if (has_selection) address.host = "*";
     if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
   }
   return to_string(addresses);
@@ -87,7 +88,7 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   TRY(self);
   bmi::Options& network = config->network;
   network.log = log;
-  const auto listen = arguments.listen.empty() ? listen_addresses(*self) : arguments.listen;
+  const auto listen = arguments.listen.empty() ? listen_addresses(*self, network) : arguments.listen;
   TRY(listen);
   network.listen = *listen;
   if (config->file.empty() && network.secret_file == protocol::user_config_folder() + "/secret") {
