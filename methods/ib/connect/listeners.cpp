@@ -24,8 +24,9 @@ Result<void> Listeners::listen(const Address& address) {
   Wish asked{base::SocketAddress::parse(address.host), *address.port};
   if (asked.host && asked.host->is_wildcard()) asked.host.reset();
   const auto has_it = [&](const Port& port) { return port.find(*asked.host) != nullptr; };
+  // Not a mistake in the address: an interface may get it later.
   if (asked.host && std::ranges::none_of(ports_.all(), has_it)) {
-    return base::fail(Errc::invalid_argument, "cannot listen on {}: no RDMA port has that address; this host has {}",
+    return base::fail(Errc::unreachable, "cannot listen on {}: no RDMA port has that address; this host has {}",
                       to_string(address), base::printable(describe_ports(ports_.all())));
   }
   for (int pick = 1;; ++pick) {
