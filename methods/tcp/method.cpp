@@ -150,7 +150,7 @@ Result<void> Method::listen_on(const SocketAddress& address, bool both_families)
   if (bind(socket, address.get(), address.length()) != 0 || !hub_.sockets.listen(std::move(*made))) {
     const int error = errno;
     if (error != EADDRNOTAVAIL) return base::fail_errno(error, "cannot listen on {}", to_string(to_address(address)));
-    return base::fail(Errc::invalid_argument, "cannot listen on {}: no interface of this host has that address",
+    return base::fail(Errc::unreachable, "cannot listen on {}: no interface of this host has that address",
                       to_string(to_address(address)));
   }
   bound_.push_back({end_of(socket, getsockname).value_or(address), both_families});
