@@ -60,24 +60,25 @@ class Client {
     const bmi::Counters before = context_.counters();
     const std::clock_t cpu_before = std::clock();
     const bmi::Tag number{++runs_};
-    Run run(context_, peer_, number, request, Run::Side::client, memory_.bytes(), 0);
-    if (const auto outcome = drive(run, number, request); !outcome) {
+    const auto run =
+        Run::create(context_, {.peer = peer_, .number = number, .request = request, .memory = memory_.bytes()});
+    if (const auto outcome = drive(*run, number, request); !outcome) {
       context_.release(peer_);
       (void)context_.close();  // While the buffers still exist.
       return outcome.error();
     }
     Figures figures{request.iterations,
                     request.iterations * request.size,
-                    Seconds(run.elapsed()).count(),
+                    Seconds(run->elapsed()).count(),
                     static_cast<double>(std::clock() - cpu_before) / CLOCKS_PER_SEC,
-                    std::move(run.round_trips),
+                    std::move(run->round_trips),
                     used_since(before, context_.counters())};
     if (request.seed != 0) {
       figures.bytes = 0;
       for (std::uint64_t message = 0; message < request.iterations; ++message)
         figures.bytes += request.size_of(message);
     }
-    if (figures.round_trips.empty() && request.ping_pong != 0) figures.round_trips = {run.elapsed()};
+    if (figures.round_trips.empty() && request.is_ping_pong()) figures.round_trips = {run->elapsed()};
     std::ranges::sort(figures.round_trips);
     return figures;
   }
@@ -109,7 +110,7 @@ class Client {
 std::string json_string(const std::string& text) { return boost::json::serialize(boost::json::string_view(text)); }
 
 void print_figures(const Plan& plan, std::uint64_t size, const Figures& figures) {
-  const double trips = plan.request.ping_pong != 0 ? 2 : 1;
+  const double trips = plan.request.is_ping_pong() ? 2 : 1;
   const double messages_per_s = trips * static_cast<double>(figures.messages) / figures.seconds;
   const double mb_per_s = trips * static_cast<double>(figures.bytes) / figures.seconds / 1e6;
   const auto percentile = [&](std::size_t percent, const char* none) -> std::string {

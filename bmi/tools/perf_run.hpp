@@ -1,103 +1,87 @@
-// One end of one measurement. Both ends run this same code, driven by completions.
-//
-// The receiver sends an empty message to start the run, and another each time it has taken half
-// a window. So a window counts messages that the receiver has not confirmed.
+// One end of one measurement. Both ends run the same code, driven by completions.
 #pragma once
 
-#include <base/pages.hpp>
 #include <bmi/context.hpp>
-#include <boost/endian/arithmetic.hpp>
+
+#include "perf_request.hpp"
 
 namespace perf {
-
-/// What a client asks of the listener, as an unexpected message whose tag numbers the run.
-struct Request {
-  static constexpr std::uint32_t this_version = 1;
-  static constexpr std::uint64_t max_window = 65536;
-  static constexpr std::uint64_t max_memory_bytes = std::uint64_t{8} << 30U;
-
-  boost::endian::little_uint32_t version{this_version};
-  std::uint8_t ping_pong = 0;
-  std::uint8_t reverse = 0;
-  std::uint8_t verify = 0;
-  boost::endian::little_uint64_t size{0};
-  boost::endian::little_uint64_t window{1};
-  boost::endian::little_uint64_t iterations{1};
-  boost::endian::little_uint64_t seed{0};  ///< Unless 0, each message has a size of its own, up to `size`.
-
-  [[nodiscard]] bmi::Result<void> check() const;
-  /// Checked messages each need a buffer of their own. Others share one, as a hot buffer is the usual case.
-  [[nodiscard]] std::size_t memory_bytes() const;
-  /// That much ordinary memory, which libbmi has not been told of, with every page present.
-  [[nodiscard]] bmi::Result<base::Pages> allocate() const;
-  [[nodiscard]] std::size_t size_of(std::uint64_t message) const;
-};
 
 class Run {
  public:
   enum class Side { client, listener };
 
-  /// `memory` holds request.memory_bytes(). `slot` comes back from slot_of() for each completion.
-  Run(bmi::Context& context, bmi::PeerId peer, bmi::Tag number, const Request& request, Side side, bmi::Bytes memory,
-      std::uint32_t slot);
+  struct Setup {
+    bmi::PeerId peer{};
+    bmi::Tag number{};
+    Request request;
+    Side side = Side::client;
+    bmi::Bytes memory;       ///< Holds request.memory_bytes().
+    std::uint32_t slot = 0;  ///< Comes back from slot_of() for each completion.
+  };
+
+  [[nodiscard]] static std::unique_ptr<Run> create(bmi::Context& context, const Setup& setup);
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  virtual ~Run() = default;
 
   [[nodiscard]] static std::uint32_t slot_of(const bmi::Completion& completion) {
     return static_cast<std::uint32_t>(completion.user >> 32U);
   }
 
   /// Posts what can be posted. Call it first, and after each batch of completions.
-  void advance();
-  void on_completion(const bmi::Completion& completion);
+  void advance() {
+    if (!error_) post_more();
+  }
+  void on_completion(const bmi::Completion& completion) {
+    --pending_;
+    if (completion.error) return fail(*completion.error);
+    on_success(static_cast<std::uint32_t>(completion.user), completion.size);
+  }
 
   [[nodiscard]] bool is_over() const { return pending_ == 0 && (error_ || is_complete()); }
   [[nodiscard]] const std::optional<bmi::Error>& error() const { return error_; }
-  [[nodiscard]] bmi::PeerId peer() const { return peer_; }
+  [[nodiscard]] bmi::PeerId peer() const { return setup_.peer; }
+  [[nodiscard]] const Request& request() const { return setup_.request; }
 
   [[nodiscard]] bmi::Clock::duration elapsed() const { return ended_ - started_; }
   /// Of a client's ping-pong.
   std::vector<bmi::Clock::duration> round_trips;
 
- private:
-  enum class Purpose : std::uint8_t { data_out, data_in, signal_out, signal_in };
+ protected:
+  Run(bmi::Context& context, const Setup& setup) : context_(context), setup_(setup) {}
 
-  [[nodiscard]] bool is_complete() const;
-  [[nodiscard]] std::uint64_t confirmed() const;
-  void advance_ping_pong();
-  void advance_sender();
-  void advance_receiver();
-  void send_next();
-  void receive_next();
-  void signal(Purpose purpose);
-  void note_posted(const bmi::Result<bmi::OpId>& op);
-  [[nodiscard]] bmi::Bytes buffer(std::uint64_t message, bool outgoing) const;
-  [[nodiscard]] bmi::PostOptions label(Purpose purpose, std::uint64_t message) const;
-  void check(std::uint64_t message, std::size_t size);
+  [[nodiscard]] bmi::Context& context() const { return context_; }
+  [[nodiscard]] bmi::Bytes memory() const { return setup_.memory; }
+  [[nodiscard]] bool is_client() const { return setup_.side == Side::client; }
+  /// Whether this end sends first, or posts the gets or puts.
+  [[nodiscard]] bool leads() const { return is_client() == (request().reverse == 0); }
+  [[nodiscard]] bmi::Tag data_tag() const { return bmi::Tag{2 * static_cast<std::uint64_t>(setup_.number)}; }
+  [[nodiscard]] bmi::Tag signal_tag() const { return bmi::Tag{2 * static_cast<std::uint64_t>(setup_.number) + 1}; }
+
+  /// `label` comes back in on_success().
+  [[nodiscard]] bmi::PostOptions labelled(std::uint32_t label) const {
+    return {.user = std::uint64_t{setup_.slot} << 32U | label};
+  }
+  template <class Posted>
+  void note_posted(const bmi::Result<Posted>& posted) {
+    if (!posted) return fail(posted.error());
+    ++pending_;
+  }
+  /// The first error stands.
+  void fail(const bmi::Error& why);
+  void fail_wrong_bytes(std::uint64_t message);
+
+  void start_clock() { started_ = bmi::Clock::now(); }
+  void stop_clock() { ended_ = bmi::Clock::now(); }
+
+ private:
+  virtual void post_more() = 0;
+  virtual void on_success(std::uint32_t label, std::size_t size) = 0;
+  [[nodiscard]] virtual bool is_complete() const = 0;
 
   bmi::Context& context_;
-  bmi::PeerId peer_;
-  bmi::Tag data_tag_;
-  bmi::Tag signal_tag_;
-  Request request_;
-  std::uint64_t iterations_;
-  std::uint64_t window_;
-  std::uint64_t step_;  ///< Messages that one signal confirms.
-  Side side_;
-  bool sends_first_;
-  bmi::Bytes memory_;
-  std::uint32_t slot_;
-
-  /// Operations may complete out of order. `done` counts those with none pending before them.
-  struct Progress {
-    std::uint64_t posted = 0;
-    std::uint64_t done = 0;
-    std::vector<std::size_t> sizes;  ///< By message, modulo a power of two; 0 while pending, else the size plus 1.
-
-    [[nodiscard]] std::size_t& entry(std::uint64_t message) { return sizes[message & (sizes.size() - 1)]; }
-  };
-  Progress out_;
-  Progress in_;
-  std::uint64_t signals_ = 0;
-  std::uint64_t signals_awaited_ = 0;  ///< Receives posted for them, ended or not.
+  Setup setup_;
   std::size_t pending_ = 0;
   std::optional<bmi::Error> error_;
   bmi::Clock::time_point started_;

@@ -10,9 +10,8 @@ add_dependencies(steady bmi_methods)
 add_executable(two_apis two_apis.cpp)
 target_link_libraries(two_apis PRIVATE bmi test_tools)
 
-add_executable(crowd crowd.cpp ${PROJECT_SOURCE_DIR}/bmi/tools/perf_run.cpp)
-target_include_directories(crowd PRIVATE ${PROJECT_SOURCE_DIR}/bmi/tools)
-target_link_libraries(crowd PRIVATE bmi test_tools)
+add_executable(crowd crowd.cpp)
+target_link_libraries(crowd PRIVATE bmi_perf_runs test_tools)
 
 if(TARGET model_adapter)
   add_executable(model_overhead model_overhead.cpp)

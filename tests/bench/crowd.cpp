@@ -16,15 +16,15 @@ void stream(bmi::Context& context, bmi::PeerId peer, bool reverse) {
   const perf::Request request{.reverse = reverse, .size = 16384, .window = 8, .iterations = 8};
   const bmi::Tag number{reverse ? 1U : 2U};
   std::vector<std::byte> memory(request.memory_bytes());
-  perf::Run run(context, peer, number, request, perf::Run::Side::client, memory, 0);
+  const auto run = perf::Run::create(context, {.peer = peer, .number = number, .request = request, .memory = memory});
   must(context.post_unexpected(peer, number, std::as_bytes(std::span(&request, 1)), {.user = ~0ULL}));
   std::array<bmi::Completion, 16> done;
-  for (run.advance(); !run.is_over(); run.advance()) {
+  for (run->advance(); !run->is_over(); run->advance()) {
     for (const auto& completion : std::span(done).first(context.wait(done, std::chrono::seconds(1)))) {
-      if (perf::Run::slot_of(completion) == 0) run.on_completion(completion);
+      if (perf::Run::slot_of(completion) == 0) run->on_completion(completion);
     }
   }
-  if (run.error()) throw std::runtime_error(run.error()->message);
+  if (run->error()) throw std::runtime_error(run->error()->message);
   (void)context.arm();  // Acknowledges all.
 }
 

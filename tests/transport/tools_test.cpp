@@ -1,8 +1,10 @@
 // bmi-perf and bmi-info, as users run them.
 #include <boost/json/parse.hpp>
 #include <csignal>
+#include <list>
 
 #include "conformance/harness.hpp"
+#include "perf_run.hpp"
 #include "support/process.hpp"
 
 namespace conformance {
@@ -30,7 +32,7 @@ struct PerfListener {
 TEST_CASE("bmi-perf runs each test in both directions, on the method that the environment allows") {
   PerfListener listener;
   for (const std::string method : {"tcp", "shm"}) {
-    for (const std::string test : {"lat", "bw", "rate"}) {
+    for (const std::string test : {"lat", "bw", "rate", "get", "put"}) {
       for (const bool reverse : {false, true}) {
         CAPTURE(method, test, reverse);
         Words words{listener.address, "--test", test, "--size", "64k", "--iterations", "100", "--verify", "--json"};
@@ -55,9 +57,10 @@ TEST_CASE("bmi-perf's listener ends the run of a killed client, and serves the n
   test::Process listener({test::program("bmi-perf"), "--listen", "tcp://127.0.0.1:0"},
                          {.environment = {"BMI_METHODS=tcp", "BMI_TIMEOUT=2s"}});
   const std::string address = listener.ready();
+  const std::string test = GENERATE("--test=bw", "--test=get");
   const bool reverse = GENERATE(false, true);
   // A first result shows that the runs are under way, and they follow each other without a pause.
-  test::Process client({test::program("bmi-perf"), address, "--test=bw", reverse ? "--reverse" : "--verify"});
+  test::Process client({test::program("bmi-perf"), address, test, reverse ? "--reverse" : "--verify"});
   test::wait_until("a first result", [&] { return !client.out().empty(); });
   const std::size_t descriptors = listener.descriptors();
   client.signal(SIGKILL);
@@ -77,10 +80,75 @@ TEST_CASE("bmi-perf draws the same sizes from a seed with and without --verify")
   CHECK(bytes("7", "--verify") != bytes("8", "--verify"));
 }
 
+TEST_CASE("bmi-perf gets and puts any size, with any window") {
+  PerfListener listener;
+  const std::string test = GENERATE("get", "put");
+  const auto [flags, bytes] = GENERATE(table<Words, std::int64_t>({
+      {{"--size=0", "--verify"}, 0},
+      {{"--size=1", "--window=1", "--verify"}, 9},
+      {{"--size=1MiB", "--window=4"}, 9 << 20},
+      {{"--size=1MiB", "--window=4", "--verify", "--reverse"}, 9 << 20},
+  }));
+  Words words{listener.address, "--test", test, "--iterations=9", "--json"};
+  words.insert(words.end(), flags.begin(), flags.end());
+  const auto result = json_of(run_tool("bmi-perf", words, {"BMI_METHODS=tcp"}));
+  CHECK(result.at("bytes") == bytes);
+  const std::int64_t carried = result.at("rails").as_array().back().at("bytes").as_int64();
+  CHECK((carried >= bytes && carried < bytes + 4096));
+}
+
+TEST_CASE("bmi-perf's listener finds wrong bytes under --verify") {
+  const auto [pattern, reverse] = GENERATE(table<perf::Pattern, bool>(
+      {{perf::Pattern::stream, false}, {perf::Pattern::put, false}, {perf::Pattern::get, true}}));
+  PerfListener listener;
+  auto context = test::must(bmi::Context::open());
+  const bmi::PeerId peer = test::must(context.lookup(listener.address));
+  // The listener is asked to check bytes that this end never fills in.
+  const perf::Request unchecked{.pattern = pattern, .reverse = reverse, .size = 100};
+  perf::Request checked = unchecked;
+  checked.verify = 1;
+  std::vector<std::byte> memory(unchecked.memory_bytes());
+  const auto run = perf::Run::create(context, {.peer = peer, .request = unchecked, .memory = memory});
+  test::must(context.post_unexpected(peer, {}, std::as_bytes(std::span(&checked, 1)), {.user = ~0ULL}));
+  test::wait_until("the run to end", [&] {
+    std::array<bmi::Completion, 8> done;
+    for (const auto& completion : std::span(done).first(context.test(done))) {
+      if (perf::Run::slot_of(completion) == 0) run->on_completion(completion);
+    }
+    run->advance();
+    return run->is_over();
+  });
+  (void)context.close();
+  CHECK_THAT(listener.process.err(), Contains("message 0 arrived with wrong bytes"));
+}
+
+TEST_CASE("bmi-perf's listener spreads its clients over --threads, and stops them all") {
+  const std::string methods = GENERATE("BMI_METHODS=tcp", "BMI_METHODS");
+  test::Process listener({test::program("bmi-perf"), "--listen", "tcp://127.0.0.1:0", "--threads=3", "-v"});
+  const std::string address = listener.ready();
+  std::list<test::Process> clients;
+  for (const char* test : {"bw", "get", "put"}) {
+    // Fewer than ten iterations need no warming up, so each client makes one run.
+    const Words words{test::program("bmi-perf"), address, "--test", test, "--size=100k", "--iterations=9", "--verify"};
+    clients.emplace_back(words, test::Setup{.environment = {methods}});
+  }
+  for (test::Process& client : clients) CHECK(client.wait().status == 0);
+  listener.signal(SIGINT);
+  const test::Outcome outcome = listener.wait();
+  CHECK(outcome.status == 0);
+  for (const std::string thread : {"0", "1", "2"}) {
+    CHECK_THAT(outcome.err, Contains("thread " + thread + " served: runs 1, messages 9"));
+  }
+}
+
 TEST_CASE("a wrong call or setting exits 2, and names its cause") {
   const auto [words, variable, cause] = GENERATE(table<Words, std::string, std::string>({
       {{}, "BMI_METHODS", "either --listen or"},
-      {{"tcp://127.0.0.1:1", "--test", "speed"}, "BMI_METHODS", "lat, bw or rate"},
+      {{"tcp://127.0.0.1:1", "--test", "speed"}, "BMI_METHODS", "lat, bw, rate, get or put"},
+      {{"tcp://127.0.0.1:1", "--threads", "2"}, "BMI_METHODS", "--threads goes with --listen"},
+      {{"--listen", "tcp://127.0.0.1:0", "--threads", "0"}, "BMI_METHODS", "--threads goes from 1 to 1024"},
+      {{"--listen", "tcp://127.0.0.1:0", "--threads", "1025"}, "BMI_METHODS", "--threads goes from 1 to 1024"},
+      {{"--listen", "tcp://127.0.0.1:0", "--threads", "all"}, "BMI_METHODS", "--threads takes a whole number"},
       {{"tcp://127.0.0.1:1", "--size", "1 parsec"}, "BMI_METHODS", "parsec"},
       {{"tcp://127.0.0.1:1", "--window", "0"}, "BMI_METHODS", "--window"},
       {{"127.0.0.1:1"}, "BMI_METHODS", "127.0.0.1:1"},
