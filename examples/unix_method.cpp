@@ -7,6 +7,7 @@
 
 #include <array>
 #include <bmi/method.hpp>
+#include <charconv>
 #include <system_error>
 #include <utility>
 
@@ -28,17 +29,38 @@ struct Descriptor {
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() { close(number); }
-  const int number;
+  int number;
 };
 
 int make_socket() { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
 
 /// `action` is bind or connect. The name is abstract, so it leaves no file behind.
-bool at_port(int (*action)(int, const sockaddr*, socklen_t), int socket, std::uint16_t port) {
+bool at_name(int (*action)(int, const sockaddr*, socklen_t), int socket, const std::string& text) {
   sockaddr_un name{AF_UNIX, {}};
-  ("bmi-unix:" + std::to_string(port)).copy(&name.sun_path[1], sizeof name.sun_path - 1);
+  text.copy(&name.sun_path[1], sizeof name.sun_path - 1);
   return action(socket, reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0;
 }
+
+bool at_port(int (*action)(int, const sockaddr*, socklen_t), int socket, std::uint16_t port) {
+  return at_name(action, socket, "bmi-unix:" + std::to_string(port));
+}
+
+/// A dialler's socket has a name that starts with its id, so that a group knows at once whose it is.
+bool name_after(method::DiallerId dialler, int socket) {
+  return at_name(bind, socket, std::to_string(static_cast<std::uint64_t>(dialler)) + ":" + std::to_string(socket));
+}
+
+method::DiallerId dialler_named(const sockaddr_un& name) {
+  std::uint64_t id = 0;
+  std::from_chars(&name.sun_path[1], std::end(name.sun_path), id);
+  return method::DiallerId{id};
+}
+
+struct IncomingSocket final : method::Incoming {
+  IncomingSocket(int accepted, Address dialled) : socket(accepted), local(std::move(dialled)) {}
+  Descriptor socket;
+  Address local;
+};
 
 class UnixLink final : public method::Link {
  public:
@@ -126,9 +148,21 @@ class UnixMethod final : public method::Method {
   Result<std::unique_ptr<method::Link>> connect(const method::Route& route, method::LinkEvents& events) override {
     const int socket = make_socket();
     auto link = std::make_unique<UnixLink>(poller_.number, socket, address_of({}), route.remote);
-    if (!at_port(::connect, socket, *route.remote.port)) return last_error();
+    if (!name_after(route.dialler, socket) || !at_port(::connect, socket, *route.remote.port)) return last_error();
     link->events = &events;
     return std::unique_ptr<method::Link>(std::move(link));
+  }
+
+  bool dispatch_to(method::Dispatcher& dispatcher) override {
+    dispatcher_ = &dispatcher;
+    return true;
+  }
+  void adopt(std::unique_ptr<method::Incoming> connection, method::Acceptor& acceptor) override {
+    auto& incoming = static_cast<IncomingSocket&>(*connection);
+    auto link = std::make_unique<UnixLink>(poller_.number, std::exchange(incoming.socket.number, -1), incoming.local,
+                                           address_of({}));
+    UnixLink& accepted = *link;
+    accepted.events = &acceptor.accept(std::move(link));
   }
 
   bool poll(method::Scan /*scan*/, method::Acceptor& acceptor) override {
@@ -137,11 +171,8 @@ class UnixMethod final : public method::Method {
     for (const epoll_event& event : std::span(ready).first(static_cast<std::size_t>(count))) {
       if (event.data.ptr != nullptr) {
         static_cast<UnixLink*>(event.data.ptr)->on_ready(event.events, buffer_);
-      } else if (const int socket = accept4(listener_.number, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-                 socket >= 0) {
-        auto link = std::make_unique<UnixLink>(poller_.number, socket, addresses_.front(), address_of({}));
-        UnixLink& accepted = *link;
-        accepted.events = &acceptor.accept(std::move(link));
+      } else {
+        accept_one(acceptor);
       }
     }
     return count > 0;
@@ -150,6 +181,18 @@ class UnixMethod final : public method::Method {
   [[nodiscard]] int descriptor() const override { return poller_.number; }
 
  private:
+  void accept_one(method::Acceptor& acceptor) {
+    sockaddr_un from{};
+    socklen_t length = sizeof from;
+    const int socket =
+        accept4(listener_.number, reinterpret_cast<sockaddr*>(&from), &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (socket < 0) return;
+    auto incoming = std::make_unique<IncomingSocket>(socket, addresses_.front());
+    if (dispatcher_ == nullptr) return adopt(std::move(incoming), acceptor);
+    dispatcher_->dispatch(dialler_named(from), std::move(incoming));
+  }
+
+  method::Dispatcher* dispatcher_ = nullptr;  ///< If it listens for a group.
   Descriptor poller_{epoll_create1(EPOLL_CLOEXEC)};
   Descriptor listener_{make_socket()};
   std::vector<Address> addresses_;

@@ -7,7 +7,8 @@ target_compile_options(conformance_harness PRIVATE -O0)
 target_link_libraries(conformance_harness PUBLIC conformance_lists test_support bmi)
 
 bmi_add_test_program(bmi-conformance
-  SOURCES cancel_test.cpp flow_test.cpp messages_test.cpp peers_test.cpp
+  SOURCES cancel_test.cpp discard_test.cpp flow_test.cpp group_test.cpp messages_test.cpp one_sided_test.cpp
+    peers_test.cpp
   LIBRARIES conformance_harness)
 
 function(add_conformance_test name address)

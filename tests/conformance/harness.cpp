@@ -64,6 +64,14 @@ Cluster::~Cluster() {
   for (Node& node : nodes_) closers.emplace_back([&node] { (void)node->close(); });
 }
 
+std::vector<Node*> Cluster::add_group(bmi::Options options, std::size_t count) {
+  std::vector<Node*> group;
+  for (bmi::Context& context : must(bmi::Context::open_group(std::move(options), count))) {
+    group.push_back(&nodes_.emplace_back(std::move(context)));
+  }
+  return group;
+}
+
 void Cluster::step() {
   std::vector<pollfd> sleepers;
   bool all_armed = true;
@@ -122,6 +130,15 @@ Ends Cluster::connect(Node& dialler, Node& listener) {
   const End from{dialler, must(dialler->lookup(listener.address()))};
   finish(from, from.tell(0));
   return {from, {listener, next_arrival(listener).peer}};
+}
+
+Ends Cluster::connect(Node& dialler, const std::vector<Node*>& group, const std::string& address) {
+  const End from{dialler, must(dialler->lookup(address))};
+  finish(from, from.tell(0));
+  const auto has_heard = [](const Node* member) { return !member->arrivals.empty(); };
+  run_until([&] { return std::ranges::any_of(group, has_heard); });
+  Node& member = **std::ranges::find_if(group, has_heard);
+  return {from, {member, next_arrival(member).peer}};
 }
 
 Ends Cluster::pair(bool reversed) {

@@ -45,6 +45,7 @@ class SecretFile {
 class Node {
  public:
   explicit Node(bmi::Options options);
+  explicit Node(bmi::Context context) : context_(std::move(context)) {}
 
   bmi::Context* operator->() { return &context_; }
   [[nodiscard]] std::string address() const { return to_string(context_.addresses()); }
@@ -76,6 +77,15 @@ struct End {
   [[nodiscard]] OpId tell(std::uint64_t tag, bmi::ConstBytes data = {}) const {
     return must(node->post_unexpected(peer, Tag{tag}, data));
   }
+  [[nodiscard]] bmi::Exposure expose(bmi::Bytes memory, bmi::Access access) const {
+    return must(node->expose(peer, memory, access));
+  }
+  [[nodiscard]] OpId get(const bmi::Token& token, std::uint64_t offset, bmi::Bytes room) const {
+    return must(node->post_get(peer, token, offset, room));
+  }
+  [[nodiscard]] OpId put(const bmi::Token& token, std::uint64_t offset, bmi::ConstBytes data) const {
+    return must(node->post_put(peer, token, offset, data));
+  }
 };
 
 struct Ends {
@@ -91,6 +101,7 @@ class Cluster {
   ~Cluster();
 
   Node& add(bmi::Options options) { return nodes_.emplace_back(std::move(options)); }
+  std::vector<Node*> add_group(bmi::Options options, std::size_t count);
   /// Memory that outlives every context, however the test ends.
   Data& keep(Data data) { return kept_.emplace_back(std::move(data)); }
   Data& room(std::size_t size) { return keep(Data(size)); }
@@ -98,6 +109,8 @@ class Cluster {
 
   /// From the dialler to the listener.
   Ends connect(Node& dialler, Node& listener);
+  /// The same, to whichever context of `group` is given the dialler.
+  Ends connect(Node& dialler, const std::vector<Node*>& group, const std::string& address);
   /// A new dialler and listener, from the first to the second or, if `reversed`, back.
   Ends pair(bool reversed = false);
 

@@ -183,7 +183,7 @@ TEST_CASE("a proof that was made for another address is refused") {
   scene.check_unharmed();
 }
 
-TEST_CASE("a peer of a later version is told ours, and is named in the log") {
+TEST_CASE("a peer of another version is told ours, and is named in the log") {
   Scene scene;
   {
     RawPeer peer(scene.cluster, *scene.server, scene.secret);
@@ -191,7 +191,7 @@ TEST_CASE("a peer of a later version is told ours, and is named in the log") {
     CHECK(peer.handshake.read_greeting(peer.next_frame().value()));
   }
   scene.check_unharmed();
-  CHECK_THAT(scene.server->warnings.at(0), Catch::Contains("speaks wire protocol 2 and this one 1"));
+  CHECK_THAT(scene.server->warnings.at(0), Catch::Contains("speaks wire protocol 1 and this one 2"));
 }
 
 TEST_CASE("a client of another protocol is dropped") {
