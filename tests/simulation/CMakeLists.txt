@@ -1,4 +1,4 @@
-add_executable(bmi-simulation connection.cpp ledger.cpp main.cpp network.cpp program.cpp scenario.cpp)
+add_executable(bmi-simulation connection.cpp exposure.cpp ledger.cpp main.cpp network.cpp program.cpp scenario.cpp)
 target_link_libraries(bmi-simulation PRIVATE bmi_core bmi_base_program test_tools)
 set_target_properties(bmi-simulation PROPERTIES UNITY_BUILD ON)
 

@@ -90,21 +90,20 @@ void Ledger::on_received(const Lane& lane, const Turn& turn, const Memory& memor
 
 // Only its size tells which message it was, and the scenario gives few of a lane the same. Of two such, one
 // that has been called off most likely never left.
-void Ledger::on_truncated(const Lane& lane, const bmi::Error& error) {
+void Ledger::on_dropped(const Lane& lane, std::size_t size) {
   const auto fits = [&](const Message& message) {
-    return message.lane == lane && !message.received && !message.truncated &&
-           error.message.starts_with(fmt::format("a message of {} bytes", message.size));
+    return message.lane == lane && !message.received && !message.dropped && message.size == size;
   };
   auto dropped = std::ranges::find_if(messages_, [&](const Message& one) { return !one.failed && fits(one); });
   if (dropped == messages_.end()) dropped = std::ranges::find_if(messages_, fits);
-  require(dropped != messages_.end(), "nobody sent what this tells of: {}", error.message);
-  dropped->truncated = true;
+  require(dropped != messages_.end(), "nobody sent the {} bytes that were dropped", size);
+  dropped->dropped = true;
 }
 
 std::map<Lane, std::size_t> Ledger::outstanding() const {
   std::map<Lane, std::size_t> counts;
   for (const Message& message : messages_) {
-    if (!message.received && !message.failed && !message.truncated) ++counts[message.lane];
+    if (!message.received && !message.failed && !message.dropped) ++counts[message.lane];
   }
   return counts;
 }

@@ -47,7 +47,7 @@ struct Message {
   bool failed = false;
   bool may_arrive_even_so = false;
   bool received = false;
-  bool truncated = false;
+  bool dropped = false;
 };
 
 class Ledger {
@@ -67,7 +67,8 @@ class Ledger {
   /// Checks that `data` is a whole message for this host and tag, which it has not had before.
   Message& on_received(std::size_t host, bmi::Tag tag, const Turn& turn, ConstBytes data);
   void on_received(const Lane& lane, const Turn& turn, const Memory& memory, std::size_t size);
-  void on_truncated(const Lane& lane, const bmi::Error& error);
+  /// A message of `size` bytes was too long for its receive, or was discarded.
+  void on_dropped(const Lane& lane, std::size_t size);
 
   [[nodiscard]] const std::deque<Message>& messages() const { return messages_; }
   /// For each lane, the messages that were sent and that no receive has met.

@@ -39,14 +39,20 @@ int main(int argc, char** argv) {
     mallopt(M_MMAP_THRESHOLD, 32 * sim::mib);
     mallopt(M_TRIM_THRESHOLD, 256 * sim::mib);
     for (const int number : {SIGABRT, SIGSEGV, SIGALRM}) std::signal(number, print_replay_line);
-    std::size_t short_sends = 0;
+    sim::Counts counts;
     for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
       replay_line = fmt::format("Seed {0} failed. To replay it: bmi-simulation --first {0} -v\n", seed);
       alarm(120);
-      short_sends += sim::run_scenario(seed, program.verbosity() > 0);
+      sim::run_scenario(seed, program.verbosity() > 0, counts);
     }
-    sim::require(seeds < 100 || short_sends > seeds, "only {} messages left by the short way", short_sends);
-    fmt::print("{} seeds passed, and {} messages left by the short way\n", seeds, short_sends);
+    const auto& [whole, denied, broken_off] = counts.accesses;
+    fmt::print(
+        "{} seeds, {} with a group; {} messages left by the short way; of gets and puts, {} were whole, {} denied and "
+        "{} broken off\n",
+        seeds, counts.groups, counts.short_sends, whole, denied, broken_off);
+    const bool is_covered =
+        counts.short_sends > seeds && std::min({counts.groups, whole, denied, broken_off}) > seeds / 20;
+    sim::require(seeds < 100 || is_covered, "some of those are too few");
     return base::Exit::success;
   });
 }

@@ -150,6 +150,22 @@ class Link final : public method::Link {
   Clock::time_point silent_since_ = Clock::time_point::max();
 };
 
+/// A connection that no context has accepted yet.
+struct Call final : method::Incoming {
+  Call(Host& called, std::shared_ptr<Connection> made, Address caller, method::DiallerId id)
+      : host(called), connection(std::move(made)), from(std::move(caller)), dialler(id) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() override {
+    if (connection) connection->close(Side::listener, host.powered);
+  }
+
+  Host& host;
+  std::shared_ptr<Connection> connection;
+  Address from;
+  method::DiallerId dialler;
+};
+
 class Method final : public method::Method {
  public:
   Method(Host& host, const bmi::Options& options) : hub_{host, options}, network_(host.network) {}
@@ -158,7 +174,6 @@ class Method final : public method::Method {
   ~Method() override {
     require(hub_.links.empty(), "a link outlived its method");
     std::erase_if(network_.listeners, [this](const auto& entry) { return entry.second == this; });
-    for (const auto& waiting : backlog_) waiting.first->close(Side::listener, hub_.host.powered);
   }
 
   Result<void> listen(const Address& address) override {
@@ -187,9 +202,10 @@ class Method final : public method::Method {
     network_.connections.push_back(connection);
     connection->carry(Side::dialler, 0,
                       [&network = network_, &made = *connection, fabric, to = host_of(route.remote),
-                       from = address_on(network_, fabric, hub_.host.number)] {
+                       from = address_on(network_, fabric, hub_.host.number), dialler = route.dialler] {
                         const auto listener = network.listeners.find({fabric, to});
-                        if (listener != network.listeners.end()) return listener->second->take_call(made, from);
+                        if (listener != network.listeners.end())
+                          return listener->second->take_call(made, from, dialler);
                         made.fail(Side::dialler,
                                   {made.fabric().style == Style::rdma ? Errc::unreachable : Errc::refused, "refused"});
                       });
@@ -199,17 +215,34 @@ class Method final : public method::Method {
     return std::unique_ptr<method::Link>(std::move(link));
   }
 
+  [[nodiscard]] bool dispatch_to(method::Dispatcher& dispatcher) override {
+    dispatcher_ = &dispatcher;
+    return true;
+  }
+
+  void adopt(std::unique_ptr<method::Incoming> connection, method::Acceptor& acceptor) override {
+    Call& call = static_cast<Call&>(*connection);
+    auto link = std::make_unique<Link>(hub_, std::move(call.connection), Side::listener, call.from);
+    Link& accepted = *link;
+    accepted.start(acceptor.accept(std::move(link)));
+    network_.world.after(1us, [] {});
+  }
+
   bool poll(method::Scan /*scan*/, method::Acceptor& acceptor) override {
     bool happened = !backlog_.empty();
     hub_.polling = true;
-    for (auto& [connection, from] : std::exchange(backlog_, {})) {
-      auto link = std::make_unique<Link>(hub_, std::move(connection), Side::listener, std::move(from));
-      Link& accepted = *link;
-      accepted.start(acceptor.accept(std::move(link)));
+    for (std::unique_ptr<Call>& call : std::exchange(backlog_, {})) {
+      const method::DiallerId dialler = call->dialler;
+      if (dispatcher_ != nullptr) {
+        dispatcher_->dispatch(dialler, std::move(call));
+      } else {
+        adopt(std::move(call), acceptor);
+      }
     }
     for (Link* link : hub_.links) happened = link->poll() || happened;
     hub_.polling = false;
-    if (happened) network_.world.after(1us, [] {});  // A batch may have left events behind.
+    if (happened) network_.world.after(1us, [] {});                             // A batch may have left events behind.
+    if (happened && dispatcher_ != nullptr) network_.world.after(60us, [] {});  // For the contexts' next scan.
     return happened;
   }
 
@@ -218,15 +251,16 @@ class Method final : public method::Method {
   void tick(Clock::time_point /*now*/) override {}
 
  private:
-  void take_call(Connection& connection, const Address& from) {
-    backlog_.emplace_back(connection.shared_from_this(), from);
+  void take_call(Connection& connection, const Address& from, method::DiallerId dialler) {
+    backlog_.push_back(std::make_unique<Call>(hub_.host, connection.shared_from_this(), from, dialler));
     connection.open();
   }
 
   Hub hub_;
   Network& network_;
   std::vector<Address> addresses_;
-  std::vector<std::pair<std::shared_ptr<Connection>, Address>> backlog_;
+  std::vector<std::unique_ptr<Call>> backlog_;
+  method::Dispatcher* dispatcher_ = nullptr;
   base::Descriptor never_ready_{eventfd(0, EFD_CLOEXEC)};
 };
 

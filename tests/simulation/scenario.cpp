@@ -1,7 +1,5 @@
 #include "simulation/scenario.hpp"
 
-#include "simulation/program.hpp"
-
 namespace sim {
 namespace {
 
@@ -19,11 +17,14 @@ constexpr auto longest_step = 100ms;
 
 class Scenario {
  public:
-  Scenario(std::uint64_t seed, bool verbose) : world_(seed, verbose) {
+  Scenario(std::uint64_t seed, bool verbose, Counts& counts) : world_(seed, verbose), counts_(counts) {
     const bool all_listen = world_.percent(30);
-    const std::size_t hosts = world_.percent(70) ? 2 : 3;
+    const std::size_t contexts = !all_listen && world_.percent(35) ? world_.between(2, 3) : 1;
+    const std::size_t hosts = contexts > 1 ? world_.between(3, 4) : world_.percent(70) ? 2 : 3;
+    counts_.groups += contexts > 1 ? 1 : 0;
     for (std::size_t host = 0; host < hosts; ++host) {
-      Program::Settings settings{timeout_, all_listen || host == 0, {}, weather_ == Weather::harsh};
+      Program::Settings settings{
+          timeout_, all_listen || host == 0, {}, weather_ == Weather::harsh, host == 0 ? contexts : 1};
       for (std::size_t other = 0; other < hosts; ++other) {
         if (other == host || !(all_listen || other == 0)) continue;
         settings.lookups[other] = world_.percent(50) ? network_.address(spared_, other) : network_.addresses(other);
@@ -34,9 +35,11 @@ class Scenario {
 
   void play() {
     if (weather_ != Weather::harsh) greet();
+    require(programs_[0].imbalance() <= 1, "a group's contexts have unequal shares of its peers");
     const auto span = 1ms + world_.up_to(2s);
     for (std::size_t left = world_.between(5, 40); left > 0; --left) plan_message(span);
     for (std::size_t left = world_.below(3); left > 0; --left) plan_burst(span);
+    for (std::size_t left = world_.below(3); left > 0; --left) plan_exposure(span);
     if (world_.percent(2)) world_.after(world_.up_to(span), [this] { flood(); });
     for (std::size_t left = world_.below(9); left > 0; --left) world_.after(moment_in(span), [this] { strike(); });
     run_for(std::max(span, planned_until_) + longest_step);
@@ -44,9 +47,8 @@ class Scenario {
               [this] { return world_.now() >= calm_from_ && std::ranges::all_of(programs_, &Program::can_act); });
     weather_ == Weather::harsh ? recover() : deliver_the_rest();
     close();
+    counts_.short_sends += network_.frames_built_in_place;
   }
-
-  [[nodiscard]] std::size_t frames_built_in_place() const { return network_.frames_built_in_place; }
 
  private:
   Clock::duration moment_in(Clock::duration span) {
@@ -81,6 +83,8 @@ class Scenario {
     world_.after(when, [this, from, to, tag, size] { programs_[from].send(to, bmi::Tag{tag}, size, draw_deadline()); });
     world_.after(world_.percent(50) ? when / 2 : moment_in(span),
                  [this, from, to, tag, room] { programs_[to].receive(from, bmi::Tag{tag}, room, draw_deadline()); });
+    if (world_.percent(4))
+      world_.after(moment_in(span), [this, from, to, tag] { programs_[to].discard_waiting(from, bmi::Tag{tag}); });
     if (tag >= 2 && world_.percent(25)) world_.after(when + world_.up_to(20ms), [this] { strike(); });
     if (weather_ == Weather::sleepy || !world_.percent(20)) return;
     world_.after(when + world_.up_to(longest_step),
@@ -108,6 +112,25 @@ class Scenario {
                    [this, from, to, tag, room] { programs_[to].receive(from, tag, room); });
     }
     planned_until_ = std::max(planned_until_, when + longest_gap);
+  }
+
+  /// Requests come before and after its end, and faults in the midst of them.
+  void plan_exposure(Clock::duration span) {
+    const auto [owner, user] = draw_pair();
+    const Exposure::Scene scene{
+        world_, ledger_, programs_, counts_.accesses, weather_ != Weather::harsh, weather_ != Weather::sleepy};
+    Exposure& exposure = exposures_.emplace_back(scene, owner, user);
+    const auto opens_at = moment_in(span);
+    const auto life = 1ms + world_.up_to(span);
+    world_.after(opens_at, [&exposure] { exposure.open(); });
+    constexpr std::array requests{&Exposure::get, &Exposure::get, &Exposure::put, &Exposure::put, &Exposure::trespass};
+    for (std::size_t left = world_.between(1, 8); left > 0; --left) {
+      const auto when = opens_at + moment_in(life);
+      world_.after(when, [&exposure, request = requests[world_.below(requests.size())]] { (exposure.*request)(); });
+      if (world_.percent(15)) world_.after(when + world_.up_to(20ms), [this] { strike(); });
+      if (world_.percent(10)) world_.after(when + world_.up_to(20ms), [&exposure] { exposure.end(); });
+    }
+    planned_until_ = std::max(planned_until_, opens_at + life + longest_step);
   }
 
   /// More than a peer's budgets hold. Small messages follow, which would fit in what is left of them.
@@ -225,6 +248,7 @@ class Scenario {
     }
     for (Program& program : programs_) close(program);
     ledger_.close();
+    for (const Exposure& exposure : exposures_) exposure.close();
   }
 
   void close(Program& program) {
@@ -249,22 +273,20 @@ class Scenario {
   }
 
   World world_;
+  Counts& counts_;
   Weather weather_ = world_.percent(10) ? Weather::sleepy : world_.percent(60) ? Weather::rough : Weather::harsh;
   std::chrono::milliseconds timeout_ = weather_ == Weather::rough ? 30s : 3s;
   Network network_{world_};
   std::size_t spared_ = world_.below(network_.fabrics.size());  ///< The fabric that never fails for good.
   Clock::time_point calm_from_;
-  Clock::duration planned_until_{};  ///< When the last burst ends.
+  Clock::duration planned_until_{};  ///< When the last burst or request is made.
   Ledger ledger_;
   std::deque<Program> programs_;
+  std::deque<Exposure> exposures_;
 };
 
 }  // namespace
 
-std::size_t run_scenario(std::uint64_t seed, bool verbose) {
-  Scenario scenario(seed, verbose);
-  scenario.play();
-  return scenario.frames_built_in_place();
-}
+void run_scenario(std::uint64_t seed, bool verbose, Counts& counts) { Scenario(seed, verbose, counts).play(); }
 
 }  // namespace sim
