@@ -2,8 +2,9 @@
 #pragma once
 
 #include <base/program.hpp>
+#include <bmi/context.hpp>
 
-#include "perf_run.hpp"
+#include "perf_request.hpp"
 
 namespace perf {
 

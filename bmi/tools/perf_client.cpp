@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "perf.hpp"
+#include "perf_make_run.hpp"
 
 namespace perf {
 namespace {
@@ -61,7 +62,7 @@ class Client {
     const std::clock_t cpu_before = std::clock();
     const bmi::Tag number{++runs_};
     const auto run =
-        Run::create(context_, {.peer = peer_, .number = number, .request = request, .memory = memory_.bytes()});
+        make_run(context_, {.peer = peer_, .number = number, .request = request, .memory = memory_.bytes()});
     if (const auto outcome = drive(*run, number, request); !outcome) {
       context_.release(peer_);
       (void)context_.close();  // While the buffers still exist.

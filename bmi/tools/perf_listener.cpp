@@ -7,6 +7,7 @@
 #include <future>
 
 #include "perf.hpp"
+#include "perf_make_run.hpp"
 
 namespace perf {
 namespace {
@@ -91,12 +92,12 @@ class Listener {
     auto memory = request.allocate();
     TRY(memory);
     served->memory = std::move(*memory);
-    served->run = Run::create(context_, {.peer = arrival.peer,
-                                         .number = arrival.tag,
-                                         .request = request,
-                                         .side = Run::Side::listener,
-                                         .memory = served->memory.bytes(),
-                                         .slot = slot});
+    served->run = make_run(context_, {.peer = arrival.peer,
+                                      .number = arrival.tag,
+                                      .request = request,
+                                      .side = Run::Side::listener,
+                                      .memory = served->memory.bytes(),
+                                      .slot = slot});
     runs_.resize(std::max<std::size_t>(runs_.size(), slot + 1));
     runs_[slot] = std::move(served);
     advance(slot);

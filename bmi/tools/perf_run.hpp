@@ -20,7 +20,6 @@ class Run {
     std::uint32_t slot = 0;  ///< Comes back from slot_of() for each completion.
   };
 
-  [[nodiscard]] static std::unique_ptr<Run> create(bmi::Context& context, const Setup& setup);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   virtual ~Run() = default;

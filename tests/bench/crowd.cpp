@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "perf_run.hpp"
+#include "perf_make_run.hpp"
 #include "support/must.hpp"
 
 namespace {
@@ -16,7 +16,7 @@ void stream(bmi::Context& context, bmi::PeerId peer, bool reverse) {
   const perf::Request request{.reverse = reverse, .size = 16384, .window = 8, .iterations = 8};
   const bmi::Tag number{reverse ? 1U : 2U};
   std::vector<std::byte> memory(request.memory_bytes());
-  const auto run = perf::Run::create(context, {.peer = peer, .number = number, .request = request, .memory = memory});
+  const auto run = perf::make_run(context, {.peer = peer, .number = number, .request = request, .memory = memory});
   must(context.post_unexpected(peer, number, std::as_bytes(std::span(&request, 1)), {.user = ~0ULL}));
   std::array<bmi::Completion, 16> done;
   for (run->advance(); !run->is_over(); run->advance()) {

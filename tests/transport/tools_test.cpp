@@ -4,7 +4,7 @@
 #include <list>
 
 #include "conformance/harness.hpp"
-#include "perf_run.hpp"
+#include "perf_make_run.hpp"
 #include "support/process.hpp"
 
 namespace conformance {
@@ -108,7 +108,7 @@ TEST_CASE("bmi-perf's listener finds wrong bytes under --verify") {
   perf::Request checked = unchecked;
   checked.verify = 1;
   std::vector<std::byte> memory(unchecked.memory_bytes());
-  const auto run = perf::Run::create(context, {.peer = peer, .request = unchecked, .memory = memory});
+  const auto run = perf::make_run(context, {.peer = peer, .request = unchecked, .memory = memory});
   test::must(context.post_unexpected(peer, {}, std::as_bytes(std::span(&checked, 1)), {.user = ~0ULL}));
   test::wait_until("the run to end", [&] {
     std::array<bmi::Completion, 8> done;
