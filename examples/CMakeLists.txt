@@ -14,6 +14,10 @@ target_link_libraries(classic PRIVATE bmi::bmi)
 add_executable(event_loop event_loop.cpp)
 target_link_libraries(event_loop PRIVATE bmi::bmi)
 
+find_package(Threads REQUIRED)
+add_executable(service service.cpp)
+target_link_libraries(service PRIVATE bmi::bmi Threads::Threads)
+
 add_executable(files files.cpp)
 target_link_libraries(files PRIVATE pfs::pfs)
 
