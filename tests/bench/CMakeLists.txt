@@ -10,6 +10,12 @@ add_dependencies(steady bmi_methods)
 add_executable(two_apis two_apis.cpp)
 target_link_libraries(two_apis PRIVATE bmi test_tools)
 
+add_executable(group_rate group_rate.cpp)
+target_link_libraries(group_rate PRIVATE bmi test_tools)
+
+add_executable(timeouts timeouts.cpp)
+target_link_libraries(timeouts PRIVATE bmi test_tools)
+
 add_executable(crowd crowd.cpp)
 target_link_libraries(crowd PRIVATE bmi_perf_runs test_tools)
 

@@ -24,8 +24,9 @@ def _await_listener(port):
 
 
 def _figure(test, size, seconds_per_message):
+    bandwidth = size / 1e9 / seconds_per_message
     return {"lat": seconds_per_message * 1e6, "rate": 1e-6 / seconds_per_message,
-            "bw": size / 1e9 / seconds_per_message}[test]
+            "bw": bandwidth, "get": bandwidth, "put": bandwidth}[test]
 
 
 class Contenders:
