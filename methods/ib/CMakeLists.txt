@@ -22,8 +22,9 @@ bmi_add_method(ib
   queues/adapter.cpp queues/frame_pool.cpp queues/queue_group.cpp queues/queue_pair.cpp queues/receive_queue.cpp
   queues/send_queue.cpp
   connect/address_handles.cpp connect/cm_channel.cpp connect/cm_connection.cpp connect/datagram_queue.cpp
-  connect/direct_connection.cpp connect/direct_port.cpp connect/direct_ports.cpp connect/event_sources.cpp connect/listeners.cpp connect/ports.cpp
-  link/flow_control.cpp link/link.cpp link/link_factory.cpp link/link_set.cpp link/retired_links.cpp link/setup.cpp
-  link/transfers.cpp
+  connect/direct_connection.cpp connect/direct_port.cpp connect/direct_ports.cpp connect/event_sources.cpp
+  connect/incoming.cpp connect/listeners.cpp connect/ports.cpp
+  link/flow_control.cpp link/link.cpp link/link_factory.cpp link/link_set.cpp link/reception.cpp
+  link/retired_links.cpp link/setup.cpp link/transfers.cpp
   method.cpp survey.cpp)
 target_link_libraries(bmi_ib PUBLIC bmi_ib_logic PkgConfig::rdma PRIVATE PkgConfig::sodium)

@@ -52,11 +52,24 @@ IbMethod::IbMethod(const Options& options, Selector selector, PortList ports, Ev
       direct_(options, ports_, sources_),
       listeners_(ports_, channel_, direct_),
       retired_(links_.lists(), options.timeout),
-      factory_(options, {ports_, channel_, direct_, *sources_.wakeup}, links_.lists(), retired_) {}
+      factory_(options, {ports_, channel_, direct_, *sources_.wakeup}, links_.lists(), retired_),
+      reception_(options, {ports_, channel_, direct_, *sources_.wakeup}, factory_) {}
 
 void IbMethod::retire(std::unique_ptr<method::Link> link, Errc why) noexcept {
   std::unique_ptr<IbLink> own(static_cast<IbLink*>(link.release()));
   retired_.retire(std::move(own), why);
+}
+
+// ---- Groups ----
+
+bool IbMethod::dispatch_to(method::Dispatcher& dispatcher) {
+  reception_.dispatch_to(dispatcher);
+  return true;
+}
+
+void IbMethod::adopt(std::unique_ptr<method::Incoming> connection, method::Acceptor& acceptor) {
+  follow_ports(Clock::now());  // The listener may have seen a port or an address before this context did.
+  reception_.adopt(*connection, acceptor);
 }
 
 // ---- Polling ----
@@ -151,7 +164,7 @@ void IbMethod::read_cm_events(method::Acceptor& acceptor) {
     if (channel_.failure()) on_channel_failed();
     if (!event) return;
     if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-      factory_.on_request(*event, acceptor);
+      reception_.on_request(*event, acceptor);
     } else {
       on_cm_event(*event);
     }
@@ -186,7 +199,7 @@ void IbMethod::on_wakeup(method::Acceptor& acceptor) {
 void IbMethod::read_datagrams(const std::shared_ptr<DirectPort>& direct, method::Acceptor& acceptor) {
   std::vector<DirectPort::Request> requests;
   direct->poll(requests);
-  for (const DirectPort::Request& request : requests) factory_.on_request(direct, request, acceptor);
+  for (const DirectPort::Request& request : requests) reception_.on_request(direct, request, acceptor);
 }
 
 void IbMethod::read_port_event(int descriptor, method::Acceptor& acceptor) {

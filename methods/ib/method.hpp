@@ -3,8 +3,8 @@
 
 #include "ib/connect/event_sources.hpp"
 #include "ib/connect/listeners.hpp"
-#include "ib/link/link_factory.hpp"
 #include "ib/link/link_set.hpp"
+#include "ib/link/reception.hpp"
 
 namespace bmi::ib {
 
@@ -22,6 +22,8 @@ class IbMethod final : public method::Method {
     return factory_.dial(route, events);
   }
   void retire(std::unique_ptr<method::Link> link, Errc why) noexcept override;
+  [[nodiscard]] bool dispatch_to(method::Dispatcher& dispatcher) override;
+  void adopt(std::unique_ptr<method::Incoming> connection, method::Acceptor& acceptor) override;
   bool poll(method::Scan scan, method::Acceptor& acceptor) override;
   [[nodiscard]] bool arm() override;
   [[nodiscard]] int descriptor() const override { return sources_.epoll.get(); }
@@ -52,6 +54,7 @@ class IbMethod final : public method::Method {
   Listeners listeners_;
   RetiredLinks retired_;
   LinkFactory factory_;
+  Reception reception_;
 };
 
 }  // namespace bmi::ib

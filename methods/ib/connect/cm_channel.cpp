@@ -72,12 +72,7 @@ Result<Owned<rdma_cm_id>> CmChannel::create_id(const Port& port) {
   if (failure_) return *failure_;
   rdma_cm_id* created = nullptr;
   const int status = rdma_create_id(channel_.get(), &created, nullptr, RDMA_PS_TCP);
-  if (status != 0) {
-    const int error = errno;
-    // read() then meets the same refusal.
-    if (error == EACCES) wakeup_.signal();
-    return base::fail_errno(error, "cannot make a connection id");
-  }
+  if (status != 0) return last_error("cannot make a connection id");
   Owned<rdma_cm_id> id(created);
   // On InfiniBand this would be a class of service to ask the subnet manager for.
   if (!traffic_class_ || port.fabric == Fabric::infiniband) return id;
@@ -85,6 +80,20 @@ Result<Owned<rdma_cm_id>> CmChannel::create_id(const Port& port) {
       rdma_set_option(created, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &*traffic_class_, sizeof *traffic_class_);
   if (set != 0) return base::fail_errno(errno, "cannot set the traffic class");
   return id;
+}
+
+Result<void> CmChannel::take_over(rdma_cm_id& id) {
+  if (failure_) return *failure_;
+  const int status = rdma_migrate_id(&id, channel_.get());
+  if (status != 0) return last_error("cannot take the connection from the group's listener");
+  return {};
+}
+
+Error CmChannel::last_error(std::string_view what) const {
+  const int error = errno;
+  // read() then meets the same refusal.
+  if (error == EACCES) wakeup_.signal();
+  return base::fail_errno(error, "{}", what);
 }
 
 std::optional<CmEvent> CmChannel::read() {

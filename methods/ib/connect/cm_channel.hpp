@@ -38,10 +38,15 @@ class CmChannel {
 
   /// An id for use on `port`, with the traffic class set.
   Result<Owned<rdma_cm_id>> create_id(const Port& port);
+  /// Moves `id` here from another channel, whose credentials do not matter.
+  Result<void> take_over(rdma_cm_id& id);
   /// The next event, if any is waiting.
   [[nodiscard]] std::optional<CmEvent> read();
 
  private:
+  /// For a call on the channel that has just failed.
+  [[nodiscard]] Error last_error(std::string_view what) const;
+
   std::optional<std::uint8_t> traffic_class_;
   const Wakeup& wakeup_;
   Owned<rdma_event_channel> channel_;

@@ -4,6 +4,8 @@
 //
 // The dialler repeats a step until it is answered. The first two cost no queue pair and show no password, since most
 // knocks on a host with separate fabrics reach nobody, or a stranger that has the same LID on another fabric.
+//
+// In a group the answer comes from the context that takes the link, and so from another queue pair of the same port.
 #pragma once
 
 #include "ib/queues/wire.hpp"
@@ -13,6 +15,10 @@ namespace bmi::ib {
 
 /// Only those who name it reach our queue pairs. Keys with the top bit are the kernel's.
 inline constexpr std::uint32_t datagram_key = 0x00424d49;
+
+// Tries are counted, and not time, so that a dialler which has been busy elsewhere holds that against nobody.
+inline constexpr unsigned most_tries = 8;
+inline constexpr std::chrono::milliseconds pause_between_tries{200};
 
 /// Drawn by the dialler. Nobody off the path can guess it, and so close the connection.
 enum class ConnectionId : std::uint64_t {};

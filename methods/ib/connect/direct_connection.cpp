@@ -7,10 +7,6 @@
 namespace bmi::ib {
 namespace {
 
-// Tries are counted, and not time, so that a dialler which has been busy elsewhere holds that against nobody.
-constexpr unsigned most_tries = 8;
-constexpr std::chrono::milliseconds pause_between_tries{200};
-
 /// Packets of an earlier connection between the same two queue pairs are then all but sure to be out of sequence.
 std::uint32_t draw_first_packet() { return randombytes_uniform(1U << 24U); }
 
@@ -106,12 +102,15 @@ void DirectConnection::tick(Clock::time_point now) {
 
 void DirectConnection::on_datagram(const Datagram& datagram, const DatagramPeer& from) {
   using Kind = Datagram::Kind;
-  if (state_ == State::ended || from.gid != peer_.gid || from.queue_pair != peer_.queue_pair) return;
+  const bool is_answer = datagram.kind == Kind::answer && state_ == State::requesting;
+  if (state_ == State::ended || from.gid != peer_.gid) return;
+  if (from.queue_pair != peer_.queue_pair && !is_answer) return;
   if (const auto same = check_version(datagram.version); !same) return end(same.error());
 
   if (datagram.kind == Kind::present && state_ == State::knocking) {
     events().on_path();
-  } else if (datagram.kind == Kind::answer && state_ == State::requesting) {
+  } else if (is_answer) {
+    peer_.queue_pair = from.queue_pair;  // In a group, that of the context which has the link.
     state_ = datagram.hello.refusal == Refusal::none ? State::connected : State::ended;
     adopt(datagram);
     events().on_answer(std::as_bytes(std::span(&datagram.hello, 1)));

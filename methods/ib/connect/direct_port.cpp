@@ -149,7 +149,14 @@ void DirectPort::take(DatagramQueue::Arrival arrival, std::vector<Request>& requ
   const bool is_from_dialler = datagram.kind == Kind::request || datagram.kind == Kind::dialler_closes;
   const auto found = connections_.find({datagram.id(), is_from_dialler ? Role::listener : Role::dialler});
   if (found != connections_.end()) return found->second->on_datagram(datagram, arrival.from);
-  if (!listening_ || datagram.kind != Kind::request || datagram.version != wire_version) return;
+  if (!listening_ || !is_from_dialler || datagram.version != wire_version) return;
+
+  const auto handed_on = find_handed_on(datagram.id());
+  if (datagram.kind == Kind::dialler_closes) {
+    if (handed_on != nullptr) handed_on->on_closed();
+    return;
+  }
+  if (handed_on != nullptr) return handed_on->on_asked(Clock::now());
 
   const bool is_repeated =
       std::ranges::any_of(requests, [&](const Request& earlier) { return earlier.datagram.id() == datagram.id(); });
@@ -161,7 +168,29 @@ void DirectPort::take(DatagramQueue::Arrival arrival, std::vector<Request>& requ
 
 void DirectPort::tick(Clock::time_point now) {
   handles_.tick(now);
+  std::erase_if(handed_on_, [](const auto& entry) { return entry.second.expired(); });
   if (queue_.has_stopped()) broken_ = !queue_.start(partition_index_);
+}
+
+// ---- Groups ----
+
+std::shared_ptr<const WaitingRequest> DirectPort::let_wait(const Request& request) {
+  auto waiting = std::make_shared<WaitingRequest>();
+  waiting->on_asked(Clock::now());
+  handed_on_[request.datagram.id()] = waiting;
+  return waiting;
+}
+
+std::shared_ptr<WaitingRequest> DirectPort::find_handed_on(ConnectionId id) const {
+  const auto found = handed_on_.find(id);
+  return found != handed_on_.end() ? found->second.lock() : nullptr;
+}
+
+bool DirectPort::answer_again(const Request& request) {
+  const auto found = connections_.find({request.datagram.id(), Role::listener});
+  if (found == connections_.end()) return false;
+  found->second->on_datagram(request.datagram, request.from);
+  return true;
 }
 
 }  // namespace bmi::ib

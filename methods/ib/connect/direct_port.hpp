@@ -19,6 +19,19 @@ class DatagramHandler {
   ~DatagramHandler() = default;
 };
 
+/// What a group's listener knows of a request that no context has taken yet. Safe from any thread.
+class WaitingRequest {
+ public:
+  /// If this errs, and the dialler is only slow, its next try is handed on anew.
+  [[nodiscard]] bool is_wanted(Clock::time_point now) const { return now < wanted_until_.load(); }
+
+  void on_asked(Clock::time_point now) { wanted_until_ = now + most_tries * pause_between_tries; }
+  void on_closed() { wanted_until_ = Clock::time_point::min(); }
+
+ private:
+  std::atomic<Clock::time_point> wanted_until_;
+};
+
 class DirectPort {
  public:
   /// A dialler's first request for a connection.
@@ -61,6 +74,14 @@ class DirectPort {
   /// Answers a request with a refusal.
   void refuse(const DatagramPeer& to, ConnectionId id, Refusal why);
 
+  // ---- For a group ----
+
+  /// For the listener. While the result is held, it takes the dialler's repetitions and its close, so a context that
+  /// is busy collects one request for each link, and makes no link for a dialler that has left.
+  [[nodiscard]] std::shared_ptr<const WaitingRequest> let_wait(const Request& request);
+  /// For the context that is handed `request`. False if it has no connection for that yet.
+  [[nodiscard]] bool answer_again(const Request& request);
+
   // ---- For the method's poll ----
 
   [[nodiscard]] int descriptor() const { return queue_.descriptor(); }
@@ -82,6 +103,7 @@ class DirectPort {
   [[nodiscard]] std::optional<std::uint16_t> find_partition() const;
   [[nodiscard]] std::optional<std::uint16_t> key_at(std::uint16_t index) const;
   void send_waiting();
+  [[nodiscard]] std::shared_ptr<WaitingRequest> find_handed_on(ConnectionId id) const;
   void take(DatagramQueue::Arrival arrival, std::vector<Request>& requests);
 
   std::shared_ptr<Device> device_;
@@ -102,6 +124,7 @@ class DirectPort {
   DatagramQueue queue_;
   std::deque<Waiting> waiting_;  ///< For their handles.
   std::map<std::pair<ConnectionId, Role>, DatagramHandler*> connections_;
+  std::map<ConnectionId, std::weak_ptr<WaitingRequest>> handed_on_;
 };
 
 }  // namespace bmi::ib

@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include <base/fail.hpp>
-#include <base/user_files.hpp>
 
 #include "ib/connect/cm_connection.hpp"
 #include "ib/connect/direct_connection.hpp"
@@ -35,11 +34,13 @@ LinkFactory::LinkFactory(const Options& options, const Sources& sources, LinkLis
       retired_(retired),
       numa_distances_(distances_from_caller()) {}
 
-std::unique_ptr<IbLink> LinkFactory::make_link(Draft draft, Role role, const method::Passwords& passwords) {
+std::unique_ptr<IbLink> LinkFactory::make_link(Draft draft, Role role, const method::Passwords& passwords,
+                                               method::DiallerId dialler) {
   const LinkTerms terms{.role = role,
                         .fabric = draft.port.fabric,
                         .gigabits = draft.port.gigabits,
                         .passwords = passwords,
+                        .dialler = dialler,
                         .traffic_class = options_.traffic_class,
                         .service_level = options_.service_level};
   draft.info.device = draft.port.name;
@@ -47,8 +48,6 @@ std::unique_ptr<IbLink> LinkFactory::make_link(Draft draft, Role role, const met
                                   LinkPort{std::move(draft.adapter), draft.port.number}, std::move(draft.connection),
                                   std::move(draft.info));
 }
-
-// ---- Dialling ----
 
 method::RoutePlan LinkFactory::plan(std::span<const Address> remote) const {
   Targets targets;
@@ -77,7 +76,7 @@ Result<std::unique_ptr<method::Link>> LinkFactory::dial(const method::Route& rou
   auto draft =
       DirectAddress::is_meant_by(route.remote.host) ? dial_direct(*port, route.remote) : dial_ip(*port, route.remote);
   TRY(draft);
-  auto link = make_link(std::move(*draft), Role::dialler, route.passwords);
+  auto link = make_link(std::move(*draft), Role::dialler, route.passwords, route.dialler);
   link->set_events(events);
   TRY(link->connection().find_path());
   return std::unique_ptr<method::Link>(std::move(link));
@@ -121,95 +120,6 @@ Result<LinkFactory::Draft> LinkFactory::dial_direct(const Port& port, const Addr
                std::move(*adapter),
                std::make_unique<DirectConnection>(*direct, *target),
                {.local = (*direct)->address().to_address(), .remote = remote}};
-}
-
-// ---- Accepting ----
-
-void LinkFactory::on_request(const CmEvent& request, method::Acceptor& acceptor) {
-  const auto accepted = accept_ip(request, acceptor);
-  if (!accepted) log_rejection(accepted.error());
-}
-
-void LinkFactory::on_request(const std::shared_ptr<DirectPort>& direct, const DirectPort::Request& request,
-                             method::Acceptor& acceptor) {
-  const auto accepted = accept_direct(direct, request, acceptor);
-  if (!accepted) log_rejection(accepted.error());
-}
-
-Result<void> LinkFactory::accept_ip(const CmEvent& request, method::Acceptor& acceptor) {
-  Owned<rdma_cm_id> id(request.id);
-  const auto local = base::SocketAddress::from(rdma_get_local_addr(id.get()));
-  const auto remote = base::SocketAddress::from(rdma_get_peer_addr(id.get()));
-  const std::span<const Port> ports = sources_.ports.all();
-  const auto port = std::ranges::find_if(
-      ports, [&](const Port& candidate) { return is_bound_to(*id, candidate.device, candidate.number); });
-  const base::InterfaceAddress* own = nullptr;
-  if (local && remote && port != ports.end()) own = port->find(*local);
-  if (own == nullptr) {
-    reject(id.get(), Refusal::wrong_port);
-    return Error{Errc::unreachable, "it came in on a port that does not have the address dialled; see arp_ignore"};
-  }
-  auto adapter = sources_.ports.adapter_for(*port);
-  if (!adapter) {
-    reject(id.get(), Refusal::resources);
-    return adapter.error();
-  }
-  const CmConnection::Ends ends{port->number, *local, *remote};
-  auto connection = std::make_unique<CmConnection>(std::move(id), (*adapter)->device(), ends, sources_.wakeup);
-  method::LinkInfo info{.local = to_address(*local),
-                        .remote = to_address(*remote),
-                        .introduction_only = !sources_.ports.selector().selects(*port, *own)};
-  return admit({*port, std::move(*adapter), std::move(connection), std::move(info)}, request.private_data, acceptor);
-}
-
-Result<void> LinkFactory::accept_direct(const std::shared_ptr<DirectPort>& direct, const DirectPort::Request& request,
-                                        method::Acceptor& acceptor) {
-  const Port* const port = sources_.ports.find(direct->device().id(), direct->number());
-  if (port == nullptr) return Error{Errc::system, "the port has gone"};
-  auto adapter = sources_.ports.adapter_for(*port);
-  if (!adapter) {
-    direct->refuse(request.from, request.datagram.id(), Refusal::resources);
-    return adapter.error();
-  }
-  // The port may have gained or lost an IP address since the dialler heard of it.
-  DirectAddress local = direct->address();
-  local.has_ip = request.datagram.has(Datagram::dialled_has_ip);
-  const DirectAddress remote{request.from.gid, request.from.lid, request.from.queue_pair, local.partition};
-  method::LinkInfo info{.local = local.to_address(), .remote = remote.to_address()};
-  return admit({*port, std::move(*adapter), std::make_unique<DirectConnection>(direct, request), std::move(info)},
-               std::as_bytes(std::span(&request.datagram.hello, 1)), acceptor);
-}
-
-Result<void> LinkFactory::admit(Draft draft, ConstBytes hello, method::Acceptor& acceptor) {
-  const auto offer = parse_hello(hello);
-  if (!offer) {
-    draft.connection->refuse(Refusal::version);
-    return offer.error();
-  }
-  // A connected peer can try RDMA keys, so this comes before it has a queue pair.
-  const method::Passwords passwords = acceptor.passwords(draft.info.local);
-  const auto known = check_password(*offer, passwords.dialler);
-  if (!known) {
-    draft.connection->refuse(Refusal::secret);
-    return base::fail(known.error().code, "{}: {}; {}", draft.info.remote.host, known.error().message,
-                      base::secret_advice(options_.secret_file));
-  }
-
-  auto link = make_link(std::move(draft), Role::listener, passwords);
-  TRY(link->accept(*offer));
-  IbLink& accepted = *link;
-  method::LinkEvents& events = acceptor.accept(std::move(link));
-  accepted.set_events(events);
-  return {};
-}
-
-void LinkFactory::log_rejection(const Error& why) {
-  if (!options_.log) return;
-  // A dialler that has given up meanwhile is no news, and nor is one that keeps being refused.
-  const auto now = Clock::now();
-  const bool warn = why.code != Errc::system && why.code != Errc::protocol && now >= next_warning_at_;
-  if (warn) next_warning_at_ = now + std::chrono::seconds(10);
-  options_.log(warn ? LogLevel::warning : LogLevel::debug, "turned away an ib connection: " + why.message);
 }
 
 }  // namespace bmi::ib

@@ -1,4 +1,4 @@
-// Makes new links: it plans and dials routes, and accepts or turns away the requests of peers.
+// Makes new links: it plans and dials routes, and builds the links that the Reception accepts.
 #pragma once
 
 #include "ib/connect/cm_channel.hpp"
@@ -23,12 +23,6 @@ class LinkFactory {
   [[nodiscard]] method::RoutePlan plan(std::span<const Address> remote) const;
   Result<std::unique_ptr<method::Link>> dial(const method::Route& route, method::LinkEvents& events);
 
-  // Each gives `acceptor` a link for the request, or refuses it and logs why.
-  void on_request(const CmEvent& request, method::Acceptor& acceptor);
-  void on_request(const std::shared_ptr<DirectPort>& direct, const DirectPort::Request& request,
-                  method::Acceptor& acceptor);
-
- private:
   /// A link that has all but its terms.
   struct Draft {
     const Port& port;
@@ -36,22 +30,19 @@ class LinkFactory {
     std::unique_ptr<Connection> connection;
     method::LinkInfo info;
   };
+  /// `dialler` is ours, for a link that we dial.
+  [[nodiscard]] std::unique_ptr<IbLink> make_link(Draft draft, Role role, const method::Passwords& passwords,
+                                                  method::DiallerId dialler = {});
 
+ private:
   Result<Draft> dial_ip(const Port& port, const Address& remote);
   Result<Draft> dial_direct(const Port& port, const Address& remote);
-  Result<void> accept_ip(const CmEvent& request, method::Acceptor& acceptor);
-  Result<void> accept_direct(const std::shared_ptr<DirectPort>& direct, const DirectPort::Request& request,
-                             method::Acceptor& acceptor);
-  Result<void> admit(Draft draft, ConstBytes hello, method::Acceptor& acceptor);
-  [[nodiscard]] std::unique_ptr<IbLink> make_link(Draft draft, Role role, const method::Passwords& passwords);
-  void log_rejection(const Error& why);
 
   const Options& options_;
   Sources sources_;
   LinkLists& lists_;
   const RetiredLinks& retired_;
   std::vector<int> numa_distances_;
-  Clock::time_point next_warning_at_;
 };
 
 }  // namespace bmi::ib

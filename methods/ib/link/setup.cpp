@@ -121,7 +121,8 @@ Hello LinkSetup::own_hello() const {
           .ece_options = ece.options,
           .gigabits = static_cast<std::uint16_t>(std::clamp(std::ceil(terms_.gigabits), 0.0, double{UINT16_MAX})),
           .traffic_class = terms_.traffic_class.value_or(0),
-          .service_level = terms_.service_level.value_or(no_service_level)};
+          .service_level = terms_.service_level.value_or(no_service_level),
+          .dialler = static_cast<std::uint64_t>(terms_.dialler)};
 }
 
 void LinkSetup::adopt(const Hello& peer) {

@@ -13,6 +13,7 @@ struct LinkTerms {
   Fabric fabric = Fabric::infiniband;
   double gigabits = 0;  ///< Of its port.
   method::Passwords passwords;
+  method::DiallerId dialler{};  ///< As in Route. 0 at a listener's end.
   /// As in Options. Where one is not set, the peer's counts, or else that of the connection's path.
   std::optional<std::uint8_t> traffic_class;
   std::optional<std::uint8_t> service_level;

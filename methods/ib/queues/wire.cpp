@@ -32,6 +32,9 @@ Result<Hello> parse_hello(ConstBytes bytes) {
     return Error{Errc::unreachable, "another port of the peer answered for that address; set arp_ignore=1 there"};
   }
   if (hello.refusal == Refusal::secret) return different_secrets();
+  if (hello.refusal == Refusal::not_taken) {
+    return Error{Errc::peer_lost, "the context there that was to take the link has closed, or does not poll"};
+  }
   if (hello.refusal != Refusal::none) {
     return Error{Errc::no_resources,
                  "the listener cannot take a link on that port; its log says why, often a low `ulimit -l`"};

@@ -20,7 +20,7 @@ inline constexpr std::uint8_t max_window = 64;
 
 inline constexpr std::uint8_t no_service_level = 16;
 
-enum class Refusal : std::uint8_t { none, version, resources, wrong_port, secret };
+enum class Refusal : std::uint8_t { none, version, resources, wrong_port, secret, not_taken };
 
 /// The private data of a connection's request, and of its acceptance or rejection.
 struct Hello {
@@ -42,7 +42,12 @@ struct Hello {
   // The sender's settings, which an end that has none uses too.
   std::uint8_t traffic_class = 0;  ///< 0 if it has none.
   std::uint8_t service_level = no_service_level;
+  /// In a request, Route::dialler. A group's listener chooses the context by it, before there is a queue pair.
+  boost::endian::little_uint64_t dialler = 0;
+
+  [[nodiscard]] method::DiallerId dialler_id() const { return method::DiallerId{dialler.value()}; }
 };
+static_assert(sizeof(Hello) <= 56, "rdma_cm has no more room in a request");
 
 /// Fails unless the peer's `version` is ours.
 Result<void> check_version(std::uint8_t version);

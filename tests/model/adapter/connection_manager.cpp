@@ -101,6 +101,13 @@ void ConnectionManager::destroy(CmId& id) {
   ids.erase(id);
 }
 
+void ConnectionManager::migrate(CmId& id, CmChannel& channel) {
+  if (id.unacknowledged_events > 0) fatal("VIOLATION: rdma_migrate_id would wait for ever for rdma_ack_cm_event");
+  if (id.state == State::listening) fatal("moving an id that listens is not modelled");
+  id.events_channel().events.move_if([&](const auto& event) { return event->id == &id; }, channel.events);
+  id.channel = &channel;
+}
+
 CmId* ConnectionManager::find(std::uint64_t serial) const {
   for (CmId& id : ids.all()) {
     if (id.serial == serial) return &id;

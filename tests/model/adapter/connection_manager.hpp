@@ -20,6 +20,8 @@ class ConnectionManager {
   void destroy(CmChannel& channel);
   CmId& create_id(rdma_event_channel& channel, void* user);
   void destroy(CmId& id);
+  /// The events of `id` that are yet to be read go with it.
+  void migrate(CmId& id, CmChannel& channel);
 
   /// Null if there is none, and the channel does not block.
   [[nodiscard]] rdma_cm_event* take_event(CmChannel& channel, std::unique_lock<std::mutex>& lock);

@@ -9,6 +9,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 namespace model {
 
@@ -41,6 +42,16 @@ class EventQueue {
   template <class Predicate>
   void erase_if(Predicate is_obsolete) {
     if (std::erase_if(events_, is_obsolete) > 0) lower_if_empty();
+  }
+
+  /// Keeps their order.
+  template <class Predicate>
+  void move_if(Predicate moves, EventQueue& to) {
+    if (events_.empty()) return;  // Lowering the descriptor twice would block.
+    for (Event& event : std::exchange(events_, {})) {
+      (moves(event) ? to : *this).push(std::move(event));
+    }
+    lower_if_empty();
   }
 
  private:

@@ -77,6 +77,16 @@ int rdma_destroy_id(rdma_cm_id* handle) {
   });
 }
 
+// The command goes to the new channel, so only the credentials of that one count.
+int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* handle) {
+  const Call call;
+  if (handle == nullptr) fatal("only ids with a channel are modelled");
+  CmChannel& channel = call->cm.channels.at(handle);
+  if (channel.revoked) return as_status(EACCES);
+  call->cm.migrate(call->cm.ids.at(id), channel);
+  return 0;
+}
+
 int rdma_set_option(rdma_cm_id* handle, int level, int name, void* value, std::size_t size) {
   return command(handle, [&](ConnectionManager& /*cm*/, CmId& id) {
     if (level != RDMA_OPTION_ID || (name != RDMA_OPTION_ID_TOS && name != RDMA_OPTION_ID_ACK_TIMEOUT)) return ENOSYS;

@@ -98,9 +98,13 @@ TEST_CASE_METHOD(Dialling, "a dialler that gives up before it is accepted raises
     int mask = 0;
     return rdma_init_qp_attr(acceptor, &attributes, &mask) != 0;
   });
+  Channel member;
+  const bool moves = GENERATE(false, true);
+  if (moves) listening.hand_over(acceptor, member);
   rdma_conn_param terms = terms_of(b);
   CHECK(rdma_accept(acceptor, &terms) == -1);
   CHECK_FALSE(is_readable(listening.get()->fd, 0));
+  CHECK_FALSE(is_readable(member.get()->fd, 0));
 }
 
 TEST_CASE_METHOD(Dialling, "destroying an id disconnects its peer, and leaves both queue pairs as they are") {
@@ -109,6 +113,45 @@ TEST_CASE_METHOD(Dialling, "destroying an id disconnects its peer, and leaves bo
   listening.expect(RDMA_CM_EVENT_DISCONNECTED);
   CHECK(a.state() == IBV_QPS_RTS);
   CHECK(b.state() == IBV_QPS_RTS);
+}
+
+TEST_CASE_METHOD(Dialling, "a request that has moved outlives its listener, and has its events on the new channel") {
+  Channel member;
+  rdma_cm_id* acceptor = nullptr;
+  {
+    Channel first;
+    Channel between;
+    dialler = dialling.route_to(first.listen());
+    rdma_conn_param offer = terms_of(a);
+    REQUIRE(rdma_connect(dialler, &offer) == 0);
+    acceptor = first.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id;
+    first.hand_over(acceptor, between);
+    between.hand_over(acceptor, member);
+  }
+  SECTION("accepted") {
+    make_ready(b, acceptor);
+    rdma_conn_param terms = terms_of(b);
+    REQUIRE(rdma_accept(acceptor, &terms) == 0);
+    dialling.expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
+    REQUIRE(rdma_establish(dialler) == 0);
+    CHECK(member.expect(RDMA_CM_EVENT_ESTABLISHED).id == acceptor);
+  }
+  SECTION("rejected") {
+    const Data said = test::pattern(56, 1);
+    REQUIRE(rdma_reject(acceptor, said.data(), 56) == 0);
+    CHECK(dialling.expect(RDMA_CM_EVENT_REJECTED).private_data == padded(said, 148));
+  }
+}
+
+TEST_CASE_METHOD(Dialling, "an event that is yet to be read moves with its id") {
+  Channel member;
+  rdma_cm_id* const acceptor = request().id;
+  accept(acceptor);
+  dialling.destroy(dialler);
+  REQUIRE(is_readable(listening.get()->fd, 30'000));
+  listening.hand_over(acceptor, member);
+  CHECK_FALSE(is_readable(listening.get()->fd, 0));
+  CHECK(member.expect(RDMA_CM_EVENT_DISCONNECTED).id == acceptor);
 }
 
 TEST_CASE_METHOD(Dialling, "an address and port number can be bound once") {

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
@@ -232,6 +233,13 @@ rdma_cm_id* Channel::make_id() {
 
 void Channel::destroy(const rdma_cm_id* id) {
   std::erase_if(ids_, [&](const auto& own) { return own.get() == id; });
+}
+
+void Channel::hand_over(rdma_cm_id* id, Channel& to) {
+  require(rdma_migrate_id(id, to.get()), "rdma_migrate_id");
+  const auto owner = std::ranges::find(ids_, id, &Owned<rdma_cm_id>::get);
+  to.ids_.push_back(std::move(*owner));
+  ids_.erase(owner);
 }
 
 sockaddr_in Channel::listen(const std::string& host) {

@@ -111,6 +111,8 @@ class Channel {
   [[nodiscard]] Event next_event();
   Event expect(rdma_cm_event_type type);
   void destroy(const rdma_cm_id* id);
+  /// With rdma_migrate_id().
+  void hand_over(rdma_cm_id* id, Channel& to);
 
   [[nodiscard]] rdma_event_channel* get() const { return channel_.get(); }
 
