@@ -4,7 +4,7 @@
 add_library(bmi_ib_logic STATIC
   topology/direct_address.cpp topology/gid_table.cpp topology/inventory.cpp topology/plan.cpp topology/selector.cpp
   topology/sysfs.cpp
-  memory/cache.cpp memory/guards.cpp memory/watcher.cpp
+  memory/cache.cpp memory/guards.cpp memory/shard.cpp memory/watcher.cpp
   queues/wire.cpp
   link/liveness.cpp)
 target_include_directories(bmi_ib_logic PUBLIC ${PROJECT_SOURCE_DIR}/methods)

@@ -23,4 +23,8 @@ if(TARGET model_adapter)
   add_executable(model_overhead model_overhead.cpp)
   target_link_libraries(model_overhead PRIVATE bmi test_tools model_adapter)
   add_dependencies(model_overhead bmi_methods model-host)
+
+  add_executable(cache_hits cache_hits.cpp)
+  target_link_libraries(cache_hits PRIVATE bmi_ib bmi test_tools)
+  add_dependencies(cache_hits model-host)
 endif()

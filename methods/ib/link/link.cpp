@@ -27,13 +27,13 @@ Error error_of(const ibv_wc& completion) {
 
 }  // namespace
 
-IbLink::IbLink(LinkLists& lists, Clock::duration silence_limit, const LinkTerms& terms, LinkPort port,
-               std::unique_ptr<Connection> connection, method::LinkInfo info)
+IbLink::IbLink(LinkLists& lists, Cache::Client& cache, Clock::duration silence_limit, const LinkTerms& terms,
+               LinkPort port, std::unique_ptr<Connection> connection, method::LinkInfo info)
     : lists_(lists),
       port_(std::move(port)),
       info_(std::move(info)),
       liveness_(silence_limit),
-      transfers_(adapter().device().cache(), adapter().device(), adapter().policy(), limits().iwarp),
+      transfers_(cache, adapter().device(), adapter().policy(), limits().iwarp),
       connection_(std::move(connection)),
       pair_(adapter(), port_.number, *this),
       flow_(pair_.sends(), adapter().budget()),

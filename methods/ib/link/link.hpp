@@ -35,7 +35,7 @@ struct LingeringConnection {
 class IbLink final : public method::Link, private CompletionHandler, private ConnectionEvents {
  public:
   /// `info` has the names; the link fills in the rest.
-  IbLink(LinkLists& lists, Clock::duration silence_limit, const LinkTerms& terms, LinkPort port,
+  IbLink(LinkLists& lists, Cache::Client& cache, Clock::duration silence_limit, const LinkTerms& terms, LinkPort port,
          std::unique_ptr<Connection> connection, method::LinkInfo info);
   ~IbLink() override;
 

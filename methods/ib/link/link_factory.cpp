@@ -44,7 +44,7 @@ std::unique_ptr<IbLink> LinkFactory::make_link(Draft draft, Role role, const met
                         .traffic_class = options_.traffic_class,
                         .service_level = options_.service_level};
   draft.info.device = draft.port.name;
-  return std::make_unique<IbLink>(lists_, method::silence_limit(options_), terms,
+  return std::make_unique<IbLink>(lists_, cache_, method::silence_limit(options_), terms,
                                   LinkPort{std::move(draft.adapter), draft.port.number}, std::move(draft.connection),
                                   std::move(draft.info));
 }

@@ -42,6 +42,7 @@ class LinkFactory {
   Sources sources_;
   LinkLists& lists_;
   const RetiredLinks& retired_;
+  Cache::Client cache_{Host::instance().cache()};
   std::vector<int> numa_distances_;
 };
 

@@ -9,7 +9,7 @@ namespace bmi::ib {
 /// It must outlive the queue pair, as the HCA may use its regions until then.
 class Transfers {
  public:
-  Transfers(Cache& cache, Registrar& registrar, const PinPolicy& policy, bool iwarp)
+  Transfers(Cache::Client& cache, Registrar& registrar, const PinPolicy& policy, bool iwarp)
       : cache_(cache), registrar_(registrar), policy_(policy), iwarp_(iwarp) {}
 
   // As in method::Link.
@@ -28,7 +28,7 @@ class Transfers {
  private:
   [[nodiscard]] Rights rights_for(method::Access access) const;
 
-  Cache& cache_;
+  Cache::Client& cache_;
   Registrar& registrar_;
   const PinPolicy& policy_;
   bool iwarp_;

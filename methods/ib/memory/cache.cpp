@@ -30,11 +30,13 @@ Range stretch_around(Range bytes, Range buffer, const PinPolicy& policy) {
   return bytes.hull({begin, std::min(begin + stretch, buffer.end)}).pages();
 }
 
-/// A key that goes to a peer allows no more than was asked for.
-bool serves(Rights held, Rights wanted) {
-  if (wanted.remote_read || wanted.remote_write) return held == wanted;
-  return held.local_write || !wanted.local_write;
+std::size_t requested_bytes(const CacheEntry& entry) {
+  std::size_t sum = entry.requested_bytes;
+  for (const Hold& hold : entry.holds) sum += hold.requested_bytes;
+  return sum;
 }
+
+bool any_entry(const CacheEntry& /*entry*/) { return true; }
 
 Error cannot_register(const Registrar& registrar, Range pages, std::size_t pinned_bytes, std::string_view why) {
   return base::fail(Errc::no_resources,
@@ -72,73 +74,133 @@ std::string describe_locked_memory_limit() {
   return limit ? base::format_size(*limit) : "unlimited";
 }
 
+// ---- Hits that need no lock but the shard's ----
+
+CacheShard& Cache::lend_shard() {
+  const std::scoped_lock lock(mutex_);
+  const auto unused = std::ranges::find_if(shards_, [](const CacheShard& shard) { return !shard.has_client; });
+  CacheShard& shard = unused != shards_.end() ? *unused : shards_.emplace_back();
+  shard.has_client = true;
+  return shard;
+}
+
+Result<Cache::Lease> Cache::pin(const Request& request) {
+  std::optional<Lease> hit = try_own_shard(request);
+  if (hit) return std::move(*hit);
+  const std::scoped_lock lock(mutex_);
+  const auto hold = find_or_register(request);
+  TRY(hold);
+  return Lease(*this, **hold);
+}
+
+std::optional<Cache::Lease> Cache::try_own_shard(const Request& request) {
+  if (request.policy.fork_safety == ForkSafety::none) return std::nullopt;
+  Hold* const hold = request.shard.lease(request.needed);
+  if (hold == nullptr) return std::nullopt;
+  Lease lease(*this, *hold);
+  const Range pages = request.needed.pages;
+  if (hold->entry->watched) {
+    // In this order. Once the watcher is settled, each earlier change has retired its entries, perhaps this one.
+    const bool is_current = request.policy.watch && watcher_->is_settled(pages.begin) && hold->shelved;
+    if (!is_current || may_have_had_guard(*hold->entry, pages)) return std::nullopt;
+  }
+  request.shard.count_hit(*hold, pages);
+  return lease;
+}
+
+bool Cache::may_have_had_guard(const CacheEntry& entry, Range pages) const {
+  if (!entry.may_get_guard) return false;
+  // In this order, so that a page which comes back between the two is not missed by both.
+  return !are_present(pages) || count_faults_() != entry.faults_when_pinned;
+}
+
+void Cache::release(Hold& hold) {
+  const bool released = hold.shard.try_release(hold);
+  if (released) return;
+  // Nobody can find the hold, so it gains no lease meanwhile.
+  const std::scoped_lock lock(mutex_);
+  hold.shard.remove(hold);
+  destroy(hold);
+}
+
 // ---- Pinning ----
 
-Result<Cache::Lease> Cache::pin(Registrar& registrar, ConstBytes bytes, ConstBytes buffer, Rights rights,
-                                const PinPolicy& policy) {
-  const Range needed = Range::of(bytes).pages();
-  const std::scoped_lock lock(mutex_);
-  if (policy.fork_safety == ForkSafety::none) {
+Result<Hold*> Cache::find_or_register(const Request& request) {
+  const Range needed = request.needed.pages;
+  if (request.policy.fork_safety == ForkSafety::none) {
     ++counters_.failures;
-    return base::fail(Errc::system, "cannot register memory with {}: {}", registrar.name(),
-                      describe(policy.fork_safety));
+    return base::fail(Errc::system, "cannot register memory with {}: {}", request.needed.registrar->name(),
+                      describe(request.policy.fork_safety));
   }
-  Entry* const found = find_fresh(registrar, needed, rights, policy);
-  if (found != nullptr && !may_be_stale(*found, needed)) {
-    ++counters_.hits;
-    found->requested_bytes += needed.size();
-    return lease(*found);
+  CacheEntry* const found = find_fresh(request);
+  if (found != nullptr && !may_have_had_guard(*found, needed)) {
+    Hold& hold = share(*found, request.shard);
+    request.shard.count_hit(hold, needed);
+    return &hold;
   }
   ++counters_.misses;
   if (found != nullptr) {
     // A program that never stops faulting must not register a whole stretch for each piece of it. So an
     // entry is replaced only when it has been asked for as much as replacing it would register.
-    if (found->requested_bytes < found->pages.size()) {
+    if (requested_bytes(*found) < found->registered.pages.size()) {
       found->requested_bytes += needed.size();
-      return pin_once(registrar, needed, rights, policy);
+      return pin_once(request);
     }
     ++counters_.invalidations;
     retire(*found);
   }
-  return pin_and_shelve(registrar, Range::of(bytes), Range::of(buffer), rights, policy);
+  return pin_and_shelve(request);
 }
 
-Result<Cache::Lease> Cache::pin_once(Registrar& registrar, Range pages, Rights rights, const PinPolicy& policy) {
-  const auto entry = add(registrar, pages, rights, share_for_transfers(policy));
-  TRY(entry);
-  return lease(**entry);
+Hold& Cache::share(CacheEntry& entry, CacheShard& shard) {
+  for (Hold& hold : entry.holds) {
+    if (&hold.shard != &shard || !hold.shelved) continue;
+    shard.lease(hold);
+    return hold;
+  }
+  auto hold = std::make_unique<Hold>(shard);
+  hold->entry = &entry;
+  shard.add_shelved(*hold);
+  entry.holds.push_back(*hold);
+  return *hold.release();
+}
+
+Result<Hold*> Cache::pin_once(const Request& request) {
+  return add(request.shard, request.needed, share_for_transfers(request.policy));
 }
 
 // Falls back on pin_once() for memory that may not stay registered.
-Result<Cache::Lease> Cache::pin_and_shelve(Registrar& registrar, Range bytes, Range buffer, Rights rights,
-                                           const PinPolicy& policy) {
-  const Range needed = bytes.pages();
-  const auto kept = kept_around(bytes);
-  Range stretch = stretch_around(bytes, kept.value_or(buffer), policy);
+Result<Hold*> Cache::pin_and_shelve(const Request& request) {
+  const PinPolicy& policy = request.policy;
+  const Range needed = request.needed.pages;
+  const auto kept = kept_around(request.bytes);
+  Coverage stretch = request.needed;
+  stretch.pages = stretch_around(request.bytes, kept.value_or(request.buffer), policy);
   bool lasts = false;
   if (policy.fork_safety == ForkSafety::by_kernel) {
-    lasts = kept || (policy.watch && start_watching(stretch, needed));
+    lasts = kept || (policy.watch && start_watching(stretch.pages, needed));
   } else if (kept) {
     // A child lacks whatever is registered, so a page that also holds other data must not stay so.
-    stretch = stretch.overlap(kept->whole_pages());
-    lasts = stretch.contains(needed);
+    stretch.pages = stretch.pages.overlap(kept->whole_pages());
+    lasts = stretch.pages.contains(needed);
   }
-  if (!lasts) return pin_once(registrar, needed, rights, policy);
+  if (!lasts) return pin_once(request);
 
-  auto added = add(registrar, stretch, rights, share_for_transfers(policy));
-  if (!added && stretch != needed) added = add(registrar, needed, rights, share_for_transfers(policy));
+  auto added = add(request.shard, stretch, share_for_transfers(policy));
+  if (!added && stretch.pages != needed) added = pin_once(request);
   TRY(added);
-  Entry& entry = **added;
+  CacheEntry& entry = *(*added)->entry;
   entry.watched = !kept;
+  entry.may_get_guard = entry.watched && watcher_->misses_guards_on(entry.registered.pages);
   entry.requested_bytes = needed.size();
   try {
-    shelve(entry, rights);
+    shelve(**added);
   } catch (const std::bad_alloc&) {
     ++counters_.failures;  // It then serves this one transfer.
   }
-  // Last, as registering causes faults of its own. No guard can come meanwhile, since `buffer` is in use.
-  if (entry.watched) entry.faults_when_pinned = count_faults_();
-  return lease(entry);
+  // Last, as registering causes faults of its own. No guard can come meanwhile, since the buffer is in use.
+  if (entry.may_get_guard) entry.faults_when_pinned = count_faults_();
+  return added;
 }
 
 Result<Cache::Lease> Cache::reserve(Registrar& registrar, ConstBytes memory, Rights rights, const PinPolicy& policy) {
@@ -149,34 +211,17 @@ Result<Cache::Lease> Cache::reserve(Registrar& registrar, ConstBytes memory, Rig
     return base::fail_errno(errno, "cannot keep the buffers of {} from a forked child", registrar.name());
   }
   const std::scoped_lock lock(mutex_);
-  const auto entry = add(registrar, pages, rights, policy.limit_bytes);
-  TRY(entry);
-  return lease(**entry);
+  const auto hold = add(reserved_, {&registrar, rights, pages}, policy.limit_bytes);
+  TRY(hold);
+  return Lease(*this, **hold);
 }
 
-Cache::Entry* Cache::find(const Registrar& registrar, Range pages, Rights rights) {
-  for (auto shelf = shelves_.lower_bound({&registrar, {}}); shelf != shelves_.end(); ++shelf) {
-    const auto& [key, entries] = *shelf;
-    if (key.first != &registrar) break;
-    const auto after = entries.upper_bound(pages.begin);
-    if (!serves(key.second, rights) || after == entries.begin()) continue;
-    if (Entry* const entry = std::prev(after)->second; entry->pages.contains(pages)) return entry;
-  }
-  return nullptr;
-}
-
-Cache::Entry* Cache::find_fresh(const Registrar& registrar, Range pages, Rights rights, const PinPolicy& policy) {
-  Entry* const found = find(registrar, pages, rights);
+CacheEntry* Cache::find_fresh(const Request& request) {
+  CacheEntry* const found = shelves_.find(request.needed);
   if (found == nullptr || !found->watched) return found;
-  const bool caught_up = policy.watch && watcher_->catch_up(pages.begin);
+  const bool caught_up = request.policy.watch && watcher_->catch_up(request.needed.pages.begin);
   apply_changes();
-  return caught_up ? find(registrar, pages, rights) : nullptr;
-}
-
-bool Cache::may_be_stale(const Entry& entry, Range pages) const {
-  if (!entry.watched || !watcher_->misses_guards_on(pages)) return false;
-  // In this order, so that a page which comes back between the two is not missed by both.
-  return !are_present(pages) || count_faults_() != entry.faults_when_pinned;
+  return caught_up ? shelves_.find(request.needed) : nullptr;
 }
 
 std::optional<Range> Cache::kept_around(Range bytes) const {
@@ -198,20 +243,23 @@ bool Cache::start_watching(Range pages, Range needed) {
   return watching && !watcher_->is_doubtful(pages);
 }
 
-Result<Cache::Entry*> Cache::add(Registrar& registrar, Range pages, Rights rights, std::size_t limit_bytes) {
-  if (counters_.pinned_bytes - idle_bytes_ + pages.size() > limit_bytes) {
+Result<Hold*> Cache::add(CacheShard& shard, const Coverage& coverage, std::size_t limit_bytes) {
+  Registrar& registrar = *coverage.registrar;
+  const Range pages = coverage.pages;
+  const bool fits = make_room(pages.size(), limit_bytes);
+  if (!fits) {
     ++counters_.failures;
     return cannot_register(registrar, pages, counters_.pinned_bytes,
                            fmt::format("that would pass {}, which is what the limit or `pin_limit` leaves for it",
                                        base::format_size(limit_bytes)));
   }
-  while (counters_.pinned_bytes + pages.size() > limit_bytes || idle_.size() > max_idle_entries) evict_oldest();
-  auto entry = std::make_unique<Entry>();
-  auto keys = registrar.add(pages, rights);
+  auto entry = std::make_unique<CacheEntry>();
+  auto hold = std::make_unique<Hold>(shard);
+  auto keys = registrar.add(pages, coverage.rights);
   // Other libraries, and the HCA's own queues, count against the kernel's limit too.
-  if (!keys && keys.error() == ENOMEM && !idle_.empty()) {
-    while (!idle_.empty()) evict_oldest();
-    keys = registrar.add(pages, rights);
+  if (!keys && keys.error() == ENOMEM) {
+    const bool made_room = evict_idle_if(any_entry);
+    if (made_room) keys = registrar.add(pages, coverage.rights);
   }
   if (!keys) {
     ++counters_.failures;
@@ -223,95 +271,134 @@ Result<Cache::Entry*> Cache::add(Registrar& registrar, Range pages, Rights right
   ++counters_.registrations;
   ++counters_.regions;
   counters_.pinned_bytes += pages.size();
-  entry->registrar = &registrar;
+  entry->registered = coverage;
   entry->keys = *keys;
-  entry->pages = pages;
-  return entry.release();
+  entry->holds.push_back(*hold);
+  hold->entry = entry.release();
+  shard.add(*hold);
+  return hold.release();
 }
 
-void Cache::shelve(Entry& entry, Rights rights) {
-  Shelf& shelf = shelves_[{entry.registrar, rights}];
-  auto next = shelf.upper_bound(entry.pages.begin);
-  if (next != shelf.begin() && std::prev(next)->second->pages.contains(entry.pages)) return;
-  for (next = shelf.lower_bound(entry.pages.begin); next != shelf.end() && entry.pages.contains(next->second->pages);) {
-    retire(*(next++)->second);
+bool Cache::make_room(std::size_t bytes, std::size_t limit_bytes) {
+  const auto fits = [&] { return counters_.pinned_bytes + bytes <= limit_bytes; };
+  if (fits() && counters_.regions <= max_idle_entries) return true;
+  // Nothing is evicted in vain, unless other threads lease what is idle now before its turn comes.
+  const Census leased = count_leased();
+  if (leased.bytes + bytes > limit_bytes) return false;
+  while (!fits() || counters_.regions > leased.entries + max_idle_entries) {
+    const bool evicted = evict_oldest_hold();
+    if (!evicted) break;
   }
-  shelf.emplace(entry.pages.begin, &entry);
-  entry.shelf = &shelf;
+  return fits();
 }
 
-Cache::Lease Cache::lease(Entry& entry) {
-  if (entry.is_linked()) {
-    idle_.erase(idle_.iterator_to(entry));
-    idle_bytes_ -= entry.pages.size();
-  }
-  ++entry.leases;
-  Lease lease;
-  lease.entry_ = {&entry, Release{this}};
-  return lease;
+Cache::Census Cache::count_leased() {
+  ++censuses_;
+  Census census;
+  const auto count_once = [&](CacheEntry& entry) {
+    if (entry.last_census == censuses_) return;
+    entry.last_census = censuses_;
+    ++census.entries;
+    census.bytes += entry.registered.pages.size();
+  };
+  reserved_.each_leased_entry(count_once);
+  for (CacheShard& shard : shards_) shard.each_leased_entry(count_once);
+  return census;
 }
 
-void Cache::release(Entry& entry) {
-  const std::scoped_lock lock(mutex_);
-  if (--entry.leases > 0) return;
-  if (entry.shelf == nullptr) return destroy(entry);
-  idle_.push_back(entry);
-  idle_bytes_ += entry.pages.size();
+void Cache::shelve(Hold& hold) {
+  CacheEntry& entry = *hold.entry;
+  if (shelves_.find_around(entry.registered) != nullptr) return;
+  while (CacheEntry* const smaller = shelves_.find_inside(entry.registered)) retire(*smaller);
+  shelves_.add(entry);
+  entry.shelved = true;
+  hold.shard.shelve(hold);
 }
 
 // ---- Letting go ----
 
 void Cache::apply_changes() {
   for (const Range range : watcher_->changed()) counters_.invalidations += retire_overlapping(range);
-  watcher_->changed().clear();
+  watcher_->on_changes_applied();
 }
 
 std::size_t Cache::retire_overlapping(Range pages) {
   std::size_t count = 0;
-  for (auto& [key, shelf] : shelves_) {
-    const auto after = shelf.lower_bound(pages.end);
-    for (; after != shelf.begin() && std::prev(after)->second->pages.end > pages.begin; ++count) {
-      retire(*std::prev(after)->second);
-    }
+  while (CacheEntry* const entry = shelves_.find_overlapping(pages)) {
+    retire(*entry);
+    ++count;
   }
   return count;
 }
 
-void Cache::retire(Entry& entry) {
-  std::exchange(entry.shelf, nullptr)->erase(entry.pages.begin);
-  if (entry.leases > 0) return;
-  idle_.erase(idle_.iterator_to(entry));
-  idle_bytes_ -= entry.pages.size();
-  destroy(entry);
+// The entry then ends with its last lease.
+void Cache::retire(CacheEntry& entry) {
+  shelves_.remove(entry);
+  entry.shelved = false;
+  CacheShard::Holds idle;
+  for (Hold& hold : entry.holds) {
+    const bool has_left = hold.shard.unshelve(hold);
+    if (has_left) idle.push_back(hold);
+  }
+  idle.clear_and_dispose([&](Hold* hold) { destroy(*hold); });
 }
 
-void Cache::evict_oldest() {
-  ++counters_.evictions;
-  retire(idle_.front());
+// An entry goes with its last hold, and so in the order of its latest use by any context. False if none is idle.
+bool Cache::evict_oldest_hold() {
+  CacheShard* oldest = nullptr;
+  Clock::time_point oldest_since = Clock::time_point::max();
+  for (CacheShard& shard : shards_) {
+    const auto since = shard.oldest_idle_since();
+    if (!since || *since >= oldest_since) continue;
+    oldest = &shard;
+    oldest_since = *since;
+  }
+  if (oldest == nullptr) return false;
+  Hold* const hold = oldest->take_oldest_idle();
+  if (hold != nullptr) evict(*hold);
+  return true;
+}
+
+// Returns whether that ended a registration.
+template <class Predicate>
+bool Cache::evict_idle_if(Predicate is_unwanted) {
+  const std::uint64_t before = counters_.evictions;
+  for (CacheShard& shard : shards_) {
+    shard.take_idle_if(is_unwanted).clear_and_dispose([&](Hold* hold) { evict(*hold); });
+  }
+  return counters_.evictions > before;
+}
+
+void Cache::evict(Hold& hold) {
+  const bool was_last = destroy(hold);
+  if (was_last) ++counters_.evictions;
 }
 
 bool Cache::evict_idle() {
   const std::scoped_lock lock(mutex_);
-  const bool any = !idle_.empty();
-  while (!idle_.empty()) evict_oldest();
-  return any;
+  return evict_idle_if(any_entry);
 }
 
 void Cache::prepare_for_fork() {
   const std::scoped_lock lock(mutex_);
-  for (auto next = idle_.begin(); next != idle_.end();) {
-    Entry& entry = *next++;
-    if (!entry.watched || !watcher_->has_hugetlb_in(entry.pages)) continue;
-    ++counters_.evictions;
-    retire(entry);
-  }
+  evict_idle_if(
+      [&](const CacheEntry& entry) { return entry.watched && watcher_->has_hugetlb_in(entry.registered.pages); });
 }
 
-void Cache::destroy(Entry& entry) {
-  const std::unique_ptr<Entry> owner(&entry);
-  entry.registrar->remove(entry.keys);
+// `hold` has left its shard. Returns whether it was the last of its entry, which has then gone too.
+bool Cache::destroy(Hold& hold) {
+  const std::unique_ptr<Hold> owned_hold(&hold);
+  CacheEntry& entry = *hold.entry;
+  entry.requested_bytes += hold.requested_bytes;
+  entry.holds.erase(entry.holds.iterator_to(hold));
+  if (!entry.holds.empty()) return false;
+
+  const std::unique_ptr<CacheEntry> owned_entry(&entry);
+  if (entry.shelved) shelves_.remove(entry);
+  entry.registered.registrar->remove(entry.keys);
   --counters_.regions;
-  counters_.pinned_bytes -= entry.pages.size();
+  counters_.pinned_bytes -= entry.registered.pages.size();
+  return true;
 }
 
 void Cache::keep(ConstBytes memory) {
@@ -327,10 +414,7 @@ void Cache::forget(ConstBytes memory) {
 
 void Cache::drop(const Registrar& registrar) {
   const std::scoped_lock lock(mutex_);
-  auto shelf = shelves_.lower_bound({&registrar, {}});
-  for (; shelf != shelves_.end() && shelf->first.first == &registrar; shelf = shelves_.erase(shelf)) {
-    while (!shelf->second.empty()) retire(*shelf->second.begin()->second);
-  }
+  while (CacheEntry* const entry = shelves_.find_any(registrar)) retire(*entry);
 }
 
 void Cache::sweep() {
@@ -359,7 +443,9 @@ std::optional<Error> Cache::why_not_watching() {
 CacheCounters Cache::counters() {
   sweep();
   const std::scoped_lock lock(mutex_);
-  return counters_;
+  CacheCounters all = counters_;
+  for (const CacheShard& shard : shards_) all.hits += shard.hits();
+  return all;
 }
 
 }  // namespace bmi::ib

@@ -1,41 +1,18 @@
 // The process's registrations: who holds each, which may be used again, and how much is pinned.
+//
+// A context's first use of a registration takes the cache's lock. Its later hits, and the ends of their leases, write
+// only its own shard: see shard.hpp.
 #pragma once
 
 #include <bmi/counters.hpp>
-#include <boost/intrusive/list.hpp>
+#include <list>
 
 #include "ib/memory/fork_safety.hpp"
 #include "ib/memory/guards.hpp"
+#include "ib/memory/shard.hpp"
 #include "ib/memory/watcher.hpp"
 
 namespace bmi::ib {
-
-/// What a registration allows, besides being read by the local HCA.
-struct Rights {
-  bool local_write = false;
-  bool remote_read = false;
-  bool remote_write = false;
-
-  friend auto operator<=>(const Rights&, const Rights&) = default;
-};
-
-/// An HCA, as far as the cache knows one.
-class Registrar {
- public:
-  struct Keys {
-    void* handle = nullptr;
-    std::uint32_t local = 0;
-    std::uint32_t remote = 0;
-  };
-
-  [[nodiscard]] virtual const std::string& name() const = 0;
-  /// The error is an errno value.
-  virtual Result<Keys, int> add(Range pages, Rights rights) = 0;
-  virtual void remove(const Keys& keys) = 0;
-
- protected:
-  ~Registrar() = default;
-};
 
 /// What one context's settings allow.
 struct PinPolicy {
@@ -50,10 +27,9 @@ struct PinPolicy {
 
 /// Safe from any thread.
 class Cache {
-  struct Entry;
   struct Release {
     Cache* cache;
-    void operator()(Entry* entry) const { cache->release(*entry); }
+    void operator()(Hold* hold) const { cache->release(*hold); }
   };
 
  public:
@@ -61,11 +37,34 @@ class Cache {
   class Lease {
    public:
     Lease() = default;
-    [[nodiscard]] const Registrar::Keys& keys() const { return entry_->keys; }
+    [[nodiscard]] const Registrar::Keys& keys() const { return hold_->entry->keys; }
 
    private:
     friend class Cache;
-    std::unique_ptr<Entry, Release> entry_;
+    Lease(Cache& cache, Hold& hold) : hold_(&hold, Release{&cache}) {}
+
+    std::unique_ptr<Hold, Release> hold_;
+  };
+
+  /// One context's way into the cache, for one thread at a time. Its leases may outlive it, and end on any thread.
+  class Client {
+   public:
+    explicit Client(Cache& cache) : cache_(cache), shard_(cache.lend_shard()) {}
+    Client(const Client&) = delete;
+    Client& operator=(const Client&) = delete;
+    /// What it has used stays registered, and its shard goes to a later client.
+    ~Client() { shard_.has_client = false; }
+
+    /// Registers `bytes` and, if it can be kept, more of the `buffer` that they lie in.
+    Result<Lease> pin(Registrar& registrar, ConstBytes bytes, ConstBytes buffer, Rights rights,
+                      const PinPolicy& policy) {
+      return cache_.pin(
+          {shard_, {&registrar, rights, Range::of(bytes).pages()}, Range::of(bytes), Range::of(buffer), policy});
+    }
+
+   private:
+    Cache& cache_;
+    CacheShard& shard_;
   };
 
   using FaultCounter = std::uint64_t (*)();
@@ -74,8 +73,6 @@ class Cache {
   /// For tests that count registrations, since no process can keep itself from having page faults.
   explicit Cache(FaultCounter count_faults) : count_faults_(count_faults) {}
 
-  /// Registers `bytes` and, if it can be kept, more of the `buffer` that they lie in.
-  Result<Lease> pin(Registrar& registrar, ConstBytes bytes, ConstBytes buffer, Rights rights, const PinPolicy& policy);
   /// Registers the method's own buffers. They may use the part of the limit that pin() leaves free.
   Result<Lease> reserve(Registrar& registrar, ConstBytes memory, Rights rights, const PinPolicy& policy);
 
@@ -97,51 +94,62 @@ class Cache {
   [[nodiscard]] CacheCounters counters();
 
  private:
-  /// The registrations of one HCA with the same rights, by first page. None contains another, so
-  /// they are in order of last page too.
-  using Shelf = std::map<std::uintptr_t, Entry*>;
-  using ShelfKey = std::pair<const Registrar*, Rights>;
-
-  struct Entry : boost::intrusive::list_base_hook<> {
-    Registrar* registrar = nullptr;
-    Registrar::Keys keys;
-    Range pages;
-    Shelf* shelf = nullptr;  ///< Null if it ends with its last lease.
-    bool watched = false;    ///< Otherwise it lies in kept memory.
-    std::size_t leases = 0;
-    std::uint64_t faults_when_pinned = 0;  ///< The process's count of page faults.
-    std::size_t requested_bytes = 0;       ///< The sum of all that pin() has wanted from it.
+  struct Request {
+    CacheShard& shard;
+    Coverage needed;  ///< The pages of `bytes`.
+    Range bytes;
+    Range buffer;
+    const PinPolicy& policy;
+  };
+  /// Of the entries that have a lease.
+  struct Census {
+    std::size_t entries = 0;
+    std::size_t bytes = 0;
   };
 
-  [[nodiscard]] Entry* find(const Registrar& registrar, Range pages, Rights rights);
-  [[nodiscard]] Entry* find_fresh(const Registrar& registrar, Range pages, Rights rights, const PinPolicy& policy);
-  [[nodiscard]] bool may_be_stale(const Entry& entry, Range pages) const;
-  Result<Lease> pin_once(Registrar& registrar, Range pages, Rights rights, const PinPolicy& policy);
-  Result<Lease> pin_and_shelve(Registrar& registrar, Range bytes, Range buffer, Rights rights, const PinPolicy& policy);
+  // These take the lock if they need it.
+  [[nodiscard]] CacheShard& lend_shard();
+  Result<Lease> pin(const Request& request);
+  [[nodiscard]] std::optional<Lease> try_own_shard(const Request& request);
+  [[nodiscard]] bool may_have_had_guard(const CacheEntry& entry, Range pages) const;
+  void release(Hold& hold);
+
+  // The rest need the lock. A Hold that one returns has a lease for the caller.
+  Result<Hold*> find_or_register(const Request& request);
+  [[nodiscard]] CacheEntry* find_fresh(const Request& request);
+  [[nodiscard]] static Hold& share(CacheEntry& entry, CacheShard& shard);
+  Result<Hold*> pin_once(const Request& request);
+  Result<Hold*> pin_and_shelve(const Request& request);
   [[nodiscard]] std::optional<Range> kept_around(Range bytes) const;
   [[nodiscard]] bool start_watching(Range pages, Range needed);
-  Result<Entry*> add(Registrar& registrar, Range pages, Rights rights, std::size_t limit_bytes);
-  void shelve(Entry& entry, Rights rights);
-  [[nodiscard]] Lease lease(Entry& entry);
-  void release(Entry& entry);
+  Result<Hold*> add(CacheShard& shard, const Coverage& coverage, std::size_t limit_bytes);
+  [[nodiscard]] bool make_room(std::size_t bytes, std::size_t limit_bytes);
+  [[nodiscard]] Census count_leased();
+  void shelve(Hold& hold);
 
   [[nodiscard]] bool has_watcher();
   void apply_changes();
   std::size_t retire_overlapping(Range pages);
-  void retire(Entry& entry);
-  void evict_oldest();
-  void destroy(Entry& entry);
+  void retire(CacheEntry& entry);
+  [[nodiscard]] bool evict_oldest_hold();
+  template <class Predicate>
+  bool evict_idle_if(Predicate is_unwanted);
+  void evict(Hold& hold);
+  bool destroy(Hold& hold);
 
+  // A hit reads these two, so they have a line apart from the lock's.
   FaultCounter count_faults_ = count_page_faults;
-  std::mutex mutex_;
-  std::map<ShelfKey, Shelf> shelves_;
-  boost::intrusive::list<Entry> idle_;  ///< Shelved and not leased, least recently used first.
-  std::size_t idle_bytes_ = 0;
+  Watcher* watcher_ = nullptr;  ///< Set once, before any entry is watched.
+
+  alignas(unshared_bytes) std::mutex mutex_;
+  Shelves<CacheEntry> shelves_;
+  std::list<CacheShard> shards_;  ///< As many as there have been clients at once.
+  CacheShard reserved_;           ///< For reserve(), whose holds are never idle.
+  std::uint64_t censuses_ = 0;
   std::map<std::uintptr_t, std::uintptr_t> kept_ends_;
   std::optional<Result<std::unique_ptr<Watcher>>> started_;
-  Watcher* watcher_ = nullptr;
-  RangeSet refused_;  ///< What the watcher would not take, since the last sweep.
-  CacheCounters counters_;
+  RangeSet refused_;        ///< What the watcher would not take, since the last sweep.
+  CacheCounters counters_;  ///< But for the hits, which the shards count.
 };
 
 }  // namespace bmi::ib

@@ -9,6 +9,9 @@
 
 namespace bmi::ib {
 
+/// Data with this alignment shares no cache line. Processors fetch lines of 64 bytes in pairs, or have lines of 128.
+inline constexpr std::size_t unshared_bytes = 128;
+
 [[nodiscard]] inline std::size_t page_bytes() {
   static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   return size;

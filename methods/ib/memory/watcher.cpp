@@ -160,6 +160,7 @@ void Watcher::run() {
 void Watcher::read_events() {
   // Reading lets the other thread go on, so the lock is held until the event can be found.
   const std::scoped_lock lock(mutex_);
+  has_news_ = true;
   for (uffd_msg message; read(faults_.get(), &message, sizeof message) == sizeof message;) {
     const auto removed = message.arg.remove;
     const auto moved = message.arg.remap;
@@ -233,6 +234,16 @@ bool Watcher::catch_up(std::uintptr_t page) {
     changed_.push_back({page, page + page_bytes()});
   }
   return state == PageState::watched;
+}
+
+// In this order. A change shows in the probe until its event is read, and in `has_news_` from before then.
+bool Watcher::is_settled(std::uintptr_t page) const { return probe(page) == PageState::watched && !has_news_; }
+
+void Watcher::on_changes_applied() {
+  changed_.clear();
+  if (!has_news_) return;
+  const std::scoped_lock lock(mutex_);
+  if (pending_.empty() && taken_.empty()) has_news_ = false;
 }
 
 void Watcher::collect() {

@@ -17,7 +17,7 @@
 
 namespace bmi::ib {
 
-/// Its calls need the caller's own lock.
+/// Its calls need the caller's own lock, but for is_settled().
 class Watcher {
  public:
   static Result<std::unique_ptr<Watcher>> start();
@@ -32,8 +32,12 @@ class Watcher {
   /// Takes the changes so far, and promises nothing.
   void collect();
 
-  /// The ranges that catch_up() and collect() have found changed. The caller empties it.
-  [[nodiscard]] std::vector<Range>& changed() { return changed_; }
+  /// The ranges that catch_up() and collect() have found changed.
+  [[nodiscard]] const std::vector<Range>& changed() const { return changed_; }
+  /// The caller has dealt with all of changed().
+  void on_changes_applied();
+  /// Whether `page` is watched, and every change so far has been applied. It takes no lock, and writes nothing.
+  [[nodiscard]] bool is_settled(std::uintptr_t page) const;
   /// Whether some of `pages` may yet go unannounced. The kernel tells of madvise() before it acts,
   /// and not when it is done, so that holds from then until they are unmapped.
   [[nodiscard]] bool is_doubtful(Range pages) const { return discarded_.overlaps(pages); }
@@ -50,6 +54,8 @@ class Watcher {
     std::vector<Event> list;  ///< Never grows past its first capacity.
     Range lost;               ///< Spans the events that did not fit...
     Range lost_discards;      ///< ...and those of them that were discards.
+
+    [[nodiscard]] bool empty() const { return list.empty() && lost.empty(); }
   };
 
   enum class PageState { watched, unwatched, event_pending };
@@ -66,8 +72,10 @@ class Watcher {
   base::Descriptor stop_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
+  /// Set before an event is read, and cleared once all have been applied. Changed under `mutex_`.
+  std::atomic<bool> has_news_ = false;
 
-  std::mutex mutex_;
+  alignas(unshared_bytes) std::mutex mutex_;
   Events pending_;  ///< Under `mutex_`.
 
   Events taken_;

@@ -13,6 +13,7 @@
 #include <catch2/catch.hpp>
 #include <csignal>
 #include <fstream>
+#include <future>
 #include <random>
 
 #include "support/must.hpp"
@@ -39,17 +40,19 @@ class CountingHca : public Registrar {
   ~CountingHca() { cache_.drop(*this); }
 
   Result<Cache::Lease> pin(ConstBytes bytes, ConstBytes buffer = {}, Rights rights = {}) {
-    return cache_.pin(*this, bytes, buffer.empty() ? bytes : buffer, rights, policy);
+    return client_.pin(*this, bytes, buffer.empty() ? bytes : buffer, rights, policy);
   }
 
   PinPolicy policy = roomy;
   std::size_t kernel_limit = SIZE_MAX;
   std::vector<std::pair<Range, Rights>> added;
   std::size_t pinned = 0;
+  std::function<void()> while_registering = [] {};
 
  private:
   [[nodiscard]] const std::string& name() const override { return name_; }
   Result<Keys, int> add(Range pages, Rights rights) override {
+    while_registering();
     if (pinned + pages.size() > kernel_limit) return ENOMEM;
     madvise(reinterpret_cast<void*>(pages.begin), pages.size(), MADV_POPULATE_READ);  // As pinning would.
     pinned += pages.size();
@@ -59,6 +62,7 @@ class CountingHca : public Registrar {
   void remove(const Keys& keys) override { pinned -= added[keys.local].first.size(); }
 
   Cache& cache_;
+  Cache::Client client_{cache_};
   std::string name_ = "fake0";
 };
 
@@ -74,7 +78,7 @@ class PipeHca : public Registrar {
   /// Whether the HCA finds what the program has just written.
   bool sees(Bytes bytes, std::uint64_t seed, const PinPolicy& policy = roomy) {
     test::fill(bytes, seed);
-    return test::holds(read_through(must(cache_.pin(*this, bytes, bytes, {}, policy)), bytes), seed);
+    return test::holds(read_through(must(Cache::Client(cache_).pin(*this, bytes, bytes, {}, policy)), bytes), seed);
   }
 
   /// What the HCA finds at `bytes`.
@@ -203,6 +207,164 @@ TEST_CASE("threads that map, use and unmap at once never see each other's pages"
   CHECK(stale == 0);
 }
 
+TEST_CASE("a change of pages reaches every client that has had a hit on them") {
+  const auto remapping = GENERATE(from_range(test::remappings));
+  CAPTURE(remapping.name);
+  // Where the kernel has guards, a page fault alone ends a hit. This is about the watcher's events.
+  if (remapping.name.starts_with("a guard")) return;
+  Cache cache(no_faults);
+  PipeHca hca(cache);
+  std::array<Cache::Client, 2> clients{Cache::Client(cache), Cache::Client(cache)};
+  std::uint64_t seed = 0;
+  int stale = 0;
+  remapping.run(20, [&](Bytes bytes) {
+    for (std::size_t turn = 0; turn < 4; ++turn) {
+      test::fill(bytes, ++seed);
+      const auto lease = must(clients[turn % 2].pin(hca, bytes, bytes, {}, roomy));
+      stale += test::holds(PipeHca::read_through(lease, bytes), seed) ? 0 : 1;
+    }
+  });
+  CHECK(stale == 0);
+}
+
+TEST_CASE("hits go on while another thread registers") {
+  Cache cache(no_faults);
+  CountingHca hca(cache);
+  const Mapping used;
+  const Mapping fresh;
+  cache.keep(fresh.bytes());
+  const bool is_kept = GENERATE(true, false);
+  if (is_kept) cache.keep(used.bytes());
+  if (!is_kept && !can_watch(cache)) return;
+  Cache::Client client(cache);
+  const auto use = [&] { must(client.pin(hca, used.bytes(), used.bytes(), {}, roomy)); };
+
+  std::promise<void> go;
+  auto hit = std::async(std::launch::async, [&, started = go.get_future()] {
+    started.wait();
+    use();
+  });
+  // After the thread has its stack, since setting that up may change watched mappings.
+  use();
+  bool has_finished = false;
+  hca.while_registering = [&] {
+    go.set_value();
+    has_finished = hit.wait_for(std::chrono::seconds(30)) == std::future_status::ready;
+  };
+  must(hca.pin(fresh.bytes()));
+  CHECK(has_finished);
+  hit.get();
+  CHECK(cache.counters().hits == 1);
+}
+
+TEST_CASE("clients share registrations, the limit, and one order of use") {
+  Cache cache;
+  CountingHca hca(cache);
+  hca.policy.limit_bytes = 8 * mib;  // Six pieces.
+  const Mapping buffer(16 * mib);
+  cache.keep(buffer.bytes());
+  std::array<Cache::Client, 2> clients{Cache::Client(cache), Cache::Client(cache)};
+  const auto pin = [&](std::size_t client, std::size_t piece) {
+    return clients[client].pin(hca, buffer.bytes().subspan(piece * mib, mib), buffer.bytes(), {}, hca.policy);
+  };
+  for (std::size_t piece = 0; piece < 6; ++piece) must(pin(piece % 2, piece));
+
+  SECTION("the one that nobody has used for longest is evicted") {
+    must(pin(1, 0));
+    must(pin(1, 6));
+    for (const std::size_t piece : {0U, 2U, 3U, 4U, 5U, 6U}) must(pin(0, piece));
+    CHECK(hca.added.size() == 7);
+    CHECK(cache.counters().evictions == 1);
+    CHECK(cache.counters().hits == 7);
+  }
+  SECTION("one that both have leased counts once, and stays") {
+    std::vector<Cache::Lease> leases;
+    for (std::size_t count = 0; count < 10; ++count) leases.push_back(must(pin(count % 2, count / 2)));
+    leases.push_back(must(pin(0, 6)));
+    leases.erase(leases.begin());
+    CHECK_FALSE(pin(1, 7));
+    CHECK_FALSE(cache.evict_idle());
+    CHECK(hca.pinned == 6 * mib);
+  }
+  SECTION("one that is forgotten ends with the last lease of either") {
+    std::array leases{must(pin(0, 0)), must(pin(1, 0))};
+    cache.forget(buffer.bytes());
+    leases[0] = {};
+    CHECK(hca.pinned == mib);
+    leases[1] = {};
+    CHECK(hca.pinned == 0);
+  }
+}
+
+TEST_CASE("threads that hit, remap, evict and forget at once see the right pages, within the limit") {
+  constexpr std::size_t piece_bytes = test::remapped_bytes;
+  constexpr std::size_t pieces = 8;
+  constexpr std::uint64_t rounds = 1500;
+  // Room for every thread's leases, and for less than all that they use.
+  const PinPolicy policy{.limit_bytes = 16 * piece_bytes};
+  Cache cache(no_faults);
+  PipeHca hca(cache);
+  const Mapping kept(pieces * piece_bytes);
+  const Mapping ordinary(pieces * piece_bytes);
+  const auto piece_of = [](const Mapping& mapping, std::size_t index) {
+    return mapping.bytes().subspan(index * piece_bytes, piece_bytes);
+  };
+  for (std::size_t index = 0; index < 2 * pieces; ++index) {
+    test::fill(piece_of(index < pieces ? kept : ordinary, index % pieces).last(64), index % pieces);
+  }
+  cache.keep(kept.bytes());
+
+  std::atomic<int> faults = 0;
+  std::mutex mutex;
+  Cache::Lease passed_on;  // Ends on another thread than the one that began it.
+  const auto work = [&](unsigned seed) {
+    std::mt19937 random(seed);
+    Cache::Client client(cache);
+    const auto use = [&](Bytes bytes, std::uint64_t content) {
+      auto lease = client.pin(hca, bytes, bytes, {}, policy);
+      const bool is_right = lease && test::holds(PipeHca::read_through(*lease, bytes.last(64)), content);
+      faults += is_right ? 0 : 1;
+      if (!lease || random() % 8 != 0) return;
+      const std::scoped_lock lock(mutex);
+      std::swap(passed_on, *lease);
+    };
+    const Mapping own;
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+      const std::size_t index = random() % pieces;
+      use(piece_of(round % 2 == 0 ? kept : ordinary, index), index);
+      if (random() % 8 == 0) Mapping::map(own.bytes().last(page_bytes()).data(), page_bytes());
+      if (random() % 8 == 0) Mapping::map(own.bytes().data(), own.bytes().size());
+      test::fill(own.bytes().last(64), round);
+      use(own.bytes(), round);
+      if (random() % 16 != 0) continue;
+      faults += cache.counters().pinned_bytes <= policy.limit_bytes ? 0 : 1;
+      switch (random() % 8) {
+        case 0: cache.evict_idle(); break;
+        case 1: cache.prepare_for_fork(); break;
+        case 2:
+          cache.forget(kept.bytes());
+          cache.keep(kept.bytes());
+          break;
+        default: break;
+      }
+    }
+  };
+  std::vector<std::jthread> threads(4);
+  for (unsigned seed = 0; seed < threads.size(); ++seed) threads[seed] = std::jthread(work, seed);
+  const std::uint64_t uses = threads.size() * rounds * 2;
+  threads.clear();
+  passed_on = {};
+
+  CHECK(faults == 0);
+  const CacheCounters counters = cache.counters();
+  CHECK(counters.hits + counters.misses == uses);
+  CHECK(counters.hits > 0);
+  CHECK(counters.evictions > 0);
+  cache.evict_idle();
+  CHECK(cache.counters().regions == 0);
+  CHECK(cache.counters().pinned_bytes == 0);
+}
+
 TEST_CASE("more changes than the watcher can list still invalidate") {
   Cache cache;
   PipeHca hca(cache);
@@ -251,7 +413,7 @@ TEST_CASE("a page that a guard took is noticed while it is still absent") {
   const Bytes page = mapping.bytes().last(page_bytes());
   REQUIRE(hca.sees(mapping.bytes(), 1));
   REQUIRE(test::install_and_remove_guard(page));
-  const auto lease = must(cache.pin(hca, mapping.bytes(), mapping.bytes(), {}, roomy));
+  const auto lease = must(Cache::Client(cache).pin(hca, mapping.bytes(), mapping.bytes(), {}, roomy));
   const bool sees_zeros = PipeHca::read_through(lease, page) == std::vector<std::byte>(page.size());
   CHECK(sees_zeros);
 }
@@ -383,8 +545,8 @@ TEST_CASE("where nothing makes a fork safe, only the method's own buffers are re
   const Mapping ordinary;
   const Mapping kept;
   cache.keep(kept.bytes());
-  CHECK_FALSE(cache.pin(hca, ordinary.bytes(), ordinary.bytes(), {}, policy));
-  CHECK_FALSE(cache.pin(hca, kept.bytes(), kept.bytes(), {}, policy));
+  CHECK_FALSE(Cache::Client(cache).pin(hca, ordinary.bytes(), ordinary.bytes(), {}, policy));
+  CHECK_FALSE(Cache::Client(cache).pin(hca, kept.bytes(), kept.bytes(), {}, policy));
 
   const Mapping own;
   test::fill(own.bytes(), 1);

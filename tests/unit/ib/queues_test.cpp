@@ -41,6 +41,7 @@ struct FakeAdapter : Registrar {
   std::vector<Rights> registered;
   std::size_t removed = 0;
   Cache cache;
+  Cache::Client client{cache};
   PinPolicy policy{.limit_bytes = std::size_t{1} << 30U, .watch = false};
   std::optional<FramePool> pool{std::in_place, cache, *this, policy};
   ReceiveBudget budget{*pool};
@@ -355,7 +356,7 @@ TEST_CASE("a READ is done only when it or a later READ completes, and on iWARP o
 
 TEST_CASE("a transfer is cut to the HCA's limits, keeps its entries among frames, and ends with its last cut") {
   FakeEnd end;
-  Transfers transfers(end.adapter.cache, end.adapter, end.adapter.policy, false);
+  Transfers transfers(end.adapter.client, end.adapter, end.adapter.policy, false);
   FrameBytes memory(300);
   const auto region = test::must(transfers.pin(memory, memory, method::Access::write_source));
   const std::array local{method::LocalSegment{memory, region.id}};
@@ -381,7 +382,7 @@ TEST_CASE("a transfer is cut to the HCA's limits, keeps its entries among frames
 
 TEST_CASE("a transfer to a region that cannot exist queues nothing") {
   FakeEnd end;
-  Transfers transfers(end.adapter.cache, end.adapter, end.adapter.policy, false);
+  Transfers transfers(end.adapter.client, end.adapter, end.adapter.policy, false);
   FrameBytes memory(16);
   const auto region = test::must(transfers.pin(memory, memory, method::Access::read_target));
   const std::array local{method::LocalSegment{memory, region.id}};
@@ -397,7 +398,7 @@ TEST_CASE("a transfer to a region that cannot exist queues nothing") {
 TEST_CASE("a region has only the rights that its use needs, and unpinning frees it and its id") {
   const bool iwarp = GENERATE(false, true);
   FakeAdapter adapter;
-  Transfers transfers(adapter.cache, adapter, adapter.policy, iwarp);
+  Transfers transfers(adapter.client, adapter, adapter.policy, iwarp);
   const FrameBytes memory(16);
   const auto rights_for = [&](method::Access access) {
     const auto region = test::must(transfers.pin(memory, memory, access));
