@@ -8,6 +8,7 @@ add_library(bmi_core OBJECT
   src/wire/handshake.cpp src/wire/secret.cpp
   src/memory/pool.cpp src/memory/stable_memory.cpp
   src/runtime/methods.cpp src/runtime/operations.cpp src/runtime/options.cpp src/runtime/platform.cpp
+  src/runtime/listeners.cpp src/runtime/name_query.cpp src/runtime/named_addresses.cpp src/runtime/resolver.cpp
   src/runtime/wait_set.cpp
   src/group/group.cpp src/group/listener.cpp src/group/placement.cpp
   src/link/link.cpp src/link/link_table.cpp
@@ -18,6 +19,7 @@ add_library(bmi_core OBJECT
   src/channel/lifecycle.cpp src/channel/link_set.cpp src/channel/liveness.cpp src/channel/matcher.cpp src/channel/receiver.cpp
   src/channel/sender.cpp
   src/connect/admission.cpp src/connect/backoff.cpp src/connect/connector.cpp src/connect/dial_policy.cpp
+  src/connect/outer_addresses.cpp
   src/connect/dialler.cpp src/connect/paths.cpp src/connect/peers.cpp src/connect/waiting_messages.cpp
   src/api/context.cpp src/api/diagnose.cpp src/api/engine.cpp src/api/event_loop.cpp src/api/trials.cpp)
 target_include_directories(bmi_core PUBLIC src)
@@ -32,6 +34,8 @@ add_library(bmi SHARED
   classic/address_book.cpp classic/api.cpp classic/errors.cpp classic/library.cpp classic/operations.cpp
   classic/settings.cpp)
 set_target_properties(bmi PROPERTIES UNITY_BUILD ON)
+# A thread that waits for a name server may outlive every context.
+target_link_options(bmi PRIVATE LINKER:-z,nodelete)
 add_library(bmi::bmi ALIAS bmi)
 target_link_libraries(bmi PUBLIC bmi_headers PRIVATE bmi_core)
 

@@ -6,6 +6,8 @@
 #include <protocol/program.hpp>
 #include <server/metadata/lmdb_store.hpp>
 #include <server/server.hpp>
+#include <set>
+#include <thread>
 
 namespace pfs::server {
 namespace {
@@ -19,6 +21,7 @@ struct Arguments {
 };
 
 std::atomic<Server*> running;
+std::atomic<bool> has_served;
 
 Result<ServerConfig> choose_self(const Config& config, const Arguments& arguments) {
   if (config.servers.empty()) return fail(Errc::invalid_argument, "{} has no [[server]]", config.file);
@@ -57,6 +60,45 @@ Result<std::string> listen_addresses(const ServerConfig& self, const bmi::Option
   return to_string(addresses);
 }
 
+/// Clients dial the server's own entry, wherever it listens. BMI_REACHABLE_AT adds to that.
+Result<std::string> reachable_addresses(const ServerConfig& self, const bmi::Options& network) {
+  auto listed = bmi::parse_addresses(self.address);
+  if (!listed) return from_network(listed.error());
+  std::erase_if(*listed, [](const bmi::Address& address) { return address.host == "*" || address.port == 0; });
+  return fmt::format("{} {}", to_string(*listed), network.reachable_at);
+}
+
+/// At boot the addresses may be yet to come, or the name server, so it waits for as long as that takes.
+Result<std::unique_ptr<Server>> open_when_addressable(Service& service, bmi::Options network) {
+  // Each attempt opens the methods anew, and they would repeat what they have said.
+  struct Waiting {
+    std::set<std::string, std::less<>> said;
+    std::atomic<bool> is_over = false;
+  };
+  constexpr std::size_t max_lines_remembered = 256;
+  const auto waiting = std::make_shared<Waiting>();
+  network.log = [waiting, log = network.log](bmi::LogLevel level, std::string_view line) {
+    if (waiting->said.size() > max_lines_remembered) waiting->said.clear();
+    if (waiting->is_over || waiting->said.emplace(line).second) log(level, line);
+  };
+  for (;;) {
+    auto server = Server::open(service, network);
+    if (server || server.error().code != Errc::again) {
+      waiting->is_over = true;
+      return server;
+    }
+    network.log(bmi::LogLevel::warning,
+                server.error().message + "; waiting for that to change (behind a forwarded port, pass --listen)");
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+  }
+}
+
+void on_stop_signal(int /*number*/) {
+  if (Server* const target = running) return target->stop();
+  // Nothing has been served, and the wait for a name server cannot be interrupted.
+  if (!has_served) _exit(static_cast<int>(base::Exit::success));
+}
+
 /// What each signal did before report_damage_on_crash().
 std::array<struct sigaction, NSIG> earlier_actions;
 
@@ -91,6 +133,10 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   const auto listen = arguments.listen.empty() ? listen_addresses(*self, network) : arguments.listen;
   TRY(listen);
   network.listen = *listen;
+  const auto reachable_at = reachable_addresses(*self, network);
+  TRY(reachable_at);
+  network.reachable_at = *reachable_at;
+  network.use_environment = false;  // The configuration has taken it in.
   if (config->file.empty() && network.secret_file == protocol::user_config_folder() + "/secret") {
     TRY(protocol::ensure_secret(network.secret_file));
   }
@@ -107,7 +153,8 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   const auto service = Service::open(*config, *self, *std::move(backing), Replace{arguments.replace});
   TRY(service);
   if (const auto stale = (*service)->staleness()) log(bmi::LogLevel::warning, stale->message);
-  const auto server = Server::open(**service, network);
+  for (const int number : {SIGTERM, SIGINT}) (void)std::signal(number, on_stop_signal);
+  const auto server = open_when_addressable(**service, network);
   if (!server && server.error().code == Errc::exists && config->file.empty()) {
     return fail(Errc::exists, "{}; to use another port, run: pfs init --port {} {}", server.error().message,
                 20000 + getuid() % 10000, protocol::default_server_name);
@@ -115,11 +162,7 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   TRY(server);
 
   running = server->get();
-  for (const int number : {SIGTERM, SIGINT}) {
-    (void)std::signal(number, [](int /*number*/) {
-      if (Server* const target = running) target->stop();
-    });
-  }
+  has_served = true;
   fmt::print("ready {}\n", (*server)->addresses());
   (void)std::fflush(stdout);
   (*server)->run();
@@ -136,10 +179,13 @@ int main(int argc, char** argv) {
   base::Program program(
       "pfs-server",
       "Usage: pfs-server [--config FILE] [--name NAME] [--data DIR] [--listen ADDRESSES] [--replace]\n\n"
-      "Serves part of a file system until SIGTERM. Prints \"ready ADDRESSES\" once it does.",
+      "Serves part of a file system until SIGTERM. Prints \"ready ADDRESSES\" once it does.\n"
+      "It waits for an address that the host does not have yet. Behind a forwarded port, `address` is\n"
+      "what clients dial, and --listen is where that leads.",
       "  pfs-server                                  one server on loopback, with no configuration\n"
       "  pfs-server --config pfs.toml                the server that is named like this host\n"
-      "  pfs-server --name node2 --data /scratch/pfs");
+      "  pfs-server --name node2 --data /scratch/pfs\n"
+      "  pfs-server --listen 'tcp://*:3334'          in a container, or behind a floating address");
   return program.run([&] {
     pfs::server::Arguments arguments;
     auto add = program.add_options();

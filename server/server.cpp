@@ -18,6 +18,7 @@ Result<std::unique_ptr<Server>> Server::open(Service& service, const bmi::Option
   auto context = bmi::Context::open(network);
   if (!context && context.error().code == bmi::Errc::address_in_use)
     return Error{Errc::exists, context.error().message};
+  if (!context && context.error().code == bmi::Errc::unreachable) return Error{Errc::again, context.error().message};
   if (!context) return from_network(context.error());
   return std::make_unique<Server>(service, *std::move(context), network);
 }

@@ -10,7 +10,8 @@ namespace pfs::server {
 
 class Server {
  public:
-  /// Listens at `network.listen`. `service` must outlive the server.
+  /// Listens at `network.listen`. `service` must outlive the server. Errc::again: the host has none of those
+  /// addresses yet.
   static Result<std::unique_ptr<Server>> open(Service& service, const bmi::Options& network);
   Server(Service& service, bmi::Context context, const bmi::Options& network);
   ~Server();

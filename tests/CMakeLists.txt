@@ -23,6 +23,7 @@ add_subdirectory(conformance)
 add_subdirectory(lab)
 add_subdirectory(model)
 add_subdirectory(classic)
+add_subdirectory(names)
 add_subdirectory(end_to_end/pfs)
 add_subdirectory(black_box)
 

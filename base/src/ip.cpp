@@ -1,12 +1,14 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <base/descriptor.hpp>
 #include <base/fail.hpp>
 #include <base/ip.hpp>
+#include <base/text.hpp>
 #include <bit>
 #include <cstring>
 #include <memory>
@@ -82,7 +84,12 @@ bmi::Result<std::vector<SocketAddress>> resolve_host(const std::string& host) {
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;
   if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
-    return fail(bmi::Errc::unreachable, "cannot find the host {}: {}", host, gai_strerror(error));
+    if (error == EAI_SYSTEM) {
+      return fail(bmi::Errc::system, "cannot find the host {}: {}", host, std::generic_category().message(errno));
+    }
+    const bool has_none = error == EAI_NONAME || error == EAI_NODATA || error == EAI_ADDRFAMILY;
+    const auto doubt = error == EAI_MEMORY ? bmi::Errc::no_resources : bmi::Errc::timed_out;
+    return fail(has_none ? bmi::Errc::unreachable : doubt, "cannot find the host {}: {}", host, gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
   std::vector<SocketAddress> addresses;
@@ -92,6 +99,23 @@ bmi::Result<std::vector<SocketAddress>> resolve_host(const std::string& host) {
     if (address && std::ranges::none_of(addresses, is_same)) addresses.push_back(*address);
   }
   return addresses;
+}
+
+bool is_loopback(const std::string& host) {
+  const auto address = SocketAddress::parse(host);
+  return address && address->is_loopback();
+}
+
+bool means_loopback(const std::string& host) {
+  const std::string name = lower_case(host);
+  return is_loopback(host) || name.find("localhost") != std::string::npos || name == "ip6-loopback";
+}
+
+bool is_own_host_name(const std::string& name) {
+  std::array<char, NI_MAXHOST> own{};
+  if (gethostname(own.data(), own.size() - 1) != 0) return false;
+  const auto first_label = [](std::string_view whole) { return lower_case(whole.substr(0, whole.find('.'))); };
+  return first_label(own.data()) == first_label(name);
 }
 
 std::vector<InterfaceAddress> interface_addresses() {

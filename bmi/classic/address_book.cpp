@@ -88,7 +88,7 @@ Result<bool> is_in_range(const std::string& name, std::string_view pattern, int 
     // A port with no IP address is in no subnet, and its address is no name to look up.
     if (address.method == "ib" && address.host.starts_with("gid_")) continue;
     const auto resolved = base::resolve_host(address.host);
-    TRY(resolved);
+    if (!resolved) return Error{Errc::unreachable, resolved.error().message};
     const auto is_inside = [&](const base::SocketAddress& one) {
       return one.same_subnet(*range->start, range->prefix_bits);
     };

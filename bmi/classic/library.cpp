@@ -76,7 +76,10 @@ int Library::initialize(const char* method_list, const char* listen_addresses, i
     if (!lookup_connects) return report(lookup_connects.error());
     options->log = log_;
     auto opened = Context::open(*options);
-    if (!opened) return report(opened.error());
+    if (!opened) {
+      const int code = report(opened.error());
+      return code == -BMI_EHOSTUNREACH ? -BMI_EINVAL : code;  // The listen address is not this host's.
+    }
     core::ClassicPolicy::fail_fast(*opened);
     state_ = {.options = std::move(*options)};
     operations_.reset((flags & BMI_AUTO_REF_COUNT) != 0);
@@ -108,7 +111,15 @@ int Library::lookup(BMI_addr_t& addr, const char* text) {
   if (strnlen(text, BMI_MAX_ADDR_LEN + 1) > BMI_MAX_ADDR_LEN) return -BMI_ENAMETOOLONG;
   auto held = shared_.claim();
   if (!context_) return -BMI_EINVAL;
-  const auto peer = context_->lookup(text);
+  for (const std::string& name : core::ClassicPolicy::unresolved_names(*context_, text)) {
+    held.unlock();
+    core::NameAnswer answer = core::resolve_name(name);
+    held = shared_.claim();
+    if (!context_) return -BMI_EINVAL;
+    if (!answer && answer.error().code == Errc::no_resources) return report(answer.error());
+    core::ClassicPolicy::remember(*context_, name, std::move(answer));
+  }
+  const auto peer = core::ClassicPolicy::lookup_resolved(*context_, text);
   if (!peer) {
     const int code = report(peer.error());
     return code == -BMI_EHOSTUNREACH ? -BMI_EHOSTNTFD : code;

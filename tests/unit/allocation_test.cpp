@@ -351,6 +351,34 @@ TEST_CASE("a call that returns a Result reports a failed allocation in it", "[me
   });
 }
 
+TEST_CASE("whichever allocation fails while a name is resolved, the peer is reached afterwards") {
+  const bmi::Options options{.methods = {"tcp"}};
+  bmi::Context server = must(bmi::Context::open({.listen = "tcp://localhost:0", .methods = {"tcp"}}));
+  const std::string address = "tcp://localhost:" + std::to_string(server.addresses().front().port.value());
+  with_each_failure([&] {
+    Side client{must(bmi::Context::open(options))};
+    succeeds([&] { return client.context.lookup(address); });
+    client.peer = must(client.context.lookup(address));
+    const auto tell = [&] {
+      const auto op = client.post([&](bmi::Context& context) { return context.post_unexpected(client.peer, {}, {}); });
+      while (client.pending > 0) {
+        client.poll();
+        (void)server.test({});
+      }
+      return client.succeeded(op);
+    };
+    tell();
+    const std::size_t failing = std::exchange(doomed, 0);
+    const bool was_lasting = std::exchange(lasting, false);
+    const std::size_t made = allocations;
+    REQUIRE((tell() || tell()));  // The first may report what the failure lost.
+    (void)client.context.close(0s);
+    while (server.take_arrival()) {
+    }
+    std::tie(doomed, lasting, allocations) = std::tuple(failing, was_lasting, made);
+  });
+}
+
 TEST_CASE("a peer's departure is reported with no memory left") {
   with_each_failure([&] {
     Conversation conversation("tcp://127.0.0.1:0");

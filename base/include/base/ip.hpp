@@ -46,8 +46,16 @@ class SocketAddress {
   } storage_{};
 };
 
-/// The addresses of a name or a number, each once. May wait for DNS.
+/// The addresses of a name or a number, each once. May wait for DNS. Errc::unreachable says that there are none, and
+/// Errc::timed_out that no name server could tell.
 bmi::Result<std::vector<SocketAddress>> resolve_host(const std::string& host);
+
+/// Whether `host` is a loopback address, in numbers.
+[[nodiscard]] bool is_loopback(const std::string& host);
+/// The same, or a name such as localhost, which stands for loopback on every host.
+[[nodiscard]] bool means_loopback(const std::string& host);
+/// Whether `name` is what this host calls itself, leaving domains aside.
+[[nodiscard]] bool is_own_host_name(const std::string& name);
 
 struct InterfaceAddress {
   std::string interface;

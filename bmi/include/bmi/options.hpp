@@ -31,7 +31,9 @@ enum class Auth {
 
 struct Options {
   /// Addresses to accept peers on. One whose method this host lacks, or `methods` leaves out, is
-  /// passed over, provided that another remains.
+  /// passed over, provided that another remains. One that the host lacks, or whose name does not resolve, is served
+  /// once that changes; if all are such, opening fails with Errc::unreachable. With a secret, the host's own name
+  /// stands for "*" if it leads only to loopback.
   std::string listen{};
   /// Peers must prove that they hold the same file's contents. Empty: `auth` decides.
   std::string secret_file{};
@@ -67,8 +69,9 @@ struct Options {
   unsigned links_per_rail = 0;
   /// The network interfaces that tcp uses, in the grammar of `devices`. Empty: those that the routing table picks.
   std::string interfaces{};
-  /// Addresses that lead to this listener through a forwarded port or a floating address. Like `listen`, it is no key
-  /// of pfs.toml, but BMI_REACHABLE_AT sets it.
+  /// Addresses that lead to this listener through a forwarded port or a floating address; they may have names, and
+  /// other ports. With a secret, a peer that dials any other address but the listener's own is turned away. Like
+  /// `listen`, it is no key of pfs.toml, but BMI_REACHABLE_AT sets it.
   std::string reachable_at{};
 };
 

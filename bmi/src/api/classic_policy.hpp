@@ -3,6 +3,8 @@
 
 #include <bmi/context.hpp>
 
+#include "runtime/name_query.hpp"
+
 namespace bmi::core {
 
 class ClassicPolicy {
@@ -14,6 +16,12 @@ class ClassicPolicy {
   static void note_absence(Context& context);
   /// Turns away all who dial from now on, and tells them `why`.
   static void admit_nobody(Context& context, std::string why);
+
+  // A lookup fails for a host that does not resolve. So its caller resolves these names itself, while other threads
+  // use the context, and brings the answers back.
+  [[nodiscard]] static std::vector<std::string> unresolved_names(Context& context, std::string_view addresses);
+  static void remember(Context& context, const std::string& name, NameAnswer answer);
+  static Result<PeerId> lookup_resolved(Context& context, std::string_view addresses);
 };
 
 }  // namespace bmi::core

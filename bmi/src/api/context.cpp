@@ -312,4 +312,16 @@ void core::ClassicPolicy::admit_nobody(Context& context, std::string why) {
   context.engine_->admission().admit_nobody(std::move(why));
 }
 
+std::vector<std::string> core::ClassicPolicy::unresolved_names(Context& context, std::string_view addresses) {
+  return context.engine_->peers().unresolved_names(addresses);
+}
+
+void core::ClassicPolicy::remember(Context& context, const std::string& name, NameAnswer answer) {
+  context.engine_->resolver().remember(name, std::move(answer));
+}
+
+Result<PeerId> core::ClassicPolicy::lookup_resolved(Context& context, std::string_view addresses) {
+  return context.engine_->peers().lookup_resolved(addresses);
+}
+
 }  // namespace bmi

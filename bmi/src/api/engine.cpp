@@ -64,13 +64,21 @@ Result<std::vector<std::unique_ptr<Engine>>> Engine::open_group(Options options,
 }
 
 Engine::Engine(Options options, Credentials credentials, Platform& platform, Membership membership)
-    : runtime_(std::move(options), platform), credentials_(std::move(credentials)), membership_(std::move(membership)) {
+    : runtime_(std::move(options), platform),
+      credentials_(std::move(credentials)),
+      membership_(std::move(membership)),
+      resolver_(platform, runtime_.options.timeout) {
   runtime_.token_salt = boost::endian::load_little_u64(credentials_.identity.data());
 }
 
 Result<void> Engine::start(Platform& platform) {
   TRY(methods_.open(runtime_.options, platform));
+  TRY(resolver_.open());
+  const bool listens = group() != nullptr || !base::trim(runtime_.options.listen).empty();
+  if (listens) TRY(outer_addresses_.open(methods_, runtime_.options.reachable_at));
+  TRY(listeners_.open());
   TRY(loop_.wait_set().open());
+  TRY(loop_.wait_set().watch(resolver_.descriptor(), [this] { resolver_.collect(); }));
   runtime_.reserve.refill();
   if (group() == nullptr) {
     methods_.refresh_advertisement();
@@ -89,6 +97,7 @@ void Engine::destroy_all() {
   peers_.clear();
   links_.clear();
   channels_.clear();
+  listeners_.close();
   methods_.close();
   membership_.leave();
 }

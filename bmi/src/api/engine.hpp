@@ -58,6 +58,7 @@ class Engine final {
 
   [[nodiscard]] Runtime& runtime() { return runtime_; }
   [[nodiscard]] Methods& methods() { return methods_; }
+  [[nodiscard]] Resolver& resolver() { return resolver_; }
   [[nodiscard]] Peers& peers() { return peers_; }
   [[nodiscard]] Admission& admission() { return admission_; }
   [[nodiscard]] Group* group() const { return membership_.group(); }
@@ -80,14 +81,19 @@ class Engine final {
   const Credentials credentials_;
   Membership membership_;
   Methods methods_;
+  Resolver resolver_;
+  Listeners listeners_{runtime_.options, methods_, resolver_};
+  OuterAddresses outer_addresses_{resolver_};
+  AddressIndex by_address_;
   LinkTable links_{runtime_};
   Timers<Dialler> diallers_;
   Arrivals arrivals_;
   Connector connector_{credentials_, methods_, links_, channels_, peers_, membership_};
-  Peers peers_{runtime_, methods_, {methods_, connector_, diallers_}, arrivals_};
+  Peers peers_{runtime_, methods_, {methods_, resolver_, by_address_, connector_, diallers_}, arrivals_};
   ChannelTable channels_{runtime_, peers_};
-  Admission admission_{runtime_, credentials_, methods_, links_, channels_, peers_};
-  EventLoop loop_{{runtime_, methods_, links_, channels_, diallers_, arrivals_, peers_, admission_, membership_}};
+  Admission admission_{runtime_, credentials_, methods_, outer_addresses_, links_, channels_, peers_};
+  EventLoop loop_{
+      {runtime_, methods_, listeners_, links_, channels_, diallers_, arrivals_, peers_, admission_, membership_}};
 
   std::size_t unsent_at_close_ = 0;
 };

@@ -178,6 +178,7 @@ void EventLoop::advertise() {
   Methods& methods = parts_.methods;
   Group* const group = parts_.membership.group();
   if (group == nullptr && parts_.runtime.options.listen.empty()) return;
+  parts_.listeners.follow();
   const bool has_changed =
       group != nullptr ? methods.set_advertisement(group->listener().advertisement()) : methods.refresh_advertisement();
   if (!has_changed) return;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "connect/admission.hpp"
+#include "runtime/listeners.hpp"
 #include "runtime/wait_set.hpp"
 
 namespace bmi::core {
@@ -14,6 +15,7 @@ class EventLoop {
   struct Parts {
     Runtime& runtime;
     Methods& methods;
+    Listeners& listeners;
     LinkTable& links;
     ChannelTable& channels;
     Timers<Dialler>& diallers;
@@ -90,7 +92,7 @@ class EventLoop {
   [[gnu::noinline]] bool run_timers();
   void expire(Op& op);
   void tick();
-  /// Tells the peers if our addresses have changed.
+  /// Listens on addresses that have come, and tells the peers if our addresses have changed.
   void advertise();
   void acknowledge_all();
 

@@ -11,12 +11,15 @@ namespace {
 constexpr std::size_t trial_bytes = std::size_t{64} << 10U;
 /// How many speculative routes are dialled at once, to learn which are silent.
 constexpr std::size_t probes_at_once = 64;
+/// Enough for the resolver to give up on two name servers, and hear from the third.
+constexpr std::chrono::seconds longest_resolution{15};
 
 /// A trial, and the route that it is made on.
 struct RouteTrial {
   Trial trial;
   method::Route route{};
   bool is_silent = false;  ///< It is speculative, and nothing has answered on it.
+  bool is_inner = false;   ///< It leads to an address that the peer has behind a forwarded port.
 };
 
 /// Sends `size` bytes to the peer's echo, and checks what comes back.
@@ -139,14 +142,25 @@ bool is_excused(const Trial& silent, std::span<const RouteTrial> all) {
   });
 }
 
+/// A name that does not resolve is what the trials have found, so it is not tried again.
+Result<PeerId> resolve_and_look_up(Engine& engine, std::string_view addresses) {
+  auto given = engine.methods().read_peer(addresses);
+  TRY(given);
+  NamedAddresses named(engine.resolver(), *std::move(given));
+  named.refresh({});
+  engine.resolver().await(longest_resolution, [&] { return !named.is_pending(); });
+  return engine.peers().lookup_resolved(addresses);
+}
+
 Result<std::vector<RouteTrial>> plan_trials(const Options& options, Platform& platform, std::string_view addresses) {
   const auto opened = Engine::open(options, platform);
   TRY(opened);
   Engine& engine = **opened;
-  const auto peer = engine.peers().lookup(addresses);
+  const auto peer = resolve_and_look_up(engine, addresses);
   TRY(peer);
   (void)Echoer(engine, *peer, 0).run();  // If it fails, the trials say why for each pair.
-  const std::vector<Address> known = engine.peers().find(*peer)->dialler->known();
+  const Dialler& dialler = *engine.peers().find(*peer)->dialler;
+  const std::vector<Address> known = dialler.known();
 
   std::vector<RouteTrial> all;
   for (OpenMethod& open : engine.methods()) {
@@ -158,6 +172,7 @@ Result<std::vector<RouteTrial>> plan_trials(const Options& options, Platform& pl
     for (const auto& route : plan.routes) {
       if (route.introduction_only) continue;
       all.push_back({{.device = route.device, .remote = route.remote, .tried = true}, route});
+      all.back().is_inner = dialler.is_forwarded() && !dialler.is_given(route.remote);
     }
     for (const auto& [device, address, reason] : plan.ruled_out) {
       all.push_back({{.device = device, .remote = address, .error = Error{Errc::unreachable, reason}}});
@@ -201,6 +216,9 @@ Result<std::vector<Trial>> run_trials(Options options, Platform& platform, std::
     if (trial.error && trial.error->message == introduced().message) {
       trial.tried = false;
       trial.error->message = "the peer's `devices` leaves that port out";
+    } else if (trial.error && one.is_inner) {
+      trial.tried = false;
+      trial.error->message = "the peer has this address behind a forwarded port: " + trial.error->message;
     }
   }
   return trials;

@@ -62,6 +62,7 @@ void Admission::drop_oldest() {
 void Admission::tick() {
   const auto now = runtime_.clock.attentive_now();
   while (!strangers_.empty() && now - strangers_.front().link->created_at() > handshake_limit) drop_oldest();
+  if (credentials_.key) outer_addresses_.tick();
 }
 
 // ---- The handshake ----
@@ -95,12 +96,36 @@ Result<void> Admission::on_hello(Stranger& stranger, ConstBytes frame) {
   return stranger.handshake.read_greeting(frame);
 }
 
+Result<void> Admission::check_dialled_address(const Stranger& stranger, const Voucher& proof) {
+  using Match = OuterAddresses::Match;
+  if (!credentials_.key) return {};
+  Link& link = *stranger.link;
+  const std::string local = without_zone(link.info().local);
+  Match match = Match::no;
+  if (link.method().plugin->traits().host_local) {
+    if (proof.same_host && proof.text == local) match = Match::yes;
+  } else if (proof.text == local) {
+    match = Match::yes;
+  } else if (proof.text.starts_with(link.method().name + "://")) {
+    match = outer_addresses_.match(proof.text);
+  }
+  if (match == Match::yes) return {};
+
+  const std::string dialled = base::printable(proof.text);
+  const std::string why = outer_addresses_.explain();
+  if (match == Match::not_yet_known) {
+    link.queue(stranger.handshake.vouch({.verdict = wire::Verdict::later}));
+    if (why.empty()) return base::fail(Errc::unreachable, "it dialled {}, and reachable_at is being resolved", dialled);
+    return base::fail(Errc::timed_out, "it dialled {}, which cannot be compared with reachable_at yet: {}", dialled,
+                      why);
+  }
+  link.queue(stranger.handshake.vouch({.verdict = wire::Verdict::relayed, .text = local}));
+  return base::fail(Errc::authentication, "it dialled {}, which is not this address; {}", dialled,
+                    why.empty() ? "if that is forwarded here, list it in BMI_REACHABLE_AT" : why);
+}
+
 wire::Verdict Admission::judge(const Stranger& stranger, const Voucher& proof) {
   const Link& link = *stranger.link;
-  const bool from_elsewhere = link.method().plugin->traits().host_local && !proof.same_host;
-  if (credentials_.key && (from_elsewhere || proof.text != without_zone(link.info().local))) {
-    return wire::Verdict::relayed;
-  }
   if (proof.introduction_only || link.info().introduction_only) return wire::Verdict::accepted;
   Channel* channel = channels_.find(stranger.handshake.peer_identity());
   if (channel != nullptr && channel->ends.peer_epoch != 0 && channel->ends.peer_epoch != proof.epoch) {
@@ -131,12 +156,8 @@ Result<void> Admission::on_proof(Stranger& stranger, ConstBytes frame) {
   }
   const bool introduction = proof->introduction_only || link.info().introduction_only;
   if (proof->epoch == 0 && !proof->introduction_only) return Error{Errc::protocol, "its proof names no channel"};
+  TRY(check_dialled_address(stranger, *proof));
   Voucher welcome{.verdict = judge(stranger, *proof), .introduction_only = introduction};
-  if (welcome.verdict == wire::Verdict::relayed) {
-    welcome.text = without_zone(link.info().local);
-    link.queue(handshake.vouch(welcome));
-    return base::fail(Errc::authentication, "it dialled {}, which is not this address", base::printable(proof->text));
-  }
   welcome.text = methods_.advertisement();
   if (welcome.verdict != wire::Verdict::accepted || introduction) {
     link.queue(handshake.vouch(welcome));

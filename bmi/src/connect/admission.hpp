@@ -2,6 +2,7 @@
 #pragma once
 
 #include "channel/channel_table.hpp"
+#include "connect/outer_addresses.hpp"
 #include "connect/peers.hpp"
 #include "group/group.hpp"
 #include "link/link_table.hpp"
@@ -10,11 +11,12 @@ namespace bmi::core {
 
 class Admission final : public method::Acceptor {
  public:
-  Admission(Runtime& runtime, const Credentials& credentials, Methods& methods, LinkTable& links,
-            ChannelTable& channels, Peers& peers)
+  Admission(Runtime& runtime, const Credentials& credentials, Methods& methods, OuterAddresses& outer_addresses,
+            LinkTable& links, ChannelTable& channels, Peers& peers)
       : runtime_(runtime),
         credentials_(credentials),
         methods_(methods),
+        outer_addresses_(outer_addresses),
         links_(links),
         channels_(channels),
         peers_(peers) {}
@@ -60,6 +62,8 @@ class Admission final : public method::Acceptor {
   void on_frame(Stranger& stranger, Link& link, ConstBytes frame);
   static Result<void> on_hello(Stranger& stranger, ConstBytes frame);
   Result<void> on_proof(Stranger& stranger, ConstBytes frame);
+  /// Answers and fails a proof that was made for another listener, which could be passing it on.
+  Result<void> check_dialled_address(const Stranger& stranger, const Voucher& proof);
   [[nodiscard]] wire::Verdict judge(const Stranger& stranger, const Voucher& proof);
   void turn_away(Stranger& stranger, const Error& why);
   /// Stops counting `stranger`.
@@ -69,6 +73,7 @@ class Admission final : public method::Acceptor {
   Runtime& runtime_;
   const Credentials& credentials_;
   Methods& methods_;
+  OuterAddresses& outer_addresses_;
   LinkTable& links_;
   ChannelTable& channels_;
   Peers& peers_;

@@ -46,8 +46,10 @@ Result<void> Connector::on_welcome(Attempt& attempt, Link& link, ConstBytes fram
   const auto welcome = attempt.handshake.read_voucher(frame);
   TRY(welcome);
   if (welcome->verdict == wire::Verdict::relayed) {
-    return base::fail(Errc::authentication, "it listens on {}; with a secret, a relay or NAT cannot stand between",
-                      base::printable(welcome->text));
+    return base::fail(Errc::authentication,
+                      "it listens on {}, and does not know that {} leads to it; if that is forwarded to it, list it in "
+                      "the listener's BMI_REACHABLE_AT",
+                      base::printable(welcome->text), without_zone(link.info().remote));
   }
   if (welcome->verdict == wire::Verdict::barred) {
     return base::fail(Errc::authentication, "it admits nobody: {}", base::printable(welcome->text));

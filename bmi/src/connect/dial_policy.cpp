@@ -12,6 +12,12 @@ constexpr unsigned most_misses_for_speed = 3;
 /// Whether it has reached the peer, and has not failed to since.
 bool is_to_be_retried(const Path& path) { return path.proven && path.planned && path.backoff.misses() == 0; }
 
+/// Behind a forwarded port, the addresses that a peer tells of may lead to any program, which may accept and stay
+/// silent. So until one has proved itself, it holds back no dial to an address that the caller gave.
+bool outranks_hearsay(const Path& path, const Path& other) {
+  return path.given && !path.route.introduction_only && other.method == path.method && !other.given && !other.proven;
+}
+
 }  // namespace
 
 Clock::time_point DialPolicy::due_at(const Path& path) const {
@@ -39,6 +45,7 @@ Clock::time_point DialPolicy::turn_while_down(const Path& path) const {
     const bool may_serve = other.planned && !other.route.introduction_only && !other.failure;
     if (path.route.introduction_only && may_serve && (has_been_tried || !other.is_speculative())) turn = never;
     if (other.dial == nullptr || !(is_first_contact || path.shares_rail(other))) continue;
+    if (outranks_hearsay(path, other)) continue;
     if (other.has_open_dial() && path.shares_rail(other)) return never;
     const bool is_promising = other.has_open_dial() || (!path.is_speculative() && !other.is_speculative());
     if (is_promising && !other.failure) turn = std::max(turn, other.dial->created_at() + head_start);

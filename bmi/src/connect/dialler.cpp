@@ -12,14 +12,28 @@ constexpr std::chrono::seconds connect_limit{4};
 constexpr std::chrono::seconds replan_interval{1};
 /// How long a context that fails fast goes on dialling a closed port, for a server that is just starting.
 constexpr std::chrono::milliseconds refusal_limit{500};
+/// How long a first contact waits for fresh answers before it dials the addresses that it has. An old one may have
+/// passed to another host, and a name that is still missing may be that of a better rail.
+constexpr std::chrono::milliseconds names_head_start{250};
 
 }  // namespace
 
-Dialler::Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<Address> given)
-    : runtime_(runtime), services_(services), peer_(peer), given_(std::move(given)) {}
+Dialler::Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<GivenAddress> given)
+    : runtime_(runtime),
+      services_(services),
+      peer_(peer),
+      named_(services.resolver, std::move(given), [this] { on_name_answered(); }) {
+  take_resolved();
+  named_.refresh(services_.resolver.retry_interval());
+}
 
 Dialler::Dialler(Runtime& runtime, const Services& services, Peer& peer, OpenMethod& method, const method::Route& route)
-    : runtime_(runtime), services_(services), peer_(peer), given_{route.remote}, single_attempt_(true) {
+    : runtime_(runtime),
+      services_(services),
+      peer_(peer),
+      named_(services.resolver, {}),
+      given_{route.remote},
+      single_attempt_(true) {
   paths_.set_only(method, route);
 }
 
@@ -35,6 +49,21 @@ std::vector<Address> Dialler::known() const {
   std::ranges::copy_if(learned_, std::back_inserter(all),
                        [&](const Address& address) { return std::ranges::count(given_, address) == 0; });
   return all;
+}
+
+bool Dialler::is_forwarded() const {
+  const Channel* const channel = peer_.live_channel();
+  if (channel == nullptr || channel->ends.same_host) return false;
+  return std::ranges::any_of(paths_, [&](const Path& path) {
+    const auto is_the_same = [&](const Address& told) { return without_zone(told) == without_zone(path.route.remote); };
+    return path.proven && path.given && std::ranges::none_of(learned_, is_the_same);
+  });
+}
+
+std::string Dialler::explain() const {
+  const std::string of_names = named_.explain();
+  const std::string of_paths = paths_.explain();
+  return of_names + (of_names.empty() || of_paths.empty() ? "" : "; ") + of_paths;
 }
 
 void Dialler::schedule() {
@@ -61,6 +90,40 @@ void Dialler::look_again_at(Clock::time_point when) {
   if (when > now()) next_look_ = std::min(next_look_, when);
 }
 
+// ---- Names ----
+
+void Dialler::on_name_answered() {
+  has_new_answer_ = true;
+  schedule();
+}
+
+void Dialler::take_resolved() {
+  std::vector<Address> resolved = named_.resolved();
+  if (resolved != given_) {
+    listing_.assign(peer_.id, resolved);
+    given_ = std::move(resolved);
+    planned_at_.reset();
+  }
+  has_new_answer_ = false;
+}
+
+bool Dialler::follow_names(const Channel* channel) {
+  if (!named_.has_names()) return false;
+  const Clock::duration interval = services_.resolver.retry_interval();
+  named_.refresh(interval);
+  look_again_at(now() + interval);
+  if (given_.empty() && !named_.is_pending() && !has_warned_of_names_) {
+    has_warned_of_names_ = true;
+    runtime_.log(LogLevel::warning, "{}; trying again for up to {}", named_.explain(),
+                 base::format_time(runtime_.options.timeout));
+  }
+  const auto head_start_ends =
+      sought_since_ + std::min<Clock::duration>(names_head_start, runtime_.options.timeout / 4);
+  if (channel != nullptr || !named_.is_pending() || now() >= head_start_ends) return false;
+  look_again_at(head_start_ends);
+  return true;
+}
+
 // ---- Deciding ----
 
 void Dialler::drive() {
@@ -69,6 +132,7 @@ void Dialler::drive() {
   const bool up = channel != nullptr && channel->is_up();
   up_since_ = up ? std::min(up_since_, now()) : never;
   next_look_ = never;
+  if (has_new_answer_) take_resolved();
   if (channel == nullptr) match_leftovers();
   if (!up && !peer_.parked.empty()) give_up_if_due(channel);
   const bool is_idle = channel == nullptr && peer_.parked.empty();
@@ -76,12 +140,10 @@ void Dialler::drive() {
   if (is_idle) return drop_dials();
   if (!peer_.parked.empty()) look_again_at(parked_since_ + timeout);
 
-  if (!single_attempt_ && (!planned_at_ || now() - *planned_at_ >= replan_interval)) {
-    paths_.plan(services_.methods, known());
-    planned_at_ = now();
-  }
+  const bool awaits_names = !up && follow_names(channel);
+  if (!single_attempt_ && (!planned_at_ || now() - *planned_at_ >= replan_interval)) plan();
   drop_slow_dials();
-  dial_due_paths(channel);
+  if (!awaits_names) dial_due_paths(channel);
   if (up) {
     release_parked(*channel);
     announce_fallback(*channel);
@@ -94,6 +156,12 @@ void Dialler::drive() {
   if (!up || channel->wants_every_rail() || std::ranges::any_of(known(), is_better))
     look_again_at(now() + replan_interval);
   if (!is_linked()) services_.timers.set(*this, next_look_);
+}
+
+void Dialler::plan() {
+  paths_.plan(services_.methods, known());
+  for (Path& path : paths_) path.given = is_given(path.route.remote);
+  planned_at_ = now();
 }
 
 void Dialler::dial_due_paths(const Channel* channel) {
@@ -139,7 +207,8 @@ void Dialler::drop_slow_dials() {
     Link* const link = path.dial;
     if (link == nullptr) continue;
     // It would keep its rail from the address that has taken its place.
-    if (!path.planned && !link->has_opened()) link->fail({Errc::unreachable, "the route has gone"});
+    const bool may_join = link->has_opened() && peer_.live_channel() != nullptr;
+    if (!path.planned && !may_join) link->fail({Errc::unreachable, "the route has gone"});
     const Clock::duration limit = link->has_opened() ? Clock::duration(runtime_.options.timeout) : connect_limit;
     if (now() >= link->created_at() + limit) {
       link->fail(base::fail(Errc::unreachable, "{} for {}",
@@ -225,7 +294,7 @@ Result<void> Dialler::expect(const Link& link, const wire::Token& identity) {
   const std::optional<wire::Token> expected = channel != nullptr ? channel->ends.peer_identity : learned_from_;
   if (expected == identity) return {};
   // Only an address that the caller gave can lead to a successor, and only once the old peer is silent.
-  if (is_given(path) && (channel == nullptr || !channel->is_up())) return {};
+  if (is_given(path.route.remote) && (channel == nullptr || !channel->is_up())) return {};
   return Error{path.proven ? Errc::refused : Errc::unreachable, "another process answers there"};
 }
 
@@ -268,6 +337,7 @@ void Dialler::on_link_up(const Link& link) {
   path.failure.reset();
   path.backoff.on_joined();
   was_refused_ = false;
+  has_warned_of_names_ = false;
   schedule();
 }
 
@@ -313,7 +383,7 @@ void Dialler::on_failure(Path& path, Error error, bool had_opened) {
     }
   } else if (single_attempt_) {
     fail_parked(cause);
-  } else if ((cause.code == Errc::authentication || cause.code == Errc::version) && is_given(path)) {
+  } else if ((cause.code == Errc::authentication || cause.code == Errc::version) && is_given(path.route.remote)) {
     fail_parked(base::fail(cause.code, "cannot talk to {}: {}", peer_.name, cause.message));
   }
 }

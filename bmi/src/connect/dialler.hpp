@@ -2,8 +2,10 @@
 // replacements for those that break. DialPolicy says which are due. The Timer is when it next has something to decide.
 #pragma once
 
+#include "connect/address_index.hpp"
 #include "connect/paths.hpp"
 #include "connect/peer.hpp"
+#include "runtime/named_addresses.hpp"
 
 namespace bmi::core {
 
@@ -23,11 +25,14 @@ class Dialler final : public Timer, private LinkWatcher {
   /// What all the diallers of a context share.
   struct Services {
     Methods& methods;
+    Resolver& resolver;
+    AddressIndex& by_address;
     LinkOpener& opener;
     Timers<Dialler>& timers;  ///< In attentive time. The pump drives each dialler as it falls due.
   };
 
-  Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<Address> given);
+  /// Starts to resolve the names, so that the peer is known if it dials us before we need it.
+  Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<GivenAddress> given);
   /// Tries `route` once, and nothing else.
   Dialler(Runtime& runtime, const Services& services, Peer& peer, OpenMethod& method, const method::Route& route);
   Dialler(const Dialler&) = delete;
@@ -35,10 +40,14 @@ class Dialler final : public Timer, private LinkWatcher {
   ~Dialler();
 
   [[nodiscard]] Peer& peer() const { return peer_; }
-  [[nodiscard]] const std::vector<Address>& given() const { return given_; }
+  [[nodiscard]] const NamedAddresses& named() const { return named_; }
   /// The given addresses, then those that the peer has told of.
   [[nodiscard]] std::vector<Address> known() const;
-  [[nodiscard]] std::string explain() const { return paths_.explain(); }
+  /// Whether the peer, on another host, was reached at an address that it does not have. Those that it tells of may
+  /// then be of a network that is not ours.
+  [[nodiscard]] bool is_forwarded() const;
+  [[nodiscard]] bool is_given(const Address& address) const { return std::ranges::count(given_, address) > 0; }
+  [[nodiscard]] std::string explain() const;
   [[nodiscard]] const Paths& paths() const { return paths_; }
 
   /// Has drive() called at the next pump.
@@ -64,7 +73,11 @@ class Dialler final : public Timer, private LinkWatcher {
  private:
   void on_link_down(const Link& link) override;
 
-  [[nodiscard]] bool is_given(const Path& path) const { return std::ranges::count(given_, path.route.remote) > 0; }
+  void on_name_answered();
+  void take_resolved();
+  /// Keeps the names fresh while no link is up. Returns whether dials should wait for their answers.
+  [[nodiscard]] bool follow_names(const Channel* channel);
+  void plan();
   void dial_due_paths(const Channel* channel);
   void dial(Path& path);
   void on_miss(Path& path, Error error, bool had_opened);
@@ -83,7 +96,11 @@ class Dialler final : public Timer, private LinkWatcher {
   Runtime& runtime_;
   Services services_;
   Peer& peer_;
-  std::vector<Address> given_;
+  NamedAddresses named_;
+  bool has_new_answer_ = false;
+  bool has_warned_of_names_ = false;
+  std::vector<Address> given_;  ///< What `named_` stood for when it was last read.
+  AddressIndex::Listing listing_{services_.by_address};
   std::vector<Address> learned_;
   std::optional<wire::Token> learned_from_;
   bool single_attempt_ = false;

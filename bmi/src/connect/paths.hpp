@@ -30,7 +30,8 @@ struct Path {
   boost::container::small_vector<Link*, 1> links;  ///< Those that have joined a channel.
   bool claims_rail = false;                        ///< Its dial has got so far that no other path of the rail may join.
   bool planned = true;                             ///< The last plan lists it.
-  bool proven = false;                             ///< It has reached this very peer.
+  bool given = false;   ///< It leads to an address that the caller gave, and not only to one that the peer told of.
+  bool proven = false;  ///< It has reached this very peer.
   Backoff backoff;
 
   /// How the last attempt, or link, ended.

@@ -35,23 +35,42 @@ Result<PeerEntry*> Peers::add(std::string name) {
 
 Result<PeerId> Peers::lookup(std::string_view addresses) {
   if (const auto known = looked_up_.find(addresses); known != looked_up_.end()) return known->second;
-  const auto resolved = methods_.resolve(addresses);
-  TRY(resolved);
+  auto given = methods_.read_peer(addresses);
+  TRY(given);
   const auto added = add(base::printable(base::trim(addresses)));
   TRY(added);
   PeerEntry& peer = **added;
   try {
     peer.lookup_text = addresses;
-    peer.dialler = std::make_unique<Dialler>(runtime_, dialling_, peer, *resolved);
-    for (const Address& address : *resolved) by_address_.emplace(to_string(address), peer.id);
+    peer.dialler = std::make_unique<Dialler>(runtime_, dialling_, peer, *std::move(given));
     looked_up_.emplace(addresses, peer.id);
   } catch (const std::bad_alloc&) {
     // The caller never learns the id, so nothing may come to be attached to it.
-    std::erase_if(by_address_, [&](const auto& entry) { return entry.second == peer.id; });
     free_slot(slot_of(peer.id));
     return out_of_memory();
   }
   return peer.id;
+}
+
+std::vector<std::string> Peers::unresolved_names(std::string_view addresses) {
+  std::vector<std::string> names;
+  if (looked_up_.contains(addresses)) return names;
+  const auto given = methods_.read_peer(addresses);
+  if (!given) return names;
+  for (const auto& [address, is_name] : *given) {
+    const bool is_wanted = is_name && !dialling_.resolver.has_hosts(address.host);
+    if (is_wanted && std::ranges::count(names, address.host) == 0) names.push_back(address.host);
+  }
+  return names;
+}
+
+Result<PeerId> Peers::lookup_resolved(std::string_view addresses) {
+  if (looked_up_.contains(addresses)) return lookup(addresses);
+  auto given = methods_.read_peer(addresses);
+  TRY(given);
+  const NamedAddresses named(dialling_.resolver, *std::move(given));
+  if (!named.resolved().empty()) return lookup(addresses);
+  return base::fail(Errc::unreachable, "cannot reach {}: {}", base::printable(base::trim(addresses)), named.explain());
 }
 
 Result<PeerId> Peers::add_for_trial(OpenMethod& method, const method::Route& route) {
@@ -115,14 +134,7 @@ void Peers::sweep() {
   while (!endings_.empty() && endings_.begin()->first <= runtime_.clock.attentive_now()) {
     const PeerId id = endings_.extract(endings_.begin()).mapped();
     const std::size_t slot = slot_of(id);
-    if (!slots_[slot] || slots_[slot]->id != id) continue;
-    if (const auto& dialler = slots_[slot]->dialler) {
-      for (const Address& address : dialler->given()) {
-        auto [entry, end] = by_address_.equal_range(to_string(address));
-        while (entry != end) entry = entry->second == id ? by_address_.erase(entry) : std::next(entry);
-      }
-    }
-    free_slot(slot);
+    if (slots_[slot] && slots_[slot]->id == id) free_slot(slot);
   }
 }
 
@@ -199,14 +211,23 @@ bool Peers::tell_of_failure(Channel& channel, const std::optional<Error>& loss) 
   return is_taken;
 }
 
+void Peers::attach_looked_up(Channel& channel, std::span<const Address> addresses) {
+  for (const Address& address : addresses) {
+    dialling_.by_address.for_each_at(address, [&](PeerId id) {
+      Peer* const peer = find(id);
+      if (peer != nullptr && peer->live_channel() == nullptr) attach(*peer, channel);
+    });
+  }
+}
+
 void Peers::on_addresses(Channel& channel, std::string_view advertisement) {
   const std::vector<Address> addresses = methods_.read_advertisement(advertisement, channel.ends.same_host);
-  for (const Address& address : addresses) {
-    for (auto [entry, end] = by_address_.equal_range(to_string(address)); entry != end; ++entry) {
-      Peer* const peer = find(entry->second);
-      if (peer != nullptr && peer->live_channel() == nullptr) attach(*peer, channel);
-    }
-  }
+  // The inner address of a peer behind a forwarded port may be that of another peer, on our own network.
+  const bool is_forwarded = std::ranges::any_of(channel.peers, [&](PeerId id) {
+    const auto& dialler = at(id).dialler;
+    return dialler && dialler->is_forwarded();
+  });
+  if (!is_forwarded) attach_looked_up(channel, addresses);
   for (const PeerId id : channel.peers) {
     if (const auto& dialler = at(id).dialler) dialler->learn(channel.ends.peer_identity, addresses);
   }

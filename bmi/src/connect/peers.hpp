@@ -20,6 +20,11 @@ class Peers final : public ChannelEvents {
       : runtime_(runtime), methods_(methods), dialling_(dialling), arrivals_(arrivals) {}
 
   Result<PeerId> lookup(std::string_view addresses);
+  /// For a caller that would rather wait for a name server: the names in `addresses` that have no address here. There
+  /// are none if that text is a peer's already, or is wrong.
+  [[nodiscard]] std::vector<std::string> unresolved_names(std::string_view addresses);
+  /// As lookup(), once Resolver has been told of those. It fails if the peer is new, and has no address.
+  Result<PeerId> lookup_resolved(std::string_view addresses);
   /// A peer that is dialled once, on `route` alone.
   Result<PeerId> add_for_trial(OpenMethod& method, const method::Route& route);
   /// A peer that has dialled us. Only while !is_full().
@@ -75,6 +80,8 @@ class Peers final : public ChannelEvents {
   Result<PeerEntry*> add(std::string name);
   void free_slot(std::size_t slot);
   void detach(Peer& peer);
+  /// Gives `channel` to the looked-up peers that have none, and were given one of its peer's `addresses`.
+  void attach_looked_up(Channel& channel, std::span<const Address> addresses);
   /// Returns whether a peer has taken `loss`, to report it at its next post.
   bool tell_of_failure(Channel& channel, const std::optional<Error>& loss);
   /// Ends a departed peer, after a while if it has left messages to receive.
@@ -96,7 +103,6 @@ class Peers final : public ChannelEvents {
   std::vector<std::uint32_t> free_slots_;
   std::uint64_t generation_ = 0;
   std::map<std::string, PeerId, std::less<>> looked_up_;
-  std::multimap<std::string, PeerId> by_address_;  ///< Looked-up peers, by each resolved address.
   std::multimap<Clock::time_point, PeerId> endings_;
   std::deque<std::pair<PeerId, std::size_t>> lingering_;  ///< Oldest first, with the bytes that each left.
   std::size_t lingering_bytes_ = 0;

@@ -13,6 +13,8 @@ GroupListener::GroupListener(Options options, Credentials credentials, Platform&
 
 Result<void> GroupListener::open() {
   TRY(methods_.open(options_, platform_));
+  TRY(resolver_.open());
+  TRY(listeners_.open());
   for (OpenMethod& open : methods_) {
     const bool dispatches = open.method->dispatch_to(dispatchers_.emplace_back(placement_, open.name));
     if (dispatches || !open.listens) continue;
@@ -21,6 +23,7 @@ Result<void> GroupListener::open() {
                       open.name);
   }
   TRY(wait_set_.open());
+  TRY(wait_set_.watch(resolver_.descriptor(), [this] { resolver_.collect(); }));
   publish_addresses();
   return {};
 }
@@ -43,7 +46,9 @@ void GroupListener::tick() {
   next_tick_ = clock_.now() + clock_.tick_interval();
   methods_.tick(clock_.now());
   placement_.tick(clock_.now());
-  if (clock_.now() >= next_publication_) publish_addresses();
+  if (clock_.now() < next_publication_) return;
+  listeners_.follow();
+  publish_addresses();
 }
 
 void GroupListener::publish_addresses() {

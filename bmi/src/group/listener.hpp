@@ -6,6 +6,7 @@
 
 #include "group/placement.hpp"
 #include "runtime/clock.hpp"
+#include "runtime/listeners.hpp"
 #include "runtime/wait_set.hpp"
 #include "wire/handshake.hpp"
 
@@ -58,6 +59,8 @@ class GroupListener final : private method::Acceptor {
   RoundClock clock_;
   std::list<MethodDispatcher> dispatchers_;
   Methods methods_;
+  Resolver resolver_{platform_, options_.timeout};
+  Listeners listeners_{options_, methods_, resolver_};
   WaitSet wait_set_{methods_, *this};
   Clock::time_point next_tick_;
   Clock::time_point next_publication_;

@@ -2,7 +2,6 @@
 
 #include <base/fail.hpp>
 #include <base/ip.hpp>
-#include <base/text.hpp>
 
 #include "util/address.hpp"
 #include "wire/frames.hpp"
@@ -10,49 +9,7 @@
 namespace bmi::core {
 namespace {
 
-Result<std::vector<std::string>> resolve_host(const OpenMethod& open, const std::string& host) {
-  if (host == "*" || open.method->is_own_host(host)) return std::vector{host};
-  const auto addresses = base::resolve_host(host);
-  TRY(addresses);
-  std::vector<std::string> hosts;
-  for (const auto& address : *addresses) hosts.push_back(address.host());
-  return hosts;
-}
-
-bool is_wildcard(const Address& address) {
-  const auto ip = base::SocketAddress::parse(address.host);
-  return address.host == "*" || (ip && ip->is_wildcard());
-}
-
-bool is_loopback(const Address& address) {
-  const auto ip = base::SocketAddress::parse(address.host);
-  return ip && ip->is_loopback();
-}
-
-/// A name may stand for addresses that this host lacks, such as ::1 where IPv6 is off.
-Result<void> listen_on_name(OpenMethod& open, const Address& address, const LogSink& log) {
-  const auto hosts = resolve_host(open, address.host);
-  TRY(hosts);
-  // Debian's installer gives a host's own name a loopback address.
-  const bool means_loopback =
-      is_loopback(address) || base::lower_case(address.host).find("localhost") != std::string::npos;
-  if (log && !means_loopback && std::ranges::all_of(*hosts, [](auto& host) { return is_loopback({.host = host}); })) {
-    log(LogLevel::warning,
-        address.host + " is a loopback address here, so other hosts cannot reach it; mend /etc/hosts");
-  }
-  std::uint16_t port = address.port.value_or(open.plugin->traits().default_port);
-  Result<void> outcome = base::fail(Errc::unreachable, "the host {} has no IP address", address.host);
-  bool bound = false;
-  for (const auto& host : *hosts) {
-    outcome = open.method->listen({address.method, host, port});
-    if (!outcome && outcome.error().code == Errc::address_in_use) return outcome;
-    if (outcome && port == 0 && hosts->size() > 1) {
-      for (const Address& own : open.method->addresses()) port = own.host == host ? own.port.value_or(0) : port;
-    }
-    bound = bound || outcome;
-  }
-  return bound ? Result<void>{} : outcome;
-}
+bool is_loopback(const Address& address) { return base::is_loopback(address.host); }
 
 /// Lists addresses in at most `room` bytes, shared max-min fairly: the method that has had the fewest bytes adds its
 /// next address. So many addresses of one method crowd out no other's, and room that one leaves goes to the rest.
@@ -81,6 +38,14 @@ std::string share_text(const std::vector<std::vector<Address>>& by_method, std::
 
 }  // namespace
 
+GivenAddress OpenMethod::complete(Address address) const {
+  address.port = address.port.value_or(plugin->traits().default_port);
+  if (address.host == "*" || method->is_own_host(address.host)) return {std::move(address)};
+  const auto ip = base::SocketAddress::parse(address.host);
+  if (ip) address.host = ip->host();
+  return {std::move(address), !ip};
+}
+
 Result<void> Methods::open(const Options& options, Platform& platform) {
   std::string reasons;
   for (const auto& name : options.methods) {
@@ -99,32 +64,6 @@ Result<void> Methods::open(const Options& options, Platform& platform) {
     unavailable_.emplace(name, method.error());
   }
   if (open_.empty()) return base::fail(Errc::unavailable, "no method can be used: {}", reasons);
-  return base::trim(options.listen).empty() ? Result<void>{} : listen(options);
-}
-
-Result<void> Methods::listen(const Options& options) {
-  const auto addresses = parse_addresses(options.listen);
-  TRY(addresses);
-  if (std::ranges::none_of(*addresses, [&](const Address& address) { return find(address.method); })) {
-    const Error why = why_not_open(addresses->front().method);
-    return base::fail(why.code, "cannot listen on {}: {}", to_string(*addresses), why.message);
-  }
-  for (OpenMethod& open : open_) {
-    bool asked = false;
-    for (const Address& address : *addresses) {
-      if (address.method != open.name) continue;
-      asked = true;
-      open.listens = true;
-      open.listens_everywhere = open.listens_everywhere || is_wildcard(address);
-      TRY(listen_on_name(open, address, options.log));
-    }
-    if (asked || !open.plugin->traits().host_local) continue;
-    open.listens = true;
-    open.listens_unasked = true;
-    if (const auto bound = open.method->listen({open.name, "*", 0}); !bound && options.log) {
-      options.log(LogLevel::info, bound.error().message);
-    }
-  }
   return {};
 }
 
@@ -145,26 +84,21 @@ Error Methods::why_not_open(const std::string& name) const {
   return base::fail(Errc::invalid_argument, "{} is not among the methods allowed; see `methods` and BMI_METHODS", name);
 }
 
-Result<std::vector<Address>> Methods::resolve(std::string_view addresses) {
+Result<std::vector<GivenAddress>> Methods::read_peer(std::string_view addresses) {
   const auto parsed = parse_addresses(addresses);
   TRY(parsed);
-  std::vector<Address> resolved;
-  Error why = why_not_open(parsed->front().method);
+  std::vector<GivenAddress> usable;
   for (const Address& address : *parsed) {
     const OpenMethod* const open = find(address.method);
     if (open == nullptr) continue;
-    const std::uint16_t port = address.port.value_or(open->plugin->traits().default_port);
-    if (address.host == "*" || port == 0) {
+    usable.push_back(open->complete(address));
+    if (address.host == "*" || usable.back().address.port == 0) {
       return base::fail(Errc::invalid_argument, "{} names no peer: give its host and its port", to_string(address));
     }
-    if (const auto hosts = resolve_host(*open, address.host)) {
-      for (const auto& host : *hosts) resolved.push_back({address.method, host, port});
-    } else {
-      why = hosts.error();
-    }
   }
-  if (resolved.empty()) return base::fail(why.code, "cannot reach {}: {}", to_string(*parsed), why.message);
-  return resolved;
+  if (!usable.empty()) return usable;
+  const Error why = why_not_open(parsed->front().method);
+  return base::fail(why.code, "cannot reach {}: {}", to_string(*parsed), why.message);
 }
 
 std::vector<Address> Methods::listening() {

@@ -8,6 +8,12 @@
 
 namespace bmi::core {
 
+/// An address that a user gave, with its port filled in.
+struct GivenAddress {
+  Address address;
+  bool is_name = false;  ///< Its host has yet to be resolved.
+};
+
 struct OpenMethod {
   std::string name;
   unsigned rank = 0;  ///< Its place in Options::methods: lower is better.
@@ -25,6 +31,8 @@ struct OpenMethod {
 
   /// Notes a call or an event that may lead to more events.
   void touch() { busy = used = true; }
+  /// Fills in the port, and spells an IP address as the method does.
+  [[nodiscard]] GivenAddress complete(Address address) const;
 };
 
 class Methods {
@@ -32,7 +40,7 @@ class Methods {
   /// How often a listener looks for changes in its addresses.
   static constexpr std::chrono::seconds advertisement_interval{1};
 
-  /// Opens those of `options.methods` that this host has, and listens.
+  /// Opens those of `options.methods` that this host has.
   Result<void> open(const Options& options, Platform& platform);
   void close() { open_.clear(); }
   /// Gives each method its turn for housekeeping.
@@ -41,10 +49,10 @@ class Methods {
   [[nodiscard]] auto begin() { return open_.begin(); }
   [[nodiscard]] auto end() { return open_.end(); }
   [[nodiscard]] OpenMethod* find(std::string_view name);
+  [[nodiscard]] Error why_not_open(const std::string& name) const;
 
-  /// Keeps the addresses whose method is open, with explicit ports, and hosts that are numeric or the
-  /// method's own. Fails if none remains. May wait for DNS.
-  Result<std::vector<Address>> resolve(std::string_view addresses);
+  /// Those of a peer's addresses whose method is open. Fails if there is none.
+  Result<std::vector<GivenAddress>> read_peer(std::string_view addresses);
 
   /// The addresses that the caller asked to listen on.
   [[nodiscard]] std::vector<Address> listening();
@@ -62,9 +70,6 @@ class Methods {
   [[nodiscard]] Counters counters();
 
  private:
-  Result<void> listen(const Options& options);
-  [[nodiscard]] Error why_not_open(const std::string& name) const;
-
   std::vector<OpenMethod> open_;
   std::map<std::string, Error> unavailable_;
   std::vector<method::Plugin*> plugins_;

@@ -1,7 +1,9 @@
-// Where the core gets its clock and its methods, so that a simulation can supply its own.
+// Where the core gets its clock, its methods and its names, so that a simulation can supply its own.
 #pragma once
 
 #include <bmi/method.hpp>
+
+#include "runtime/name_query.hpp"
 
 namespace bmi::core {
 
@@ -11,6 +13,8 @@ class Platform {
   /// Far cheaper, and changes every few milliseconds.
   [[nodiscard]] virtual Clock::time_point coarse_now() { return now(); }
   virtual Result<method::Plugin*> load(const std::string& name) = 0;
+  /// Has `query` finished, now or later and on any thread. It does not wait.
+  virtual void resolve(const std::shared_ptr<NameQuery>& query) { resolve_on_thread(query); }
 
  protected:
   ~Platform() = default;

@@ -121,7 +121,9 @@ TEST_CASE("an address that is not this host's, or has no route, is named", "[.is
   cluster.configure({0});
   succeeds(cluster.shell("test -z \"$(ip route)\""));
   const Words listen{"--name", "s0", "--listen", "tcp://198.51.100.1"};
-  fails(cluster.launch("pfs-server", listen, cluster.setup())->wait(), 2, {"198.51.100.1", "no interface"});
+  const auto server = cluster.launch("pfs-server", listen, cluster.setup());
+  test::wait_until("the server's warning", [&] { return server->err().ends_with('\n'); });
+  CHECK_THAT(server->err(), Contains("198.51.100.1") && Contains("no interface") && Contains("waiting"));
   const Outcome tried = cluster.launch("bmi-info", {"--peer", "tcp://198.51.100.1"}, cluster.setup())->wait();
   CHECK(tried.status == 1);
   CHECK_THAT(tried.out, Contains("no route"));

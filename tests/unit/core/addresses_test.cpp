@@ -7,7 +7,9 @@ namespace {
 TEST_CASE_METHOD(TwoHosts, "a host in a method's own form is listened on and looked up as it stands") {
   server = server_host.open_engine({.listen = "fast://own_a:7"});
   CHECK(to_string(server->methods().listening()) == "fast://own_a:7");
-  CHECK(to_string(test::must(server->methods().resolve("fast://own_b"))) == "fast://own_b:1");
+  const PeerId other = test::must(server->peers().lookup("fast://own_b"));
+  CHECK(to_string(server->peers().find(other)->dialler->known()) == "fast://own_b:1");
+  CHECK(network.queries.empty());
 }
 
 TEST_CASE_METHOD(TwoHosts, "an advertisement keeps a method's own hosts, and no names") {

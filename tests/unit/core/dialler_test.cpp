@@ -37,11 +37,15 @@ struct Dialling : private LinkOpener {
 
   End end;
   Host& host = end.host;
+  Resolver resolver{host, Host::timeout};
+  AddressIndex by_address;
   Timers<Dialler> timers;
   Op& parked = host.make_op(Op::Kind::receive, 1, {});
   Peer peer{.name = "the server"};
-  Dialler dialler{
-      host.runtime, {host.methods, *this, timers}, peer, {{"slow", "s", 1}, {"fast", "a", 1}, {"fast", "b", 1}}};
+  Dialler dialler{host.runtime,
+                  {host.methods, resolver, by_address, *this, timers},
+                  peer,
+                  {{{"slow", "s", 1}}, {{"fast", "a", 1}}, {{"fast", "b", 1}}}};
 };
 
 TEST_CASE_METHOD(Dialling, "a first contact tries the best path, and adds the next each second") {

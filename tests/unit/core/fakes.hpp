@@ -78,7 +78,7 @@ class FakeLink final : public method::Link {
 };
 
 /// A context's lower layers, with the methods "fast" and "slow". Each address is a rail, named after its host.
-class Host final : private Platform, private method::Plugin {
+class Host final : public Platform, private method::Plugin {
  public:
   static constexpr auto timeout = 8s;
 

@@ -30,11 +30,15 @@ struct Network {
   };
 
   Clock::time_point now{1h};
-  std::vector<Address> advertised;         ///< By the server.
-  std::vector<method::Route> routes;       ///< The client plans those that lead to an address which it knows.
-  std::set<std::string> working;           ///< Routes, by name. The others are silent, unless they are `failing`.
-  std::map<std::string, Errc> failing;     ///< Routes on which a dial fails at once.
-  std::map<std::string, double> gigabits;  ///< Of the server's ports, by host. Others match the client's.
+  std::vector<Address> advertised;          ///< By the server.
+  std::vector<method::Route> routes;        ///< The client plans those that lead to an address which it knows.
+  std::set<std::string> working;            ///< Routes, by name. The others are silent, unless they are `failing`.
+  std::map<std::string, Errc> failing;      ///< Routes on which a dial fails at once.
+  std::map<std::string, double> gigabits;   ///< Of the server's ports, by host. Others match the client's.
+  std::map<std::string, NameAnswer> names;  ///< What the name server says. It is silent on any other name.
+  std::vector<std::shared_ptr<NameQuery>> queries;  ///< All so far.
+  std::set<std::string> lacking;                    ///< Hosts that cannot be listened on.
+  std::map<std::string, Address> forwarded;         ///< By the host that is dialled, the address that the server sees.
   bool is_host_local = false;
   bool holds_new_sockets = false;
   std::function<void()> before_client_polls;
@@ -101,6 +105,7 @@ class Method final : public method::Method {
   Method(Network& network, std::string name, Role role) : network_(network), name_(std::move(name)), role_(role) {}
 
   Result<void> listen(const Address& address) override {
+    if (network_.lacking.contains(address.host)) return Error{Errc::unreachable, "this host lacks " + address.host};
     listening_.push_back(address);
     return {};
   }
@@ -133,9 +138,10 @@ class Method final : public method::Method {
     if (network_.failing.contains(name)) {
       near->fail(network_.failing.at(name));
     } else if (network_.working.contains(name)) {
+      const Address inner = network_.forwarded.contains(host) ? network_.forwarded.at(host) : route.remote;
       auto far = std::make_unique<Socket>(
           network_, name, Role::listener,
-          method::LinkInfo{.device = host, .local = route.remote, .remote = local, .gigabits = gigabits});
+          method::LinkInfo{.device = host, .local = inner, .remote = local, .gigabits = gigabits});
       near->open_to(*far);
       far->open_to(*near);
       network_.backlog.push_back(std::move(far));
@@ -176,13 +182,14 @@ class Host final : public Platform, private method::Plugin {
  public:
   Host(Network& network, Role role) : network_(network), role_(role) {}
 
-  std::unique_ptr<Engine> open_engine(Options options) {
+  std::unique_ptr<Engine> open_engine(Options options) { return test::must(try_open(std::move(options))); }
+  Result<std::unique_ptr<Engine>> try_open(Options options) {
     options.methods = {"fast", "slow"};
     options.auth = Auth::none;
     options.log = [this](LogLevel level, std::string_view line) {
       if (level == LogLevel::warning) warnings.emplace_back(line);
     };
-    return test::must(Engine::open(std::move(options), *this));
+    return Engine::open(std::move(options), *this);
   }
 
   std::vector<std::string> warnings;
@@ -192,6 +199,10 @@ class Host final : public Platform, private method::Plugin {
   Result<method::Plugin*> load(const std::string& name) override {
     loaded_ = name;
     return static_cast<method::Plugin*>(this);
+  }
+  void resolve(const std::shared_ptr<NameQuery>& query) override {
+    network_.queries.push_back(query);
+    if (network_.names.contains(query->name())) query->finish(network_.names.at(query->name()));
   }
   [[nodiscard]] Traits traits() const override { return {.default_port = 1, .host_local = network_.is_host_local}; }
   Result<std::unique_ptr<method::Method>> open(const Options& /*options*/) override {

@@ -1,0 +1,52 @@
+#include "runtime/named_addresses.hpp"
+
+namespace bmi::core {
+
+NamedAddresses::NamedAddresses(Resolver& resolver, std::vector<GivenAddress> given,
+                               const std::function<void()>& on_answer)
+    : given_(std::move(given)) {
+  for (const auto& [address, is_name] : given_) {
+    if (is_name) watches_.try_emplace(address.host, resolver, address.host, on_answer);
+  }
+}
+
+void NamedAddresses::refresh(Clock::duration max_age) {
+  for (auto& [name, watch] : watches_) watch.refresh(max_age);
+}
+
+bool NamedAddresses::is_pending() const {
+  return std::ranges::any_of(watches_, [](const auto& entry) { return entry.second.is_pending(); });
+}
+
+bool NamedAddresses::is_in_doubt() const {
+  return std::ranges::any_of(watches_, [](const auto& entry) {
+    const std::optional<Error>& failure = entry.second.failure();
+    return failure && failure->code != Errc::unreachable;
+  });
+}
+
+std::vector<Address> NamedAddresses::resolved() const {
+  std::vector<Address> all;
+  for (const auto& [address, is_name] : given_) {
+    if (!is_name) {
+      all.push_back(address);
+      continue;
+    }
+    for (const std::string& host : watches_.at(address.host).hosts())
+      all.push_back({address.method, host, address.port});
+  }
+  return all;
+}
+
+std::string NamedAddresses::explain() const {
+  std::string text;
+  for (const auto& [name, watch] : watches_) {
+    const std::optional<Error>& failure = watch.failure();
+    if (!failure && !watch.hosts().empty()) continue;
+    if (!text.empty()) text += "; ";
+    text += failure ? failure->message : fmt::format("cannot find the host {}: the name server has not answered", name);
+  }
+  return text;
+}
+
+}  // namespace bmi::core
