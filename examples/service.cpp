@@ -3,7 +3,6 @@
 //   Server: service            runs until its standard input ends
 //   Client: service ADDRESS    makes a call for each line of its standard input
 #include <bmi/bmi.hpp>
-#include <cstring>
 #include <iostream>
 #include <limits>
 #include <map>
@@ -30,12 +29,11 @@ struct Call {
 };
 
 bmi::Result<bmi::OpId> pull(bmi::Context& context, Call& call, bmi::PostOptions options) {
-  bmi::Token token;
-  if (call.request.data.size() != token.bytes.size()) return bmi::Error{bmi::Errc::protocol, "that is no request"};
-  std::memcpy(token.bytes.data(), call.request.data.data(), token.bytes.size());
-  if (token.size() > max_call_bytes) return bmi::Error{bmi::Errc::limit, "that is too much data"};
-  call.data.resize(token.size());
-  return context.post_get(call.request.peer, token, 0, call.data, options);
+  const auto token = bmi::Token::from(call.request.data);
+  if (!token) return token.error();
+  if (token->size() > max_call_bytes) return bmi::Error{bmi::Errc::limit, "that is too much data"};
+  call.data.resize(token->size());
+  return context.post_get(call.request.peer, *token, 0, call.data, options);
 }
 
 void serve(const std::stop_token& stop, bmi::Context context) {

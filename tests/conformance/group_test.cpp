@@ -19,11 +19,10 @@ void serve(bmi::Context& context, const std::atomic<bool>& stop, std::size_t& se
       if (context.post_send(ended.peer, get.mapped(), buffers[ended.user])) ++served;
     }
     while (const auto request = context.take_arrival()) {
-      bmi::Token token;
-      if (request->data.size() != sizeof token) continue;
-      std::ranges::copy(request->data, token.bytes.begin());
-      Data& buffer = buffers[++calls] = Data(token.size());
-      if (const auto get = context.post_get(request->peer, token, 0, buffer, {.user = calls}))
+      const auto token = bmi::Token::from(request->data);
+      if (!token) continue;
+      Data& buffer = buffers[++calls] = Data(token->size());
+      if (const auto get = context.post_get(request->peer, *token, 0, buffer, {.user = calls}))
         gets[*get] = request->tag;
     }
   }

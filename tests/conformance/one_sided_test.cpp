@@ -123,6 +123,7 @@ TEST_CASE("a token is good for one peer, at one owner, until its exposure ends",
   REQUIRE(third.expose(memory, Access::read_write).op == of_one.op);
   require_denied(cluster, to_third, of_one.token, unknown);
 
+  CHECK_FALSE(bmi::Token::from(std::span(of_other.token.bytes).first(23)));
   bmi::Token damaged = of_other.token;
   damaged.bytes[9] ^= std::byte{1};
   require_denied(cluster, to_other, damaged, unknown);

@@ -58,7 +58,7 @@ class Stage {
 
  private:
   void play_step() {
-    switch (input_.below(12)) {
+    switch (input_.below(18)) {
       case 0: return deliver(some_link(), input_.chunk());
       case 1: return any_record();
       case 2: return offer();
@@ -74,6 +74,12 @@ class Stage {
         });
       case 10:
         return raise(some_link(), [](PuppetLink& link) { link.events->on_failed({bmi::Errc::unreachable, "cut"}); });
+      case 11: return post_one_sided();
+      case 12: engine_->end_exposure(some_op()); return round();
+      case 13: return get();
+      case 14: return put();
+      case 15: (void)engine_->discard(peer_, bmi::Tag{input_.below(3)}); return round();
+      case 16: (void)engine_->probe(peer_, bmi::Tag{input_.below(3)}); return round();
       default: return join();
     }
   }
@@ -177,17 +183,39 @@ class Stage {
     const std::array split{wire::Segment{0, 0, first}, wire::Segment{0, 0, size - first}};
     return input_.below(2) == 0 ? Frame() : joined({first == 0 ? wire::bytes_of(whole) : wire::bytes_of(split)});
   }
+  wire::Ask some_ask(wire::FrameKind kind) {
+    return {kind,
+            static_cast<std::uint8_t>(input_.below(4)),
+            input_.byte(),
+            static_cast<std::uint64_t>(some_op()),
+            input_.number(),
+            static_cast<std::uint32_t>(input_.number())};
+  }
+  std::uint64_t key_of(std::uint64_t op) {
+    const bmi::Token token = bmi::core::Exposures::token_for(engine_->runtime(), bmi::OpId{op}, 0);
+    return std::bit_cast<wire::ExposureToken>(token).key + input_.below(8) / 7;
+  }
+  void get() {
+    const wire::Ask asked = some_ask(wire::FrameKind::get);
+    const wire::Get head{asked, key_of(asked.transfer)};
+    const Frame frame = joined({wire::bytes_of(head), segments_for(asked.size)});
+    deliver(some_link(), frame);
+  }
+  void put() {
+    const auto exposure = static_cast<std::uint64_t>(some_op());
+    const wire::Put body{exposure, key_of(exposure), input_.number(), input_.number()};
+    send_record(wire::RecordKind::put, input_.below(3), wire::bytes_of(body));
+  }
   void ask() {
-    const wire::Ask asked{wire::FrameKind::ask, static_cast<std::uint8_t>(input_.below(4)),
-                          input_.byte(),        static_cast<std::uint64_t>(some_op()),
-                          input_.number(),      static_cast<std::uint32_t>(input_.number())};
+    const wire::Ask asked = some_ask(wire::FrameKind::ask);
     const Frame frame = joined({wire::bytes_of(asked), segments_for(asked.size)});
     deliver(some_link(), frame);
   }
   void part() {
     const auto kind = static_cast<wire::FrameKind>(static_cast<std::size_t>(wire::FrameKind::data) + input_.below(5));
     const wire::Part head{kind, input_.byte(), static_cast<std::uint32_t>(input_.number())};
-    const Frame body = kind == wire::FrameKind::data ? Frame(head.size % 65536) : segments_for(head.size);
+    Frame body = kind == wire::FrameKind::data ? Frame(head.size % 65536) : segments_for(head.size);
+    if (kind == wire::FrameKind::refused) body.push_back(std::byte{input_.byte()});
     deliver(some_link(), joined({wire::bytes_of(head), body}));
   }
 
@@ -201,6 +229,23 @@ class Stage {
     const std::vector<bmi::Bytes> list(memory.begin(), memory.end());
     const auto op = test::post(*engine_, kind, peer_, bmi::Tag{input_.below(3)}, list, {});
     if (op) buffers_.emplace(*op, std::move(memory));
+    round();
+  }
+
+  void post_one_sided() {
+    std::vector<Frame> memory(1 + input_.below(3));
+    for (Frame& piece : memory) piece.resize(input_.number() % 200'000);
+    const std::vector<ConstBytes> list(memory.begin(), memory.end());
+    const std::size_t choice = input_.below(5);
+    if (choice < 3) {
+      const auto exposure = engine_->expose(peer_, list, static_cast<bmi::Access>(choice + 1), {});
+      if (exposure) buffers_.emplace(exposure->op, std::move(memory));
+    } else {
+      const auto kind = choice == 3 ? bmi::core::Op::Kind::get : bmi::core::Op::Kind::put;
+      const auto token = std::bit_cast<bmi::Token>(wire::ExposureToken{1, 1, bmi::max_message_bytes});
+      const auto op = engine_->post_one_sided(kind, peer_, token, input_.number(), list, {});
+      if (op) buffers_.emplace(*op, std::move(memory));
+    }
     round();
   }
 

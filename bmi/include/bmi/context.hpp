@@ -64,7 +64,8 @@ class BMI_EXPORT Context {
  public:
   static Result<Context> open(Options options = {});
   /// Opens `count` contexts, one for each thread, behind one set of addresses. Each new peer goes to the context that
-  /// has the fewest, and so do all its later links. A thread of the group's own listens until the last is closed.
+  /// has the fewest, and so do all its later links. So poll each, or close it. A thread of the group's own
+  /// listens until the last is closed.
   static Result<std::vector<Context>> open_group(Options options, std::size_t count);
 
   Context(Context&& other) noexcept;
@@ -105,10 +106,11 @@ class BMI_EXPORT Context {
   Result<OpId> post_unexpected_list(PeerId peer, Tag tag, std::span<const ConstBytes> list, PostOptions options = {});
 
   /// Drops the next message from `peer` with `tag`, now or when it comes, ahead of any receive: the late reply to a
-  /// call that timed out. It lapses if the peer is lost, and does nothing while the peer stays so.
+  /// call that timed out, unless Completion::needed shows that the receive had met it. It lapses if the peer is lost,
+  /// and does nothing while the peer stays so. Discards of one peer's tags in a row take no more memory than one.
   Result<void> discard(PeerId peer, Tag tag);
   /// The size of the message that a receive would meet now, if test() or wait() has brought one in. If there is none,
-  /// the peer's next message that finds no receive ends a wait.
+  /// the peer's next message that finds no receive ends a wait. A peer that is lost has none, and no error tells so.
   [[nodiscard]] std::optional<std::size_t> probe(PeerId peer, Tag tag);
 
   // One-sided access. The owner of the memory takes no part beyond test() or wait(). Gets and puts keep no order, among

@@ -127,7 +127,9 @@ void BulkReceiver::settle(Op& receive) {
   if (is_put && receive.error) --abandoned_puts_;
   if (whole) receive.error.reset();
   if (receive.kind == Op::Kind::receive) {
-    finish(receive.transfer.id, whole ? wire::Outcome::received : wire::Outcome::abandoned);
+    const bool is_denied = is_put && receive.transfer.target->transfer.finished;
+    const wire::Outcome failure = is_denied ? wire::Outcome::not_exposed : wire::Outcome::abandoned;
+    finish(receive.transfer.id, whole ? wire::Outcome::received : failure);
     if (!whole) receive.needed = receive.size;
   }
   runtime_.operations.complete(receive);

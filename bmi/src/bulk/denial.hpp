@@ -20,7 +20,8 @@ namespace bmi::core {
       return base::fail(Errc::denied,
                         "{} exposes no memory to us under that token: it has ended, or was for another peer", owner);
     default:
-      return base::fail(Errc::denied, "{} ended the exposure before the {} was whole", owner, is_get ? "get" : "put");
+      return base::fail(Errc::unreachable, "{} gave up the {}, as its bytes did not cross", owner,
+                        is_get ? "get" : "put");
   }
 }
 

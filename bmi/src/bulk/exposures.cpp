@@ -7,6 +7,17 @@
 
 namespace bmi {
 
+Result<Token> Token::from(ConstBytes bytes) try {
+  Token token;
+  if (bytes.size() != sizeof token) {
+    return base::fail(Errc::invalid_argument, "a token has {} bytes, and not {}", sizeof token, bytes.size());
+  }
+  std::ranges::copy(bytes, token.bytes.begin());
+  return token;
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
 std::uint64_t Token::size() const { return std::bit_cast<wire::ExposureToken>(bytes).size; }
 
 namespace core {

@@ -30,12 +30,12 @@ struct Piece {
   Op* op = nullptr;  ///< Null once the piece can no longer touch the op's memory.
   method::Bulk bulk = method::Bulk::frames;
   Range range{};
-  std::size_t covered = 0;                           ///< By parts so far.
-  std::uint32_t requests = 0;                        ///< Reads or writes that have not ended.
-  bool exposed = false;                              ///< Some part was, so the receiver owes a `released`.
-  bool refused = false;                              ///< No more parts follow.
-  wire::Outcome refusal = wire::Outcome::abandoned;  ///< Why, if it comes to that.
-  LocalSegments local;                               ///< Each has a region of its own.
+  std::size_t covered = 0;                             ///< By parts so far.
+  std::uint32_t requests = 0;                          ///< Reads or writes that have not ended.
+  bool exposed = false;                                ///< Some part was, so the receiver owes a `released`.
+  bool refused = false;                                ///< No more parts follow.
+  wire::Outcome refusal = wire::Outcome::not_exposed;  ///< Why, if it is of a get.
+  LocalSegments local;                                 ///< Each has a region of its own.
   RemoteSegments remote;
 
   [[nodiscard]] bool is_answered() const { return refused || covered == range.size; }

@@ -236,7 +236,7 @@ bool Channel::on_control_record(const wire::RecordHeader& header, ConstBytes bod
     }
     case wire::RecordKind::put: {
       wire::Put put;
-      return wire::take_whole(body, put) && rendezvous_.exposures().on_put(word, put);
+      return wire::take_whole(body, put) && !receiver_.holds_offer(word) && rendezvous_.exposures().on_put(word, put);
     }
     case wire::RecordKind::withdraw: receiver_.on_withdraw(word); return true;
     case wire::RecordKind::credit: {
@@ -430,6 +430,7 @@ void Channel::on_out_of_memory() noexcept {
 
 void Channel::end(Op& op, Error why) {
   if (op.state == Op::State::posted) receiver_.matcher().unpost(op);
+  if (op.state == Op::State::receiving && op.kind == Op::Kind::receive) op.needed = op.size;
   sender_.remove(op);
   runtime_.operations.fail(op, std::move(why));
 }

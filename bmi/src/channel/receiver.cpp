@@ -19,6 +19,7 @@ void Receiver::meet(Op& receive, UnmatchedMessage& message) {
   } else if (message.inherited) {
     operations_.fail(
         receive, base::fail(Errc::peer_lost, "a message from {} was lost with its last connection", channel_.name()));
+    receive.needed = message.size;
   } else {
     offers_.erase(*message.transfer);
     free_offer_credit();
@@ -111,7 +112,7 @@ const UnmatchedMessage* Receiver::first_echo_request() {
 
 bool Receiver::on_offer(Tag tag, const wire::Offer& offer) {
   if (!credits_.offers.charge(1) || offer.size > max_message_bytes) return false;
-  if (offers_.contains(offer.transfer) || bulk_.is_receiving(offer.transfer)) return false;
+  if (holds_offer(offer.transfer) || bulk_.is_receiving(offer.transfer)) return false;
   if (matcher_.take_discard(tag)) {
     discard_offer(offer.transfer);
   } else if (Op* const receive = matcher_.take_receive(tag)) {

@@ -47,6 +47,7 @@ class Receiver {
   [[nodiscard]] bool on_eager(Tag tag, ConstBytes data);
   [[nodiscard]] bool on_offer(Tag tag, const wire::Offer& offer);
   void on_withdraw(std::uint64_t transfer);
+  [[nodiscard]] bool holds_offer(std::uint64_t transfer) const { return offers_.contains(transfer); }
 
   /// The oldest message to the echo tag, or null.
   [[nodiscard]] const UnmatchedMessage* first_echo_request();

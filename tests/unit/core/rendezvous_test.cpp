@@ -96,6 +96,44 @@ struct Transfer {
 
 constexpr std::size_t large = (std::size_t{1} << 20U) + 1;
 
+TEST_CASE("a put is not asked for while one that was given up could still land on top of it") {
+  BulkEnd owner;
+  Cable& cable = owner.host.open_link();
+  cable.info->inbound = method::Bulk::sender_writes;  // And its keys cannot be revoked.
+  owner.rendezvous.make_room_for_link();
+  owner.rendezvous.add_link(*cable.link);
+  const auto count_asks = [&] {
+    owner.rendezvous.advance_receives(*cable.link, nullptr);
+    cable.link->flush();
+    owner.rendezvous.check_invariants();
+    return std::exchange(cable.frames, {}).size();
+  };
+  Data memory(2000);
+  Op& exposure = owner.make_op(Op::Kind::exposure, memory);
+  exposure.one_sided.access = Access::write;
+  Exposures& exposures = owner.rendezvous.exposures();
+  exposures.open(exposure);
+  const auto token = std::bit_cast<wire::ExposureToken>(Exposures::token_for(owner.host.runtime, exposure.id, 0));
+  const wire::Put put{token.exposure, token.key, 0, memory.size()};
+
+  REQUIRE(exposures.on_put(1, put));
+  CHECK(count_asks() == 1);
+  owner.rendezvous.receiver().on_withdraw(1);
+  REQUIRE(exposures.on_put(2, put));
+  CHECK(count_asks() == 0);
+  const wire::Part written{wire::FrameKind::written, 0, 2000};
+  REQUIRE(owner.rendezvous.on_frame(*cable.link, written.kind, wire::bytes_of(written)));
+  CHECK(count_asks() == 1);
+
+  // Nor does the exposure end under a put.
+  exposures.end(exposure, std::nullopt);
+  exposures.collect_puts();
+  CHECK(exposure.state == Op::State::offered);
+  owner.rendezvous.remove_link(*cable.link);
+  exposures.collect_puts();
+  CHECK((exposure.state == Op::State::done && !exposure.error));
+}
+
 TEST_CASE("a transfer asks on every link, and both ends complete") {
   Transfer transfer(large, large, 2);
   CHECK(transfer.to.calls_for_links == 1);
