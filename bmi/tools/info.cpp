@@ -119,9 +119,10 @@ int main(int argc, char** argv) {
   base::Program program("bmi-info",
                         "Usage: bmi-info [--json] [--peer ADDRESSES]\n\n"
                         "Shows each rail of this host, whether libbmi would use it, and why. It obeys BMI_METHODS,\n"
-                        "BMI_DEVICES, BMI_SECRET_FILE and the other BMI_ variables.",
+                        "BMI_DEVICES, BMI_INTERFACES, BMI_SECRET_FILE and the other BMI_ variables.",
                         "  bmi-info\n"
                         "  BMI_DEVICES=mlx5_1 bmi-info\n"
+                        "  BMI_INTERFACES=^docker,eno1 bmi-info\n"
                         "  BMI_SECRET_FILE=/etc/pfs/secret bmi-info --peer ib://node1:3335");
   return program.run([&] {
     bool as_json = false;

@@ -10,8 +10,10 @@
 #include <protocol/network_fs.hpp>
 #include <protocol/new_file.hpp>
 #include <protocol/rules.hpp>
+#include <set>
 
 #include "command.hpp"
+#include "host_list.hpp"
 
 namespace pfs::tool {
 namespace {
@@ -27,6 +29,7 @@ secret_file = "secret"
 [network]
 # methods = ["shm", "ib", "tcp"]   # allowed, best first
 # devices = "mlx5_0:1,mlx5_1"      # ib ports; default: every active one that reaches the peer
+{:<34} # tcp's rails, such as "eth1,eth2" or "^docker"
 # timeout = "30s"                  # give up on a peer that no rail reaches
 
 # [network.hosts."gpu*"]           # overrides for hosts whose short name matches
@@ -56,18 +59,22 @@ Result<unsigned> first_port(const std::string& text) {
   return fail(Errc::invalid_argument, "--port takes a number from 1 to {}, not \"{}\"", highest_port, text);
 }
 
+bool is_loopback(const std::string& host) {
+  const auto number = base::SocketAddress::parse(host);
+  return base::lower_case(host) == "localhost" || (number && number->is_loopback());
+}
+
 /// A host that is listed again gets a further server, with a name and ports of its own.
-Result<ServerConfig> server_on(std::string host, unsigned port, unsigned earlier) {
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+Result<ServerConfig> server_on(const std::string& host, unsigned port, unsigned earlier) {
   const auto number = base::SocketAddress::parse(host);
   std::string name = host.size() < protocol::max_server_name_bytes - 5 ? host : host.substr(0, host.find('.'));
   if (number) std::ranges::replace_if(name, [](char letter) { return letter == ':' || letter == '%'; }, '_');
   if (earlier > 0) name += fmt::format("-{}", earlier + 1);
   if (!protocol::is_server_name(name)) {
-    return fail(Errc::invalid_argument, "\"{}\" is not a host's name or address; list each host in full, with no port",
+    return fail(Errc::invalid_argument, "\"{}\" is not a host's name or address; give no port, and no count of slots",
                 host);
   }
-  const bool has_ib = base::lower_case(host) != "localhost" && !(number && number->is_loopback());
+  const bool has_ib = !is_loopback(host);
   port += 2 * earlier;
   if (port + (has_ib ? 1 : 0) > highest_port)
     return Error{Errc::invalid_argument, "--port leaves too few ports above it"};
@@ -88,19 +95,17 @@ Result<std::filesystem::path> data_folder(const std::string& given) {
   return std::filesystem::absolute(in_home);
 }
 
-Result<std::string> config_text(const Command& command) {
+Result<std::string> config_text(const Command& command, std::span<const std::string> hosts) {
   const auto port = first_port(command.flags.port);
   TRY(port);
-  std::vector<std::string_view> hosts;
-  for (const std::string& operand : command.operands)
-    std::ranges::copy(base::split_list(operand), std::back_inserter(hosts));
-  if (hosts.empty()) return Error{Errc::invalid_argument, "init needs at least one host"};
   const auto data = data_folder(command.flags.data);
   TRY(data);
-  std::string text(preamble);
+  // Servers that only this host can reach must not start to listen on its other interfaces.
+  const bool is_local = std::ranges::all_of(hosts, is_loopback);
+  std::string text = fmt::format(preamble, is_local ? R"(# interfaces = "*")" : R"(interfaces = "*")");
   std::map<std::string_view, unsigned> seen;
-  for (const std::string_view host : hosts) {
-    const auto server = server_on(std::string(host), *port, seen[host]++);
+  for (const std::string& host : hosts) {
+    const auto server = server_on(host, *port, seen[host]++);
     TRY(server);
     // Hosts may share the folder, as they often do a home.
     const std::filesystem::path own = hosts.size() > 1 ? *data / server->name : *data;
@@ -116,7 +121,9 @@ Result<void> init(Command& command) {
   std::string file = command.flags.config;
   if (const char* const named = secure_getenv("PFS_CONFIG"); file.empty() && named != nullptr) file = named;
   if (file.empty()) file = protocol::user_config_folder() + "/pfs.toml";
-  const auto text = config_text(command);
+  const auto hosts = expand_hosts(command.operands);
+  TRY(hosts);
+  const auto text = config_text(command, *hosts);
   TRY(text);
   const auto config = protocol::parse_config(*text, file, "");
   TRY(config);
@@ -129,6 +136,11 @@ Result<void> init(Command& command) {
   if (const auto made = protocol::create_file(file, *text, 0666); !made)
     return made.error().code == Errc::exists ? taken : made.error();
   fmt::print("wrote {}\n{} {}\n", base::printable(file), had_secret ? "kept" : "wrote", base::printable(secret));
+  // $PBS_NODEFILE and $LSB_HOSTS name a host once for each of its slots.
+  if (const std::set<std::string> distinct(hosts->begin(), hosts->end()); distinct.size() < hosts->size()) {
+    fmt::print("note: it has {} servers on {} host{}, as a host gets one each time that it is listed\n", hosts->size(),
+               distinct.size(), distinct.size() == 1 ? "" : "s");
+  }
   return {};
 }
 

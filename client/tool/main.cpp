@@ -112,7 +112,8 @@ int main(int argc, char** argv) {
                         "       pfs [--config FILE] init [--data DIR] [--port N] HOST...\n"
                         "       pfs [--config FILE] ping [--wait TIME] [--bw] [--json] [ADDRESSES]\n\n"
                         "Looks at, changes and checks the file system; pfs-cp copies files. A path is /dir/file,\n"
-                        "pfs:/dir/file, or ib://node1:3335/dir/file, which needs no configuration file.",
+                        "pfs:/dir/file, or ib://node1:3335/dir/file, which needs no configuration file.\n"
+                        "A HOST may be a list as Slurm writes it, such as node[01-04,07].",
                         "  pfs --config /etc/pfs/pfs.toml init --data /srv/pfs node1 node2 node3\n"
                         "  pfs ping --wait 60s\n"
                         "  pfs ls -l /run7\n"

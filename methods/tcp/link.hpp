@@ -4,8 +4,11 @@
 #include <boost/intrusive/list.hpp>
 
 #include "common/socket_set.hpp"
+#include "tcp/black_holes.hpp"
 #include "tcp/receiver.hpp"
 #include "tcp/sender.hpp"
+
+struct tcp_info;
 
 namespace bmi::tcp {
 
@@ -21,6 +24,8 @@ struct Hub {
   Link* hot = nullptr;                                              ///< The last with traffic.
   /// Links with an event to raise that no socket will announce.
   boost::intrusive::list<NewsHook, boost::intrusive::constant_time_size<false>> with_news;
+  BlackHoles black_holes{options};
+  std::vector<Link*> under_test;  ///< Those that we dialled, until their size test has ended.
 };
 
 class Link final : public method::Link, public NewsHook {
@@ -31,7 +36,14 @@ class Link final : public method::Link, public NewsHook {
   Link& operator=(const Link&) = delete;
   ~Link() override;
 
-  void start(method::LinkEvents& events);
+  /// For a link that we dial. It starts with `test`.
+  void start_dialled(method::LinkEvents& events, SizeTest test, method::DiallerId dialler);
+  void start_accepted(method::LinkEvents& events);
+  /// Fails the link if a segment of its size test has been missing for too long.
+  void judge_size_test(Clock::time_point now);
+  /// Whether we dialled it, and its end may be the path's doing. `why` is the core's reason for that end.
+  [[nodiscard]] bool casts_doubt_on_path(Errc why) const;
+
   void on_ready(std::uint32_t ready);
   /// Reads without being told that there is something. Returns whether there was.
   bool receive();
@@ -58,6 +70,20 @@ class Link final : public method::Link, public NewsHook {
  private:
   enum class State { connecting, open, failed };
 
+  struct PendingTest {
+    SizeTest size;
+    method::DiallerId dialler;
+    std::size_t sent_bytes = 0;
+    std::optional<Clock::time_point> missing_since{};
+  };
+
+  void start(method::LinkEvents& events);
+  /// Returns the size of the unit.
+  std::size_t send_size_test(method::DiallerId dialler);
+  [[nodiscard]] bool is_test_segment_missing() const;
+  /// Returns which it was.
+  SizeTest end_size_test();
+  [[nodiscard]] bool has_stalled(const tcp_info& state, Clock::time_point now);
   void watch(std::uint32_t events);
   void finish_connecting();
   void fail(Error cause);
@@ -69,6 +95,8 @@ class Link final : public method::Link, public NewsHook {
   method::LinkEvents* events_ = nullptr;
   State state_ = State::connecting;
   std::uint32_t watched_ = 0;
+  bool was_dialled_ = false;
+  bool has_opened_ = false;
   bool refused_a_frame_ = false;
   bool input_ended_ = false;
   std::optional<Error> cause_;
@@ -76,6 +104,9 @@ class Link final : public method::Link, public NewsHook {
   Receiver receiver_;
   std::uint64_t last_region_ = 0;
   std::optional<Clock::time_point> unanswered_since_;
+  std::uint64_t acknowledged_bytes_ = 0;  ///< By the peer's kernel, as of the last check.
+  Clock::time_point stalled_since_;       ///< The last check at which that had risen, or nothing awaited it.
+  std::optional<PendingTest> test_;
 };
 
 }  // namespace bmi::tcp

@@ -1,8 +1,11 @@
 #include "tcp/method.hpp"
 
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 
 #include <base/text.hpp>
+#include <cstring>
+
+#include "tcp/survey.hpp"
 
 namespace bmi::tcp {
 namespace {
@@ -26,26 +29,39 @@ bool set_traffic_class(int socket, int family, int value) {
   return family != AF_INET6 || setsockopt(socket, IPPROTO_IPV6, IPV6_TCLASS, &value, sizeof value) == 0;
 }
 
-/// Puts faster items first. Equals keep their order, and one whose speed is unknown keeps its place.
-template <class Item, class Speed>
-void sort_by_speed(std::vector<Item>& items, const Speed& gigabits_of) {
-  std::multimap<double, Item, std::greater<>> known;
-  for (const Item& item : items) {
-    if (const double gigabits = gigabits_of(item); gigabits > 0) known.emplace(gigabits, item);
+// Without a source of its own, each link to a subnet would leave by the same one of our ports on it.
+Result<void> bind_source(int socket, const Rails::Source& source) {
+  const auto name_bytes = static_cast<socklen_t>(source.device.size());
+  if (source.overrides_routing &&
+      setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, source.device.data(), name_bytes) != 0) {
+    return base::fail(Errc::unreachable, "the routing table leads by another interface; add a rule for packets from {}",
+                      source.address.host());
   }
-  auto next = known.begin();
-  for (Item& item : items) {
-    if (gigabits_of(item) <= 0) continue;
-    item = std::move(next->second);
-    ++next;
-  }
+  // connect() then picks the port, and can give the same one to links with different peers.
+  const int on = 1;
+  setsockopt(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
+  if (bind(socket, source.address.get(), source.address.length()) == 0) return {};
+  return base::fail_errno(errno, "cannot send from {}", source.address.host());
 }
 
-/// Whatever is not a hello goes to some context as it is, to be refused there.
+struct AcceptedSocket final : method::Incoming {
+  AcceptedSocket(base::Descriptor accepted, bool served) : socket(std::move(accepted)), is_served(served) {}
+
+  base::Descriptor socket;
+  bool is_served;
+};
+
+/// Whatever is neither a hello nor a size test goes to some context as it is, to be refused there.
 std::optional<method::DiallerId> find_dialler(const method::Dispatcher& dispatcher, ConstBytes first) {
   UnitHeader header{};
   if (first.size() < sizeof header) return std::nullopt;
   std::memcpy(static_cast<void*>(&header), first.data(), sizeof header);
+  if (header.kind() == UnitKind::size_test) {
+    SizeTestHead head{};
+    if (first.size() < sizeof head) return std::nullopt;
+    std::memcpy(static_cast<void*>(&head), first.data(), sizeof head);
+    return method::DiallerId{head.dialler.value()};
+  }
   const ConstBytes frame = first.subspan(sizeof header);
   const bool is_cut_short = frame.size() < std::min(header.size(), method::Dispatcher::naming_bytes);
   if (header.kind() == UnitKind::frame && is_cut_short) return std::nullopt;
@@ -56,6 +72,7 @@ std::optional<method::DiallerId> find_dialler(const method::Dispatcher& dispatch
 
 Result<void> Method::open() {
   if (!hub_.options.tcp_congestion.empty()) TRY(make_socket(AF_INET));
+  review_settings(hub_.options, rails_);
   return hub_.sockets.open();
 }
 
@@ -75,66 +92,12 @@ Result<base::Descriptor> Method::make_socket(int family) const {
   return made;
 }
 
-// ---- Interfaces ----
-
 void Method::tick(Clock::time_point now) {
-  constexpr std::chrono::seconds capacity_lifetime{10};
-  interfaces_.reset();
-  if (now >= capacities_expire_) {
-    capacities_.clear();
-    capacities_expire_ = now + capacity_lifetime;
-  }
+  rails_.tick(now);
   hub_.sockets.resume();
   if (lobby_) lobby_->tick(now);
-}
-
-const std::vector<base::InterfaceAddress>& Method::interfaces() {
-  if (!interfaces_) interfaces_ = base::interface_addresses();
-  return *interfaces_;
-}
-
-const base::InterfaceAddress* Method::find_own(const SocketAddress& address) {
-  const auto& all = interfaces();
-  const auto found = std::ranges::find_if(all, [&](const auto& own) { return own.address.same_host(address); });
-  return found == all.end() ? nullptr : &*found;
-}
-
-std::string Method::device_for(const SocketAddress& local, const SocketAddress& remote) {
-  if (remote.is_loopback() || find_own(remote) != nullptr) return "lo";
-  const auto* const own = find_own(local);
-  return own != nullptr ? own->interface : local.host();
-}
-
-Capacity Method::capacity_of(const std::string& device) {
-  if (device == "lo") return {};
-  auto known = capacities_.find(device);
-  if (known == capacities_.end()) known = capacities_.emplace(device, read_capacity(device)).first;
-  return known->second;
-}
-
-method::RoutePlan Method::plan(std::span<const Address> remote) {
-  method::RoutePlan plan;
-  bool has_loopback = false;
-  for (const Address& address : remote) {
-    const auto target = SocketAddress::parse(address.host, *address.port);
-    const auto source = target ? base::source_for(*target) : std::nullopt;
-    if (!source) {
-      plan.ruled_out.push_back({"", address, "this host has no route to it"});
-      continue;
-    }
-    std::string device = device_for(*source, *target);
-    const auto* const own = find_own(*source);
-    if (device != "lo" && own != nullptr && !own->running) {
-      plan.ruled_out.push_back({std::move(device), address, "the interface is down, or has no carrier"});
-    } else if (device != "lo" || target->is_loopback() || !has_loopback) {  // This host's other addresses add nothing.
-      const Capacity capacity = capacity_of(device);
-      plan.routes.push_back(
-          {.device = std::move(device), .remote = address, .gigabits = capacity.gigabits, .links = capacity.streams});
-    }
-    has_loopback = has_loopback || target->is_loopback();
-  }
-  sort_by_speed(plan.routes, [](const method::Route& route) { return route.gigabits; });
-  return plan;
+  // Backwards, as a link that fails leaves the list.
+  for (std::size_t count = hub_.under_test.size(); count > 0; --count) hub_.under_test[count - 1]->judge_size_test(now);
 }
 
 // ---- Listening ----
@@ -178,9 +141,10 @@ std::vector<Address> Method::addresses() {
       all.push_back(address);
       continue;
     }
-    for (const auto& own : interfaces()) {
+    for (const auto& own : rails_.addresses()) {
       const bool covered = both_families || own.address.family() == address.family();
-      if (covered && !own.address.is_link_local()) all.push_back(own.address.with_port(address.port()));
+      if (covered && !own.address.is_link_local() && rails_.selects(own))
+        all.push_back(own.address.with_port(address.port()));
     }
     // On Debian, a host's own name leads here.
     if (both_families || address.family() == AF_INET) all.push_back(*SocketAddress::parse("127.0.1.1", address.port()));
@@ -197,12 +161,20 @@ std::vector<Address> Method::addresses() {
 // A peer that reaches several of these from one interface takes the first.
 std::vector<Address> Method::advertised() {
   std::vector<Address> listed = addresses();
-  sort_by_speed(listed, [&](const Address& address) {
-    const auto ip = SocketAddress::parse(address.host);
-    const auto* const own = ip ? find_own(*ip) : nullptr;
-    return own != nullptr && own->running ? capacity_of(own->interface).gigabits : 0;
-  });
+  rails_.sort_fastest_first(listed);
   return listed;
+}
+
+// An address that we were told to listen on is served whatever `interfaces` says.
+bool Method::serves(int socket) {
+  if (!rails_.selection()) return true;
+  const auto local = end_of(socket, getsockname);
+  const auto remote = end_of(socket, getpeername);
+  if (!local || !remote) return false;
+  const auto is_named = [&](const Bound& bound) {
+    return bound.address.same_host(*local) && bound.address.port() == local->port();
+  };
+  return std::ranges::any_of(bound_, is_named) || rails_.selects(*local, *remote);
 }
 
 // ---- Links ----
@@ -212,38 +184,68 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
   if (!target) return base::fail(Errc::invalid_argument, "{} has no IP address", to_string(route.remote));
   auto socket = make_socket(target->family());
   TRY(socket);
+  if (route.device != loopback_rail) {
+    const auto source = rails_.source_on(route.device, *target);
+    if (!source) return Error{Errc::unreachable, "the route has gone"};
+    TRY(bind_source(socket->get(), *source));
+  }
+  method::LinkInfo info{.device = route.device, .remote = to_address(*target), .gigabits = route.gigabits};
+  const SizeTest test = hub_.black_holes.test_for(info);
+  // The SYN tells the peer, which then keeps to this size too.
+  if (test == SizeTest::small) {
+    setsockopt(socket->get(), IPPROTO_TCP, TCP_MAXSEG, &small_segment_bytes, sizeof small_segment_bytes);
+  }
   if (::connect(socket->get(), target->get(), target->length()) != 0 && errno != EINPROGRESS) {
     return base::fail_errno(errno, "cannot connect");
   }
-  const Address local = to_address(end_of(socket->get(), getsockname).value_or(*target));
+  info.local = to_address(end_of(socket->get(), getsockname).value_or(*target));
   // Dialling a free port of this host again and again, a socket is at last given that very port.
-  if (local == to_address(*target)) return Error{Errc::refused, "Connection refused"};
-  method::LinkInfo info{
-      .device = route.device, .local = local, .remote = to_address(*target), .gigabits = route.gigabits};
+  if (info.local == info.remote) return Error{Errc::refused, "Connection refused"};
   auto link = std::make_unique<Link>(hub_, std::move(*socket), std::move(info));
-  link->start(events);
+  link->start_dialled(events, test, route.dialler);
   return std::unique_ptr<method::Link>(std::move(link));
 }
 
+void Method::retire(std::unique_ptr<method::Link> link, Errc why) noexcept try {
+  if (link == nullptr || link->info().device == loopback_rail) return;
+  if (static_cast<const Link&>(*link).casts_doubt_on_path(why)) hub_.black_holes.on_broken(link->info());
+} catch (const std::bad_alloc&) {
+  return;  // The next link goes untested. If it stalls, that brings us back here.
+}
+
 bool Method::dispatch_to(method::Dispatcher& dispatcher) {
-  lobby_.emplace(dispatcher, [&dispatcher](ConstBytes first) { return find_dialler(dispatcher, first); });
+  relay_.emplace(*this, dispatcher);
+  lobby_.emplace(*relay_, [&dispatcher](ConstBytes first) { return find_dialler(dispatcher, first); });
   return lobby_->open(hub_.sockets);
 }
 
+void Method::Relay::dispatch(method::DiallerId dialler, std::unique_ptr<method::Incoming> connection) {
+  base::Descriptor& socket = static_cast<method::IncomingSocket&>(*connection).socket;
+  const bool is_served = listener_.serves(socket.get());
+  group_.dispatch(dialler, std::make_unique<AcceptedSocket>(std::move(socket), is_served));
+}
+
 void Method::adopt(std::unique_ptr<method::Incoming> connection, method::Acceptor& acceptor) {
-  accept(std::move(static_cast<method::IncomingSocket&>(*connection).socket), acceptor);
+  auto& accepted = static_cast<AcceptedSocket&>(*connection);
+  add_link(std::move(accepted.socket), accepted.is_served, acceptor);
 }
 
 void Method::accept(base::Descriptor socket, method::Acceptor& acceptor) {
   if (lobby_) return lobby_->add(std::move(socket));
+  const bool is_served = serves(socket.get());
+  add_link(std::move(socket), is_served, acceptor);
+}
+
+void Method::add_link(base::Descriptor socket, bool is_served, method::Acceptor& acceptor) {
   const auto local = end_of(socket.get(), getsockname);
   const auto remote = end_of(socket.get(), getpeername);
   if (!local || !remote) return;
-  method::LinkInfo info{device_for(*local, *remote), to_address(*local), to_address(*remote)};
-  info.gigabits = capacity_of(info.device).gigabits;
+  method::LinkInfo info{rails_.device_for(*local, *remote), to_address(*local), to_address(*remote)};
+  info.introduction_only = !is_served;
+  info.gigabits = rails_.capacity_of(info.device).gigabits;
   auto link = std::make_unique<Link>(hub_, std::move(socket), std::move(info));
   Link& accepted = *link;
-  accepted.start(acceptor.accept(std::move(link)));
+  accepted.start_accepted(acceptor.accept(std::move(link)));
 }
 
 void Method::rewatch_hot() {

@@ -80,7 +80,7 @@ Result<void> Receiver::parse(ConstBytes bytes, method::LinkEvents& events) {
     std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
     const bool is_write = header.kind() == UnitKind::write;
     const bool is_frame = header.kind() == UnitKind::frame && header.size() > 0 && header.size() <= max_frame_bytes;
-    if (!is_write && !is_frame && (header.kind() != UnitKind::probe || header.size() != 0)) return not_ours();
+    if (!is_write && !is_frame && !is_probe_or_test(header)) return not_ours();
 
     const std::size_t size = is_write ? sizeof(WriteTarget) : header.size();
     if (bytes.size() < sizeof header + size) {
@@ -89,15 +89,28 @@ Result<void> Receiver::parse(ConstBytes bytes, method::LinkEvents& events) {
     }
     const ConstBytes body = bytes.subspan(sizeof header, size);
     bytes = bytes.subspan(sizeof header + size);
-    if (is_frame) events.on_frame(body);
-    if (!is_write) continue;
-    WriteTarget target;
-    std::memcpy(static_cast<void*>(&target), body.data(), sizeof target);
-    TRY(start_write(header.size(), target));
+    if (is_frame) {
+      events.on_frame(body);
+    } else if (is_write) {
+      WriteTarget target;
+      std::memcpy(static_cast<void*>(&target), body.data(), sizeof target);
+      TRY(start_write(header.size(), target));
+    } else if (header.kind() == UnitKind::size_test) {
+      std::exchange(on_size_test, nullptr)();
+    }
   }
   partial_.clear();
   partial_.append(bytes);
   return {};
+}
+
+bool Receiver::is_probe_or_test(UnitHeader header) const {
+  if (header.kind() == UnitKind::probe) return header.size() == 0;
+  return header.kind() == UnitKind::size_test && on_size_test && header.size() <= max_frame_bytes;
+}
+
+bool Receiver::is_inside_size_test() const {
+  return partial_.size() > 0 && static_cast<UnitKind>(partial_.bytes().front()) == UnitKind::size_test;
 }
 
 Result<void> Receiver::start_write(std::size_t size, const WriteTarget& target) {

@@ -5,6 +5,7 @@
 #include <base/block.hpp>
 #include <bmi/method.hpp>
 #include <boost/container/flat_map.hpp>
+#include <functional>
 
 #include "tcp/wire.hpp"
 
@@ -26,8 +27,14 @@ class Receiver {
   Result<bool> read(int socket, Bytes buffer, method::LinkEvents& events);
   void trim();
 
+  /// Whether a size test has begun to arrive, and is not whole.
+  [[nodiscard]] bool is_inside_size_test() const;
+  /// Called inside read() once a size test is whole. Without it, and after the first, one breaks the protocol.
+  std::function<void()> on_size_test;
+
  private:
   Result<void> parse(ConstBytes bytes, method::LinkEvents& events);
+  [[nodiscard]] bool is_probe_or_test(UnitHeader header) const;
   Result<void> start_write(std::size_t size, const WriteTarget& target);
   void advance_write(std::size_t size);
 

@@ -4,12 +4,15 @@
 
 #include <boost/container/static_vector.hpp>
 #include <cerrno>
+#include <cstdint>
 
 namespace bmi::tcp {
 namespace {
 
 /// One call takes no more, so that the link's input is not left waiting behind it.
 constexpr std::size_t flush_bytes = std::size_t{1} << 20U;
+/// The same where each segment takes a call.
+constexpr int flush_segments = 64;
 
 using Gather = boost::container::static_vector<iovec, 128>;
 
@@ -21,17 +24,22 @@ ConstBytes bytes_of(const T& value) {
 iovec to_iovec(ConstBytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
 
 /// The bytes sent. A failure other than a full socket goes to `error`.
-std::size_t send_some(int socket, Gather& gather, int& error) {
+std::size_t send_some(int socket, Gather& gather, int& error, int flags = 0) {
   msghdr message{};
   message.msg_iov = gather.data();
   message.msg_iovlen = gather.size();
-  const ssize_t sent = gather.size() == 1 ? send(socket, gather[0].iov_base, gather[0].iov_len, MSG_NOSIGNAL)
-                                          : sendmsg(socket, &message, MSG_NOSIGNAL);
+  const ssize_t sent = gather.size() == 1 ? send(socket, gather[0].iov_base, gather[0].iov_len, flags | MSG_NOSIGNAL)
+                                          : sendmsg(socket, &message, flags | MSG_NOSIGNAL);
   if (sent < 0 && errno != EAGAIN && errno != EINTR) error = errno;
   return static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
 }
 
 }  // namespace
+
+void Sender::keep_segments_apart(std::size_t segment_bytes) {
+  segment_bytes_ = segment_bytes;
+  unit_frame_bytes_ = 0;
+}
 
 void Sender::stage(ConstBytes bytes) {
   if (bytes.empty()) return;
@@ -43,7 +51,7 @@ void Sender::stage(ConstBytes bytes) {
 void Sender::add_frame(int socket, ConstBytes head, ConstBytes body) {
   const auto header = UnitHeader::of(UnitKind::frame, head.size() + body.size());
   std::size_t sent = 0;
-  if (empty() && body.size() >= direct_bytes && error_ == 0) {
+  if (empty() && body.size() >= direct_bytes && error_ == 0 && segment_bytes_ == 0) {
     Gather gather{to_iovec(bytes_of(header)), to_iovec(head), to_iovec(body)};
     sent = send_some(socket, gather, error_);
   }
@@ -91,17 +99,32 @@ void Sender::detach(method::RegionId region) {
 
 int Sender::flush(int socket) {
   if (empty() || error_ != 0) return error_;
+  if (segment_bytes_ == 0) {
+    send_front(socket, SIZE_MAX, 0);
+    return error_;
+  }
+  for (int count = 0; count < flush_segments && !empty(); ++count) {
+    const std::size_t sent = send_front(socket, segment_bytes_, MSG_EOR);
+    if (sent == 0) break;
+  }
+  return error_;
+}
+
+std::size_t Sender::send_front(int socket, std::size_t most_bytes, int flags) {
   Gather gather;
   std::size_t staged_at = staged_sent_;
   std::size_t total = 0;
   for (const Chunk& chunk : chunks_) {
-    if (gather.size() == Gather::capacity() || (chunk.data != nullptr && total >= flush_bytes)) break;
-    gather.push_back(to_iovec({chunk.data != nullptr ? chunk.data : &staged_.bytes()[staged_at], chunk.size}));
-    if (chunk.data == nullptr) staged_at += chunk.size;
-    total += chunk.size;
+    if (gather.size() == Gather::capacity() || total == most_bytes) break;
+    if (chunk.data != nullptr && total >= flush_bytes) break;
+    const std::size_t size = std::min(chunk.size, most_bytes - total);
+    gather.push_back(to_iovec({chunk.data != nullptr ? chunk.data : &staged_.bytes()[staged_at], size}));
+    if (chunk.data == nullptr) staged_at += size;
+    total += size;
   }
-  consume(send_some(socket, gather, error_));
-  return error_;
+  const std::size_t sent = send_some(socket, gather, error_, flags);
+  consume(sent);
+  return sent;
 }
 
 void Sender::consume(std::size_t sent) {

@@ -16,9 +16,17 @@ class Sender {
   [[nodiscard]] bool has_room() const { return staged_.size() - staged_sent_ < max_staged_bytes; }
   [[nodiscard]] bool empty() const { return chunks_.empty(); }
 
+  /// The largest frame that send_unit() takes.
+  [[nodiscard]] std::size_t unit_frame_bytes() const { return unit_frame_bytes_; }
+  /// From now on each segment is a packet of its own. The kernel would otherwise pass many along as one large packet,
+  /// which a filter on this host, or on the way to a container, drops by that size.
+  void keep_segments_apart(std::size_t segment_bytes);
+
   void add_frame(int socket, ConstBytes head, ConstBytes body);
   /// Sends a whole unit, header and all, and keeps what the socket does not take. Only while empty().
   void send_unit(int socket, ConstBytes unit);
+  /// Adds a copy of bytes that are laid out already.
+  void stage(ConstBytes bytes);
   void add_probe();
   void add_write(method::RequestId request, std::span<const method::LocalSegment> from,
                  std::span<const method::RemoteSegment> into);
@@ -42,12 +50,15 @@ class Sender {
     std::vector<std::byte> copy;
   };
 
-  void stage(ConstBytes bytes);
+  /// Returns how many left.
+  std::size_t send_front(int socket, std::size_t most_bytes, int flags);
   void consume(std::size_t sent);
 
   std::vector<Chunk> chunks_;
   base::ByteQueue staged_;
   std::size_t staged_sent_ = 0;
+  std::size_t unit_frame_bytes_ = direct_bytes;
+  std::size_t segment_bytes_ = 0;  ///< Unless 0, the most that one call sends.
   int error_ = 0;
 };
 

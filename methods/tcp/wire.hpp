@@ -6,7 +6,7 @@
 
 namespace bmi::tcp {
 
-enum class UnitKind : std::uint8_t { frame = 1, write, probe };
+enum class UnitKind : std::uint8_t { frame = 1, write, probe, size_test };
 
 struct UnitHeader {
   boost::endian::little_uint32_t kind_and_size;
@@ -22,6 +22,12 @@ struct UnitHeader {
 struct WriteTarget {
   boost::endian::little_uint64_t key;
   boost::endian::little_uint64_t offset;
+};
+
+/// Starts a size test, and is followed by padding. Only the first unit in each direction is one.
+struct SizeTestHead {
+  UnitHeader header;
+  boost::endian::little_uint64_t dialler;  ///< For a group's listener, which cannot see the hello behind the padding.
 };
 
 inline constexpr std::size_t max_frame_bytes = std::size_t{65} << 10U;

@@ -135,7 +135,7 @@ class ConfigParser {
   Result<void> set_options(const toml::table& table, bmi::Options& options) const {
     for (const auto& [key, node] : table) {
       if (key == "hosts") continue;
-      const auto text = text_of(node, key.str(), key == "methods" || key == "devices");
+      const auto text = text_of(node, key.str(), key == "methods" || key == "devices" || key == "interfaces");
       TRY(text);
       if (const auto set = bmi::set_option(options, key.str(), *text); !set) {
         return wrong(node.source(), fmt::format("{}: {}", key.str(), set.error().message));

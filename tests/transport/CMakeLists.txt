@@ -15,6 +15,10 @@ add_test(NAME transport.two-cables COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two-cable
 add_test(NAME transport.two-interfaces
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two-interfaces ${PROJECT_BINARY_DIR}/bin $<TARGET_FILE:classic-standalone>)
 add_test(NAME transport.two-speeds COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two-speeds ${PROJECT_BINARY_DIR}/bin)
+foreach(script black-hole chosen-interfaces)
+  add_test(NAME transport.${script} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${PROJECT_BINARY_DIR}/bin)
+  set_tests_properties(transport.${script} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
 add_test(NAME transport.isolated
   COMMAND ${PROJECT_SOURCE_DIR}/tests/end_to_end/pfs/isolate $<TARGET_FILE:bmi-transport> [isolated])
 add_test(NAME transport.default-secret

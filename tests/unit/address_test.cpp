@@ -10,6 +10,15 @@ TEST_CASE("addresses read the same however they are typed") {
   CHECK(bmi::to_string(test::must(bmi::parse_addresses(text))) == "ib://node1:3335,tcp://[fd00::1]");
 }
 
+TEST_CASE("addresses are read as they stand in OrangeFS's files") {
+  const auto [text, read] = GENERATE(table<std::string, std::string>({
+      {"tcp://node1:3334/orangefs", "tcp://node1:3334"},
+      {"ib://node1-ib:3335/pvfs2-fs/,tcp://[fd00::1]:3334/pvfs2-fs", "ib://node1-ib:3335,tcp://[fd00::1]:3334"},
+      {"mx://node1:0:3,gm://node1:6,tcp://node1:3334", "mx://node1:3,gm://node1:6,tcp://node1:3334"},
+  }));
+  CHECK(bmi::to_string(test::must(bmi::parse_addresses(text))) == read);
+}
+
 TEST_CASE("a wrong address is refused with its cause") {
   const auto [text, cause] = GENERATE(table<std::string, std::string>({{"", "no address"},
                                                                        {"node1:3334", "write it like"},
@@ -19,6 +28,11 @@ TEST_CASE("a wrong address is refused with its cause") {
                                                                        {"tcp://[::1", "not closed"},
                                                                        {"tcp://[::1]3", "port"},
                                                                        {"tcp://a:", "port"},
+                                                                       {"tcp://a/3334", "follow the port"},
+                                                                       {"tcp://a:1/fs/dir", "one name"},
+                                                                       {"tcp://10.1.0.0@24", "range of hosts"},
+                                                                       {"tcp://10.1.*", "range of hosts"},
+                                                                       {"tcp://n[1-4]:3334", "list of hosts"},
                                                                        {"tcp://a:65536", "port"}}));
   const auto error = test::error_of(bmi::parse_addresses(text));
   CHECK(error.code == bmi::Errc::invalid_argument);

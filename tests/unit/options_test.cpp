@@ -1,3 +1,4 @@
+#include <base/device_list.hpp>
 #include <bmi/options.hpp>
 #include <catch2/catch.hpp>
 #include <cstdlib>
@@ -52,4 +53,33 @@ TEST_CASE("a fabric's option that is out of range is refused with its range") {
 TEST_CASE("the fabric's options are checked when a program sets their fields") {
   CHECK_THAT(test::error_of(bmi::with_environment({.service_level = 16})).message, Catch::Contains("service_level"));
   CHECK_THAT(test::error_of(bmi::with_environment({.links_per_rail = 9})).message, Catch::Contains("links_per_rail"));
+}
+
+TEST_CASE("`interfaces` is read as NCCL reads NCCL_SOCKET_IFNAME, but cuts no number in two") {
+  const auto [text, expected] = GENERATE(table<std::string, std::string>({
+      {"*", "eth1 eth1.7 eth10 ens1f0 docker0 "},
+      {"eth", "eth1 eth1.7 eth10 "},
+      {"eth1,ens1", "eth1 eth1.7 ens1f0 "},
+      {"=eth1,ens1", "eth1 "},
+      {"=eth1:0", "eth1 "},
+      {"^docker,eth1", "eth10 ens1f0 "},
+      {"^=eth1,docker", "eth1.7 eth10 ens1f0 docker0 "},
+      {"10.0.2.0/23", "eth1.7 eth10 "},
+  }));
+  const base::DeviceList list = test::must(base::DeviceList::parse_interfaces(text));
+  std::string selected;
+  int subnet = 0;
+  for (const std::string name : {"eth1", "eth1.7", "eth10", "ens1f0", "docker0"}) {
+    ++subnet;
+    const auto address = base::SocketAddress::parse("10.0." + std::to_string(subnet) + ".1");
+    if (list.selects({name, address.value()})) selected += name + " ";
+  }
+  CHECK(selected == expected);
+}
+
+TEST_CASE("a malformed `interfaces` is refused as it is set") {
+  const auto [text, cause] = GENERATE(table<std::string, std::string>(
+      {{"eth0,^eth1", "sign"}, {"10.0.0.0/33", "prefix length"}, {"0002:c903:0000:00a2", "GUID"}}));
+  bmi::Options options;
+  CHECK_THAT(test::error_of(set_option(options, "interfaces", text)).message, Catch::Contains(cause));
 }

@@ -25,6 +25,7 @@ class SocketAddress {
   [[nodiscard]] int family() const { return storage_.any.sa_family; }
   [[nodiscard]] std::string host() const;
   [[nodiscard]] std::uint16_t port() const;
+  [[nodiscard]] std::span<const std::uint8_t> octets() const;
   [[nodiscard]] SocketAddress with_port(std::uint16_t port) const;
 
   /// The prefix length, if this is a netmask.
@@ -37,8 +38,6 @@ class SocketAddress {
   [[nodiscard]] bool same_subnet(const SocketAddress& other, unsigned prefix_bits) const;
 
  private:
-  [[nodiscard]] std::span<const std::uint8_t> octets() const;
-
   union {
     sockaddr_in6 v6;
     sockaddr_in v4;

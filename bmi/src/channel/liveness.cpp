@@ -34,8 +34,25 @@ void Liveness::on_down(const Link& link) {
   hung_up_ = link.cause().code == Errc::peer_lost;
 }
 
+// A handshake is small, so it crosses a path that drops large packets. The link then breaks, at one end or the other,
+// as soon as its first real work has met silence.
+bool Liveness::note_stall(const Link& link, bool had_work) {
+  const auto limit = method::silence_limit(runtime_.options);
+  const auto age = runtime_.clock.attentive_now() - link.created_at();
+  const bool has_stalled = had_work && age >= limit && age < 2 * limit;
+  if (!has_stalled) return false;
+  // The links of a rail break together, which is one stall.
+  const bool is_repeat = link.created_at() >= stalled_at_ && link.created_at() < stalled_at_ + 2 * limit;
+  const bool is_same_rail = std::exchange(stalled_rail_, &link.rail()) == &link.rail();
+  stalled_at_ = runtime_.clock.attentive_now();
+  return is_repeat && is_same_rail;
+}
+
 void Liveness::on_link_lost(const Link& link, bool had_work) {
-  last_loss_ = fmt::format("{}: {}", link.name(), link.cause().message);
+  std::string cause = link.cause().message;
+  const bool stalls_again = note_stall(link, had_work);
+  if (stalls_again) cause += "; links there keep opening and then stalling, so compare the MTUs along the path";
+  last_loss_ = fmt::format("{}: {}", link.name(), cause);
   ++link.rail().errors;
   if (had_work) ++link.rail().failovers;
   // A peer that ends while it is still opening a link has no way to say goodbye on it. A link within
@@ -49,8 +66,7 @@ void Liveness::on_link_lost(const Link& link, bool had_work) {
   if (matters) ++warned_of_losses_;
   const Link* const carrier = links_.carrier();
   runtime_.log(matters ? LogLevel::warning : LogLevel::info, "link to {} on {} is down: {}; {}", channel_.name(),
-               link.name(), link.cause().message,
-               carrier != nullptr ? "going on over " + carrier->name() : "waiting for a new one");
+               link.name(), cause, carrier != nullptr ? "going on over " + carrier->name() : "waiting for a new one");
 }
 
 std::optional<Error> Liveness::on_stream_interrupted() {

@@ -40,6 +40,9 @@ class Liveness {
     std::uint64_t acknowledged;
   };
 
+  /// Returns whether `link` has stalled just after it opened, as did the one that it replaced.
+  [[nodiscard]] bool note_stall(const Link& link, bool had_work);
+
   const Runtime& runtime_;
   const ChannelControl& channel_;
   LinkSet& links_;
@@ -52,6 +55,8 @@ class Liveness {
   /// Rails that have lost a link which was in use, and still have others.
   std::vector<const RailCounters*> weakened_rails_;
   std::optional<Stall> stall_;
+  const RailCounters* stalled_rail_ = nullptr;  ///< Where a link last stalled just after it opened,
+  Clock::time_point stalled_at_;                ///< and when.
   Clock::time_point probed_at_;
   std::uint64_t traffic_at_tick_ = 0;
   std::uint64_t traffic_at_rest_ = 0;

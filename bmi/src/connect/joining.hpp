@@ -23,7 +23,8 @@ inline void join_channel(Methods& methods, Link& link, const Handshake& handshak
 
 /// Why a link that only served as an introduction ends.
 [[nodiscard]] inline Error introduced() {
-  return {Errc::unreachable, "`devices` leaves this rail out, so it only serves to learn addresses"};
+  return {Errc::unreachable,
+          "`devices` or `interfaces` leaves this rail out at one end, so it only serves to learn addresses"};
 }
 
 }  // namespace bmi::core

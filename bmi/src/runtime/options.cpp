@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <base/device_list.hpp>
 #include <base/fail.hpp>
 #include <base/text.hpp>
 #include <bmi/method.hpp>
@@ -69,6 +70,7 @@ Result<void> assign_option(Options& options, std::string_view name, std::string_
   } else if (name == "devices") {
     options.devices = value;
   } else if (name == "interfaces") {
+    TRY(base::DeviceList::parse_interfaces(value));
     options.interfaces = value;
   } else if (name == "tcp_congestion") {
     options.tcp_congestion = value;

@@ -16,6 +16,24 @@ bool made_of(std::string_view text, std::string_view punctuation) {
   });
 }
 
+/// OrangeFS's tab files put a file system's name after the port, and its BMI ignores that.
+std::string_view without_file_system(std::string_view place) {
+  const auto slash = place.find('/');
+  if (slash == std::string_view::npos || place.rfind('/') != slash) return place;
+  const std::string_view before = place.substr(0, slash);
+  const auto colon = before.rfind(':');
+  // With no port before it, it is more likely a subnet's length or a mistyped port.
+  const bool has_port = colon != std::string_view::npos && made_of(before.substr(colon + 1), "");
+  return has_port ? before : place;
+}
+
+/// Why `host` is none, in the terms of what it most likely is.
+std::string_view why_no_host(std::string_view host) {
+  if (host.find_first_of("@*") != std::string_view::npos) return "it is a range of hosts, and one host is needed";
+  if (host.find('[') != std::string_view::npos) return "it is a list of hosts, and one host is needed";
+  return "the host must be a name, an IP address or *";
+}
+
 Result<Address> parse_address(std::string_view text) {
   const auto wrong = [&](std::string_view why) {
     return base::fail(Errc::invalid_argument, "\"{}\" is not an address: {}", base::printable(text.substr(0, 300)),
@@ -28,6 +46,10 @@ Result<Address> parse_address(std::string_view text) {
   }
   auto rest = text.substr(scheme_end + 3);
   if (rest.ends_with('/')) rest.remove_suffix(1);
+  rest = without_file_system(rest);
+  if (rest.find('/') != std::string_view::npos) {
+    return wrong("a / may only follow the port, and lead one name, like tcp://node1:3334/orangefs");
+  }
 
   std::string_view host;
   if (rest.starts_with('[')) {
@@ -37,10 +59,14 @@ Result<Address> parse_address(std::string_view text) {
     rest.remove_prefix(close + 1);
     if (!made_of(host, ":.%-_") || host.find(':') == std::string_view::npos) return wrong("[ ] holds an IPv6 address");
   } else {
-    if (std::ranges::count(rest, ':') > 1) return wrong("an IPv6 address goes in brackets, like tcp://[::1]:3334");
+    // OrangeFS writes mx://HOST:BOARD:ENDPOINT. It must be read, for the other addresses in its list to be used.
+    const bool has_board = method == "mx" && std::ranges::count(rest, ':') == 2;
+    if (std::ranges::count(rest, ':') > 1 && !has_board) {
+      return wrong("an IPv6 address goes in brackets, like tcp://[::1]:3334");
+    }
     host = rest.substr(0, rest.find(':'));
-    rest.remove_prefix(host.size());
-    if (host != "*" && !made_of(host, ".-_")) return wrong("the host must be a name, an IP address or *");
+    rest.remove_prefix(has_board ? rest.rfind(':') : host.size());
+    if (host != "*" && !made_of(host, ".-_")) return wrong(why_no_host(host));
   }
   if (host.size() > max_host_bytes) return wrong("the host is longer than 255 bytes");
 

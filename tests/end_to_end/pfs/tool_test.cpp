@@ -1,5 +1,8 @@
 // The commands of pfs.
+#include <pfs/config.hpp>
+
 #include "cluster.hpp"
+#include "support/must.hpp"
 
 using namespace test;
 using Catch::Contains;
@@ -50,7 +53,13 @@ TEST_CASE("pfs refuses a wrong call") {
       {{"df", "node1"}, "tcp://"},
       {{"stats", "node1"}, "tcp://"},
       {{"init", "--port", "99999", "a"}, "--port"},
-      {{"init", "node[1-3]"}, "in full"},
+      {{"init", "node[3-1]"}, "ranges rise"},
+      {{"init", "node[1-3"}, "not closed"},
+      {{"init", "n[0-4294967295]"}, "at most 4096"},
+      {{"init", "r[1-100]n[1-100]"}, "at most 4096"},
+      {{"init", "batch3 1 c05n14 42 "}, "counts of slots"},
+      {{"init", "node1/0+node2/0"}, "count of slots"},
+      {{"init", "10.0.0.[08-10]"}, "leading zeros"},
       {{"ls"}, "no [[server]]"},
   }));
   fails(cluster.pfs(words), 2, {part});
@@ -95,6 +104,22 @@ TEST_CASE("df, stats and ping report each server, and name one that is down") {
   const auto waiting = cluster.launch("pfs", {"ping", "--wait", "2min", cluster.address(0)}, cluster.setup());
   cluster.start(1);
   CHECK_THAT(succeeds(waiting->wait()), Contains("s1"));
+}
+
+TEST_CASE("init expands lists of hosts, and opens every interface unless all are loopback") {
+  const auto [hosts, names, has_interfaces] = GENERATE(table<std::string, std::string, bool>({
+      {"n[08-10,7],gpu1", "n08 n09 n10 n7 gpu1 ", true},
+      {"r[1-2]n[1,3]-ib\n[fd00::1]", "r1n1-ib r1n3-ib r2n1-ib r2n3-ib fd00__1 ", true},
+      {"127.0.0.[1-2] localhost", "127.0.0.1 127.0.0.2 localhost ", false},
+  }));
+  const Cluster cluster(0);
+  const std::string file = cluster.folder / "new.toml";
+  succeeds(cluster.pfs({"--config", file, "init", "--data", "d", hosts}));
+  const pfs::Config config = test::must(pfs::load_config(file));
+  std::string listed;
+  for (const pfs::ServerConfig& server : config.servers) listed += server.name + " ";
+  CHECK(listed == names);
+  CHECK(config.network.interfaces == (has_interfaces ? "*" : ""));
 }
 
 TEST_CASE("init writes a working configuration, and never overwrites") {

@@ -60,6 +60,23 @@ TEST_CASE_METHOD(Pair, "an ask leaves ahead of reads, and takes the acknowledgem
   CHECK(far->reads == std::vector<std::size_t>{2});
 }
 
+// ---- Links that stall ----
+
+TEST_CASE_METHOD(Pair, "links of any method that stall as soon as they open are put down to the MTU") {
+  const auto stall_after = [&](Clock::duration time) {
+    a.host.pass(time);
+    near->link->fail({Errc::timed_out, "silence"});
+    a.pump();
+    near = &a.add_link();
+    a.pump();
+    return a.channel->liveness().last_loss();
+  };
+  send(1);
+  CHECK_THAT(stall_after(3s), !Catch::Contains("MTU"));
+  CHECK_THAT(stall_after(3s), Catch::Contains("MTU"));
+  CHECK_THAT(stall_after(10s), !Catch::Contains("MTU"));
+}
+
 // ---- Closing ----
 
 TEST_CASE_METHOD(Pair, "a close says goodbye only once the peer has acknowledged every message") {

@@ -165,7 +165,12 @@ TEST_CASE("each form of `devices` selects what it says") {
                                                                {"mlx4_0", "mlx4_0:1 mlx4_0:2"},
                                                                {" mlx4_0:2 , mlx5_10\t", "mlx4_0:2 mlx5_10"},
                                                                {"mlx5", "mlx5_1 mlx5_10"},
-                                                               {"mlx", ""},
+                                                               {"mlx", "mlx4_0:1 mlx4_0:2 mlx5_1 mlx5_10"},
+                                                               {"^mlx5_", "cxgb4_0 mlx4_0:1 mlx4_0:2"},
+                                                               {"=mlx5", ""},
+                                                               {"=mlx4_0:2:0:1,mlx5_1::1:0", "mlx4_0:2 mlx5_1"},
+                                                               {"mlx5_10:", "mlx5_10"},
+                                                               {"eth", ""},
                                                                {"mlx*:1", "mlx4_0:1 mlx5_1 mlx5_10"},
                                                                {"ib2,eth9", "cxgb4_0 mlx5_1"},
                                                                {"10.1.0.0/16", "mlx4_0:1 mlx5_1"},
@@ -185,8 +190,9 @@ TEST_CASE("each form of `devices` selects what it says") {
 }
 
 TEST_CASE("a malformed `devices` is refused, showing the item") {
-  for (const std::string item : {"^mlx5_1", "mlx5_0:", "mlx5_0:0", "mlx5_0:999", ":1", "10.0.0.0/33", "10.0.0.0/",
-                                 "eth0/24", "\"mlx5_0\"", "mlx5\xe2\x80\x93"}) {
+  for (const std::string item :
+       {"^mlx5_1", "mlx5_0:1:x", "mlx5_0:1:0:0:0", "NCCL_IB_HCA=mlx5", "mlx5_0:0", "mlx5_0:999", ":1", "10.0.0.0/33",
+        "10.0.0.0/", "eth0/24", "\"mlx5_0\"", "mlx5\xe2\x80\x93"}) {
     CHECK_THAT(test::error_of(Selector::parse("mlx5_0," + item)).message, Contains(item));
   }
   CHECK_FALSE(Selector::parse("^"));

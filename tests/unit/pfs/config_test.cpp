@@ -34,6 +34,12 @@ TEST_CASE("pfs.toml reads the same however it was saved") {
         "n ib://n:1,tcp://n:2 /etc/pfs/d");
 }
 
+TEST_CASE("interfaces is a list, and a mistake in it gives its line") {
+  CHECK(must(parse_toml("[network]\ninterfaces = ['^docker', 'eno1']")).network.interfaces == "^docker,eno1");
+  CHECK_THAT(test::error_of(parse_toml("[network]\ninterfaces = 'eth0/24'")).message,
+             Catch::Contains(":2: interfaces: \"eth0/24\""));
+}
+
 TEST_CASE("the fabric's options are numbers or strings, for all hosts or for some") {
   const std::string text =
       "[network]\ntraffic_class = 0x6a\nservice_level = '3'\nlinks_per_rail = 4\n"
