@@ -1,4 +1,5 @@
 // pfs-server: one server of the file system.
+#include <base/ip.hpp>
 #include <base/text.hpp>
 #include <csignal>
 #include <protocol/config.hpp>
@@ -47,6 +48,16 @@ Result<ServerConfig> choose_self(const Config& config, const Arguments& argument
               self.name);
 }
 
+/// Listening on every interface succeeds whatever the server's entry says, so a wrong address would go unnoticed.
+void warn_if_missing(const bmi::Address& address, const bmi::LogSink& log) {
+  const auto ip = base::SocketAddress::parse(address.host);
+  if (!ip || ip->is_loopback() || ip->is_wildcard()) return;
+  const auto has_it = [&](const base::InterfaceAddress& own) { return own.address.same_host(*ip); };
+  if (std::ranges::any_of(base::interface_addresses(), has_it)) return;
+  log(bmi::LogLevel::warning,
+      fmt::format("no interface has this server's address {}; it is served once one does, or if it is forwarded here", address.host));
+}
+
 /// The server's own addresses, with each port number opened on all that `devices` or `interfaces` selects.
 Result<std::string> listen_addresses(const ServerConfig& self, const bmi::Options& network) {
   std::vector<bmi::Address> addresses;
@@ -54,7 +65,10 @@ Result<std::string> listen_addresses(const ServerConfig& self, const bmi::Option
   if (!listed) return from_network(listed.error());
   for (bmi::Address address : *listed) {
     const bool has_selection = address.method == "ib" || (address.method == "tcp" && !network.interfaces.empty());
-    if (has_selection) address.host = "*";
+    if (has_selection) {
+ warn_if_missing(address, network.log);
+ address.host = "*";
+}
     if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
   }
   return to_string(addresses);

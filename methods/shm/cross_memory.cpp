@@ -49,7 +49,18 @@ Result<bool> PeerMemory::stands(std::uint64_t key) const {
   return held == key;
 }
 
+// Memory that was taken back may hold anything by now, such as another client's data.
 Result<bool> PeerMemory::read(std::span<const method::LocalSegment> into,
+                              std::span<const method::RemoteSegment> from) const {
+  Result<bool> whole = stands(from.front().key);  // The regions of one read are taken back together.
+  if (!whole || !*whole) return whole;
+  whole = copy(into, from);
+  if (whole && *whole) return true;
+  for (const auto& segment : into) std::ranges::fill(segment.bytes, std::byte{});
+  return whole;
+}
+
+Result<bool> PeerMemory::copy(std::span<const method::LocalSegment> into,
                               std::span<const method::RemoteSegment> from) const {
   boost::container::static_vector<iovec, 2 * method::max_segments> local;
   boost::container::static_vector<iovec, 2 * method::max_segments> remote;

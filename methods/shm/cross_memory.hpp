@@ -1,8 +1,8 @@
 // Bulk data read straight from the sender's memory.
 //
-// Nothing can stop another process's read, so the reader finds out afterwards whether it was
-// entitled: the same system call also reads the region's slot in the sender's table of offers. A
-// slot that no longer holds the key means that the region was taken back, or the process replaced.
+// Nothing can stop another process's read, so the reader looks at the region's slot in the sender's table of offers:
+// before it reads, and again in the same system call, after the bytes. A slot that no longer holds the key means that
+// the region was taken back, or the process replaced.
 #pragma once
 
 #include <sys/types.h>
@@ -41,12 +41,14 @@ class PeerMemory {
   PeerMemory() = default;
   PeerMemory(pid_t process, std::uint64_t offers) : process_(process), offers_(offers) {}
 
-  /// Returns whether every region stood until the read had ended.
+  /// Returns whether every region stood until the read had ended. If not, `into` holds none of the peer's bytes.
   Result<bool> read(std::span<const method::LocalSegment> into, std::span<const method::RemoteSegment> from) const;
   /// Whether `key` stands. An error if the kernel will not say.
   Result<bool> stands(std::uint64_t key) const;
 
  private:
+  Result<bool> copy(std::span<const method::LocalSegment> into, std::span<const method::RemoteSegment> from) const;
+
   pid_t process_ = 0;
   std::uint64_t offers_ = 0;
 };

@@ -1,3 +1,5 @@
+#include <future>
+
 #include "conformance/harness.hpp"
 
 namespace conformance {
@@ -87,6 +89,27 @@ TEST_CASE("a discard made before the first contact holds, and one for a lost pee
   CHECK(client->discard(from.peer, Tag{~std::uint64_t{0}}).error().code == Errc::invalid_argument);
 }
 
+TEST_CASE("a discard lapses when its peer turns out to be out of reach", "[discard]") {
+  Cluster cluster;
+  bmi::Options options = listener_options();
+  Node& gone = cluster.add(options);
+  options.listen = to_string(gone->addresses().front());
+  CHECK(cluster.close(gone));
+  bmi::Options impatient = dialler_options();
+  impatient.timeout = 1s;
+  Node& client = cluster.add(impatient);
+  const End from{client, must(client->lookup(options.listen))};
+  const OpId request = from.tell(1);
+  must(client->discard(from.peer, Tag{1}));
+  CHECK(cluster.failure(from, request) == Errc::unreachable);
+
+  Node& server = cluster.add(options);
+  cluster.run_until([&] {
+    return !cluster.await(from, from.tell(1)).error;  // A slow adapter may take longer than `timeout` to connect.
+  });
+  cluster.exchange({{server, cluster.next_arrival(server).peer}, from}, 8, 1);
+}
+
 TEST_CASE("a probe gives the size of the next message, leaves it, and lets it end a wait", "[discard]") {
   Cluster cluster;
   const auto [from, to] = cluster.pair();
@@ -109,6 +132,29 @@ TEST_CASE("a probe gives the size of the next message, leaves it, and lets it en
   cluster.finish(from, large);
   CHECK(test::holds(room, 2));
   CHECK_FALSE(to.node->probe(to.peer, Tag{1}));
+}
+
+TEST_CASE("a probe that found nothing lets a message on the peer's next connection end a wait", "[discard]") {
+  Cluster cluster;
+  Node& one = cluster.add(listener_options());
+  Node& other = cluster.add(listener_options());
+  const auto [from, to] = cluster.connect(one, other);
+  cluster.exchange({to, from}, 8);
+  CHECK_FALSE(one->probe(from.peer, Tag{1}));
+  other->release(to.peer);
+  cluster.run_until([&, peer = from.peer] { return !one->is_linked(peer); });
+
+  one.paused = true;
+  auto woken = std::async(std::launch::async, [&] {
+    const auto long_after = bmi::Clock::now() + 60s;
+    std::array<bmi::Completion, 1> none;
+    return one->wait(none, 60s) == 0 && bmi::Clock::now() < long_after;
+  });
+  const End back{other, must(other->lookup(one.address()))};
+  cluster.finish(back, back.send(1, cluster.pattern(8, 1)));
+  cluster.run_until([&] { return woken.wait_for(0s) == std::future_status::ready; });
+  CHECK(woken.get());
+  CHECK(one->probe(from.peer, Tag{1}) == 8);
 }
 
 }  // namespace conformance

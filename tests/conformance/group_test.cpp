@@ -83,13 +83,27 @@ TEST_CASE("the contexts of a group can dial a peer that dials the group", "[grou
   Cluster cluster;
   const std::vector<Node*> group = cluster.add_group(listener_options(), 2);
   Node& other = cluster.add(listener_options());
-  const End to_group{other, must(other->lookup(group[0]->address()))};
-  const Ends first = cluster.connect(*group[1], other);
-  const Ends second = cluster.connect(*group[0], other);
-  CHECK(first.to.peer != second.to.peer);
-  // The group's addresses stand for the context that met the peer first.
-  cluster.exchange({to_group, first.from}, 2 * mib);
-  cluster.exchange({second.to, second.from}, 2 * mib);
+  const Ends inward = cluster.connect(other, group, group[0]->address());
+  const End alias{other, must(other->lookup(group[0]->address() + " "))};
+  const Ends outward = cluster.connect(*group[group[0] == &inward.to.node ? 1 : 0], other);
+  CHECK(outward.to.peer != inward.from.peer);
+  cluster.exchange({outward.to, outward.from}, 2 * mib);
+  // The group's addresses still stand for the context that they led to.
+  cluster.finish(alias, alias.tell(1));
+  cluster.run_until([&] { return !group[0]->arrivals.empty() || !group[1]->arrivals.empty(); });
+  CHECK(inward.to.node.arrivals.size() == 1);
+}
+
+TEST_CASE("an id of one context means nothing to another of its group", "[group]") {
+  Cluster cluster;
+  const std::vector<Node*> group = cluster.add_group(listener_options(), 2);
+  const End one = cluster.connect(cluster.add(dialler_options()), group, group[0]->address()).to;
+  const End other = cluster.connect(cluster.add(dialler_options()), group, group[0]->address()).to;
+  CHECK_FALSE(other.node->post_send(one.peer, Tag{1}, {}));
+  const OpId of_one = one.receive(1, {});
+  (void)other.receive(1, {});
+  other.node->cancel(of_one);
+  CHECK(other.node->pending().size() == 1);
 }
 
 TEST_CASE("a group's threads serve their clients at once", "[group][one_sided]") {

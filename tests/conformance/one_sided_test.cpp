@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "conformance/harness.hpp"
 #include "conformance/lists.hpp"
 
@@ -115,13 +117,12 @@ TEST_CASE("a token is good for one peer, at one owner, until its exposure ends",
   const bmi::Exposure for_one = to_one.expose(memory, Access::read_write);
   require_denied(cluster, other, for_one.token, unknown);
 
-  // The two have done the same so far, so their exposures have the same id.
-  const bmi::Exposure of_one = one.expose(memory, Access::read_write);
+  // In two processes, two exposures can have the same id.
+  bmi::Token of_one = one.expose(memory, Access::read_write).token;
   const bmi::Exposure of_other = other.expose(memory, Access::read_write);
-  Node& twin = cluster.add(dialler_options());
-  const auto [third, to_third] = cluster.connect(twin, server);
-  REQUIRE(third.expose(memory, Access::read_write).op == of_one.op);
-  require_denied(cluster, to_third, of_one.token, unknown);
+  require_denied(cluster, to_other, of_one, unknown);
+  std::ranges::copy(std::span(of_other.token.bytes).first(8), of_one.bytes.begin());
+  require_denied(cluster, to_other, of_one, unknown);
 
   CHECK_FALSE(bmi::Token::from(std::span(of_other.token.bytes).first(23)));
   bmi::Token damaged = of_other.token;
@@ -196,17 +197,24 @@ TEST_CASE("an exposure ends although its peer has stopped halfway", "[one_sided]
   const bool is_put = GENERATE(false, true);
   Data& exposed = cluster.pattern(8 * mib, 1);
   const bmi::Exposure exposure = owner.expose(exposed, Access::read_write);
-  const OpId op = move(is_put, user, exposure.token, 0, cluster.room(exposed.size()));
+  Data& own = cluster.room(exposed.size());
+  const OpId op = move(is_put, user, exposure.token, 0, own);
   run_until_moving(cluster, is_put ? owner.node : user.node);
+  // A peer that is slow to poll makes shm stop copying, and leave the reading to it.
+  for (int turns = 0; turns < 2; ++turns) {
+    user.node.poll();
+    user.node.paused = true;
+    cluster.run_for(1ms);
+  }
 
-  user.node.paused = true;
   owner.node->end_exposure(exposure);
   cluster.finish(owner, exposure.op);
-  test::fill(exposed, 3);
+  wipe(exposed);
   user.node.paused = false;
   CHECK(cluster.failure(user, op) == Errc::denied);
   cluster.exchange({user, owner}, 300 * kib);
-  CHECK(test::holds(exposed, 3));
+  CHECK((exposed == blank(exposed.size())));
+  CHECK(memmem(own.data(), own.size(), exposed.data(), 16) == nullptr);
 }
 
 TEST_CASE("more puts than the owner takes at a time all land", "[one_sided]") {

@@ -76,8 +76,9 @@ class BMI_EXPORT Context {
   /// Where this context listens, with "*" and port 0 filled in.
   [[nodiscard]] std::vector<Address> addresses() const;
 
-  /// Names a peer, and waits for nothing. The first post resolves any host names and connects, and keeps trying for
-  /// `timeout`. The same text gives the same id. After the peer is lost, the next post does both again.
+  /// Names a peer, and waits for nothing. Host names are resolved in the background. The first post connects, and keeps
+  /// trying for `timeout`. The same text gives the same id. After the peer is lost, the next post resolves and connects
+  /// again.
   Result<PeerId> lookup(std::string_view addresses);
   /// The text that was looked up or, for a peer that dialled us, the address it came from.
   [[nodiscard]] Result<std::string> peer_name(PeerId peer) const;
@@ -107,10 +108,10 @@ class BMI_EXPORT Context {
 
   /// Drops the next message from `peer` with `tag`, now or when it comes, ahead of any receive: the late reply to a
   /// call that timed out, unless Completion::needed shows that the receive had met it. It lapses if the peer is lost,
-  /// and does nothing while the peer stays so. Discards of one peer's tags in a row take no more memory than one.
+  /// and does nothing from then until the next post. Discards of one peer's tags in a row take no more memory than one.
   Result<void> discard(PeerId peer, Tag tag);
   /// The size of the message that a receive would meet now, if test() or wait() has brought one in. If there is none,
-  /// the peer's next message that finds no receive ends a wait. A peer that is lost has none, and no error tells so.
+  /// the peer's next message that finds no receive ends a wait. It does not connect, or tell that the peer is lost.
   [[nodiscard]] std::optional<std::size_t> probe(PeerId peer, Tag tag);
 
   // One-sided access. The owner of the memory takes no part beyond test() or wait(). Gets and puts keep no order, among
@@ -126,11 +127,13 @@ class BMI_EXPORT Context {
   /// As cancel(), but the exposure completes with no error. Gets and puts that are not yet whole fail.
   void end_exposure(const Exposure& exposure);
 
-  /// Fills `room` from the peer's exposed memory, from `offset` on. Errc::denied if that was not given to us.
+  /// Fills `room` from the peer's exposed memory, from `offset` on. Errc::denied if that was not given to us. An empty
+  /// get asks the peer nothing.
   Result<OpId> post_get(PeerId peer, const Token& token, std::uint64_t offset, Bytes room, PostOptions options = {});
   Result<OpId> post_get_list(PeerId peer, const Token& token, std::uint64_t offset, std::span<const Bytes> list,
                              PostOptions options = {});
-  /// Writes `data` there, and completes when all of it has landed. After an error, that range may hold anything.
+  /// Writes `data` there, and completes when all of it has landed. After an error, any of it may land until a later put
+  /// succeeds or the exposure completes.
   Result<OpId> post_put(PeerId peer, const Token& token, std::uint64_t offset, ConstBytes data,
                         PostOptions options = {});
   Result<OpId> post_put_list(PeerId peer, const Token& token, std::uint64_t offset, std::span<const ConstBytes> list,

@@ -254,6 +254,7 @@ class Method {
  public:
   virtual ~Method() = default;
 
+  /// Errc::unreachable says that the host lacks the address. The core then tries again, also after dispatch_to().
   virtual Result<void> listen(const Address& address) = 0;
   /// Where peers can reach us now. Asked again every few seconds.
   [[nodiscard]] virtual std::vector<Address> addresses() = 0;
@@ -274,7 +275,7 @@ class Method {
   // A group has one Method that only listens, on a thread of its own, and one in each context that never does.
 
   /// Makes this the one that listens: poll() hands each connection to `dispatcher`, which outlives it, in place of
-  /// Acceptor::accept(). It comes after listen(), and before any poll. False if the method cannot serve a group.
+  /// Acceptor::accept(). It comes before any poll. False if the method cannot serve a group.
   [[nodiscard]] virtual bool dispatch_to(Dispatcher& /*dispatcher*/) { return false; }
   /// Accepts what the listening Method has dispatched, as if this one had listened. Like poll(), it may raise events.
   virtual void adopt(std::unique_ptr<Incoming> /*connection*/, Acceptor& /*acceptor*/) {}

@@ -18,7 +18,7 @@ class ChannelEvents {
   virtual void on_unexpected(Channel& channel, Tag tag, ConstBytes data) = 0;
   virtual void on_addresses(Channel& channel, std::string_view advertisement) = 0;
   virtual void on_links_wanted(const Channel& channel) = 0;
-  virtual void on_watched_message() = 0;
+  virtual void on_watched_message(const Channel& channel) = 0;
   /// Must be safe to repeat if it runs out of memory.
   virtual void on_failed(Channel& channel) = 0;
   /// Why the attempts to reach the peer again have failed, if there are any.
@@ -135,7 +135,7 @@ class Channel final : public LinkOwner,
   void on_done(Link& link, method::RequestId request, bool whole) override;
   void on_closed(Link& link) noexcept override;
   void want_links() override { events_.on_links_wanted(*this); }
-  void on_watched_message() override { events_.on_watched_message(); }
+  void on_watched_message() override { events_.on_watched_message(*this); }
 
   /// on_frame() with nothing assumed.
   [[gnu::noinline]] void on_any_frame(Link& link, ConstBytes frame);

@@ -78,9 +78,10 @@ bool Matcher::take_any_discard(Tag tag) {
   return true;
 }
 
-void Matcher::clear_discards() {
-  discards_ = {};
+Discards Matcher::take_discards() {
+  Discards taken = std::exchange(discards_, {});
   note_change();
+  return taken;
 }
 
 void Matcher::trim() {

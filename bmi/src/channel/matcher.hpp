@@ -76,7 +76,7 @@ class Matcher {
   /// Whether a message with `tag`, which has just come, is to be dropped.
   [[nodiscard]] bool take_discard(Tag tag) { return !discards_.empty() && take_any_discard(tag); }
   [[nodiscard]] const Discards& discards() const { return discards_; }
-  void clear_discards();
+  Discards take_discards();
 
   /// Frees what is empty or spare.
   void trim();

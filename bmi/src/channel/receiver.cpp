@@ -51,7 +51,7 @@ bool Receiver::try_discard_held(Tag tag) {
 
 void Receiver::on_channel_ended() {
   offers_.clear();
-  matcher_.clear_discards();
+  matcher_.take_discards();
 }
 
 void Receiver::inherit(Receiver& older) {

@@ -267,6 +267,7 @@ void Dialler::give_up_if_due(const Channel* channel) {
 
 void Dialler::fail_parked(const Error& error) {
   while (!peer_.parked.empty()) runtime_.operations.fail(peer_.parked.front(), error);
+  peer_.discards = {};
 }
 
 void Dialler::announce_fallback(const Channel& channel) {

@@ -17,9 +17,8 @@ struct Peer {
   bool has_arrivals = false;  ///< From this channel, so its departure is announced.
   std::optional<Error> unreported_loss;
   std::string name;
-  // These wait for its next channel.
-  Discards discards;
-  bool is_watched = false;
+  Discards discards;        ///< For its next channel.
+  bool is_watched = false;  ///< A probe has found nothing, and no message has ended a wait since.
 };
 
 }  // namespace bmi::core

@@ -1,5 +1,6 @@
 #include "connect/peers.hpp"
 
+#include <atomic>
 #include <base/check.hpp>
 #include <base/text.hpp>
 
@@ -11,6 +12,12 @@ namespace {
 /// Of unreceived messages: what a peer's new channel takes over, and what all departed peers together keep.
 constexpr std::size_t max_inherited_bytes = std::size_t{8} << 20U;
 constexpr std::size_t max_lingering_bytes = std::size_t{32} << 20U;
+
+/// One count for the process, so that an id which reaches the wrong context, as it may in a group, is stale there.
+std::uint64_t next_generation() {
+  static std::atomic<std::uint64_t> last = 0;
+  return ++last;
+}
 
 }  // namespace
 
@@ -27,7 +34,7 @@ Result<PeerEntry*> Peers::add(std::string name) {
   }
   auto& peer = slots_[free_slots_.back()];
   peer = std::make_unique<PeerEntry>();
-  peer->id = PeerId{++generation_ * max_peers + free_slots_.back()};
+  peer->id = PeerId{next_generation() * max_peers + free_slots_.back()};
   peer->name = std::move(name);
   free_slots_.pop_back();
   return peer.get();
@@ -164,7 +171,10 @@ void Peers::attach(Peer& peer, Channel& channel) {
   if (channel.peers.empty()) channel.set_name(std::move(name));
   channel.peers.push_back(peer.id);
   peer.channel = channel.shared_from_this();
-  hand_over_expectations(peer);
+  hand_over_discards(peer);
+  if (!peer.is_watched) return;
+  channel.receiver().watch();
+  if (channel.receiver().matcher().has_unmatched()) on_watched_message(channel);
 }
 
 void Peers::detach(Peer& peer) {
@@ -203,6 +213,8 @@ bool Peers::tell_of_failure(Channel& channel, const std::optional<Error>& loss) 
     }
     peer.has_arrivals = false;
     if (peer.released || !peer.dialler) continue;
+    // A request that is still parked will leave on the next channel, and its reply will come on that.
+    if (!peer.parked.empty()) peer.discards = channel.receiver().matcher().take_discards();
     peer.dialler->on_channel_failed();
     if (!loss || is_taken) continue;
     is_taken = true;
@@ -237,6 +249,11 @@ void Peers::on_links_wanted(const Channel& channel) {
   for (const PeerId id : channel.peers) {
     if (const auto& dialler = at(id).dialler) dialler->schedule();
   }
+}
+
+void Peers::on_watched_message(const Channel& channel) {
+  for (const PeerId id : channel.peers) at(id).is_watched = false;
+  arrivals_.raise_news();
 }
 
 bool Peers::are_dials_refused(const Channel& channel) const {

@@ -69,7 +69,7 @@ class Peers final : public ChannelEvents {
   void on_unexpected(Channel& channel, Tag tag, ConstBytes data) override;
   void on_addresses(Channel& channel, std::string_view advertisement) override;
   void on_links_wanted(const Channel& channel) override;
-  void on_watched_message() override { arrivals_.raise_news(); }
+  void on_watched_message(const Channel& channel) override;
   void on_failed(Channel& channel) override;
   [[nodiscard]] std::string explain_dials(const Channel& channel) const override;
   [[nodiscard]] bool are_dials_refused(const Channel& channel) const override;
@@ -101,7 +101,6 @@ class Peers final : public ChannelEvents {
   Dialler::Services dialling_;
   Arrivals& arrivals_;
   std::vector<std::uint32_t> free_slots_;
-  std::uint64_t generation_ = 0;
   std::map<std::string, PeerId, std::less<>> looked_up_;
   std::multimap<Clock::time_point, PeerId> endings_;
   std::deque<std::pair<PeerId, std::size_t>> lingering_;  ///< Oldest first, with the bytes that each left.

@@ -25,15 +25,12 @@ std::optional<std::size_t> probe(Peer& peer, Tag tag) {
   const UnmatchedMessage* const message =
       peer.channel ? peer.channel->receiver().matcher().first_unmatched(tag) : nullptr;
   if (message != nullptr) return message->size;
-  if (Channel* const channel = peer.live_channel()) {
-    channel->receiver().watch();
-  } else {
-    peer.is_watched = true;
-  }
+  peer.is_watched = true;
+  if (Channel* const channel = peer.live_channel()) channel->receiver().watch();
   return std::nullopt;
 }
 
-void hand_over_expectations(Peer& peer) {
+void hand_over_discards(Peer& peer) {
   Receiver& receiver = peer.channel->receiver();
   // The channel may be older than the peer's id, and hold messages already.
   while (!peer.discards.empty()) {
@@ -42,8 +39,6 @@ void hand_over_expectations(Peer& peer) {
     if (!was_held) receiver.matcher().add_discard(tag);
     peer.discards.remove(tag);
   }
-  if (peer.is_watched) receiver.watch();
-  peer.is_watched = false;
 }
 
 }  // namespace bmi::core

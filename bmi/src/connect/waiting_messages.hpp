@@ -9,7 +9,7 @@ namespace bmi::core {
 Result<void> discard(Peer& peer, Tag tag);
 /// As Context::probe().
 [[nodiscard]] std::optional<std::size_t> probe(Peer& peer, Tag tag);
-/// The peer has just been given a channel, which takes over what those two have left with it.
-void hand_over_expectations(Peer& peer);
+/// The peer has just been given a channel, which takes over the discards that were waiting for one.
+void hand_over_discards(Peer& peer);
 
 }  // namespace bmi::core

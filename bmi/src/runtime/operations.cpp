@@ -1,5 +1,6 @@
 #include "runtime/operations.hpp"
 
+#include <atomic>
 #include <base/check.hpp>
 
 namespace bmi::core {
@@ -20,6 +21,14 @@ void check_place(const Op& op) {
 }
 
 }  // namespace
+
+// Contexts start far apart, so that an id which reaches the wrong one, as it may in a group, is stale there.
+Operations::Operations() {
+  constexpr std::uint64_t generations_apart = std::uint64_t{1} << 30U;
+  static std::atomic<std::uint64_t> contexts = 0;
+  const std::uint64_t place = contexts++ % (2 * max_group_contexts);
+  first_generation_ = (1 + place * generations_apart) * one_generation;
+}
 
 bool Operations::grow() {
   const std::size_t first = chunks_.size() * chunk_slots;

@@ -124,6 +124,8 @@ using OpFifo = Fifo<Op>;
 
 class Operations {
  public:
+  Operations();
+
   /// Null at the limit.
   [[nodiscard]] Op* acquire() {
     if (!has_free() && !grow()) return nullptr;
@@ -203,7 +205,7 @@ class Operations {
 
  private:
   static constexpr std::size_t chunk_slots = 128;
-  /// An id is a generation above a slot. The generation starts at 1, and 43 bits do not run out.
+  /// An id is a generation above a slot. The generation is never 0, and its 43 bits do not run out.
   static constexpr std::uint64_t one_generation = max_pending_operations;
 
   struct Chunk : std::array<Op, chunk_slots> {
@@ -241,7 +243,7 @@ class Operations {
   OpFifo done_;
   Op* free_ = nullptr;  ///< A stack, so that the slot used next is in the cache.
   std::size_t count_ = 0;
-  std::uint64_t first_generation_ = one_generation;  ///< Of a new slot: above that of any that has been freed.
+  std::uint64_t first_generation_;  ///< Of a new slot: above that of any that has been freed.
   unsigned ticks_ = 0;
 };
 

@@ -382,8 +382,10 @@ TEST_CASE_METHOD(Rails, "small messages move to a much faster rail, at both ends
   run_for(5s);
   CHECK(take_dials() == Names{"p0>own_0", "p2>own_2"});
   CHECK(carrier() == "p2");
-  const PeerEntry& caller = *server->peers().find(PeerId{max_peers});
-  CHECK(caller.channel->links().carrier()->info().device == "own_2");
+  // The next id that the process gave out.
+  const PeerEntry* const caller = server->peers().find(PeerId{static_cast<std::uint64_t>(peer) + max_peers});
+  REQUIRE(caller != nullptr);
+  CHECK(caller->channel->links().carrier()->info().device == "own_2");
 
   cut("p3>own_3");
   cut("p2>own_2");

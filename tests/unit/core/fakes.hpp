@@ -205,7 +205,7 @@ class End final : private ChannelEvents {
   void on_unexpected(Channel& /*channel*/, Tag /*tag*/, ConstBytes /*data*/) override {}
   void on_addresses(Channel& /*channel*/, std::string_view /*advertisement*/) override {}
   void on_links_wanted(const Channel& /*channel*/) override {}
-  void on_watched_message() override {}
+  void on_watched_message(const Channel& /*channel*/) override {}
   void on_failed(Channel& /*channel*/) override { ++failures; }
   [[nodiscard]] std::string explain_dials(const Channel& /*channel*/) const override { return {}; }
   [[nodiscard]] bool are_dials_refused(const Channel& /*channel*/) const override { return true; }
