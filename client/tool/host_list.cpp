@@ -1,5 +1,6 @@
 #include "host_list.hpp"
 
+#include <algorithm>
 #include <base/ip.hpp>
 #include <base/text.hpp>
 #include <protocol/fail.hpp>

@@ -1,14 +1,14 @@
 // One TCP connection.
 #pragma once
 
+#include <linux/tcp.h>
+
 #include <boost/intrusive/list.hpp>
 
 #include "common/socket_set.hpp"
 #include "tcp/black_holes.hpp"
 #include "tcp/receiver.hpp"
 #include "tcp/sender.hpp"
-
-struct tcp_info;
 
 namespace bmi::tcp {
 

@@ -110,7 +110,7 @@ bool Receiver::is_probe_or_test(UnitHeader header) const {
 }
 
 bool Receiver::is_inside_size_test() const {
-  return partial_.size() > 0 && static_cast<UnitKind>(partial_.bytes().front()) == UnitKind::size_test;
+  return !partial_.empty() && static_cast<UnitKind>(partial_.bytes().front()) == UnitKind::size_test;
 }
 
 Result<void> Receiver::start_write(std::size_t size, const WriteTarget& target) {
