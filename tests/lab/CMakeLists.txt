@@ -9,7 +9,8 @@ target_include_directories(verbs-spy PRIVATE ${rdma_INCLUDE_DIRS})
 target_link_libraries(verbs-spy PRIVATE ${CMAKE_DL_LIBS})
 
 bmi_add_test_program(bmi-adapter
-  SOURCES adapter/links_test.cpp adapter/memory_test.cpp adapter/peers_test.cpp adapter/verbs_test.cpp
+  SOURCES adapter/groups_test.cpp adapter/links_test.cpp adapter/memory_test.cpp adapter/peers_test.cpp
+    adapter/verbs_test.cpp
   LIBRARIES conformance_harness verbs-spy ${CMAKE_DL_LIBS})
 target_compile_definitions(bmi-adapter PRIVATE IB_METHOD_LIBRARY="$<TARGET_FILE:bmi-ib>")
 

@@ -52,7 +52,7 @@ bmi_add_test_program(bmi-contracts
   LIBRARIES verbs_rig PkgConfig::rdma)
 
 bmi_add_test_program(bmi-model
-  SOURCES adapter_test.cpp hardware_test.cpp method_test.cpp rails_test.cpp
+  SOURCES adapter_test.cpp group_test.cpp hardware_test.cpp method_test.cpp rails_test.cpp
   LIBRARIES conformance_harness verbs_rig model_adapter)
 target_include_directories(bmi-model PRIVATE ${PROJECT_SOURCE_DIR}/methods)
 add_dependencies(bmi-model model-host)

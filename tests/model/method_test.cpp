@@ -1,4 +1,4 @@
-#include "model/harness.hpp"
+#include "model/rails.hpp"
 
 namespace conformance {
 
@@ -28,6 +28,31 @@ TEST_CASE("a transfer outlives a port that goes down and returns", "[any]") {
   cluster.finish(from, send);
   cluster.finish(to, receive);
   CHECK(test::holds(room, 1));
+}
+
+TEST_CASE("gets and puts move by RDMA, and the listener posts every verb, whichever end owns the memory", "[mlx5-ib]") {
+  constexpr std::size_t size = 4 * mib;
+  const bool listener_owns = GENERATE(false, true);
+  const bool puts = GENERATE(false, true);
+  CAPTURE(listener_owns, puts);
+  ModelCluster cluster;
+  const std::vector<Node*> group = cluster.add_group(with_devices(listening_on("ib://*:0"), "mlx5_3"), 2);
+  Node& dialler = cluster.add(with_devices(dialler_options(), "mlx5_5"));
+  const Ends ends = cluster.connect(dialler, group, to_string((*group[0])->addresses().back()));
+  const End& owner = listener_owns ? ends.to : ends.from;
+  const End& user = listener_owns ? ends.from : ends.to;
+  Data& source = cluster.pattern(size, 1);
+  Data& target = cluster.room(size);
+  const bmi::Token token = owner.expose(puts ? target : source, bmi::Access::read_write).token;
+  cluster.finish(user, puts ? user.put(token, 0, source) : user.get(token, 0, target));
+  CHECK(test::holds(target, 1));
+
+  std::map<std::string, std::uint64_t> posted;
+  for (const model::Connection& connection : model::connections()) posted[connection.port] += connection.bytes_posted;
+  CHECK(posted["mlx5_3"] >= size);
+  CHECK(posted["mlx5_5"] < 16 * kib);
+  CHECK(total(owner.node, &bmi::RailCounters::bytes_copied) == 0);
+  CHECK(total(user.node, &bmi::RailCounters::bytes_copied) == 0);
 }
 
 }  // namespace conformance

@@ -33,6 +33,12 @@ inline Ends connect_through(Cluster& cluster, Node& dialler, Node& listener, con
   return {from, {listener, cluster.next_arrival(listener).peer}};
 }
 
+[[nodiscard]] inline std::uint64_t total(Node& node, std::uint64_t bmi::RailCounters::* field) {
+  std::uint64_t sum = 0;
+  for (const bmi::RailCounters& rail : node->counters().rails) sum += rail.*field;
+  return sum;
+}
+
 /// The ib rails on which `node` has a link.
 [[nodiscard]] inline Names linked_rails(Node& node) {
   Names names;

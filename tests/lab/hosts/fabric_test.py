@@ -2,8 +2,8 @@
 
 import json
 
-from lab import DRIVER, RAILS, client, server
-from scene import IB, Case, LongCopy, perf, rails_of
+from lab import DRIVER, RAILS, client, server, wait_until
+from scene import IB, MIB, Case, LongCopy, Traffic, perf, rails_of
 
 CLASS = 106  # DSCP 26, with ECN: the usual lossless queue.
 # Prints the type of service of the first RoCE packets on an interface that go each way, ECN bits apart.
@@ -52,6 +52,21 @@ class Fabric(Case):
         with client.silenced(2), client.unplugged(0):
             copy.moves([1])
         copy.finish()
+
+    def test_a_group_keeps_eight_clients_on_two_rails_when_a_cable_is_pulled(self) -> None:
+        self.take_addresses(1)
+        settings = "BMI_DEVICES=rxe0,rxe1 BMI_LINKS_PER_RAIL=1 BMI_SPIN=0s"
+        listener = self.scene.serve(f"{settings} bmi-perf --listen 'ib://*:3335' --threads 4")
+        self.scene.shape(20, 20)
+        stream = "--size 1MiB --window 1 --iterations 1000000 --verify"
+        jobs = [self.scene.start(client, f"{settings} bmi-perf {IB} --test {test} {stream}") for test in ("get", "put") * 4]
+        wait_until("a link on each rail for each client", lambda: listener.holds("qp") == 16)
+        with client.unplugged(0):
+            wait_until("the loss", lambda: all("rxe0 is down" in job.look().err for job in jobs))
+            Traffic().await_bytes(1, 8 * MIB)
+        wait_until("the rail to return", lambda: all("rxe0 is up" in job.look().err for job in jobs))
+        Traffic().await_bytes(0, 2 * MIB)
+        self.assertEqual([job.look().status for job in jobs], [None] * 8)
 
     def test_such_ports_are_chosen_tried_and_guarded_like_any_other(self) -> None:
         self.take_addresses(1)

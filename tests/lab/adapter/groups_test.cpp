@@ -1,0 +1,117 @@
+// Requests that wait between a group's listener and its contexts, and one-sided access, on a real kernel.
+#include <unistd.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
+#include "lab/adapter/harness.hpp"
+#include "support/process.hpp"
+
+namespace conformance {
+namespace {
+
+/// Returns once the dialler has asked for its link, and the listener has had time to hand that on.
+OpId dial_and_wait(Cluster& cluster, const End& from) {
+  const Growth queue_pairs("queue_pairs");
+  const OpId op = from.tell(0);
+  cluster.run_until([&] { return queue_pairs() > 0; });
+  cluster.run_for(600ms);
+  return op;
+}
+
+}  // namespace
+
+TEST_CASE("gets and puts are not copied, and the listener drives them, whichever end owns the memory", "[groups]") {
+  Cluster cluster;
+  const std::vector<Node*> group = cluster.add_group(listener_options(), 2);
+  const Ends ends = cluster.connect(cluster.add(dialler_options()), group, group[0]->address());
+  std::uint64_t seed = 0;
+  for (const bool listener_owns : {false, true}) {
+    for (const bool puts : {false, true}) {
+      CAPTURE(listener_owns, puts);
+      const End& owner = listener_owns ? ends.to : ends.from;
+      const End& user = listener_owns ? ends.from : ends.to;
+      Data& source = cluster.pattern(mib, ++seed);
+      Data& target = cluster.room(mib);
+      const bool goes_to_listener = puts == listener_owns;
+      const Growth wanted(goes_to_listener ? "reads" : "writes");
+      const Growth unwanted(goes_to_listener ? "writes" : "reads");
+      const bmi::Token token = owner.expose(puts ? target : source, bmi::Access::read_write).token;
+      cluster.finish(user, puts ? user.put(token, 0, source) : user.get(token, 0, target));
+      CHECK(test::holds(target, seed));
+      CHECK(wanted() > 0);
+      CHECK(unwanted() == 0);
+    }
+  }
+  CHECK(total(ends.from.node, &bmi::RailCounters::bytes_copied) == 0);
+  CHECK(total(ends.to.node, &bmi::RailCounters::bytes_copied) == 0);
+}
+
+TEST_CASE("a request whose dialler or context goes while it waits leaves no queue pair", "[groups]") {
+  const Growth queue_pairs("queue_pairs");
+  Cluster cluster;
+  const std::vector<Node*> group = cluster.add_group(listener_options(), 2);
+  const std::string address = group[0]->address();
+  group[0]->paused = true;
+  Node& dialler = cluster.add(dialler_options());
+  const End from{dialler, must(dialler->lookup(address))};
+  const OpId op = dial_and_wait(cluster, from);
+  SECTION("the dialler") {
+    dialler->cancel(op);
+    (void)cluster.close(dialler);
+    group[0]->paused = false;
+    cluster.exchange(cluster.connect(cluster.add(dialler_options()), group, address), bulk_bytes);
+  }
+  SECTION("the context") {
+    (void)cluster.close(*group[0]);
+    cluster.finish(from, op);
+    cluster.next_arrival(*group[1]);
+  }
+  cluster.run_until([&] { return queue_pairs() == 2; });
+}
+
+TEST_CASE("an adapter can be removed while a request on it waits for a context", "[groups][lab]") {
+  Cluster cluster;
+  const std::string driver = port_fact("link_layer") == "Ethernet (iWARP)" ? "siw" : "rxe";
+  const auto rdma = [&](const std::vector<std::string>& command, const std::function<void()>& meanwhile) {
+    test::Process process(command);
+    meanwhile();
+    cluster.run_until([&] { return !process.is_running(); });
+    REQUIRE(process.wait().status == 0);
+  };
+  bmi::Options everywhere = listener_options();
+  everywhere.listen = "ib://*:4100";
+  const std::vector<Node*> group = cluster.add_group(everywhere, 2);
+  group[0]->paused = true;
+  bmi::Options on_second = dialler_options();
+  on_second.devices = driver + "1";
+  Node& dialler = cluster.add(on_second);
+  const End from{dialler, must(dialler->lookup("ib://198.51.100.1:4100"))};
+  const OpId op = dial_and_wait(cluster, from);
+
+  rdma({"rdma", "link", "delete", driver + "1"}, [&] {
+    cluster.run_for(500ms);
+    group[0]->paused = false;
+  });
+  rdma({"rdma", "link", "add", driver + "1", "type", driver, "netdev", "eth1"}, [] {});
+  cluster.finish(from, op);
+}
+
+TEST_CASE("a group takes clients after the process has changed its credentials", "[groups][lab]") {
+#ifdef __SANITIZE_ADDRESS__
+  // librdmacm cannot free an id once the kernel refuses its channel. The model's twin of this case checks for ours.
+  const __lsan::ScopedDisabler ids_are_lost;
+#endif
+  Cluster cluster;
+  const std::vector<Node*> group = cluster.add_group(listener_options(), 2);
+  // Each thread gets credentials of its own, so a request passes between channels that neither could use for the other.
+  const gid_t before = getegid();
+  REQUIRE(setegid(before + 1) == 0);
+  const std::shared_ptr<void> restorer(nullptr, [before](void*) { std::ignore = setegid(before); });
+  for (int count = 0; count < 2; ++count) {
+    cluster.exchange(cluster.connect(cluster.add(dialler_options()), group, group[0]->address()), mib);
+  }
+}
+
+}  // namespace conformance
