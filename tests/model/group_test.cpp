@@ -146,6 +146,7 @@ TEST_CASE("a member hears when the dialler of a direct link closes it", "[mlx5-i
   client->cancel(op);
   (void)cluster.close(client);
   cluster.run_until([] { return model::connections().empty(); });
+  CHECK(model::counters().datagrams_dropped == 0);
 }
 
 TEST_CASE("a member that was busy makes no link for a dialler that has left", "[mlx5-ib]") {

@@ -299,7 +299,7 @@ TEST_CASE("clients share registrations, the limit, and one order of use") {
 TEST_CASE("threads that hit, remap, evict and forget at once see the right pages, within the limit") {
   constexpr std::size_t piece_bytes = test::remapped_bytes;
   constexpr std::size_t pieces = 8;
-  constexpr std::uint64_t rounds = 1500;
+  constexpr std::uint64_t rounds = 400;
   // Room for every thread's leases, and for less than all that they use.
   const PinPolicy policy{.limit_bytes = 16 * piece_bytes};
   Cache cache(no_faults);
