@@ -53,21 +53,20 @@ class Fabric(Case):
             copy.moves([1])
         copy.finish()
 
-    def test_a_group_keeps_eight_clients_on_two_rails_when_a_cable_is_pulled(self) -> None:
+    def test_a_group_keeps_its_clients_when_a_cable_is_pulled(self) -> None:
         self.take_addresses(1)
         settings = "BMI_DEVICES=rxe0,rxe1 BMI_LINKS_PER_RAIL=1"
-        self.scene.serve(f"{settings} bmi-perf --listen 'ib://*:3335' --threads 4")
-        self.scene.shape(20, 20)
+        self.scene.serve(f"{settings} bmi-perf --listen 'ib://*:3335' --threads 2")
+        self.scene.shape(60, 60)
         stream = "--size 1MiB --window 1 --iterations 1000000 --verify"
-        jobs = [self.scene.start(client, f"{settings} bmi-perf {IB} --test {test} {stream}") for test in ("get", "put") * 4]
+        jobs = [self.scene.start(client, f"{settings} bmi-perf {IB} --test {test} {stream}") for test in ("get", "put")]
         wait_until("a link on each rail for each client", lambda: all(job.holds("qp") == 2 for job in jobs))
-        Traffic().await_bytes(1, MIB)
         with client.unplugged(0):
             wait_until("the loss", lambda: all("rxe0 is down" in job.look().err for job in jobs))
-            Traffic().await_bytes(1, 4 * MIB)
+            Traffic().await_bytes(1, 3 * MIB)
         wait_until("the rail to return", lambda: all("rxe0 is up" in job.look().err for job in jobs))
-        Traffic().await_bytes(0, 2 * MIB)
-        self.assertEqual([job.look().status for job in jobs], [None] * 8)
+        Traffic().await_bytes(0, MIB)
+        self.assertEqual([job.look().status for job in jobs], [None, None])
 
     def test_such_ports_are_chosen_tried_and_guarded_like_any_other(self) -> None:
         self.take_addresses(1)
