@@ -146,7 +146,7 @@ TEST_CASE("a member hears when the dialler of a direct link closes it", "[mlx5-i
   client->cancel(op);
   (void)cluster.close(client);
   cluster.run_until([] { return model::connections().empty(); });
-  CHECK(model::counters().datagrams_dropped == 0);
+  CHECK(members[0]->arrivals.empty());
 }
 
 TEST_CASE("a member that was busy makes no link for a dialler that has left", "[mlx5-ib]") {
@@ -162,10 +162,11 @@ TEST_CASE("a member that was busy makes no link for a dialler that has left", "[
   cluster.run_for(100ms);
   client->cancel(op);
   (void)cluster.close(client);
-  cluster.run_for(200ms);
+  // The listener takes what comes in order, so after this it has heard that the first has left.
+  cluster.connect(cluster.add(dialling_from(port)), members, address_of(members));
   members[0]->paused = false;
   cluster.run_for(100ms);
-  CHECK(model::connections().empty());
+  CHECK(model::connections().size() == 2);
   cluster.exchange(cluster.connect(cluster.add(dialling_from(port)), members, address_of(members)), mib);
 }
 
