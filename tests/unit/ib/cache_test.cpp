@@ -279,6 +279,7 @@ TEST_CASE("clients share registrations, the limit, and one order of use") {
   }
   SECTION("one that both have leased counts once, and stays") {
     std::vector<Cache::Lease> leases;
+    leases.reserve(11);
     for (std::size_t count = 0; count < 10; ++count) leases.push_back(must(pin(count % 2, count / 2)));
     leases.push_back(must(pin(0, 6)));
     leases.erase(leases.begin());
