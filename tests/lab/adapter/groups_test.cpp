@@ -72,14 +72,12 @@ TEST_CASE("a request whose dialler or context goes while it waits leaves no queu
 }
 
 TEST_CASE("an adapter can be removed while a request on it waits for a context", "[groups][lab]") {
-  Cluster cluster;
   const std::string driver = port_fact("link_layer") == "Ethernet (iWARP)" ? "siw" : "rxe";
-  const auto rdma = [&](const std::vector<std::string>& command, const std::function<void()>& meanwhile) {
-    test::Process process(command);
-    meanwhile();
-    cluster.run_until([&] { return !process.is_running(); });
-    REQUIRE(process.wait().status == 0);
-  };
+  // Only once the group has closed, so that its thread is not the first to see the new adapter: see docs/lab.md.
+  const std::shared_ptr<void> restorer(nullptr, [&](void*) {
+    test::Process({"rdma", "link", "add", driver + "1", "type", driver, "netdev", "eth1"}).wait();
+  });
+  Cluster cluster;
   bmi::Options everywhere = listener_options();
   everywhere.listen = "ib://*:4100";
   const std::vector<Node*> group = cluster.add_group(everywhere, 2);
@@ -88,14 +86,15 @@ TEST_CASE("an adapter can be removed while a request on it waits for a context",
   on_second.devices = driver + "1";
   Node& dialler = cluster.add(on_second);
   const End from{dialler, must(dialler->lookup("ib://198.51.100.1:4100"))};
-  const OpId op = dial_and_wait(cluster, from);
+  dial_and_wait(cluster, from);
 
-  rdma({"rdma", "link", "delete", driver + "1"}, [&] {
-    cluster.run_for(500ms);
-    group[0]->paused = false;
-  });
-  rdma({"rdma", "link", "add", driver + "1", "type", driver, "netdev", "eth1"}, [] {});
-  cluster.finish(from, op);
+  test::Process removal({"rdma", "link", "delete", driver + "1"});
+  cluster.run_for(500ms);
+  group[0]->paused = false;
+  // It ends only once every user has let go.
+  cluster.run_until([&] { return !removal.is_running(); });
+  CHECK(removal.wait().status == 0);
+  cluster.exchange(cluster.connect(cluster.add(dialler_options()), group, "ib://192.0.2.1:4100"), bulk_bytes);
 }
 
 TEST_CASE("a group takes clients after the process has changed its credentials", "[groups][lab]") {
