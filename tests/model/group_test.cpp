@@ -136,7 +136,8 @@ TEST_CASE("a member hears when the dialler of a direct link closes it", "[mlx5-i
   cluster.run_until([] { return model::connections().size() == 1; });
   cluster.run_for(50ms);
 
-  // The client's first frame is lost, so only the closing datagram can end the member's link before its handshake expires.
+  // The client's first frame is lost, so only the closing datagram can end the member's link before its handshake
+  // expires.
   model::set_cable_cut("mlx5_5", true);
   client.paused = false;
   cluster.run_until([] { return model::connections().size() == 2; });
