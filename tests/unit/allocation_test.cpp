@@ -202,6 +202,61 @@ TEST_CASE("whichever allocation fails, each operation ends once, no byte is wron
   doomed = 0;
 }
 
+TEST_CASE("whichever allocation fails, an exposure ends, and a put and a get that succeed are right") {
+  const std::string listen = GENERATE("tcp://127.0.0.1:0", "shm://127.0.0.1:0");
+  for (std::size_t target = 1;; ++target) {
+    CAPTURE(listen, target);
+    Conversation conversation(listen);
+    Side& owner = conversation.client;
+    Side& user = conversation.server;
+    owner.post([&](bmi::Context& context) { return context.post_unexpected(owner.peer, {}, {}); });
+    while (user.peer == bmi::PeerId{} || owner.pending > 0) {
+      owner.poll();
+      user.poll();
+    }
+    allocations = 0;
+    doomed = target;
+
+    Data exposed(200'000);
+    const Data sent = test::pattern(exposed.size(), target);
+    Data got(exposed.size());
+    const auto exposure = counted([&] { return owner.context.expose(owner.peer, exposed, bmi::Access::read_write); });
+    const bmi::Token token = exposure ? exposure->token : bmi::Token{};
+    if (exposure) owner.operations[exposure->op];
+    (void)counted([&] { return user.context.discard(user.peer, bmi::Tag{7}); });
+    const auto run = [&](auto call) {
+      const auto op = user.post(call);
+      for (const auto start = bmi::Clock::now(); user.pending > 0;) {
+        owner.poll();
+        user.poll();
+        if (allocations >= doomed && bmi::Clock::now() > start + 5ms) user.context.cancel(*op);
+      }
+      return user.succeeded(op);
+    };
+    owner.pending = exposure ? 1 : 0;
+    const bool was_put = run([&](bmi::Context& context) { return context.post_put(user.peer, token, 0, sent); });
+    const bool was_got = run([&](bmi::Context& context) { return context.post_get(user.peer, token, 0, got); });
+    if (exposure) counted([&] { return owner.context.end_exposure(*exposure), 0; });
+    conversation.settle(true);
+    const bool was_reached = allocations >= std::exchange(doomed, 0);
+
+    if (was_put) REQUIRE(test::holds(exposed, target));
+    if (was_put && was_got) REQUIRE(test::holds(got, target));
+    if (was_reached) continue;
+    CHECK((was_put && was_got && target > 10));
+    break;
+  }
+}
+
+TEST_CASE("a group that runs out of memory as it opens says so, and leaves its port free") {
+  bmi::Options options{.listen = "tcp://127.0.0.1:0", .methods = {"tcp"}, .auth = bmi::Auth::none};
+  options.listen = to_string(must(bmi::Context::open(options)).addresses());
+  with_each_failure([&] {
+    bmi::Options copy = options;
+    succeeds([&] { return bmi::Context::open_group(std::move(copy), 2); });
+  });
+}
+
 TEST_CASE("an echo that runs out of memory leaves no operation behind") {
   for (doomed = 1;; ++doomed) {
     CAPTURE(doomed);
