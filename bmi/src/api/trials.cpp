@@ -215,7 +215,7 @@ Result<std::vector<Trial>> run_trials(Options options, Platform& platform, std::
     if (one.is_silent && is_excused(trial, *all)) trial.tried = false;
     if (trial.error && trial.error->message == introduced().message) {
       trial.tried = false;
-      trial.error->message = "the peer's `devices` leaves that port out";
+      trial.error->message = "the peer's `devices` or `interfaces` leaves that port out";
     } else if (trial.error && one.is_inner) {
       trial.tried = false;
       trial.error->message = "the peer has this address behind a forwarded port: " + trial.error->message;

@@ -77,7 +77,7 @@ class RateMeter {
       // A lone piece fits almost any rate, so it clears a doubt only by beating it.
       const bool confirms = !was_alone && landed >= bytes_per_ns_ * busy.count();
       if (doubt_ && (confirms || least_moved > doubt_->bytes_per_ns * elapsed.count())) doubt_.reset();
-    } else if (!was_alone || busy > time_for(landing.bytes) + scheduling_noise) {
+    } else if (landed >= least_telling_bytes && (!was_alone || busy > time_for(landing.bytes) + scheduling_noise)) {
       lower_to(most_moved / busy.count(), mark, landing);
     }
   }
@@ -113,6 +113,8 @@ class RateMeter {
 
   static constexpr double unknown_gigabits = 800;
   static constexpr std::uint64_t guessing_bytes = std::uint64_t{1} << 20U;
+  /// Fewer bytes, such as the tail of a message, show only how long a program took to turn to them.
+  static constexpr double least_telling_bytes = 4096;
   /// What waking a process may add to a piece that travels alone.
   static constexpr std::chrono::microseconds scheduling_noise{100};
 

@@ -16,6 +16,12 @@ bool has_room(const LinkPieces& pieces) {
   return pieces.group->window.has_room() && pieces.asked.size() < wire::max_pieces_per_link;
 }
 
+std::size_t unserved_bytes(const LinkPieces& pieces) {
+  std::size_t bytes = 0;
+  for (const ServedPiece& piece : pieces.served) bytes += piece.range.size - piece.covered;
+  return bytes;
+}
+
 }  // namespace
 
 void Rendezvous::cancel(Op& op, Error why) {
@@ -149,10 +155,27 @@ void Rendezvous::advance_receives(const Link& carrier, const Link* avoided) {
   }
 }
 
-void Rendezvous::move_bytes(const Link& link) {
-  LinkPieces& pieces = pieces_of(link);
+// Serving may mean copying. Behind a busy link's megabytes, a link with little to do would seem slow to the peer, and
+// so be given still less. So the one with the least goes first.
+void Rendezvous::move_bytes() {
+  boost::container::small_vector<std::pair<std::size_t, LinkPieces*>, usual_rails> serving;
+  for (LinkPieces& pieces : links_) {
+    const std::size_t bytes = unserved_bytes(pieces);
+    if (bytes == 0) {
+      move_bytes(pieces);
+    } else {
+      serving.emplace_back(bytes, &pieces);
+    }
+  }
+  std::ranges::sort(serving);
+  for (const auto& [bytes, pieces] : serving) move_bytes(*pieces);
+}
+
+void Rendezvous::move_bytes(LinkPieces& pieces) {
+  if (pieces.link->has_failed()) return;
   BulkReceiver::start_reads(pieces);
   if (!pieces.served.empty()) sender_.advance(pieces);
+  pieces.link->flush();
 }
 
 void Rendezvous::trim() {

@@ -43,14 +43,15 @@ class Rendezvous {
 
   /// Ends the pieces that have landed, and asks for more on the links of `carrier`'s method but `avoided`.
   void advance_receives(const Link& carrier, const Link* avoided);
-  /// Starts the link's reads, behind the frames that are ready, and serves the peer's asks.
-  void move_bytes(const Link& link);
+  /// Starts each link's reads, behind the frames that are ready, serves the peer's asks, and flushes it.
+  void move_bytes();
 
   void trim();
   void check_invariants() const;
 
  private:
   [[nodiscard]] LinkPieces& pieces_of(const Link& link);
+  void move_bytes(LinkPieces& pieces);
   /// Asks for one piece on a link of `carrier`'s method. False if it is better to wait.
   [[nodiscard]] bool try_ask(const Link& carrier, const Link* avoided);
 

@@ -60,7 +60,7 @@ class Scheduler {
     const Nanoseconds latency = chosen.window.in_flight() == 0 ? chosen.meter.latency() : Nanoseconds::zero();
     const Nanoseconds work = latency + chosen.meter.time_for(choice->bytes);
     for (const Candidate& candidate : candidates_) candidate.group->probe.on_passed_over(work);
-    chosen.probe.on_chosen();
+    if (choice->bytes >= page_bytes) chosen.probe.on_chosen();  // A message's tail is no measurement.
     return choice;
   }
 
@@ -88,6 +88,7 @@ class Scheduler {
 
   /// A probe leaves when it would hold nothing up, or else at the start of a message, where it holds up the least.
   [[nodiscard]] std::optional<Choice> find_due_probe() const {
+    if (demand_.next_bytes < page_bytes) return std::nullopt;  // It would show nothing.
     for (std::size_t index = 0; index < candidates_.size(); ++index) {
       const LinkGroup& group = *candidates_[index].group;
       if (!candidates_[index].has_room || group.window.in_flight() > 0) continue;

@@ -297,11 +297,7 @@ void Channel::move_traffic() {
   rendezvous_.advance_receives(*links_.carrier(), links_.stuck());
   if (credits_.is_return_due()) send_record(wire::RecordKind::credit, 0, wire::bytes_of(credits_.take_freed()));
   advance_stream();  // Before bulk data, which would fill the link.
-  for (Link* link : links_.all()) {
-    if (link->has_failed()) continue;
-    rendezvous_.move_bytes(*link);
-    link->flush();
-  }
+  rendezvous_.move_bytes();
   sender_.complete_left();
   if (echo_.has_step_ended() && life_.is_open()) mark_dirty();
 }

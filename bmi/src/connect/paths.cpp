@@ -124,7 +124,10 @@ std::string Paths::explain(const OpenMethod* method) const {
   };
   const auto add_path = [&](const Path& path) {
     if (path.has_open_dial()) {
-      add(path.route.device, path.route.remote, "connected, but the program does not answer");
+      const bool broke_before = path.failure && path.failure->had_opened;
+      add(path.route.device, path.route.remote,
+          "connected, but the program does not answer" +
+              (broke_before ? " (earlier: " + path.failure->error.message + ")" : ""));
     } else if (path.failure) {
       add(path.route.device, path.route.remote, path.failure->error.message);
     } else if (path.dial != nullptr) {

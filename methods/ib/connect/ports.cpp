@@ -33,7 +33,8 @@ void Ports::log(LogLevel level, std::string_view line) const {
 
 Result<void> Ports::check_selection() {
   if (std::ranges::none_of(ports_, [&](const Port& port) { return selector_.selects(port); })) {
-    return base::fail(Errc::invalid_argument, "devices \"{}\" selects no port; this host has {}",
+    return base::fail(Errc::invalid_argument,
+                      "devices \"{}\" selects no port; this host has {}; tcp's rails are chosen by `interfaces`",
                       base::printable(options_.devices), base::printable(describe_ports(ports_)));
   }
   for (const std::string& item : selector_.unmatched(ports_)) {

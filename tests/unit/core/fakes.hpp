@@ -37,6 +37,7 @@ struct Cable {
   std::size_t room = SIZE_MAX;  ///< For this many more frames.
   std::size_t built_in_place = 0;
   bool drained = true;
+  std::function<void()> on_send;
   method::LinkInfo* info = nullptr;
   std::vector<std::size_t> reads;  ///< For each, the count of frames ahead of it. None ever lands.
 };
@@ -52,6 +53,7 @@ class FakeLink final : public method::Link {
   bool send(ConstBytes head, ConstBytes body) override {
     if (cable_.room == 0) return false;
     --cable_.room;
+    if (cable_.on_send) cable_.on_send();
     Data& frame = cable_.frames.emplace_back(head.size() + body.size());
     std::ranges::copy(body, std::ranges::copy(head, frame.begin()).out);
     return true;

@@ -58,6 +58,15 @@ TEST_CASE("a meter sees a collapse within one queue of pieces, and the recovery 
   CHECK(link.measured_gigabits() == Approx(100).epsilon(0.02));
 }
 
+TEST_CASE("the tail of a message says nothing of the rate, however late it is") {
+  RateMeter meter(100);
+  const Clock::time_point start{1h};
+  meter.on_landed(meter.on_asked(start, true), {piece_bytes, start, start + 1us});
+  const double before = meter.bytes_per_ns();
+  meter.on_landed(meter.on_asked(start + 1ms, true), {100, start + 1ms, start + 5ms});
+  CHECK(meter.bytes_per_ns() == before);
+}
+
 TEST_CASE("a piece that lands within the clock's reading says nothing of the rate") {
   RateMeter meter(100);
   const Clock::time_point now{1h};

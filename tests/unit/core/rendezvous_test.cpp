@@ -66,10 +66,8 @@ struct Transfer {
 
   void step() {
     ask();
-    for (const auto& [near, far] : links) {
-      from.rendezvous.move_bytes(*near->link);
-      carry(*near, to, *far);
-    }
+    from.rendezvous.move_bytes();
+    for (const auto& [near, far] : links) carry(*near, to, *far);
     for (const auto& record : std::exchange(from.records, {})) to.rendezvous.receiver().on_withdraw(record.transfer);
     for (const auto& record : std::exchange(to.records, {})) {
       REQUIRE(from.rendezvous.sender().on_finish(record.transfer, static_cast<wire::Outcome>(record.body.at(0))));
@@ -132,6 +130,21 @@ TEST_CASE("a put is not asked for while one that was given up could still land o
   owner.rendezvous.remove_link(*cable.link);
   exposures.collect_puts();
   CHECK((exposure.state == Op::State::done && !exposure.error));
+}
+
+TEST_CASE("the link with the least to serve is served first") {
+  Transfer transfer(large, large, 2);
+  const std::size_t light = GENERATE(0U, 1U);
+  std::vector<std::size_t> order;
+  for (const std::size_t index : {0U, 1U}) {
+    Cable& cable = *transfer.links[index].first;
+    cable.on_send = [&order, index] { order.push_back(index); };
+    const wire::Ask ask{wire::FrameKind::ask, 0, 0, transfer.send.transfer.id, 0, index == light ? 100U : 9000U};
+    REQUIRE(transfer.from.rendezvous.on_frame(*cable.link, ask.kind, wire::bytes_of(ask)));
+  }
+  transfer.from.rendezvous.move_bytes();
+  CHECK(order.front() == light);
+  CHECK(order.back() != light);
 }
 
 TEST_CASE("a transfer asks on every link, and both ends complete") {
