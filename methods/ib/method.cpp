@@ -6,6 +6,7 @@
 
 #include "ib/connect/cm_connection.hpp"
 #include "ib/topology/inventory.hpp"
+#include "ib/topology/sysfs.hpp"
 
 namespace bmi::ib {
 namespace {
@@ -28,14 +29,18 @@ bool uses_rdma_cm(const IbLink& link) { return link.connection().uses_rdma_cm();
 Result<std::unique_ptr<IbMethod>> IbMethod::open(const Options& options) {
   auto selector = Selector::parse(options.devices);
   TRY(selector);
+  const ShortageWatch watch;
   if (list_devices("/sys").empty()) {
+    TRY(watch.check());
     return Error{Errc::unavailable,
                  "the method ib finds no RDMA device: rdma-core is installed, but /sys/class/infiniband_verbs lists "
                  "none (if there is an HCA, load its driver and ib_uverbs)"};
   }
   auto sources = EventSources::open();
   TRY(sources);
-  auto method = std::make_unique<IbMethod>(options, std::move(*selector), Host::instance().scan(), std::move(*sources));
+  auto ports = Host::instance().scan();
+  TRY(ports);
+  auto method = std::make_unique<IbMethod>(options, std::move(*selector), std::move(*ports), std::move(*sources));
   const auto opened = method->open_channel();
   if (!opened && opened.error().code == Errc::unavailable && options.log) {
     options.log(LogLevel::warning, "going on without ib: " + opened.error().message);

@@ -97,7 +97,12 @@ MethodSurvey survey(Options options) {
   options.log = nullptr;  // The survey says it all.
   MethodSurvey found;
   if (const auto opened = IbMethod::open(options); !opened) found.error = opened.error();
-  const PortList ports = Host::instance().scan();
+  const auto scanned = Host::instance().scan();
+  if (!scanned) {
+    found.error = scanned.error();
+    return found;
+  }
+  const PortList& ports = *scanned;
   if (ports->empty()) return found;
 
   const PinPolicy policy = pin_policy(options);

@@ -56,6 +56,9 @@ bmi_add_test_program(bmi-model
   LIBRARIES conformance_harness verbs_rig model_adapter)
 target_include_directories(bmi-model PRIVATE ${PROJECT_SOURCE_DIR}/methods)
 add_dependencies(bmi-model model-host)
+if(BMI_SANITIZE)
+  target_compile_definitions(bmi-model PRIVATE MODEL_IS_SANITIZED)
+endif()
 
 # See `run` for the arguments.
 function(add_model_test name)

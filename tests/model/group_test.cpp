@@ -1,5 +1,8 @@
 // What is particular to ib in a group of contexts: how a request passes from the listener to the context that takes it.
+#include <fcntl.h>
+
 #include <algorithm>
+#include <base/descriptor.hpp>
 
 #include "model/rails.hpp"
 
@@ -26,6 +29,12 @@ std::string address_of(const Members& members) { return to_string((*members.fron
 /// Waits until the dialler has asked for a link, which is when it has a reliable queue pair.
 void run_until_requested(Cluster& cluster) {
   cluster.run_until([] { return model::counters().queue_pairs > model::datagram_queues().size(); });
+}
+
+int count_descriptors_below(int limit) {
+  int count = 0;
+  for (int number = 0; number < limit; ++number) count += fcntl(number, F_GETFD) >= 0 ? 1 : 0;
+  return count;
 }
 
 }  // namespace
@@ -185,6 +194,59 @@ TEST_CASE("a request that waits for a member that closes goes to another", "[mlx
   client.paused = false;
   cluster.finish(from, op);
   cluster.next_arrival(*members[1]);
+}
+
+TEST_CASE("requests that wait for busy members hold at most a quarter of the descriptors", "[mlx5-ib]") {
+  // The limit is on a descriptor's number. So low ones are kept free, and the contexts get theirs above it.
+  std::vector<base::Descriptor> kept_free(20);
+  for (base::Descriptor& one : kept_free) one = base::Descriptor(open("/", O_PATH | O_CLOEXEC));
+  const int limit = kept_free.back().get() + 1;
+  ModelCluster cluster;
+  const Members members = cluster.add_group(listening_at(port_with_ip), 2);
+  for (Node* member : members) member->paused = true;
+  std::vector<End> clients;
+  for (int count = 0; count < limit / 4 + 3; ++count) {
+    Node& client = cluster.add(dialling_from(port_with_ip));
+    clients.push_back({client, must(client->lookup(first_address(*members.front())))});
+  }
+  kept_free.clear();
+  const DescriptorLimit lowered(static_cast<rlim_t>(limit));
+  const int before = count_descriptors_below(limit);
+
+  std::vector<OpId> ops(clients.size());
+  std::ranges::transform(clients, ops.begin(), [](const End& client) { return client.tell(0); });
+  cluster.run_until([&] { return model::counters().connection_requests > clients.size(); });
+  // A scan of the ports holds one more for a moment.
+  cluster.run_until([&] { return count_descriptors_below(limit) == before + limit / 4; });
+
+  // Those that were refused get the places that come free.
+  for (Node* member : members) member->paused = false;
+  for (std::size_t index = 0; index < clients.size(); ++index) cluster.finish(clients[index], ops[index]);
+}
+
+TEST_CASE("a direct dialler hears that its member has too little locked memory", "[mlx5-ib]") {
+  ModelCluster cluster;
+  bmi::Options options = listening_at(port_without);
+  options.pin_limit = 512 * kib;
+  const Members members = cluster.add_group(options, 2);
+  // The limit is on all that the process pins, and these contexts have none of their own.
+  while ((*members[0])->counters().cache.pinned_bytes < options.pin_limit) cluster.add(dialling_from(port_without));
+
+  bool has_heard = false;
+  bmi::Options dialling = dialling_from(port_without);
+  dialling.timeout = 5s;
+  dialling.log = [&](bmi::LogLevel, std::string_view line) {
+    UNSCOPED_INFO(line);
+    if (line.find("often a low `ulimit -l`") != std::string_view::npos) has_heard = true;
+  };
+  Node client(must(bmi::Context::open(dialling)));
+  const OpId op = End{client, must(client->lookup(address_of(members)))}.tell(0);
+  cluster.run_until([&] {
+    client.poll();
+    return has_heard || client.has_ended(op);
+  });
+  CHECK(has_heard);
+  client->cancel(op);
 }
 
 TEST_CASE("a group's listener refuses a stranger itself", "[mlx5-ib]") {

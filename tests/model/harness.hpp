@@ -38,6 +38,22 @@ class LockedMemoryLimit {
   rlimit before_{};
 };
 
+/// `ulimit -n`, for as long as it lives. Descriptors that are open stay so.
+class DescriptorLimit {
+ public:
+  explicit DescriptorLimit(rlim_t count) {
+    getrlimit(RLIMIT_NOFILE, &before_);
+    const rlimit lower{count, before_.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &lower);
+  }
+  DescriptorLimit(const DescriptorLimit&) = delete;
+  DescriptorLimit& operator=(const DescriptorLimit&) = delete;
+  ~DescriptorLimit() { setrlimit(RLIMIT_NOFILE, &before_); }
+
+ private:
+  rlimit before_{};
+};
+
 [[nodiscard]] inline bmi::Options listening_on(std::string addresses) {
   bmi::Options options = listener_options();
   options.listen = std::move(addresses);

@@ -30,6 +30,28 @@ TEST_CASE("a transfer outlives a port that goes down and returns", "[any]") {
   CHECK(test::holds(room, 1));
 }
 
+// The sanitizers need a pipe to check an object's type, and without one they report a wrong type.
+#ifndef MODEL_IS_SANITIZED
+TEST_CASE("running out of descriptors cuts no link, and a change in that time is seen afterwards", "[mlx5-ib]") {
+  ModelCluster cluster;
+  Node& listener = cluster.add(with_devices(listening_on("ib://*:0"), "mlx5_0"));
+  Node& bystander = cluster.add(with_devices(listening_on("ib://*:0"), "mlx5_3"));
+  Node& dialler = cluster.add(with_devices(dialler_options(), "mlx5_0"));
+  const Ends ends = connect_through(cluster, dialler, listener, first_address(listener));
+  const std::uint32_t first_link = model::connections().front().number;
+
+  model::set_lid("mlx5_3", 777);
+  {
+    const DescriptorLimit none(0);
+    cluster.run_for(3s);  // Longer than the ports are read again after any change.
+  }
+  REQUIRE_FALSE(model::connections().empty());
+  CHECK(model::connections().front().number == first_link);
+  cluster.exchange(ends, kib);
+  cluster.run_until([&] { return bystander.address().find("lid_777") != std::string::npos; });
+}
+#endif
+
 TEST_CASE("gets and puts move by RDMA, and the listener posts every verb, whichever end owns the memory", "[mlx5-ib]") {
   constexpr std::size_t size = 4 * mib;
   const bool listener_owns = GENERATE(false, true);

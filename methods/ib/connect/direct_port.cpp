@@ -156,6 +156,9 @@ void DirectPort::take(DatagramQueue::Arrival arrival, std::vector<Request>& requ
     if (handed_on != nullptr) handed_on->on_closed();
     return;
   }
+  if (handed_on != nullptr && handed_on->state() == WaitingRequest::State::refused) {
+    return refuse(arrival.from, datagram.id(), Refusal::resources);
+  }
   if (handed_on != nullptr) return handed_on->on_asked(Clock::now());
 
   const bool is_repeated =
@@ -168,13 +171,17 @@ void DirectPort::take(DatagramQueue::Arrival arrival, std::vector<Request>& requ
 
 void DirectPort::tick(Clock::time_point now) {
   handles_.tick(now);
-  std::erase_if(handed_on_, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(handed_on_, [&](const auto& entry) {
+    const WaitingRequest::State state = entry.second->state();
+    if (state == WaitingRequest::State::refused) return !entry.second->is_wanted(now);
+    return state == WaitingRequest::State::released;
+  });
   if (queue_.has_stopped()) broken_ = !queue_.start(partition_index_);
 }
 
 // ---- Groups ----
 
-std::shared_ptr<const WaitingRequest> DirectPort::let_wait(const Request& request) {
+std::shared_ptr<WaitingRequest> DirectPort::let_wait(const Request& request) {
   auto waiting = std::make_shared<WaitingRequest>();
   waiting->on_asked(Clock::now());
   handed_on_[request.datagram.id()] = waiting;
@@ -183,7 +190,8 @@ std::shared_ptr<const WaitingRequest> DirectPort::let_wait(const Request& reques
 
 std::shared_ptr<WaitingRequest> DirectPort::find_handed_on(ConnectionId id) const {
   const auto found = handed_on_.find(id);
-  return found != handed_on_.end() ? found->second.lock() : nullptr;
+  if (found == handed_on_.end() || found->second->state() == WaitingRequest::State::released) return nullptr;
+  return found->second;
 }
 
 bool DirectPort::answer_again(const Request& request) {

@@ -22,6 +22,17 @@ class DatagramHandler {
 /// What a group's listener knows of a request that no context has taken yet. Safe from any thread.
 class WaitingRequest {
  public:
+  //   waiting -> refused    its context has no datagram queue pair to answer from, so the listener must
+  //   waiting -> released   its context has taken it, or it was dropped
+  enum class State : std::uint8_t { waiting, refused, released };
+
+  [[nodiscard]] State state() const { return state_; }
+  void refuse() { state_ = State::refused; }
+  void release() {
+    State expected = State::waiting;
+    state_.compare_exchange_strong(expected, State::released);
+  }
+
   /// If this errs, and the dialler is only slow, its next try is handed on anew.
   [[nodiscard]] bool is_wanted(Clock::time_point now) const { return now < wanted_until_.load(); }
 
@@ -29,6 +40,7 @@ class WaitingRequest {
   void on_closed() { wanted_until_ = Clock::time_point::min(); }
 
  private:
+  std::atomic<State> state_ = State::waiting;
   std::atomic<Clock::time_point> wanted_until_;
 };
 
@@ -76,9 +88,9 @@ class DirectPort {
 
   // ---- For a group ----
 
-  /// For the listener. While the result is held, it takes the dialler's repetitions and its close, so a context that
-  /// is busy collects one request for each link, and makes no link for a dialler that has left.
-  [[nodiscard]] std::shared_ptr<const WaitingRequest> let_wait(const Request& request);
+  /// For the listener. Until the result is released, it takes the dialler's repetitions and its close, so a context
+  /// that is busy collects one request for each link, and makes no link for a dialler that has left.
+  [[nodiscard]] std::shared_ptr<WaitingRequest> let_wait(const Request& request);
   /// For the context that is handed `request`. False if it has no connection for that yet.
   [[nodiscard]] bool answer_again(const Request& request);
 
@@ -124,7 +136,7 @@ class DirectPort {
   DatagramQueue queue_;
   std::deque<Waiting> waiting_;  ///< For their handles.
   std::map<std::pair<ConnectionId, Role>, DatagramHandler*> connections_;
-  std::map<ConnectionId, std::weak_ptr<WaitingRequest>> handed_on_;
+  std::map<ConnectionId, std::shared_ptr<WaitingRequest>> handed_on_;
 };
 
 }  // namespace bmi::ib

@@ -6,6 +6,7 @@
 #include <base/fail.hpp>
 
 #include "ib/topology/inventory.hpp"
+#include "ib/topology/sysfs.hpp"
 
 namespace bmi::ib {
 namespace {
@@ -19,6 +20,8 @@ constexpr auto shortest_interval = 50ms;
 constexpr auto settled_interval = 1s;
 /// Nor an InfiniBand port that comes up and has no interface. Looking for that asks the firmware.
 constexpr auto down_port_interval = 5s;
+/// After a scan that ran out of descriptors or memory.
+constexpr auto retry_interval = 250ms;
 
 // A child leaks its parent's, whose locks may be held and whose handles are not its own.
 std::atomic<Host*> current_host = nullptr;
@@ -34,6 +37,13 @@ void prepare_for_fork() {
 /// A driver that cannot revoke its handles waits for that.
 void let_librdmacm_close_removed_devices() {
   if (ibv_context** const list = rdma_get_devices(nullptr)) rdma_free_devices(list);
+}
+
+std::vector<base::InterfaceAddress> read_addresses() {
+  errno = 0;
+  std::vector<base::InterfaceAddress> addresses = base::interface_addresses();
+  if (addresses.empty()) note_failed_read(errno);
+  return addresses;
 }
 
 }  // namespace
@@ -55,51 +65,75 @@ Result<std::shared_ptr<Device>> Host::open(const Port& port) {
   return device;
 }
 
-void Host::rescan(Clock::time_point now) {
+// An HCA or an address that could not be read would seem to have gone, and its links would be cut. So nothing changes
+// until all has been read.
+Result<void> Host::rescan(Clock::time_point now) {
   looked_at_ = now;
-  const auto before = std::exchange(devices_, list_devices("/sys"));
-  ports_ = std::make_shared<const std::vector<Port>>(
-      devices_.empty() ? std::vector<Port>{} : list_ports("/sys", base::interface_addresses()));
-  interface_numbers_.clear();
-  for (const Port& port : *ports_) {
-    for (const std::string& interface : port.interfaces) interface_numbers_.insert(if_nametoindex(interface.c_str()));
+  owes_scan_ = true;
+  const ShortageWatch watch;
+  std::vector<DeviceId> devices = list_devices("/sys");
+  auto ports = std::make_shared<const std::vector<Port>>(devices.empty() ? std::vector<Port>{}
+                                                                         : list_ports("/sys", read_addresses()));
+  TRY(watch.check());
+
+  std::set<unsigned> numbers;
+  bool lacks_number = false;
+  for (const Port& port : *ports) {
+    for (const std::string& interface : port.interfaces) {
+      // This needs a socket, and glibc hides why it got none.
+      const unsigned number = if_nametoindex(interface.c_str());
+      if (number == 0 && errno != ENODEV) lacks_number = true;
+      numbers.insert(number);
+    }
   }
+
+  const bool has_lost_one = !std::ranges::includes(devices, devices_);
+  devices_ = std::move(devices);
+  ports_ = std::move(ports);
+  interface_numbers_ = std::move(numbers);
   down_ports_read_at_ = now;
-  if (std::ranges::includes(devices_, before)) return;
+  owes_scan_ = lacks_number;
+  if (!has_lost_one) return {};
   std::erase_if(open_, [&](const auto& entry) { return !std::ranges::binary_search(devices_, entry.first); });
   let_librdmacm_close_removed_devices();
+  return {};
 }
 
-PortList Host::scan() {
+Result<PortList> Host::scan() {
   const std::scoped_lock lock(mutex_);
-  rescan(Clock::now());
+  TRY(rescan(Clock::now()));
   return ports_;
 }
 
 PortList Host::ports(Clock::time_point now) {
   const std::scoped_lock lock(mutex_);
-  if (looked_at_ < settled_at_) {
+  if (owes_scan_) {
+    if (now >= looked_at_ + retry_interval) std::ignore = rescan(now);
+  } else if (looked_at_ < settled_at_) {
     const Clock::time_point changed_at = settled_at_ - settling_time;
     const auto pause = looked_at_ > changed_at ? (looked_at_ - changed_at) / 2 : Clock::duration{};
-    if (now >= looked_at_ + shortest_interval + pause) rescan(now);
+    if (now >= looked_at_ + shortest_interval + pause) std::ignore = rescan(now);
   } else if (now >= looked_at_ + settled_interval) {
     looked_at_ = now;
     const bool reads_down_ports = now >= down_ports_read_at_ + down_port_interval;
     if (reads_down_ports) down_ports_read_at_ = now;
     if (list_devices("/sys") != devices_ || (reads_down_ports && has_a_port_come_up("/sys", *ports_))) {
       settled_at_ = now + settling_time;
-      rescan(now);
+      std::ignore = rescan(now);
     }
   }
   return ports_;
 }
 
+// In doubt it does, since the kernel will not tell of that change again.
 bool Host::concerns_a_port(unsigned interface_number) {
   const std::scoped_lock lock(mutex_);
   if (interface_numbers_.contains(interface_number)) return true;
   std::array<char, IF_NAMESIZE> name{};
-  const bool exists = if_indextoname(interface_number, name.data()) != nullptr;
-  return exists && ib::concerns_a_port("/sys", name.data(), *ports_);
+  const bool has_name = if_indextoname(interface_number, name.data()) != nullptr;
+  if (!has_name) return errno != ENXIO;
+  const ShortageWatch watch;
+  return ib::concerns_a_port("/sys", name.data(), *ports_) || !watch.check();
 }
 
 void Host::note_change(Clock::time_point now) {

@@ -19,11 +19,13 @@ class Host {
   [[nodiscard]] static Host* existing();
 
   [[nodiscard]] Cache& cache() { return cache_; }
+  /// How many descriptors are held by requests that wait for a context of a group.
+  [[nodiscard]] std::atomic<std::size_t>& waiting_descriptors() { return waiting_descriptors_; }
   Result<std::shared_ptr<Device>> open(const Port& port);
 
-  /// The ports as they are now.
-  [[nodiscard]] PortList scan();
-  /// The ports as they lately were. The list is the same object until it is read again.
+  /// The ports as they are now. If it fails for lack of descriptors or memory, ports() keeps its list and tries again.
+  [[nodiscard]] Result<PortList> scan();
+  /// The ports as they lately were. The list is the same object until it is read again. A scan() must have succeeded.
   [[nodiscard]] PortList ports(Clock::time_point now);
   /// Whether a change to that network interface can change the ports.
   [[nodiscard]] bool concerns_a_port(unsigned interface_number);
@@ -31,9 +33,10 @@ class Host {
   void note_change(Clock::time_point now);
 
  private:
-  void rescan(Clock::time_point now);
+  Result<void> rescan(Clock::time_point now);
 
   Cache cache_;
+  std::atomic<std::size_t> waiting_descriptors_ = 0;
   std::mutex mutex_;
   std::map<DeviceId, std::weak_ptr<Device>> open_;
   std::vector<DeviceId> devices_;
@@ -42,6 +45,7 @@ class Host {
   Clock::time_point down_ports_read_at_;
   Clock::time_point looked_at_;
   Clock::time_point settled_at_;
+  bool owes_scan_ = false;  ///< The last one was cut short.
 };
 
 [[nodiscard]] PinPolicy pin_policy(const Options& options);

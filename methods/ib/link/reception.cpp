@@ -50,7 +50,10 @@ Result<void> Reception::adopt_direct(const DirectIncoming& incoming, method::Acc
   const Port* const port = sources_.ports.find(incoming.device, incoming.port);
   if (port == nullptr || !port->fabric_address) return Error{Errc::system, "the port has gone"};
   const auto direct = sources_.direct.get(*port, incoming.dialled.partition);
-  TRY(direct);
+  if (!direct) {
+    incoming.waiting->refuse();
+    return direct.error();
+  }
   // A dialler that misses our answer asks the listener again, which hands that request on too.
   const bool is_repeated = (*direct)->answer_again(incoming.request);
   if (is_repeated) return {};

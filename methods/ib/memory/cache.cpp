@@ -283,7 +283,8 @@ bool Cache::make_room(std::size_t bytes, std::size_t limit_bytes) {
   const auto fits = [&] { return counters_.pinned_bytes + bytes <= limit_bytes; };
   if (fits() && counters_.regions <= max_idle_entries) return true;
   // Nothing is evicted in vain, unless other threads lease what is idle now before its turn comes.
-  const Census leased = count_leased();
+  LeasedTotal leased = sum_leased();
+  if (leased.bytes + bytes > limit_bytes) leased = count_leased();
   if (leased.bytes + bytes > limit_bytes) return false;
   while (!fits() || counters_.regions > leased.entries + max_idle_entries) {
     const bool evicted = evict_oldest_hold();
@@ -292,9 +293,20 @@ bool Cache::make_room(std::size_t bytes, std::size_t limit_bytes) {
   return fits();
 }
 
-Cache::Census Cache::count_leased() {
+// Quick, but too high if several contexts lease one entry, since it counts for each.
+LeasedTotal Cache::sum_leased() {
+  LeasedTotal sum = reserved_.leased_total();
+  for (CacheShard& shard : shards_) {
+    const LeasedTotal part = shard.leased_total();
+    sum.entries += part.entries;
+    sum.bytes += part.bytes;
+  }
+  return sum;
+}
+
+LeasedTotal Cache::count_leased() {
   ++censuses_;
-  Census census;
+  LeasedTotal census;
   const auto count_once = [&](CacheEntry& entry) {
     if (entry.last_census == censuses_) return;
     entry.last_census = censuses_;
@@ -446,6 +458,11 @@ CacheCounters Cache::counters() {
   CacheCounters all = counters_;
   for (const CacheShard& shard : shards_) all.hits += shard.hits();
   return all;
+}
+
+std::uint64_t Cache::censuses() {
+  const std::scoped_lock lock(mutex_);
+  return censuses_;
 }
 
 }  // namespace bmi::ib

@@ -92,6 +92,8 @@ class Cache {
   /// Why ordinary memory cannot stay registered in this process, if so.
   [[nodiscard]] std::optional<Error> why_not_watching();
   [[nodiscard]] CacheCounters counters();
+  /// For tests: how often a miss has had to walk all that is leased.
+  [[nodiscard]] std::uint64_t censuses();
 
  private:
   struct Request {
@@ -100,11 +102,6 @@ class Cache {
     Range bytes;
     Range buffer;
     const PinPolicy& policy;
-  };
-  /// Of the entries that have a lease.
-  struct Census {
-    std::size_t entries = 0;
-    std::size_t bytes = 0;
   };
 
   // These take the lock if they need it.
@@ -124,7 +121,8 @@ class Cache {
   [[nodiscard]] bool start_watching(Range pages, Range needed);
   Result<Hold*> add(CacheShard& shard, const Coverage& coverage, std::size_t limit_bytes);
   [[nodiscard]] bool make_room(std::size_t bytes, std::size_t limit_bytes);
-  [[nodiscard]] Census count_leased();
+  [[nodiscard]] LeasedTotal sum_leased();
+  [[nodiscard]] LeasedTotal count_leased();
   void shelve(Hold& hold);
 
   [[nodiscard]] bool has_watcher();

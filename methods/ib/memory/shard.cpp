@@ -12,8 +12,21 @@ Hold* CacheShard::lease(const Coverage& wanted) {
 }
 
 void CacheShard::add_lease(Hold& hold) {
-  if (hold.leases == 0) leased_.splice(leased_.end(), idle_, idle_.iterator_to(hold));
+  if (hold.leases == 0) {
+    idle_.erase(idle_.iterator_to(hold));
+    add_to_leased(hold);
+  }
   ++hold.leases;
+}
+
+void CacheShard::add_to_leased(Hold& hold) {
+  leased_.push_back(hold);
+  leased_bytes_ += hold.coverage().pages.size();
+}
+
+void CacheShard::remove_from_leased(Hold& hold) {
+  leased_.erase(leased_.iterator_to(hold));
+  leased_bytes_ -= hold.coverage().pages.size();
 }
 
 void CacheShard::count_hit(Hold& hold, Range pages) {
@@ -29,7 +42,8 @@ bool CacheShard::try_release(Hold& hold) {
   --hold.leases;
   if (hold.leases > 0) return true;
   hold.idle_since = now;
-  idle_.splice(idle_.end(), leased_, leased_.iterator_to(hold));
+  remove_from_leased(hold);
+  idle_.push_back(hold);
   return true;
 }
 
@@ -38,7 +52,7 @@ bool CacheShard::try_release(Hold& hold) {
 void CacheShard::add(Hold& hold) {
   const std::scoped_lock lock(mutex_);
   hold.leases = 1;
-  leased_.push_back(hold);
+  add_to_leased(hold);
 }
 
 void CacheShard::add_shelved(Hold& hold) {
@@ -46,7 +60,7 @@ void CacheShard::add_shelved(Hold& hold) {
   shelves_.add(hold);
   hold.shelved = true;
   hold.leases = 1;
-  leased_.push_back(hold);
+  add_to_leased(hold);
 }
 
 void CacheShard::shelve(Hold& hold) {
@@ -73,7 +87,12 @@ bool CacheShard::unshelve(Hold& hold) {
 
 void CacheShard::remove(Hold& hold) {
   const std::scoped_lock lock(mutex_);
-  leased_.erase(leased_.iterator_to(hold));
+  remove_from_leased(hold);
+}
+
+LeasedTotal CacheShard::leased_total() {
+  const std::scoped_lock lock(mutex_);
+  return {.entries = leased_.size(), .bytes = leased_bytes_};
 }
 
 std::optional<Clock::time_point> CacheShard::oldest_idle_since() {

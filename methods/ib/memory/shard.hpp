@@ -61,6 +61,12 @@ struct alignas(unshared_bytes) CacheEntry {
 
 inline const Coverage& Hold::coverage() const { return entry->registered; }
 
+/// How many registrations have a lease, and their size.
+struct LeasedTotal {
+  std::size_t entries = 0;
+  std::size_t bytes = 0;
+};
+
 /// It owns no Hold: one that leaves it is the caller's to destroy.
 class alignas(unshared_bytes) CacheShard {
  public:
@@ -92,6 +98,7 @@ class alignas(unshared_bytes) CacheShard {
   /// For a hold that try_release() has refused.
   void remove(Hold& hold);
 
+  [[nodiscard]] LeasedTotal leased_total();
   [[nodiscard]] std::optional<Clock::time_point> oldest_idle_since();
   /// Null if none is idle.
   [[nodiscard]] Hold* take_oldest_idle();
@@ -115,11 +122,14 @@ class alignas(unshared_bytes) CacheShard {
 
  private:
   void add_lease(Hold& hold);
+  void add_to_leased(Hold& hold);
+  void remove_from_leased(Hold& hold);
   Hold& take_idle(Hold& hold);
 
   std::mutex mutex_;
   Shelves<Hold> shelves_;
   Holds leased_;
+  std::size_t leased_bytes_ = 0;
   Holds idle_;  ///< Least recently used first.
   std::atomic<std::uint64_t> hits_ = 0;
 };

@@ -147,9 +147,14 @@ std::vector<DeviceId> list_devices(const fs::path& sysfs) {
   const fs::path folder = sysfs / "class/infiniband_verbs";
   std::vector<DeviceId> devices;
   for (std::string& node : names_in(folder)) {
+    if (!node.starts_with("uverbs")) continue;
+    const fs::path file = folder / node;
     struct stat status{};
-    if (node.starts_with("uverbs") && stat((folder / node).c_str(), &status) == 0) {
+    const bool found = stat(file.c_str(), &status) == 0;
+    if (found) {
       devices.push_back({std::move(node), status.st_ino});
+    } else {
+      note_failed_read(errno);
     }
   }
   return devices;

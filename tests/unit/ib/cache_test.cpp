@@ -287,6 +287,24 @@ TEST_CASE("clients share registrations, the limit, and one order of use") {
     CHECK_FALSE(cache.evict_idle());
     CHECK(hca.pinned == 6 * mib);
   }
+  SECTION("a miss walks the leases only if their sum leaves no room") {
+    std::vector<Cache::Lease> leases(6);
+    for (std::size_t piece = 0; piece < 5; ++piece) leases[piece] = must(pin(0, piece));
+    for (std::size_t piece = 6; piece < 12; ++piece) must(pin(1, piece));
+    // One that is retired while it is leased must leave the sum too.
+    cache.forget(buffer.bytes());
+    cache.keep(buffer.bytes());
+    for (std::size_t piece = 0; piece < 5; ++piece) {
+      leases[piece] = {};
+      leases[piece] = must(pin(0, piece));
+    }
+    for (std::size_t piece = 6; piece < 12; ++piece) must(pin(1, piece));
+    CHECK(cache.censuses() == 0);
+
+    leases[5] = must(pin(1, 0));
+    CHECK(pin(1, 12));
+    CHECK(cache.censuses() == 1);
+  }
   SECTION("one that is forgotten ends with the last lease of either") {
     std::array leases{must(pin(0, 0)), must(pin(1, 0))};
     cache.forget(buffer.bytes());
