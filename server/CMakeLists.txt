@@ -8,6 +8,6 @@ target_include_directories(pfs_server PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(pfs_server PUBLIC pfs_protocol PRIVATE PkgConfig::lmdb)
 set_target_properties(pfs_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-add_executable(pfs-server main.cpp)
+add_executable(pfs-server addresses.cpp main.cpp)
 target_link_libraries(pfs-server PRIVATE pfs_server pfs_config bmi_base_program)
 add_dependencies(pfs-server bmi_methods)

@@ -1,10 +1,10 @@
 // pfs-server: one server of the file system.
-#include <base/ip.hpp>
 #include <base/text.hpp>
 #include <csignal>
 #include <protocol/config.hpp>
 #include <protocol/new_file.hpp>
 #include <protocol/program.hpp>
+#include <server/addresses.hpp>
 #include <server/metadata/lmdb_store.hpp>
 #include <server/server.hpp>
 #include <set>
@@ -48,42 +48,21 @@ Result<ServerConfig> choose_self(const Config& config, const Arguments& argument
               self.name);
 }
 
-/// Listening on every interface succeeds whatever the server's entry says, so a wrong address would go unnoticed.
-void warn_if_missing(const bmi::Address& address, const bmi::LogSink& log) {
-  const auto ip = base::SocketAddress::parse(address.host);
-  if (!ip || ip->is_loopback() || ip->is_wildcard()) return;
-  const auto has_it = [&](const base::InterfaceAddress& own) { return own.address.same_host(*ip); };
-  if (std::ranges::any_of(base::interface_addresses(), has_it)) return;
-  log(bmi::LogLevel::warning,
-      fmt::format("no interface has this server's address {}; it is served once one does, or if it is forwarded here", address.host));
-}
-
-/// The server's own addresses, with each port number opened on all that `devices` or `interfaces` selects.
-Result<std::string> listen_addresses(const ServerConfig& self, const bmi::Options& network) {
-  std::vector<bmi::Address> addresses;
-  const auto listed = bmi::parse_addresses(self.address);
-  if (!listed) return from_network(listed.error());
-  for (bmi::Address address : *listed) {
-    const bool has_selection = address.method == "ib" || (address.method == "tcp" && !network.interfaces.empty());
-    if (has_selection) {
- warn_if_missing(address, network.log);
- address.host = "*";
-}
-    if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
-  }
-  return to_string(addresses);
-}
-
-/// Clients dial the server's own entry, wherever it listens. BMI_REACHABLE_AT adds to that.
-Result<std::string> reachable_addresses(const ServerConfig& self, const bmi::Options& network) {
-  auto listed = bmi::parse_addresses(self.address);
-  if (!listed) return from_network(listed.error());
-  std::erase_if(*listed, [](const bmi::Address& address) { return address.host == "*" || address.port == 0; });
-  return fmt::format("{} {}", to_string(*listed), network.reachable_at);
+Result<std::unique_ptr<Server>> open_at_own_addresses(Service& service, const Config& config, const ServerConfig& self,
+                                                      bmi::Options network) {
+  const auto listen = listen_addresses(config, self, network.log);
+  TRY(listen);
+  network.listen = listen->text;
+  auto server = Server::open(service, network);
+  if (server || server.error().code != Errc::exists || !listen->is_tcp_widened) return server;
+  return fail(Errc::exists, "{}; `interfaces` opens the port on every address, so to keep to one, pass --listen",
+              server.error().message);
 }
 
 /// At boot the addresses may be yet to come, or the name server, so it waits for as long as that takes.
-Result<std::unique_ptr<Server>> open_when_addressable(Service& service, bmi::Options network) {
+Result<std::unique_ptr<Server>> open_when_addressable(Service& service, const Config& config,
+                                                      const ServerConfig& self) {
+  bmi::Options network = config.network;
   // Each attempt opens the methods anew, and they would repeat what they have said.
   struct Waiting {
     std::set<std::string, std::less<>> said;
@@ -96,7 +75,8 @@ Result<std::unique_ptr<Server>> open_when_addressable(Service& service, bmi::Opt
     if (waiting->is_over || waiting->said.emplace(line).second) log(level, line);
   };
   for (;;) {
-    auto server = Server::open(service, network);
+    auto server =
+        network.listen.empty() ? open_at_own_addresses(service, config, self, network) : Server::open(service, network);
     if (server || server.error().code != Errc::again) {
       waiting->is_over = true;
       return server;
@@ -144,9 +124,7 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   TRY(self);
   bmi::Options& network = config->network;
   network.log = log;
-  const auto listen = arguments.listen.empty() ? listen_addresses(*self, network) : arguments.listen;
-  TRY(listen);
-  network.listen = *listen;
+  network.listen = arguments.listen;
   const auto reachable_at = reachable_addresses(*self, network);
   TRY(reachable_at);
   network.reachable_at = *reachable_at;
@@ -161,14 +139,15 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   trial.listen.clear();
   trial.log = nullptr;
   if (const auto opened = bmi::Context::open(trial); !opened) return from_network(opened.error());
-  if (const auto parsed = bmi::parse_addresses(network.listen); !parsed) return from_network(parsed.error());
+  const std::string& listen = network.listen.empty() ? self->address : network.listen;
+  if (const auto parsed = bmi::parse_addresses(listen); !parsed) return from_network(parsed.error());
   auto backing = open_backing(*config, *self);
   TRY(backing);
   const auto service = Service::open(*config, *self, *std::move(backing), Replace{arguments.replace});
   TRY(service);
   if (const auto stale = (*service)->staleness()) log(bmi::LogLevel::warning, stale->message);
   for (const int number : {SIGTERM, SIGINT}) (void)std::signal(number, on_stop_signal);
-  const auto server = open_when_addressable(**service, network);
+  const auto server = open_when_addressable(**service, *config, *self);
   if (!server && server.error().code == Errc::exists && config->file.empty()) {
     return fail(Errc::exists, "{}; to use another port, run: pfs init --port {} {}", server.error().message,
                 20000 + getuid() % 10000, protocol::default_server_name);

@@ -169,9 +169,14 @@ void RpcClient::mark_ready(std::size_t index) {
 
 void RpcClient::post_queued(std::size_t index) {
   Server& server = servers_[index];
+  if (server.is_mistaken && server.posted.empty()) {
+    if (const auto peer = std::exchange(server.peer, std::nullopt)) context_.release(*peer);
+    server.is_mistaken = false;
+  }
   while (!server.queued.empty() && now_ >= server.resume_at) {
     Call& call = server.queued.front();
-    if (server.posted.size() >= protocol::max_open_requests && call.need != Call::Need::probe) return;
+    const bool must_wait = server.is_mistaken || server.posted.size() >= protocol::max_open_requests;
+    if (must_wait && call.need != Call::Need::probe) return;
     if (!server.peer) {
       const auto peer = context_.lookup(config_.servers[index].address);
       if (!peer) return lose(index, from_network(peer.error()));
@@ -229,6 +234,9 @@ void RpcClient::on_reply(Call& call, std::size_t size) {
   server.last_trouble.clear();
   if (const auto failure = protocol::failure_in(call.room.first(size))) {
     if (failure->code == Errc::again) return on_trouble(call, *failure);
+    // Its name may have moved. But the right server says this too of a folder that is yet to be enrolled; the hello
+    // that follows then tells the two apart.
+    if (failure->code == Errc::wrong_server && !protocol::needs_folder(call.op)) server.is_mistaken = true;
     cancel_operations(call);  // The server may not have taken the body.
   } else if (call.transit.operations[body_part]) {
     // The word that frees the body is still on another rail. Its buffer counts in the caller's window until then.

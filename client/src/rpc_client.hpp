@@ -34,6 +34,7 @@ class RpcClient {
     Calls posted;
     bool is_ready = false;  ///< Whether it is in `ready_`.
     bool probing = false;
+    bool is_mistaken = false;  ///< `peer` has led to another server, and is released once no call is posted to it.
     bool announced = false;
     Age heard_at{};  ///< Or when it was first needed since.
     Age resume_at{};

@@ -59,11 +59,6 @@ Result<unsigned> first_port(const std::string& text) {
   return fail(Errc::invalid_argument, "--port takes a number from 1 to {}, not \"{}\"", highest_port, text);
 }
 
-bool is_loopback(const std::string& host) {
-  const auto number = base::SocketAddress::parse(host);
-  return base::lower_case(host) == "localhost" || (number && number->is_loopback());
-}
-
 /// A host that is listed again gets a further server, with a name and ports of its own.
 Result<ServerConfig> server_on(const std::string& host, unsigned port, unsigned earlier) {
   const auto number = base::SocketAddress::parse(host);
@@ -74,7 +69,7 @@ Result<ServerConfig> server_on(const std::string& host, unsigned port, unsigned 
     return fail(Errc::invalid_argument, "\"{}\" is not a host's name or address; give no port, and no count of slots",
                 host);
   }
-  const bool has_ib = !is_loopback(host);
+  const bool has_ib = !base::means_loopback(host);
   port += 2 * earlier;
   if (port + (has_ib ? 1 : 0) > highest_port)
     return Error{Errc::invalid_argument, "--port leaves too few ports above it"};
@@ -101,7 +96,7 @@ Result<std::string> config_text(const Command& command, std::span<const std::str
   const auto data = data_folder(command.flags.data);
   TRY(data);
   // Servers that only this host can reach must not start to listen on its other interfaces.
-  const bool is_local = std::ranges::all_of(hosts, is_loopback);
+  const bool is_local = std::ranges::all_of(hosts, base::means_loopback);
   std::string text = fmt::format(preamble, is_local ? R"(# interfaces = "*")" : R"(interfaces = "*")");
   std::map<std::string_view, unsigned> seen;
   for (const std::string& host : hosts) {

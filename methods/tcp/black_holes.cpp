@@ -11,6 +11,8 @@ namespace {
 constexpr std::size_t max_suspects = 4096;
 /// After this a new link tries full segments again, as the path may have been mended.
 constexpr std::chrono::minutes verdict_lifetime{1};
+/// With less, a second full test would leave no time to bring up a link with small segments.
+constexpr std::chrono::seconds least_timeout_for_second_test{20};
 
 }  // namespace
 
@@ -40,6 +42,9 @@ void BlackHoles::on_passed(const method::LinkInfo& link, SizeTest test) {
 
 void BlackHoles::on_failed(const method::LinkInfo& link, SizeTest test) {
   Suspect& path = suspect(link);
+  // One failure may be a burst of loss, and a link keeps its small segments for life.
+  const bool is_first_failure = test == SizeTest::full && !std::exchange(path.has_failed_full_test, true);
+  if (is_first_failure && options_.timeout >= least_timeout_for_second_test) return;
   path.small_until = test == SizeTest::full ? Clock::now() + verdict_lifetime : Clock::time_point{};
   const bool was_reported = std::exchange(path.was_reported, true);
   if (was_reported || !options_.log) return;

@@ -13,7 +13,7 @@ namespace bmi::tcp {
 /// What a dialler tests a new link with.
 ///   none  -> full    a link on the path breaks
 ///   full  -> none    it passes
-///   full  -> small   it fails
+///   full  -> small   it fails twice, or once if `timeout` is too short for that
 ///   small -> full    it fails, or a minute goes by
 enum class SizeTest : std::uint8_t { none, full, small };
 
@@ -40,6 +40,7 @@ class BlackHoles {
   using Path = std::pair<std::string, std::string>;
   struct Suspect {
     Clock::time_point small_until;
+    bool has_failed_full_test = false;
     bool was_reported = false;
   };
 

@@ -186,8 +186,9 @@ Result<std::unique_ptr<method::Link>> Method::connect(const method::Route& route
   TRY(socket);
   if (route.device != loopback_rail) {
     const auto source = rails_.source_on(route.device, *target);
-    if (!source) return Error{Errc::unreachable, "the route has gone"};
-    TRY(bind_source(socket->get(), *source));
+    // A multipath route may name another source each time that it is asked. With no selection, any will do.
+    if (!source && rails_.selection()) return Error{Errc::unreachable, "the route has gone"};
+    if (source) TRY(bind_source(socket->get(), *source));
   }
   method::LinkInfo info{.device = route.device, .remote = to_address(*target), .gigabits = route.gigabits};
   const SizeTest test = hub_.black_holes.test_for(info);

@@ -9,6 +9,7 @@
 
 #include "conformance/harness.hpp"
 #include "support/process.hpp"
+#include "tcp/black_holes.hpp"
 #include "tcp/capacity.hpp"
 
 namespace conformance {
@@ -124,6 +125,22 @@ TEST_CASE("every packet of a tcp link carries its sender's traffic_class", "[.is
   const auto [of_listener, of_dialler] = capture.classes_at(port);
   CHECK(of_listener == std::set{26});
   CHECK(of_dialler == std::set{8});
+}
+
+TEST_CASE("tcp takes small segments only after two failed tests in a row, if the timeout has room for them") {
+  using bmi::tcp::SizeTest;
+  const int seconds = GENERATE(4, 30);
+  const bmi::Options options{.timeout = std::chrono::seconds(seconds)};
+  const bmi::method::LinkInfo link{.device = "eth0", .remote = {"tcp", "192.0.2.1", 1}};
+  bmi::tcp::BlackHoles holes(options);
+  for (int round = 0; round < 2; ++round) {
+    holes.on_broken(link);
+    holes.on_failed(link, SizeTest::full);
+    CHECK(holes.test_for(link) == (seconds == 30 ? SizeTest::full : SizeTest::small));
+    if (round == 0) holes.on_passed(link, SizeTest::full);
+  }
+  holes.on_failed(link, SizeTest::full);
+  CHECK(holes.test_for(link) == SizeTest::small);
 }
 
 }  // namespace

@@ -78,7 +78,8 @@ class BMI_EXPORT Context {
 
   /// Names a peer, and waits for nothing. Host names are resolved in the background. The first post connects, and keeps
   /// trying for `timeout`. The same text gives the same id. After the peer is lost, the next post resolves and connects
-  /// again.
+  /// again. If the peer dials us, messages that come before the name server's answer may carry another id. Its later
+  /// ones then keep that id, and both ids lead to it.
   Result<PeerId> lookup(std::string_view addresses);
   /// The text that was looked up or, for a peer that dialled us, the address it came from.
   [[nodiscard]] Result<std::string> peer_name(PeerId peer) const;

@@ -1,4 +1,4 @@
-// Looked-up peers by each address that they were given, so that one which dials us is known by its id.
+// Peers or channels by each of their addresses, so that a looked-up peer which dials us is known by its id.
 #pragma once
 
 #include <bmi/address.hpp>
@@ -7,22 +7,23 @@
 
 namespace bmi::core {
 
-class AddressIndex {
-  using Map = std::multimap<std::string, PeerId>;
+template <class Value>
+class ByAddress {
+  using Map = std::multimap<std::string, Value>;
 
  public:
-  /// One peer's entries, which end with it.
+  /// One value's entries, which end with it.
   class Listing {
    public:
-    explicit Listing(AddressIndex& index) : map_(index.map_) {}
+    explicit Listing(ByAddress& index) : map_(index.map_) {}
     Listing(const Listing&) = delete;
     Listing& operator=(const Listing&) = delete;
     ~Listing() { clear(); }
 
-    void assign(PeerId peer, std::span<const Address> addresses) {
+    void assign(const Value& value, std::span<const Address> addresses) {
       clear();
       entries_.reserve(addresses.size());
-      for (const Address& address : addresses) entries_.push_back(map_.emplace(to_string(address), peer));
+      for (const Address& address : addresses) entries_.push_back(map_.emplace(to_string(address), value));
     }
 
    private:
@@ -32,7 +33,7 @@ class AddressIndex {
     }
 
     Map& map_;
-    std::vector<Map::iterator> entries_;
+    std::vector<typename Map::iterator> entries_;
   };
 
   template <class Visit>
@@ -43,5 +44,8 @@ class AddressIndex {
  private:
   Map map_;
 };
+
+/// Looked-up peers, by the addresses that they were given.
+using AddressIndex = ByAddress<PeerId>;
 
 }  // namespace bmi::core

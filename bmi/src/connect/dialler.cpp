@@ -18,12 +18,15 @@ constexpr std::chrono::milliseconds names_head_start{250};
 
 }  // namespace
 
-Dialler::Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<GivenAddress> given)
+Dialler::Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<GivenAddress> given,
+                 std::function<void()> on_resolved)
     : runtime_(runtime),
       services_(services),
       peer_(peer),
-      named_(services.resolver, std::move(given), [this] { on_name_answered(); }) {
+      named_(services.resolver, std::move(given), [this] { on_name_answered(); }),
+      on_resolved_(std::move(on_resolved)) {
   take_resolved();
+  named_.outdate({});
   named_.refresh(services_.resolver.retry_interval());
 }
 
@@ -104,7 +107,48 @@ void Dialler::take_resolved() {
     given_ = std::move(resolved);
     planned_at_.reset();
   }
-  has_new_answer_ = false;
+  if (std::exchange(has_turned_down_, false)) forgive_misses();
+}
+
+void Dialler::outdate_names(bool is_up, bool is_idle) {
+  if (is_up) {
+    has_been_up_ = true;
+  } else if (has_been_up_) {
+    named_.outdate({});
+    has_been_up_ = false;
+    // Even if nothing waits for the peer, since its successor may dial us.
+    if (!peer_.released) named_.refresh({});
+  } else if (!is_idle && sought_since_ == never) {
+    // The pause keeps a caller that tries again and again from asking as often.
+    named_.outdate(services_.resolver.retry_interval());
+  }
+}
+
+bool Dialler::accept_at(const Address& address, const wire::Token& identity) {
+  using Standing = NamedAddresses::Standing;
+  if (!named_.has_names() || last_identity_ == identity) return true;
+  if (has_been_up_) named_.outdate({});  // The peer has gone down since drive() last ran.
+  const Standing standing = named_.standing_of(address);
+  if (standing == Standing::unconfirmed) unconfirmed_ = {address, identity};
+  return standing >= Standing::unconfirmed;
+}
+
+void Dialler::confirm_peer() {
+  using Standing = NamedAddresses::Standing;
+  Channel* const channel = peer_.live_channel();
+  if (!unconfirmed_ || channel == nullptr || channel->ends.peer_identity != unconfirmed_->identity) return;
+  const Standing standing = named_.standing_of(unconfirmed_->address);
+  if (standing == Standing::confirmed) return unconfirmed_.reset();
+  if (standing == Standing::absent) {
+    channel->fail(base::fail(Errc::peer_lost, "lost {}: its name no longer leads to {}", peer_.name,
+                             to_string(unconfirmed_->address)));
+    unconfirmed_.reset();
+    last_identity_.reset();
+    return;
+  }
+  const Clock::duration interval = services_.resolver.retry_interval();
+  named_.refresh(interval);
+  look_again_at(now() + interval);
 }
 
 bool Dialler::follow_names(const Channel* channel) {
@@ -128,14 +172,20 @@ bool Dialler::follow_names(const Channel* channel) {
 
 void Dialler::drive() {
   const auto timeout = runtime_.options.timeout;
+  next_look_ = never;
+  if (has_new_answer_) {
+    take_resolved();
+    if (on_resolved_ && peer_.live_channel() == nullptr && !peer_.released) on_resolved_();
+    has_new_answer_ = false;
+  }
+  confirm_peer();
   Channel* const channel = peer_.live_channel();
   const bool up = channel != nullptr && channel->is_up();
   up_since_ = up ? std::min(up_since_, now()) : never;
-  next_look_ = never;
-  if (has_new_answer_) take_resolved();
   if (channel == nullptr) match_leftovers();
   if (!up && !peer_.parked.empty()) give_up_if_due(channel);
   const bool is_idle = channel == nullptr && peer_.parked.empty();
+  outdate_names(up, is_idle);
   sought_since_ = up || is_idle ? never : std::min(sought_since_, now());
   if (is_idle) return drop_dials();
   if (!peer_.parked.empty()) look_again_at(parked_since_ + timeout);
@@ -295,7 +345,11 @@ Result<void> Dialler::expect(const Link& link, const wire::Token& identity) {
   const std::optional<wire::Token> expected = channel != nullptr ? channel->ends.peer_identity : learned_from_;
   if (expected == identity) return {};
   // Only an address that the caller gave can lead to a successor, and only once the old peer is silent.
-  if (is_given(path.route.remote) && (channel == nullptr || !channel->is_up())) return {};
+  if (is_given(path.route.remote) && (channel == nullptr || !channel->is_up())) {
+    if (accept_at(path.route.remote, identity)) return {};
+    has_turned_down_ = true;
+    return Error{Errc::unreachable, "a process answers there, but the name server has yet to confirm that address"};
+  }
   return Error{path.proven ? Errc::refused : Errc::unreachable, "another process answers there"};
 }
 
@@ -317,6 +371,7 @@ Result<void> Dialler::claim_rail(const Link& link) {
 
 void Dialler::learn(const wire::Token& identity, std::vector<Address> addresses) {
   schedule();
+  last_identity_ = identity;
   if (learned_from_ == identity && learned_ == addresses) return;
   learned_from_ = identity;
   learned_ = std::move(addresses);
@@ -337,6 +392,7 @@ void Dialler::on_link_up(const Link& link) {
   path.proven = true;
   path.failure.reset();
   path.backoff.on_joined();
+  has_been_up_ = true;
   was_refused_ = false;
   has_warned_of_names_ = false;
   schedule();

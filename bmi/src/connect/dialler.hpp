@@ -31,8 +31,10 @@ class Dialler final : public Timer, private LinkWatcher {
     Timers<Dialler>& timers;  ///< In attentive time. The pump drives each dialler as it falls due.
   };
 
-  /// Starts to resolve the names, so that the peer is known if it dials us before we need it.
-  Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<GivenAddress> given);
+  /// Starts to resolve the names, so that the peer is known if it dials us before we need it. drive() calls
+  /// `on_resolved` after an answer, if the peer has no channel.
+  Dialler(Runtime& runtime, const Services& services, Peer& peer, std::vector<GivenAddress> given,
+          std::function<void()> on_resolved = {});
   /// Tries `route` once, and nothing else.
   Dialler(Runtime& runtime, const Services& services, Peer& peer, OpenMethod& method, const method::Route& route);
   Dialler(const Dialler&) = delete;
@@ -46,6 +48,7 @@ class Dialler final : public Timer, private LinkWatcher {
   /// Whether the peer, on another host, was reached at an address that it does not have. Those that it tells of may
   /// then be of a network that is not ours.
   [[nodiscard]] bool is_forwarded() const;
+  [[nodiscard]] const std::vector<Address>& given() const { return given_; }
   [[nodiscard]] bool is_given(const Address& address) const { return std::ranges::count(given_, address) > 0; }
   [[nodiscard]] std::string explain() const;
   [[nodiscard]] const Paths& paths() const { return paths_; }
@@ -62,6 +65,9 @@ class Dialler final : public Timer, private LinkWatcher {
   /// Dials what is wanted, and lets parked operations go on or fail. Not for use inside an event.
   void drive();
 
+  /// Whether `identity`, found at the given `address`, may be taken for the peer. If a name has moved, its old address
+  /// may have passed to another process with the same secret.
+  [[nodiscard]] bool accept_at(const Address& address, const wire::Token& identity);
   /// Whether the handshake may go on, now that `link`'s listener claims `identity`.
   Result<void> expect(const Link& link, const wire::Token& identity);
   /// Lets `link` go on to join, unless another path of its rail has got there first.
@@ -71,10 +77,20 @@ class Dialler final : public Timer, private LinkWatcher {
   void on_channel_failed();
 
  private:
+  /// A process that was taken for the peer on an old answer, because the name server was down.
+  struct Unconfirmed {
+    Address address;
+    wire::Token identity;
+  };
+
   void on_link_down(const Link& link) override;
 
   void on_name_answered();
   void take_resolved();
+  /// Asks for the names anew when the peer has just gone down, or is sought after a rest.
+  void outdate_names(bool is_up, bool is_idle);
+  /// Goes on asking for the name behind `unconfirmed_`, and fails the channel if it turns out to have moved.
+  void confirm_peer();
   /// Keeps the names fresh while no link is up. Returns whether dials should wait for their answers.
   [[nodiscard]] bool follow_names(const Channel* channel);
   void plan();
@@ -97,7 +113,12 @@ class Dialler final : public Timer, private LinkWatcher {
   Services services_;
   Peer& peer_;
   NamedAddresses named_;
+  std::function<void()> on_resolved_;
   bool has_new_answer_ = false;
+  bool has_been_up_ = false;                  ///< Since the names were last outdated.
+  bool has_turned_down_ = false;              ///< A dial has failed only for want of an answer.
+  std::optional<wire::Token> last_identity_;  ///< It outlasts the channel.
+  std::optional<Unconfirmed> unconfirmed_;
   bool has_warned_of_names_ = false;
   std::vector<Address> given_;  ///< What `named_` stood for when it was last read.
   AddressIndex::Listing listing_{services_.by_address};

@@ -49,7 +49,8 @@ Result<PeerId> Peers::lookup(std::string_view addresses) {
   PeerEntry& peer = **added;
   try {
     peer.lookup_text = addresses;
-    peer.dialler = std::make_unique<Dialler>(runtime_, dialling_, peer, *std::move(given));
+    peer.dialler = std::make_unique<Dialler>(runtime_, dialling_, peer, *std::move(given),
+                                             [this, &peer] { attach_to_advertiser(peer); });
     looked_up_.emplace(addresses, peer.id);
   } catch (const std::bad_alloc&) {
     // The caller never learns the id, so nothing may come to be attached to it.
@@ -135,6 +136,7 @@ void Peers::clear() {
   slots_.clear();
   free_slots_.clear();
   endings_.clear();
+  advertisements_.clear();
 }
 
 void Peers::sweep() {
@@ -186,6 +188,7 @@ void Peers::detach(Peer& peer) {
 }
 
 void Peers::on_failed(Channel& channel) {
+  advertisements_.erase(&channel);
   if (channel.ends.peer_epoch == 0) return;  // No handshake ended, so nothing was sent.
   const Error& cause = channel.life().cause();
   runtime_.log(cause.code == Errc::protocol ? LogLevel::warning : LogLevel::debug, "{}: {}", channel.name(),
@@ -226,8 +229,21 @@ bool Peers::tell_of_failure(Channel& channel, const std::optional<Error>& loss) 
 void Peers::attach_looked_up(Channel& channel, std::span<const Address> addresses) {
   for (const Address& address : addresses) {
     dialling_.by_address.for_each_at(address, [&](PeerId id) {
-      Peer* const peer = find(id);
-      if (peer != nullptr && peer->live_channel() == nullptr) attach(*peer, channel);
+      PeerEntry* const peer = find(id);
+      if (peer == nullptr || peer->live_channel() != nullptr) return;
+      if (peer->dialler->accept_at(address, channel.ends.peer_identity)) attach(*peer, channel);
+    });
+  }
+}
+
+void Peers::attach_to_advertiser(PeerEntry& peer) {
+  for (const Address& address : peer.dialler->given()) {
+    advertisers_.for_each_at(address, [&](const std::weak_ptr<Channel>& advertiser) {
+      const std::shared_ptr<Channel> channel = advertiser.lock();
+      if (!channel || channel->has_failed() || channel->life().is_closing() || peer.live_channel() != nullptr) return;
+      if (!peer.dialler->accept_at(address, channel->ends.peer_identity)) return;
+      attach(peer, *channel);
+      peer.dialler->learn(channel->ends.peer_identity, advertisements_.at(channel.get()).addresses);
     });
   }
 }
@@ -239,7 +255,14 @@ void Peers::on_addresses(Channel& channel, std::string_view advertisement) {
     const auto& dialler = at(id).dialler;
     return dialler && dialler->is_forwarded();
   });
-  if (!is_forwarded) attach_looked_up(channel, addresses);
+  if (is_forwarded) {
+    advertisements_.erase(&channel);
+  } else {
+    Advertisement& kept = advertisements_.try_emplace(&channel, advertisers_).first->second;
+    kept.addresses = addresses;
+    kept.listing.assign(channel.weak_from_this(), addresses);
+    attach_looked_up(channel, addresses);
+  }
   for (const PeerId id : channel.peers) {
     if (const auto& dialler = at(id).dialler) dialler->learn(channel.ends.peer_identity, addresses);
   }

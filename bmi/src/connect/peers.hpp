@@ -82,6 +82,8 @@ class Peers final : public ChannelEvents {
   void detach(Peer& peer);
   /// Gives `channel` to the looked-up peers that have none, and were given one of its peer's `addresses`.
   void attach_looked_up(Channel& channel, std::span<const Address> addresses);
+  /// The converse, for a peer with no channel whose names have just been resolved.
+  void attach_to_advertiser(PeerEntry& peer);
   /// Returns whether a peer has taken `loss`, to report it at its next post.
   bool tell_of_failure(Channel& channel, const std::optional<Error>& loss);
   /// Ends a departed peer, after a while if it has left messages to receive.
@@ -93,6 +95,14 @@ class Peers final : public ChannelEvents {
     Channel* channel = nullptr;
   };
 
+  using Advertisers = ByAddress<std::weak_ptr<Channel>>;
+  struct Advertisement {
+    explicit Advertisement(Advertisers& index) : listing(index) {}
+
+    std::vector<Address> addresses;
+    Advertisers::Listing listing;
+  };
+
   std::vector<Route> routes_{1};  ///< By slot. Its size is a power of two, so that any id names an entry.
   std::size_t route_mask_ = 0;
   std::vector<std::unique_ptr<PeerEntry>> slots_;
@@ -102,6 +112,8 @@ class Peers final : public ChannelEvents {
   Arrivals& arrivals_;
   std::vector<std::uint32_t> free_slots_;
   std::map<std::string, PeerId, std::less<>> looked_up_;
+  Advertisers advertisers_;
+  std::map<const Channel*, Advertisement> advertisements_;  ///< The last of each live channel.
   std::multimap<Clock::time_point, PeerId> endings_;
   std::deque<std::pair<PeerId, std::size_t>> lingering_;  ///< Oldest first, with the bytes that each left.
   std::size_t lingering_bytes_ = 0;

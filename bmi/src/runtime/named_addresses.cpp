@@ -14,6 +14,23 @@ void NamedAddresses::refresh(Clock::duration max_age) {
   for (auto& [name, watch] : watches_) watch.refresh(max_age);
 }
 
+void NamedAddresses::outdate(Clock::duration pause) {
+  for (auto& [name, watch] : watches_) watch.outdate(pause);
+}
+
+NamedAddresses::Standing NamedAddresses::standing_of(const Address& address) const {
+  Standing best = Standing::absent;
+  for (const auto& [given, is_name] : given_) {
+    if (!is_name && given == address) return Standing::confirmed;
+    if (!is_name || given.method != address.method || given.port != address.port) continue;
+    const Resolver::Watch& watch = watches_.at(given.host);
+    if (std::ranges::count(watch.hosts(), address.host) == 0) continue;
+    const Standing if_current = watch.failure() ? Standing::unconfirmed : Standing::confirmed;
+    best = std::max(best, watch.is_current() ? if_current : Standing::outdated);
+  }
+  return best;
+}
+
 bool NamedAddresses::is_pending() const {
   return std::ranges::any_of(watches_, [](const auto& entry) { return entry.second.is_pending(); });
 }

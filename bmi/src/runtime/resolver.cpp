@@ -25,6 +25,11 @@ Resolver::Watch::~Watch() {
   if (entry_.watches.empty()) resolver_.on_unwatched(entry_);
 }
 
+void Resolver::Watch::outdate(Clock::duration pause) {
+  const Clock::time_point now = resolver_.platform_.now();
+  if (now - outdated_at_ >= pause) outdated_at_ = now;
+}
+
 Resolver::Resolver(Platform& platform, Clock::duration timeout)
     : platform_(platform),
       retry_interval_(std::clamp<Clock::duration>(timeout / 8, min_name_retry_interval, max_name_retry_interval)) {}
@@ -71,8 +76,9 @@ void Resolver::remember(const std::string& name, NameAnswer answer) {
   take_answer(watch.entry_, std::move(answer), platform_.now());
 }
 
-void Resolver::take_answer(Entry& entry, NameAnswer answer, Clock::time_point at) {
-  entry.answered_at = at;
+void Resolver::take_answer(Entry& entry, NameAnswer answer, Clock::time_point asked_at) {
+  entry.asked_at = asked_at;
+  entry.answered_at = std::min(platform_.now(), asked_at + longest_query);
   if (answer) {
     entry.hosts = *std::move(answer);
     entry.failure.reset();
@@ -125,7 +131,7 @@ void Resolver::collect() {
       continue;
     }
     next->entry->state = Entry::State::idle;
-    take_answer(*next->entry, std::move(*answer), std::min(platform_.now(), next->started_at + longest_query));
+    take_answer(*next->entry, std::move(*answer), next->started_at);
     next = running_.erase(next);
   }
   start_queued();

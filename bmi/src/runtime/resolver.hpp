@@ -27,8 +27,12 @@ class Resolver {
     Watch& operator=(const Watch&) = delete;
     ~Watch();
 
-    /// Asks again, unless that is under way or the last answer is younger than `max_age`.
-    void refresh(Clock::duration max_age) { resolver_.refresh(entry_, max_age); }
+    /// Asks again, unless that is under way or the last answer is current, and younger than `max_age`.
+    void refresh(Clock::duration max_age) { resolver_.refresh(entry_, is_current() ? max_age : Clock::duration{}); }
+    /// From now on only an answer that is yet to be asked for is current. Does nothing within `pause` of the last time.
+    void outdate(Clock::duration pause);
+    /// Whether the last answer, or failure, was asked for since outdate().
+    [[nodiscard]] bool is_current() const { return entry_.asked_at && *entry_.asked_at >= outdated_at_; }
     [[nodiscard]] bool is_pending() const { return entry_.state != Entry::State::idle; }
     /// Its IP addresses. They outlast any failure but the answer that the name has none.
     [[nodiscard]] const std::vector<std::string>& hosts() const { return entry_.hosts; }
@@ -41,6 +45,7 @@ class Resolver {
     Resolver& resolver_;
     Entry& entry_;
     std::function<void()> on_answer_;
+    Clock::time_point outdated_at_;
     Hook in_entry_;
   };
 
@@ -73,6 +78,7 @@ class Resolver {
     State state = State::idle;
     std::vector<std::string> hosts;
     std::optional<Error> failure;
+    std::optional<Clock::time_point> asked_at;  ///< Of the last query that has ended.
     std::optional<Clock::time_point> answered_at;
     List<Watch, &Watch::in_entry_> watches;
     Hook in_queue;
@@ -91,7 +97,7 @@ class Resolver {
   void on_unwatched(Entry& entry) noexcept;
   void refresh(Entry& entry, Clock::duration max_age);
   void start_queued();
-  static void take_answer(Entry& entry, NameAnswer answer, Clock::time_point at);
+  void take_answer(Entry& entry, NameAnswer answer, Clock::time_point asked_at);
 
   Platform& platform_;
   const Clock::duration retry_interval_;

@@ -110,7 +110,14 @@ TEST_CASE_METHOD(WithNames, "an old answer serves while the name server is down,
   take_dials();
 
   SECTION("it fails") { lose_name_server("node"); }
-  SECTION("it is silent") { network.names.clear(); }
+  SECTION("it is silent, until the query fails") {
+    network.names.clear();
+    seek("slow://node");
+    run_for(5s);
+    CHECK(links().empty());
+    take_dials();
+    network.queries.back()->finish(Error{Errc::timed_out, "nobody knows node"});
+  }
   Names expected{"eth>192.0.2.1"};
   SECTION("it has a new answer") {
     say("node", Names{"192.0.2.2"});
@@ -123,6 +130,85 @@ TEST_CASE_METHOD(WithNames, "an old answer serves while the name server is down,
   seek("slow://node");
   run_for(300ms);
   CHECK(take_dials() == expected);
+  CHECK(links() == expected);
+}
+
+/// The client has known "node" at the first address, where another process listens now.
+struct Moved : WithNames {
+  Moved() {
+    add_working(first);
+    network.routes.push_back(second);
+    say("node", Names{"192.0.2.1"});
+    start_server();
+    seek("slow://node");
+    REQUIRE(links().size() == 1);
+    network.names.clear();
+  }
+
+  void replace_server() {
+    start_server();
+    run_for(2s);
+  }
+  void answer(NameAnswer answer) {
+    say("node", answer);
+    network.queries.back()->finish(std::move(answer));
+    run_for(50ms);
+  }
+};
+
+TEST_CASE_METHOD(Moved, "a new process at a name's old address is not taken for the peer before a fresh answer") {
+  SECTION("the channel is down") { replace_server(); }
+  SECTION("it is a first contact") {
+    client->release(peer);
+    run_for(100ms);
+    start_server();
+    seek("slow://node");
+    run_for(2s);
+  }
+  CHECK(links().empty());
+  const bool has_moved = GENERATE(false, true);
+  answer(Names{has_moved ? "192.0.2.2" : "192.0.2.1"});
+  CHECK(links() == (has_moved ? Names{} : Names{"eth>192.0.2.1"}));
+}
+
+TEST_CASE_METHOD(Moved, "the same process needs no answer to be reached again") {
+  cut("eth>192.0.2.1");
+  network.working.insert("eth>192.0.2.1");
+  run_for(1s);
+  CHECK(links().size() == 1);
+  CHECK(completions.empty());
+}
+
+TEST_CASE_METHOD(Moved, "a peer that was accepted while the name server was down is dropped if its name has moved") {
+  replace_server();
+  answer(Error{Errc::timed_out, "nobody knows node"});
+  completions.clear();
+  await_message();
+  run_for(5s);
+  REQUIRE(links().size() == 1);
+
+  const bool has_moved = GENERATE(false, true);
+  say("node", Names{has_moved ? "192.0.2.2" : "192.0.2.1"});
+  run_for(3s);
+  CHECK(links().empty() == has_moved);
+  if (has_moved) CHECK_THAT(first_error().message, Contains("no longer leads to slow://192.0.2.1"));
+  const auto asked = queries_for("node");
+  run_for(10s);
+  CHECK(queries_for("node") == asked);
+}
+
+TEST_CASE_METHOD(WithNames, "a peer that tells of its address before its name is resolved gets its id afterwards") {
+  add_working(first);
+  start_server();
+  const PeerId named = test::must(client->peers().lookup("slow://node"));
+  seek("slow://192.0.2.1");
+  add_silent(second);
+  run_for(1500ms);
+  REQUIRE(client->peers().find(named)->live_channel() == nullptr);
+  network.queries.back()->finish(Names{"192.0.2.2"});
+  run_for(50ms);
+  REQUIRE(entry().live_channel() != nullptr);
+  CHECK(client->peers().find(named)->live_channel() == entry().live_channel());
 }
 
 TEST_CASE_METHOD(WithNames, "queries are bounded, and names that keep failing hold up no other") {

@@ -3,6 +3,7 @@
 
 #include "model_disk.hpp"
 #include "servers.hpp"
+#include "support/process.hpp"
 
 using namespace test;
 using namespace std::chrono_literals;
@@ -102,4 +103,16 @@ TEST_CASE_METHOD(SlowDisk, "a small read at a random place fetches no more than 
   std::array<std::byte, 4096> room{};
   for (const std::uint64_t mebibyte : {5U, 1U, 7U, 3U}) must(reader.read(mebibyte << 20U, room));
   CHECK(bytes_received() - bytes_before < 5 * pfs::protocol::block_bytes);
+}
+
+TEST_CASE_METHOD(SlowDisk, "a client lets go of a server that is not the one it wants, so that it dials anew") {
+  pfs::Config mixed_up = servers.config;
+  std::swap(mixed_up.servers[0].address, mixed_up.servers[1].address);
+  pfs::Client misled = must(pfs::Client::open(mixed_up));
+  for (int round = 0; round < 2; ++round) {
+    CHECK(error_of(misled.stat("/")).code == pfs::Errc::wrong_server);
+    wait_until("its links to close", [&] {
+      return std::ranges::all_of(misled.rails(), [](const bmi::RailCounters& rail) { return rail.links == 0; });
+    });
+  }
 }
