@@ -10,8 +10,8 @@
 namespace bmi::shm {
 
 struct Rings {
-  Ring from_dialler;
-  Ring from_listener;
+  alignas(4096) Ring from_dialler;
+  alignas(4096) Ring from_listener;
 };
 
 struct Unmap {

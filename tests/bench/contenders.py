@@ -41,19 +41,19 @@ class Contenders:
         per_message_us = {"tcp": 5, "shm": 0.2 if test == "lat" else 0.05}[method]
         return int(self.seconds * 1e6 / (per_message_us + size / 6000) / (2 if test == "lat" else 1))
 
-    def perf(self, address, method, test, size):
+    def perf(self, address, method, test, size, *options):
         packs = method == "tcp" and test != "lat" and size < 1024
         command = [self.build / "bin/bmi-perf", address, "--test", test, "--size", size, "--window", WINDOW, "--json",
-                   "--iterations", self._count(method, test, size) * (10 if packs else 1)]
+                   "--iterations", self._count(method, test, size) * (10 if packs else 1), *options]
         result = json.loads(run(command, 0, {"BMI_METHODS": method}))
         return _figure(test, size, 1 / result["messages_per_s"])
 
     def listener(self, addresses, methods):
         return background([self.build / "bin/bmi-perf", "--listen", addresses], 1, {"BMI_METHODS": methods})
 
-    def ours(self, method, test, size):
+    def ours(self, method, test, size, *options):
         with self.listener(f"{method}://127.0.0.1:0", method) as listener:
-            return self.perf(ready(listener), method, test, size)
+            return self.perf(ready(listener), method, test, size, *options)
 
     def floor(self, mode):
         return float(run([self.build / "tests/bin/floor", mode])) / {"lat": 1, "rate": 1e6, "bw": 1e3}[mode[4:]]

@@ -264,23 +264,20 @@ void BulkReceiver::ask_again(Op& receive, Range range) {
 }
 
 void BulkReceiver::advance(LinkPieces& pieces) {
-  const auto is_done = [](const AskedPiece& piece) {
-    return piece.is_answered() && piece.reads.empty() && piece.requests == 0;
-  };
   for (AskedPiece& piece : pieces.asked) {
     if (!piece.reads.empty() && (piece.op == nullptr || piece.op->error)) {
       piece.spoiled = true;
       piece.reads.clear();
       piece.remote.clear();
     }
-    if (is_done(piece)) {
+    if (piece.is_done()) {
       retire(pieces, piece);
     } else if (Op* const receive = piece.op; receive != nullptr && receive->error) {
       try_detach(*pieces.link, piece, piece.bulk == method::Bulk::sender_writes);
       settle(*receive);
     }
   }
-  std::erase_if(pieces.asked, is_done);
+  std::erase_if(pieces.asked, [](const AskedPiece& piece) { return piece.is_done(); });
 }
 
 void BulkReceiver::on_link_lost(LinkPieces& pieces) {

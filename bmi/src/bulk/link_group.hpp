@@ -42,6 +42,7 @@ struct LinkGroup {
   Window window;
   RateMeter meter;
   ProbeTimer probe;
+  bool was_tied = false;  ///< At its last landing. See Ties.
 };
 
 }  // namespace bmi::core

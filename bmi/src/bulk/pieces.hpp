@@ -51,6 +51,8 @@ struct AskedPiece : Piece {
   bool spoiled = false;                           ///< Some of its bytes did not land.
   Clock::time_point asked_at;
   RateMeter::Mark mark;
+
+  [[nodiscard]] bool is_done() const { return is_answered() && reads.empty() && requests == 0; }
 };
 
 struct ServedPiece : Piece {

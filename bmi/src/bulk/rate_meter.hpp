@@ -16,6 +16,9 @@ using Nanoseconds = std::chrono::duration<double, std::nano>;
 
 class RateMeter {
  public:
+  /// What waking a process may add to a piece that travels alone.
+  static constexpr std::chrono::microseconds scheduling_noise{100};
+
   /// Where the measurement of one piece begins.
   struct Mark {
     Clock::time_point time;
@@ -82,6 +85,9 @@ class RateMeter {
     }
   }
 
+  /// Takes the rail to be at least this fast, until a piece shows otherwise.
+  void raise_to(double bytes_per_ns) { bytes_per_ns_ = std::max(bytes_per_ns_, bytes_per_ns); }
+
  private:
   /// Every piece that has landed `since` then has shown a rate of `bytes_per_ns` at most, which is below the estimate.
   struct Doubt {
@@ -115,8 +121,6 @@ class RateMeter {
   static constexpr std::uint64_t guessing_bytes = std::uint64_t{1} << 20U;
   /// Fewer bytes, such as the tail of a message, show only how long a program took to turn to them.
   static constexpr double least_telling_bytes = 4096;
-  /// What waking a process may add to a piece that travels alone.
-  static constexpr std::chrono::microseconds scheduling_noise{100};
 
   double bytes_per_ns_;
   std::uint64_t landed_bytes_ = 0;

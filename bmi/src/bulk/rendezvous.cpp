@@ -145,10 +145,24 @@ bool Rendezvous::try_ask(const Link& carrier, const Link* avoided) {
   return choice.has_value();
 }
 
-void Rendezvous::advance_receives(const Link& carrier, const Link* avoided) {
+void Rendezvous::retire_landed() {
+  boost::container::small_vector<Ties::Landing, usual_rails> landings;
   for (LinkPieces& pieces : links_) {
-    if (!pieces.asked.empty() && !pieces.link->has_failed()) receiver_.advance(pieces);
+    if (pieces.asked.empty() || pieces.link->has_failed()) continue;
+    const AskedPiece& oldest = pieces.asked.front();
+    // A peer on our own core can answer within the round, and the piece would seem to have taken no time.
+    if (oldest.is_done() && oldest.asked_at == clock_.now()) clock_.read();
+    const bool is_counted = !landings.empty() && landings.back().group == pieces.group.get();
+    if (oldest.is_done() && !is_counted) {
+      landings.push_back({pieces.group.get(), oldest.asked_at, pieces.group->meter.bytes_per_ns()});
+    }
+    receiver_.advance(pieces);
   }
+  if (!landings.empty()) ties_.on_landed({landings.data(), landings.size()}, clock_.now());
+}
+
+void Rendezvous::advance_receives(const Link& carrier, const Link* avoided) {
+  retire_landed();
   while (receiver_.has_more_to_ask()) {
     const bool has_asked = try_ask(carrier, avoided);
     if (!has_asked) return;

@@ -4,6 +4,7 @@
 
 #include "bulk/bulk_receiver.hpp"
 #include "bulk/bulk_sender.hpp"
+#include "bulk/ties.hpp"
 
 namespace bmi::core {
 
@@ -51,11 +52,14 @@ class Rendezvous {
 
  private:
   [[nodiscard]] LinkPieces& pieces_of(const Link& link);
+  /// Ends the pieces that have landed.
+  void retire_landed();
   void move_bytes(LinkPieces& pieces);
   /// Asks for one piece on a link of `carrier`'s method. False if it is better to wait.
   [[nodiscard]] bool try_ask(const Link& carrier, const Link* avoided);
 
-  const RoundClock& clock_;
+  RoundClock& clock_;
+  Ties ties_;
   Transfers transfers_;
   BulkReceiver receiver_;
   Exposures exposures_;

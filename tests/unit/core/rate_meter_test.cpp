@@ -2,7 +2,7 @@
 
 #include <catch2/catch.hpp>
 
-#include "bulk/link_group.hpp"
+#include "bulk/ties.hpp"
 
 namespace metering {
 namespace {
@@ -80,6 +80,24 @@ TEST_CASE("a rail whose first pieces waited a minute for a busy program is soon 
   CHECK_FALSE(probe.is_due(std::chrono::minutes(1)));
   probe.on_passed_over(std::chrono::seconds(1));
   CHECK(probe.is_due(std::chrono::minutes(1)));
+}
+
+TEST_CASE("a rail that keeps tying with a faster one wins back a part of its share, but not by one tie") {
+  bmi::core::LinkGroup fast(64);
+  bmi::core::LinkGroup slow(1);
+  bmi::core::Ties ties;
+  bmi::Clock::time_point now{std::chrono::hours(1)};
+  const auto land_both = [&](std::chrono::microseconds after) {
+    const std::array<bmi::core::Ties::Landing, 2> landings{
+        {{&fast, now, fast.meter.bytes_per_ns()}, {&slow, now, slow.meter.bytes_per_ns()}}};
+    now += after;
+    ties.on_landed(landings, now);
+    return 8 * slow.meter.bytes_per_ns();
+  };
+  constexpr std::chrono::microseconds silence{1000};
+  for (int round = 0; round < 3; ++round) CHECK(land_both(silence / 100) == 1);
+  for (const double gigabits : {1, 2, 4, 8, 16, 16}) CHECK(land_both(silence) == gigabits);
+  CHECK(8 * fast.meter.bytes_per_ns() == 64);
 }
 
 }  // namespace metering
