@@ -46,17 +46,22 @@ bool is_port_shared(const Config& config, const ServerConfig& self, const bmi::A
          });
 }
 
-/// A name that does not resolve yet may turn out to be on loopback.
-bool may_be_only_loopback(const std::string& host) {
-  const auto resolved = base::resolve_host(host);
-  return !resolved || std::ranges::all_of(*resolved, &SocketAddress::is_loopback);
-}
+/// The host to listen on in place of that of `address`.
+std::string tcp_host(const Config& config, const ServerConfig& self, const bmi::Address& address) {
+  if (address.host == "*" || base::means_loopback(address.host)) return address.host;
+  const bool has_secret = !config.network.secret_file.empty();
+  const bool is_shared = is_port_shared(config, self, address);
+  if (!is_shared && config.network.interfaces.empty()) return address.host;
+  if (!is_shared && has_secret) return "*";
 
-bool should_widen_tcp(const Config& config, const ServerConfig& self, const bmi::Address& address) {
-  if (config.network.interfaces.empty() || address.host == "*" || base::means_loopback(address.host)) return false;
-  if (is_port_shared(config, self, address)) return false;
+  // A name that does not resolve yet may turn out to be on loopback.
+  const auto resolved = base::resolve_host(address.host);
+  if (!resolved) return address.host;
+  const bool is_loopback = std::ranges::all_of(*resolved, &SocketAddress::is_loopback);
+  // Given the host's own name on loopback, libbmi would take the port on every address.
+  if (is_shared) return is_loopback && has_secret ? resolved->front().host() : address.host;
   // With no secret, being on loopback may be all that keeps strangers out.
-  return !config.network.secret_file.empty() || !may_be_only_loopback(address.host);
+  return is_loopback ? address.host : "*";
 }
 
 }  // namespace
@@ -67,12 +72,13 @@ Result<ListenAddresses> listen_addresses(const Config& config, const ServerConfi
   std::vector<bmi::Address> addresses;
   bool is_tcp_widened = false;
   for (bmi::Address address : *listed) {
-    const bool widens_tcp = address.method == "tcp" && should_widen_tcp(config, self, address);
-    if (widens_tcp || address.method == "ib") {
+    std::string host = address.method == "ib" ? "*" : address.host;
+    if (address.method == "tcp") host = tcp_host(config, self, address);
+    if (host == "*" && address.host != "*") {
       warn_if_missing(address, log);
-      address.host = "*";
+      is_tcp_widened = is_tcp_widened || address.method == "tcp";
     }
-    is_tcp_widened = is_tcp_widened || widens_tcp;
+    address.host = std::move(host);
     if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
   }
   return ListenAddresses{to_string(addresses), is_tcp_widened};

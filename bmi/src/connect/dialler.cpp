@@ -175,7 +175,11 @@ void Dialler::drive() {
   next_look_ = never;
   if (has_new_answer_) {
     take_resolved();
-    if (on_resolved_ && peer_.live_channel() == nullptr && !peer_.released) on_resolved_();
+    if (peer_.live_channel() == nullptr && !peer_.released) {
+      // The answer may be to a query that began too early to count. Only then does this ask again.
+      named_.refresh(Clock::duration::max());
+      if (on_resolved_) on_resolved_();
+    }
     has_new_answer_ = false;
   }
   confirm_peer();

@@ -200,11 +200,15 @@ TEST_CASE_METHOD(Moved, "a peer that was accepted while the name server was down
 TEST_CASE_METHOD(WithNames, "a peer that tells of its address before its name is resolved gets its id afterwards") {
   add_working(first);
   start_server();
+  const bool is_query_under_way = GENERATE(false, true);
+  if (is_query_under_way) test::must(client->peers().lookup("slow://node:7"));
+  run_for(10ms);
   const PeerId named = test::must(client->peers().lookup("slow://node"));
   seek("slow://192.0.2.1");
   add_silent(second);
   run_for(1500ms);
   REQUIRE(client->peers().find(named)->live_channel() == nullptr);
+  say("node", Names{"192.0.2.2"});
   network.queries.back()->finish(Names{"192.0.2.2"});
   run_for(50ms);
   REQUIRE(entry().live_channel() != nullptr);
