@@ -9,6 +9,7 @@
 
 namespace bmi::shm {
 
+/// Each starts a page, so that the two directions copy at the same speed.
 struct Rings {
   alignas(4096) Ring from_dialler;
   alignas(4096) Ring from_listener;

@@ -61,15 +61,20 @@ Result<Rails> Rails::open(const Options& options) {
 
 void Rails::tick(Clock::time_point now) {
   constexpr std::chrono::seconds capacity_lifetime{10};
-  addresses_.reset();
+  are_addresses_fresh_ = false;
   if (now < capacities_expire_) return;
   capacities_.clear();
   capacities_expire_ = now + capacity_lifetime;
 }
 
 const std::vector<InterfaceAddress>& Rails::addresses() {
-  if (!addresses_) addresses_ = base::interface_addresses();
-  return *addresses_;
+  if (are_addresses_fresh_) return addresses_;
+  // None at all means that they could not be read, as when descriptors run out. Peers must not be told that they have
+  // gone.
+  std::vector<InterfaceAddress> found = base::interface_addresses();
+  if (!found.empty()) addresses_ = std::move(found);
+  are_addresses_fresh_ = true;
+  return addresses_;
 }
 
 const InterfaceAddress* Rails::find_own(const SocketAddress& address) {
@@ -84,7 +89,7 @@ bool Rails::selects(const InterfaceAddress& own) const {
 
 bool Rails::selects(const SocketAddress& local, const SocketAddress& remote) {
   if (!selection_ || remote.is_loopback() || find_own(remote) != nullptr) return true;
-  if (find_own(local) == nullptr) addresses_.reset();  // It may have come since the last tick.
+  if (find_own(local) == nullptr) are_addresses_fresh_ = false;  // It may have come since the last tick.
   const InterfaceAddress* const own = find_own(local);
   return selects(own != nullptr ? *own : InterfaceAddress{"", local});
 }

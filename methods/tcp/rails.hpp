@@ -54,8 +54,9 @@ class Rails {
   [[nodiscard]] std::vector<base::InterfaceAddress> candidates_for(const base::SocketAddress& target);
 
   std::optional<base::DeviceList> selection_;
-  std::optional<std::vector<base::InterfaceAddress>> addresses_;  ///< As of this tick.
-  std::map<std::string, Capacity> capacities_;                    ///< By interface, as of a few seconds ago.
+  std::vector<base::InterfaceAddress> addresses_;
+  bool are_addresses_fresh_ = false;            ///< They were read in this tick.
+  std::map<std::string, Capacity> capacities_;  ///< By interface, as of a few seconds ago.
   Clock::time_point capacities_expire_;
 };
 

@@ -36,8 +36,7 @@ TEST_CASE("a group gives each new peer to the context that has the fewest", "[gr
   const std::vector<Node*> group = cluster.add_group(listener_options(), 3);
   const std::string address = group[0]->address();
   std::vector<Ends> clients;
-  for (int count = 0; count < 4; ++count)
-    clients.push_back(cluster.connect(cluster.add(dialler_options()), group, address));
+  while (clients.size() < 4) clients.push_back(cluster.connect(cluster.add(dialler_options()), group, address));
   for (Node* member : group) {
     CHECK(member->address() == address);
     CHECK((*member)->counters().peers == (member == &clients[0].to.node ? 2 : 1));
@@ -116,6 +115,7 @@ TEST_CASE("a group's threads serve their clients at once", "[group][one_sided]")
   {
     std::atomic<bool> stop = false;
     std::vector<std::jthread> threads;
+    threads.reserve(group.size());
     for (std::size_t index = 0; index < group.size(); ++index) {
       threads.emplace_back([&, index] { serve(group[index], stop, served[index]); });
     }

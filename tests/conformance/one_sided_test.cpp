@@ -224,6 +224,7 @@ TEST_CASE("more puts than the owner takes at a time all land", "[one_sided]") {
   Data& exposed = cluster.room(source.size());
   const bmi::Token token = owner.expose(exposed, Access::write).token;
   std::vector<OpId> puts;
+  puts.reserve(source.size());
   for (std::size_t at = 0; at < source.size(); ++at) puts.push_back(user.put(token, at, {&source[at], 1}));
   for (const OpId put : puts) cluster.finish(user, put);
   CHECK(test::holds(exposed, 1));

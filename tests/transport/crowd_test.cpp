@@ -40,6 +40,22 @@ TEST_CASE("names, IPv4 and IPv6 reach a listener") {
   CHECK(cluster.next_arrival(listener).tag == Tag{7});
 }
 
+// The sanitizer's own check of a virtual call needs a descriptor.
+#ifndef __SANITIZE_ADDRESS__
+TEST_CASE("a listener that is out of descriptors keeps its addresses") {
+  auto server = must(bmi::Context::open({.listen = "tcp://*:0", .methods = {"tcp"}, .timeout = 80ms}));
+  const std::vector<bmi::Address> before = server.addresses();
+  rlimit usual{};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  const rlimit none{0, usual.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &none);
+  (void)server.wait({}, 50ms);
+  const std::vector<bmi::Address> meanwhile = server.addresses();
+  setrlimit(RLIMIT_NOFILE, &usual);
+  CHECK(to_string(meanwhile) == to_string(before));
+}
+#endif
+
 TEST_CASE("256 clients connect at once, half of them before the server is up") {
   allow_many_descriptors();
   const std::string method = GENERATE("tcp", "shm");
