@@ -1,10 +1,6 @@
 // Requests that wait between a group's listener and its contexts, and one-sided access, on a real kernel.
 #include <unistd.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-#endif
-
 #include "lab/adapter/harness.hpp"
 #include "support/process.hpp"
 
@@ -97,11 +93,9 @@ TEST_CASE("an adapter can be removed while a request on it waits for a context",
   cluster.exchange(cluster.connect(cluster.add(dialler_options()), group, "ib://192.0.2.1:4100"), bulk_bytes);
 }
 
-TEST_CASE("a group takes clients after the process has changed its credentials", "[groups][lab]") {
-#ifdef __SANITIZE_ADDRESS__
-  // librdmacm cannot free an id once the kernel refuses its channel. The model's twin of this case checks for ours.
-  const __lsan::ScopedDisabler ids_are_lost;
-#endif
+// librdmacm cannot free an id once the kernel refuses its channel. The group's own thread makes some, out of the reach
+// of a ScopedDisabler, so this case has a run to itself. The model's twin of it checks for our leaks.
+TEST_CASE("a group takes clients after the process has changed its credentials", "[groups][lab][loses-ids]") {
   Cluster cluster;
   const std::vector<Node*> group = cluster.add_group(listener_options(), 2);
   // Each thread gets credentials of its own, so a request passes between channels that neither could use for the other.
