@@ -181,8 +181,7 @@ void Link::unpin(method::RegionId region) { receiver_.hide(static_cast<std::uint
 
 bool Link::revoke(method::RegionId region) {
   receiver_.revoke(static_cast<std::uint64_t>(region));
-  sender_.detach(region);
-  return true;
+  return sender_.detach(region);
 }
 
 void Link::write(method::RequestId request, std::span<const method::LocalSegment> from,

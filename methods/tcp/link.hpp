@@ -25,7 +25,8 @@ struct Hub {
   /// Links with an event to raise that no socket will announce.
   boost::intrusive::list<NewsHook, boost::intrusive::constant_time_size<false>> with_news;
   BlackHoles black_holes{options};
-  std::vector<Link*> under_test;  ///< Those that we dialled, until their size test has ended.
+  std::vector<Link*> under_test;   ///< Those that we dialled, until their size test has ended.
+  std::size_t detached_bytes = 0;  ///< See Sender.
 };
 
 class Link final : public method::Link, public NewsHook {
@@ -100,7 +101,7 @@ class Link final : public method::Link, public NewsHook {
   bool refused_a_frame_ = false;
   bool input_ended_ = false;
   std::optional<Error> cause_;
-  Sender sender_;
+  Sender sender_{hub_.detached_bytes};
   Receiver receiver_;
   std::uint64_t last_region_ = 0;
   std::optional<Clock::time_point> unanswered_since_;

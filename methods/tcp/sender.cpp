@@ -36,6 +36,10 @@ std::size_t send_some(int socket, Gather& gather, int& error, int flags = 0) {
 
 }  // namespace
 
+Sender::~Sender() {
+  for (const Chunk& chunk : chunks_) detached_bytes_ -= chunk.copy.size();
+}
+
 void Sender::keep_segments_apart(std::size_t segment_bytes) {
   segment_bytes_ = segment_bytes;
   unit_frame_bytes_ = 0;
@@ -89,12 +93,15 @@ void Sender::add_write(method::RequestId request, std::span<const method::LocalS
   chunks_.back().ends = request;
 }
 
-void Sender::detach(method::RegionId region) {
+bool Sender::detach(method::RegionId region) {
   for (Chunk& chunk : chunks_) {
     if (chunk.data == nullptr || chunk.region != region || !chunk.copy.empty()) continue;
+    if (detached_bytes_ + chunk.size > max_detached_bytes) return false;
     chunk.copy.assign(chunk.data, chunk.data + chunk.size);
     chunk.data = chunk.copy.data();
+    detached_bytes_ += chunk.size;
   }
+  return true;
 }
 
 int Sender::flush(int socket) {
@@ -140,6 +147,7 @@ void Sender::consume(std::size_t sent) {
     chunk->size -= size;
     if (chunk->size > 0) break;
     if (chunk->ends) finished.push_back(*chunk->ends);
+    detached_bytes_ -= chunk->copy.size();
     ++chunk;
   }
   chunks_.erase(chunks_.begin(), chunk);

@@ -11,8 +11,17 @@ namespace bmi::tcp {
 /// From here a frame gets a system call of its own, which costs less than a copy.
 inline constexpr std::size_t direct_bytes = std::size_t{8} << 10U;
 
+/// The most that a method's links hold together in copies of cancelled writes. A peer that is stopped never takes them.
+inline constexpr std::size_t max_detached_bytes = std::size_t{16} << 20U;
+
 class Sender {
  public:
+  /// `detached_bytes` counts the copies that detach() has made, here and in the method's other links.
+  explicit Sender(std::size_t& detached_bytes) : detached_bytes_(detached_bytes) {}
+  Sender(const Sender&) = delete;
+  Sender& operator=(const Sender&) = delete;
+  ~Sender();
+
   [[nodiscard]] bool has_room() const { return staged_.size() - staged_sent_ < max_staged_bytes; }
   [[nodiscard]] bool empty() const { return chunks_.empty(); }
 
@@ -30,8 +39,8 @@ class Sender {
   void add_probe();
   void add_write(method::RequestId request, std::span<const method::LocalSegment> from,
                  std::span<const method::RemoteSegment> into);
-  /// Copies what is still to be sent from `region`.
-  void detach(method::RegionId region);
+  /// Copies what is still to be sent from `region`. False if that would pass `max_detached_bytes`.
+  [[nodiscard]] bool detach(method::RegionId region);
 
   /// Sends what the socket takes. Returns 0 or an errno value.
   [[nodiscard]] int flush(int socket);
@@ -54,6 +63,7 @@ class Sender {
   std::size_t send_front(int socket, std::size_t most_bytes, int flags);
   void consume(std::size_t sent);
 
+  std::size_t& detached_bytes_;
   std::vector<Chunk> chunks_;
   base::ByteQueue staged_;
   std::size_t staged_sent_ = 0;

@@ -4,6 +4,7 @@ target_link_libraries(bmi-future PRIVATE bmi_headers)
 
 bmi_add_test_program(bmi-transport
   SOURCES crowd_test.cpp dial_test.cpp raw_peer.cpp rogue_test.cpp shm_test.cpp tcp_rails_test.cpp tools_test.cpp
+    tcp_sender_test.cpp ${PROJECT_SOURCE_DIR}/methods/tcp/sender.cpp
     ${PROJECT_SOURCE_DIR}/bmi/src/wire/handshake.cpp ${PROJECT_SOURCE_DIR}/methods/tcp/capacity.cpp
     ${PROJECT_SOURCE_DIR}/methods/tcp/black_holes.cpp
   LIBRARIES bmi_perf_runs conformance_harness PkgConfig::sodium Boost::json)
