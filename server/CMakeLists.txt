@@ -3,7 +3,7 @@ add_library(pfs_server STATIC
   data/history.cpp data/local_disk.cpp data/objects.cpp
   metadata/epochs.cpp metadata/free_list.cpp metadata/keeper.cpp metadata/lmdb_store.cpp metadata/members.cpp
   metadata/records.cpp metadata/reserve.cpp metadata/results.cpp metadata/tree.cpp metadata/uploads.cpp
-  backing.cpp data_folder.cpp identity.cpp migration.cpp server.cpp service.cpp workers.cpp)
+  backing.cpp buffer_shares.cpp data_folder.cpp identity.cpp migration.cpp server.cpp service.cpp workers.cpp)
 target_include_directories(pfs_server PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(pfs_server PUBLIC pfs_protocol PRIVATE PkgConfig::lmdb)
 set_target_properties(pfs_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

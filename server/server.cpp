@@ -5,12 +5,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t max_buffers = 10 * protocol::Pool::slab_buffers;
-constexpr std::size_t max_buffers_per_session = 8;
 /// A client that gave up on some requests sends them again while we still hold the old ones.
 constexpr std::size_t max_requests_per_session = 4 * protocol::max_open_requests;
 constexpr std::size_t max_rails_shown = 64;
 constexpr auto take_back_interval = 100ms;
+/// Up to this size, copying a reply costs little, and frees its buffer for others.
+constexpr std::size_t max_copied_reply_bytes = std::size_t{16} << 10U;
+/// On a crowded link a transfer may need more than `timeout`, and would never finish if no attempt had longer.
+constexpr int timeouts_per_repeat = 8;
+constexpr const char* taken_back_reason = "the client was silent while buffers were scarce";
 
 }  // namespace
 
@@ -27,12 +30,16 @@ Server::Server(Service& service, bmi::Context context, const bmi::Options& netwo
     : service_(service),
       log_(network.log),
       timeout_(network.timeout),
+      buffers_(network.timeout),
       context_(std::move(context)),
       workers_(service, [this] { context_.wake(); }) {
   service_.status = [this] { return status(); };
 }
 
-Server::~Server() = default;
+Server::~Server() {
+  // The lists must be empty before their items end. A worker may still be using a buffer, but the pool outlives it.
+  for (auto& [number, request] : requests_) buffers_.release(request);
+}
 
 void Server::stop() {
   stopping_ = true;
@@ -46,7 +53,8 @@ void Server::run() {
 
 void Server::turn() {
   std::array<bmi::Completion, 32> completions;
-  const std::size_t count = context_.wait(completions, hungry_.empty() ? 1h : take_back_interval);
+  const bool needs_watching = buffers_.is_scarce() || buffers_.waiting() > 0;
+  const std::size_t count = context_.wait(completions, needs_watching ? take_back_interval : 1h);
   for (const bmi::Completion& completion : std::span(completions).first(count)) {
     Request& request = requests_.at(completion.user);
     guarded(request, [&] { on_completion(request, completion); });
@@ -96,6 +104,7 @@ void Server::on_arrival(bmi::Arrival& arrival) {
     found = present_.emplace(arrival.peer, &session).first;
   }
   Session& session = *found->second;
+  buffers_.on_heard(session, bmi::Clock::now());
   if (session.requests < max_requests_per_session) return admit(session, std::move(arrival));
   if (log_) log_(bmi::LogLevel::warning, "a client has too many requests open, and is disconnected");
   send_away(session.peer);
@@ -125,59 +134,74 @@ void Server::open_request(Request& request) {
   request.header = decoded->header;
   request.body = decoded->attached;
   if (request.header.is_attached() && !request.room.empty()) return dispatch(request);
-  Session& session = *request.client;
-  if (session.waiting.empty()) hungry_.push_back(session);
-  session.waiting.push_back(request);
+  const bool is_data = lane_of(request.header.op) == Lane::disk;
+  buffers_.ask(*request.client, request, is_data ? BufferShares::Use::data : BufferShares::Use::names);
 }
 
 // ---- Buffers ----
 
-// The fuller the pool, the smaller a client's share, so those that stall cannot take it all.
-bool Server::may_take_buffer(const Session& session) const {
-  const std::size_t free = max_buffers - buffers_out_;
-  return free > 0 && session.buffers < std::clamp<std::size_t>(free / 4, 1, max_buffers_per_session);
-}
-
 void Server::share_buffers() {
-  while (buffers_out_ < max_buffers) {
-    const auto next =
-        std::ranges::find_if(hungry_, [this](const Session& session) { return may_take_buffer(session); });
-    if (next == hungry_.end()) break;
-    Session& session = *next;
-    auto buffer = pool_.take();
-    if (!buffer) break;  // Out of memory. We look again when a buffer returns, or in a moment.
-    auto& request = static_cast<Request&>(session.waiting.front());
-    session.waiting.pop_front();
-    hungry_.erase(next);
-    if (!session.waiting.empty()) hungry_.push_back(session);
-    request.buffer = *std::move(buffer);
-    ++session.buffers;
-    ++buffers_out_;
+  const auto now = bmi::Clock::now();
+  if (now >= next_take_back_) {
+    next_take_back_ = now + take_back_interval / 2;
+    buffers_.for_each_silent(now, [this](BufferShares::Client& client) { take_back(client); });
+  }
+  while (BufferShares::Claim* const claim = buffers_.grant(now)) {
+    auto& request = static_cast<Request&>(*claim);
     guarded(request, [&] { start(request); });
   }
-  if (!hungry_.empty() && buffers_out_ > max_buffers / 2) take_back_from_absent();
 }
 
-// A killed client departs only after `timeout`. If this one is alive, it sends the request again.
-void Server::take_back_from_absent() {
-  const auto now = bmi::Clock::now();
-  if (now < next_take_back_) return;
-  next_take_back_ = now + take_back_interval;
-  for (const auto& [number, request] : requests_) {
-    if (request.buffer && request.transfer && !context_.is_linked(request.client->peer)) {
-      context_.cancel(*request.transfer);
-    }
+// The requests that are waiting go too, or each would hold a buffer in its turn. A client that is stopped or dead then
+// asks for nothing more, and one that wakes repeats them all. A buffer that a worker has is taken back by a later call.
+void Server::take_back(BufferShares::Client& client) {
+  for (BufferShares::Claim& claim : client.holding()) {
+    auto& request = static_cast<Request&>(claim);
+    if (!request.transfer) continue;
+    request.is_taken_back = true;
+    context_.cancel(*request.transfer);
   }
+  while (BufferShares::Claim* const claim = client.any_waiting()) {
+    auto& request = static_cast<Request&>(*claim);
+    guarded(request, [&] { ask_for_repeat(request, taken_back_reason); });
+  }
+}
+
+void Server::ask_for_repeat(Request& request, const std::string& why) {
+  buffers_.release(request);
+  request.small_room.resize(protocol::reply_room(protocol::Op::hello));
+  request.room = request.small_room;
+  request.refuse({Errc::again, why});
+  // A small body is sent without waiting for its receive, and would be kept until the client departs.
+  const bool is_body_unmet = !request.header.is_attached() && !request.has_met_body;
+  const bmi::PeerId peer = request.client->peer;
+  const bmi::Tag tag = request.tag;
+  reply(request);
+  if (is_body_unmet) (void)context_.discard(peer, tag);
+}
+
+void Server::release_buffer_if_small_reply(Request& request) {
+  if (request.buffer().empty() || request.reply_bytes > max_copied_reply_bytes) return;
+  if (request.room.data() == request.buffer().data()) {
+    const Bytes written = request.room.first(request.reply_bytes);
+    request.small_room.assign(written.begin(), written.end());
+    request.room = request.small_room;
+  }
+  buffers_.release(request);
+}
+
+bmi::PostOptions Server::options_for(const Request& request) const {
+  const int timeouts = request.header.is_repeat ? timeouts_per_repeat : 1;
+  return {request.number, bmi::Clock::now() + timeouts * timeout_};
 }
 
 // ---- A request's life ----
 
 void Server::start(Request& request) {
-  if (request.room.empty()) request.room = request.buffer.bytes();
+  if (request.room.empty()) request.room = request.buffer();
   if (request.header.is_attached()) return dispatch(request);
-  const Bytes body = request.buffer.bytes().first(request.header.body_bytes);
-  const auto posted =
-      context_.post_receive(request.client->peer, request.tag, body, {request.number, bmi::Clock::now() + timeout_});
+  const Bytes body = request.buffer().first(request.header.body_bytes);
+  const auto posted = context_.post_receive(request.client->peer, request.tag, body, options_for(request));
   if (!posted) return retire(request);
   request.transfer = *posted;
 }
@@ -227,30 +251,37 @@ void Server::reply(Request& request) {
   if (request.failure) note_failure(request);
   if (request.client->departed) return retire(request);
   request.answered = true;
+  release_buffer_if_small_reply(request);
   const auto posted = context_.post_send(request.client->peer, request.tag, request.room.first(request.reply_bytes),
-                                         {request.number, bmi::Clock::now() + timeout_});
+                                         options_for(request));
   if (!posted) return retire(request);
   request.transfer = *posted;
 }
 
 void Server::on_completion(Request& request, const bmi::Completion& completion) {
   request.transfer.reset();
-  if (request.answered || request.client->departed) return retire(request);
-  if (completion.error) {
-    const bool too_long = completion.error->code == bmi::Errc::truncated;
-    request.refuse({too_long ? Errc::protocol : Errc::again, completion.error->message});
-    return reply(request);
-  }
-  request.body = request.buffer.bytes().first(completion.size);
+  // A small reply has left its buffer already. It goes whether or not the client runs, so it is no sign of life.
+  if (request.client->departed || request.buffer().empty()) return retire(request);
+  request.has_met_body = request.has_met_body || !completion.error || completion.needed > 0;
+  if (completion.error) return on_failed_transfer(request, *completion.error);
+  buffers_.on_transferred(request, bmi::Clock::now());
+  if (request.answered) return retire(request);
+  request.body = request.buffer().first(completion.size);
   dispatch(request);
+}
+
+void Server::on_failed_transfer(Request& request, const bmi::Error& error) {
+  // These hold for a reply too. If we ended its send before the client had word of it, the client is still waiting.
+  if (request.is_taken_back) return ask_for_repeat(request, taken_back_reason);
+  if (error.code == bmi::Errc::timed_out) return ask_for_repeat(request, error.message);
+  if (request.answered) return retire(request);
+  request.refuse({error.code == bmi::Errc::truncated ? Errc::protocol : Errc::again, error.message});
+  reply(request);
 }
 
 void Server::retire(Request& request) {
   Session& session = *request.client;
-  if (request.buffer) {
-    --session.buffers;
-    --buffers_out_;
-  }
+  buffers_.release(request);
   const std::uint64_t number = request.number;
   requests_.erase(number);
   --session.requests;
@@ -261,8 +292,7 @@ void Server::retire(Request& request) {
 
 void Server::depart(Session& session) {
   present_.erase(session.peer);
-  if (!session.waiting.empty()) hungry_.erase(hungry_.iterator_to(session));
-  session.waiting.clear_and_dispose([this](Job* job) { retire(static_cast<Request&>(*job)); });
+  while (BufferShares::Claim* const claim = session.any_waiting()) retire(static_cast<Request&>(*claim));
   session.departed = true;
   end_if_idle(session);
 }
@@ -300,8 +330,7 @@ void Server::note_failure(const Request& request) {
 protocol::Status::Reply Server::status() const {
   protocol::Status::Reply reply = totals_;
   reply.clients = present_.size();
-  reply.queued = workers_.load();
-  for (const Session& session : hungry_) reply.queued += session.waiting.size();
+  reply.queued = workers_.load() + buffers_.waiting();
   for (const bmi::RailCounters& rail : context_.counters().rails) {
     if (reply.rails.size() == max_rails_shown) break;
     reply.rails.push_back(

@@ -1,8 +1,8 @@
-// The network's thread: it takes requests in, shares the buffers out among clients, and sends replies.
+// The network's thread: it takes requests in, moves their bodies, and sends replies.
 #pragma once
 
 #include <bmi/context.hpp>
-#include <protocol/pool.hpp>
+#include <server/buffer_shares.hpp>
 #include <server/workers.hpp>
 #include <unordered_map>
 
@@ -25,23 +25,22 @@ class Server {
  private:
   struct Session;
 
-  struct Request : Job {
+  struct Request : Job, BufferShares::Claim {
     Session* client = nullptr;
     std::uint64_t number = 0;
     bmi::Tag tag{};
     std::vector<std::byte> message;
     std::vector<std::byte> small_room;
-    protocol::Pool::Lease buffer;
     std::optional<bmi::OpId> transfer;  ///< The receive of its body or, once it is answered, the send of its reply.
+    bool has_met_body = false;          ///< Whether a receive has taken the message that follows the request.
+    bool is_taken_back = false;
     bool answered = false;
   };
 
-  struct Session : boost::intrusive::list_base_hook<> {
+  struct Session : BufferShares::Client {
     SessionId id{};
     bmi::PeerId peer{};
-    Jobs waiting;  ///< Requests that need a buffer.
     std::size_t requests = 0;
-    std::size_t buffers = 0;
     bool departed = false;
     std::array<Job, 2> farewells;  ///< One for each lane that may hold something of it.
     std::size_t farewells_out = 0;
@@ -55,8 +54,10 @@ class Server {
   void admit(Session& session, bmi::Arrival arrival);
   void open_request(Request& request);
   void share_buffers();
-  [[nodiscard]] bool may_take_buffer(const Session& session) const;
-  void take_back_from_absent();
+  void take_back(BufferShares::Client& client);
+  void ask_for_repeat(Request& request, const std::string& why);
+  void release_buffer_if_small_reply(Request& request);
+  [[nodiscard]] bmi::PostOptions options_for(const Request& request) const;
   void start(Request& request);
   void dispatch(Request& request);
   [[nodiscard]] bool is_absent(const Session& session) const;
@@ -65,6 +66,7 @@ class Server {
   void on_done(Job& job);
   void reply(Request& request);
   void on_completion(Request& request, const bmi::Completion& completion);
+  void on_failed_transfer(Request& request, const bmi::Error& error);
   void retire(Request& request);
   void depart(Session& session);
   void end_if_idle(Session& session);
@@ -82,12 +84,10 @@ class Server {
   std::array<SessionId, 16384> last_uploaders_{};  ///< By a hash of the file's name.
 
   // Operations and workers borrow from the requests, so those are declared first and end last.
-  protocol::Pool pool_;
-  std::size_t buffers_out_ = 0;
+  BufferShares buffers_;
   std::unordered_map<std::uint64_t, Request> requests_;
   std::unordered_map<SessionId, Session> sessions_;
   std::unordered_map<bmi::PeerId, Session*> present_;
-  boost::intrusive::list<Session> hungry_;  ///< Those with requests waiting, the one served longest ago first.
   bmi::Context context_;
   Workers workers_;
 };
