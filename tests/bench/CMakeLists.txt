@@ -28,3 +28,9 @@ if(TARGET model_adapter)
   target_link_libraries(cache_hits PRIVATE bmi_ib bmi test_tools)
   add_dependencies(cache_hits model-host)
 endif()
+
+# No test runs these, and a sanitizer would spoil their figures. The lint still sees them.
+if(BMI_SANITIZE)
+  get_directory_property(benchmarks BUILDSYSTEM_TARGETS)
+  set_target_properties(${benchmarks} PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

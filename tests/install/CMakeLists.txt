@@ -10,6 +10,8 @@ if(BMI_SANITIZE)
 endif()
 foreach(way tree packages fetched)
   add_test(NAME install.${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${way} ${PROJECT_BINARY_DIR})
-  # Installing writes into the build folder.
-  set_tests_properties(install.${way} PROPERTIES LABELS slow SKIP_RETURN_CODE 77 RESOURCE_LOCK build_folder)
+  # One compiler at a time leaves the other cores to the tests that run beside these.
+  set_tests_properties(install.${way} PROPERTIES LABELS slow SKIP_RETURN_CODE 77 ENVIRONMENT CMAKE_BUILD_PARALLEL_LEVEL=1)
 endforeach()
+# Installing writes into the build folder.
+set_tests_properties(install.tree install.packages PROPERTIES RESOURCE_LOCK build_folder)

@@ -17,7 +17,11 @@ target_compile_definitions(bmi-adapter PRIVATE IB_METHOD_LIBRARY="$<TARGET_FILE:
 # One boot of the lab: see `run` for the arguments.
 function(add_lab_test name hosts)
   add_test(NAME lab.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${ARGN})
-  set_tests_properties(lab.${name} PROPERTIES LABELS lab SKIP_RETURN_CODE 77 PROCESSORS ${hosts} TIMEOUT 1800)
+  # scripts/test runs more tests than there are cores, so a guest takes two places to keep a core to itself.
+  # The cost starts these first: ctest would otherwise leave them to the end, with nothing to run beside them.
+  math(EXPR places "2 * ${hosts}")
+  set_tests_properties(lab.${name} PROPERTIES LABELS lab SKIP_RETURN_CODE 77 PROCESSORS ${places} COST ${places}000
+    TIMEOUT 1800)
 endfunction()
 
 if(NOT BMI_SANITIZE)
@@ -28,4 +32,6 @@ if(NOT BMI_SANITIZE)
   add_lab_test(two-hosts.siw 2 two-hosts siw only_the_adapter outlives_every_rail each_pair)
 elseif(BMI_SANITIZE MATCHES address)
   add_lab_test(one-host.rxe 1 one-host rxe conformance [lab]~[loses-ids] loses-ids)
+else()
+  set_target_properties(bmi-adapter verbs-spy PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
