@@ -23,7 +23,8 @@ std::size_t bytes_moved(const Process& process) {
 TEST_CASE("suspended copies hold up no other, and end with the right bytes") {
   constexpr std::size_t suspended = 32;
   const std::string method = GENERATE("tcp", "shm,tcp");
-  const Words environment{"BMI_METHODS=" + method, "BMI_TIMEOUT=" + std::to_string(patience.count()) + "s"};
+  // No buffer comes free through a timeout while the test waits.
+  const Words environment{"BMI_METHODS=" + method, "BMI_TIMEOUT=3600s"};
   Cluster cluster(1, "[storage]\nsync = false\n");
   cluster.kill(0);
   cluster.start(0, cluster.setup(environment));
