@@ -1,6 +1,7 @@
 // Clients that are stopped in mid-copy, as by Ctrl-Z or a batch system, and later go on.
 #include <csignal>
 #include <sstream>
+#include <thread>
 
 #include "cluster.hpp"
 
@@ -39,7 +40,11 @@ TEST_CASE("suspended copies hold up no other, and end with the right bytes") {
     const Words words = is_upload(index) ? Words{"source", "pfs:/" + name} : Words{"pfs:/source", name};
     Process& copy = *copies.emplace_back(cluster.launch("pfs-cp", words, cluster.setup(environment)));
     wait_until("the copy to be under way", [&] { return !copy.is_running() || bytes_moved(copy) >= mib; });
+    // While the server pauses, the client fills its window, so that it stops with as many requests open as it can.
+    cluster.server(0).signal(SIGSTOP);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
     if (copy.is_running()) copy.signal(SIGSTOP);
+    cluster.server(0).signal(SIGCONT);
   }
   CHECK((succeeds(cluster.cp({"pfs:/source", "-"}, environment)) == data));
 
