@@ -56,6 +56,7 @@ class Link final : public method::Link {
   }
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): a shared_ptr owns every connection.
   ~Link() override {
     connection().close(side_, hub_.host.powered);
     hub_.links.remove(this);
@@ -156,6 +157,7 @@ struct Call final : method::Incoming {
       : host(called), connection(std::move(made)), from(std::move(caller)), dialler(id) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): a shared_ptr owns every connection.
   ~Call() override {
     if (connection) connection->close(Side::listener, host.powered);
   }

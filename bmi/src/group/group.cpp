@@ -31,6 +31,7 @@ Result<void> Group::start_thread() try {
   return base::fail_errno(error.code().value(), "cannot start the thread that listens for the group");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): Result::error() throws only if it is asked of a success.
 void Group::listen() noexcept {
   pthread_setname_np(pthread_self(), "bmi-listener");
   while (!stopping_) {
