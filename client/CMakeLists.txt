@@ -1,10 +1,17 @@
-add_library(pfs SHARED
-  src/admin.cpp src/batch.cpp src/cleaner.cpp src/client.cpp src/client_state.cpp src/connection.cpp src/download.cpp
-  src/history.cpp src/listing.cpp src/place.cpp src/reader.cpp src/rpc_client.cpp src/upload.cpp src/writer.cpp)
+# Servers use it too, to compact files.
+add_library(pfs_client OBJECT
+  src/admin.cpp src/batch.cpp src/caller.cpp src/change.cpp src/client.cpp src/client_state.cpp src/connection.cpp
+  src/download.cpp src/file.cpp src/file_view.cpp src/health.cpp src/lease.cpp src/listing.cpp src/new_segment.cpp
+  src/place.cpp src/placer.cpp src/reader.cpp src/resumption.cpp src/same_bytes.cpp src/segment_upload.cpp
+  src/server_list.cpp src/write_stream.cpp src/writer.cpp)
+target_include_directories(pfs_client PUBLIC include)
+target_link_libraries(pfs_client PUBLIC pfs_rpc)
+set_target_properties(pfs_client PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+
+add_library(pfs SHARED)
 add_library(pfs::pfs ALIAS pfs)
 target_include_directories(pfs PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(pfs PUBLIC pfs_headers bmi PRIVATE pfs_config pfs_protocol)
-set_target_properties(pfs PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(pfs PUBLIC pfs_headers bmi PRIVATE pfs_client pfs_config pfs_rpc pfs_protocol)
 
 # What the two programs share.
 add_library(pfs_cli STATIC cli/glob.cpp cli/operand.cpp)

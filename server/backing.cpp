@@ -6,8 +6,6 @@
 #include <protocol/network_fs.hpp>
 #include <server/metadata/lmdb_store.hpp>
 
-#include "migration.hpp"
-
 namespace pfs::server {
 
 namespace {
@@ -34,7 +32,6 @@ Result<Backing> open_backing(const Config& config, const ServerConfig& self) {
     return open_lmdb_store({.folder = folder, .sync = sync, .if_missing = if_missing});
   };
   Backing backing{*std::move(disk), open_store, unfit};
-  TRY(migrate(self, backing, config.sync));
   return backing;
 }
 

@@ -43,7 +43,7 @@ Result<void> DataFolder::claim(const std::string& name, Replace replace, const s
   const bool is_new = !found && found.error().code == Errc::not_found;
   if (is_new) {
     TRY(check_unused());
-    found = Identity{.name = name, .folder = draw_folder_id()};
+    found = Identity{.name = name, .folder = draw_folder_id(runtime_)};
   }
   TRY(found);
   if (found->name != name) return belongs_to_another(shown_, found->name, name);
@@ -51,7 +51,7 @@ Result<void> DataFolder::claim(const std::string& name, Replace replace, const s
   // This is never stored, or a later start on the wrong disk would give the right one up.
   found->replaces = replace == Replace::yes;
   // The keeper's folder holds the roster itself. Epochs show an old copy of that one.
-  has_own_id_ = is_new || found->keeps_namespace;
+  found->has_own_id = is_new || found->keeps_namespace;
   remember(*found);
   return {};
 }
@@ -75,29 +75,33 @@ Result<void> DataFolder::bind(FileSystemId file_system, bool keeps_namespace) {
   Identity bound = identity();
   bound.file_system = file_system;
   bound.keeps_namespace = keeps_namespace;
+  bound.has_own_id = bound.has_own_id || keeps_namespace;
   TRY(write_identity(disk_, bound));
   remember(bound);
-  if (keeps_namespace) has_own_id_ = true;
   return {};
 }
 
-bool DataFolder::serves(protocol::Op op, protocol::FolderId meant) const {
-  if (protocol::brings_data(op)) return has_own_id_ && identity().folder == meant;
-  return meant != protocol::FolderId::none && protocol::continues(identity().folder, meant);
+Result<void> DataFolder::check(protocol::FolderId meant) const {
+  const Identity ours = identity();
+  const auto refusal = ours.replaces ? std::nullopt : protocol::judge_folder(ours, meant);
+  if (refusal) return *refusal;
+  if (ours.file_system == FileSystemId::none)
+    return Error{Errc::wrong_server, "its data folder is blank, and has yet to join"};
+  return {};
 }
 
 Result<void> DataFolder::renew(const protocol::Join& request) {
   const std::scoped_lock lock(binding_);
   Identity renewed = identity();
-  const bool is_due = request.is_old_copy ? renewed.replaces : !has_own_id_;
+  const bool is_due = request.is_old_copy ? renewed.replaces : !renewed.has_own_id;
   if (!is_due || renewed.folder != request.renews) return {};
   // An old copy that takes over must not be continued by the folder that is given up.
-  const protocol::FolderId drawn = draw_folder_id();
+  const protocol::FolderId drawn = draw_folder_id(runtime_);
   renewed.folder =
       request.is_old_copy ? drawn : protocol::next_folder_id(renewed.folder, static_cast<std::uint16_t>(drawn));
+  renewed.has_own_id = true;
   TRY(write_identity(disk_, renewed));
   remember(renewed);
-  has_own_id_ = true;
   return {};
 }
 

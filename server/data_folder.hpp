@@ -1,7 +1,6 @@
 // A server's claim on its data folder, and the folder's tie to one file system.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 #include <server/identity.hpp>
 
@@ -14,7 +13,8 @@ enum class Replace : bool { no, yes };
 class DataFolder {
  public:
   /// `shown` is the folder's path, for messages.
-  DataFolder(Disk& disk, std::string shown) : disk_(disk), shown_(std::move(shown)) {}
+  DataFolder(Disk& disk, std::string shown, rpc::Runtime& runtime)
+      : disk_(disk), shown_(std::move(shown)), runtime_(runtime) {}
 
   /// Claims an unused folder for the server `name`. Refuses one of another server or format, and changes nothing.
   Result<void> claim(const std::string& name, Replace replace, const std::optional<Identity>& unwritten);
@@ -24,8 +24,8 @@ class DataFolder {
   Result<void> admit(protocol::FileSystemId file_system) const;
   /// Makes the folder part of `file_system` for good, unless it is already part of one.
   Result<void> bind(protocol::FileSystemId file_system, bool keeps_namespace);
-  /// Whether a request that names the folder `meant` is for this one.
-  [[nodiscard]] bool serves(protocol::Op op, protocol::FolderId meant) const;
+  /// Fails unless a request that names the folder `meant` is for this one, and that has joined a file system.
+  [[nodiscard]] Result<void> check(protocol::FolderId meant) const;
   /// Gives this run an id that no earlier copy of the folder has, as far as `request` calls for one.
   Result<void> renew(const protocol::Join& request);
 
@@ -36,10 +36,10 @@ class DataFolder {
 
   Disk& disk_;
   std::string shown_;
+  rpc::Runtime& runtime_;
   std::mutex binding_;
   mutable std::mutex mutex_;
   Identity identity_;
-  std::atomic<bool> has_own_id_ = false;  ///< No earlier run had it.
 };
 
 }  // namespace pfs::server

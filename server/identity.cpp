@@ -1,7 +1,6 @@
 #include "identity.hpp"
 
 #include <protocol/fail.hpp>
-#include <random>
 #include <sstream>
 
 namespace pfs::server {
@@ -18,9 +17,8 @@ std::string to_text(const Identity& identity) {
 
 }  // namespace
 
-protocol::FolderId draw_folder_id() {
-  std::random_device random;
-  return protocol::FolderId{std::uniform_int_distribution<std::uint64_t>(1)(random)};
+protocol::FolderId draw_folder_id(rpc::Runtime& runtime) {
+  return protocol::FolderId{std::max<std::uint64_t>(runtime.random(), 1)};
 }
 
 std::string with_checksum_line(const std::string& lines) {

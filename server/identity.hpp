@@ -1,6 +1,7 @@
 // The `identity` file, which says whose a data folder is.
 #pragma once
 
+#include <rpc/runtime.hpp>
 #include <server/data/disk.hpp>
 
 namespace pfs::server {
@@ -9,7 +10,7 @@ inline constexpr unsigned stored_format = 2;
 
 using Identity = protocol::Hello::Reply;
 
-[[nodiscard]] protocol::FolderId draw_folder_id();
+[[nodiscard]] protocol::FolderId draw_folder_id(rpc::Runtime& runtime);
 
 Result<std::string> read_identity_text(Disk& disk);
 /// Nothing, unless `text` is sound and of the present format.

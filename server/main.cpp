@@ -7,6 +7,7 @@
 #include <server/addresses.hpp>
 #include <server/metadata/lmdb_store.hpp>
 #include <server/server.hpp>
+#include <server/upkeep/upkeep.hpp>
 #include <set>
 #include <thread>
 
@@ -145,7 +146,6 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   TRY(backing);
   const auto service = Service::open(*config, *self, *std::move(backing), Replace{arguments.replace});
   TRY(service);
-  if (const auto stale = (*service)->staleness()) log(bmi::LogLevel::warning, stale->message);
   for (const int number : {SIGTERM, SIGINT}) (void)std::signal(number, on_stop_signal);
   const auto server = open_when_addressable(**service, *config, *self);
   if (!server && server.error().code == Errc::exists && config->file.empty()) {
@@ -154,6 +154,7 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   }
   TRY(server);
 
+  const Upkeep upkeep(**service, *config);
   running = server->get();
   has_served = true;
   fmt::print("ready {}\n", (*server)->addresses());

@@ -6,7 +6,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// A client that gave up on some requests sends them again while we still hold the old ones.
-constexpr std::size_t max_requests_per_session = 4 * protocol::max_open_requests;
+constexpr std::size_t max_requests_per_connection = 8 * protocol::max_open_requests;
 constexpr std::size_t max_rails_shown = 64;
 constexpr auto take_back_interval = 100ms;
 /// Up to this size, copying a reply costs little, and frees its buffer for others.
@@ -97,27 +97,27 @@ void Server::on_arrival(bmi::Arrival& arrival) {
   }
   if (found == present_.end()) {
     if (!context_.peer_name(arrival.peer)) return;  // We have sent it away.
-    const SessionId id{++next_number_};
-    Session& session = sessions_[id];
-    session.id = id;
-    session.peer = arrival.peer;
-    found = present_.emplace(arrival.peer, &session).first;
+    const ConnectionId id{++next_number_};
+    Connection& connection = connections_[id];
+    connection.id = id;
+    connection.peer = arrival.peer;
+    found = present_.emplace(arrival.peer, &connection).first;
   }
-  Session& session = *found->second;
-  buffers_.on_heard(session, bmi::Clock::now());
-  if (session.requests < max_requests_per_session) return admit(session, std::move(arrival));
+  Connection& connection = *found->second;
+  buffers_.on_heard(connection, bmi::Clock::now());
+  if (connection.requests < max_requests_per_connection) return admit(connection, std::move(arrival));
   if (log_) log_(bmi::LogLevel::warning, "a client has too many requests open, and is disconnected");
-  send_away(session.peer);
+  send_away(connection.peer);
 }
 
-void Server::admit(Session& session, bmi::Arrival arrival) {
+void Server::admit(Connection& connection, bmi::Arrival arrival) {
   Request& request = requests_[++next_number_];
   request.number = next_number_;
-  request.client = &session;
-  request.session = session.id;
+  request.client = &connection;
+  request.connection = connection.id;
   request.tag = arrival.tag;
   request.message = std::move(arrival.data);
-  ++session.requests;
+  ++connection.requests;
   ++totals_.requests;
   guarded(request, [&] { open_request(request); });
 }
@@ -212,39 +212,28 @@ void Server::dispatch(Request& request) {
     service_.serve(std::array<Exchange*, 1>{&request});
     return reply(request);
   }
-  if (request.header.op == protocol::Op::begin) note_absent_rival(request);
-  if (request.header.op == protocol::Op::classify) note_all_absent(request);
+  if (request.header.op == protocol::Op::draft) note_linked(request);
   request.strand = strand_of(request);
   workers_.submit(request);
 }
 
-bool Server::is_absent(const Session& session) const { return session.departed || !context_.is_linked(session.peer); }
-
-// Asking after every client at each upload would make N uploads cost N squared. If another name has taken the slot
-// meanwhile, a killed client's upload only lasts until that client departs.
-void Server::note_absent_rival(Request& request) {
-  const auto begin = protocol::decode<protocol::Begin>(request.body);
-  if (!begin) return;
-  const std::uint32_t hash =
-      protocol::crc32c(protocol::bytes_of(begin->path), static_cast<std::uint32_t>(begin->directory));
-  const auto rival = sessions_.find(std::exchange(last_uploaders_.at(hash % last_uploaders_.size()), request.session));
-  if (rival != sessions_.end() && is_absent(rival->second)) request.absent.push_back(rival->first);
-}
-
-void Server::note_all_absent(Request& request) const {
-  for (const auto& [id, session] : sessions_) {
-    if (is_absent(session)) request.absent.push_back(id);
+void Server::note_linked(Request& request) const {
+  const auto draft = protocol::decode_message<protocol::Draft>(request.body);
+  if (!draft || !draft->resumes) return;
+  for (const auto& [peer, connection] : present_) {
+    if (context_.is_linked(peer)) request.linked.push_back(connection->id);
   }
-  std::ranges::sort(request.absent);
+  std::ranges::sort(request.linked);
 }
 
 void Server::on_done(Job& job) {
   totals_.disk_wait_us += static_cast<std::uint64_t>(job.disk_wait / 1us);
-  if (!job.ends_session) {
+  if (!job.ends_connection) {
     auto& request = static_cast<Request&>(job);
     return guarded(request, [&] { reply(request); });
   }
-  if (const SessionId id = job.session; --sessions_.at(id).farewells_out == 0) sessions_.erase(id);
+  const ConnectionId id = job.connection;
+  connections_.erase(id);
 }
 
 void Server::reply(Request& request) {
@@ -280,43 +269,38 @@ void Server::on_failed_transfer(Request& request, const bmi::Error& error) {
 }
 
 void Server::retire(Request& request) {
-  Session& session = *request.client;
+  Connection& connection = *request.client;
   buffers_.release(request);
   const std::uint64_t number = request.number;
   requests_.erase(number);
-  --session.requests;
-  end_if_idle(session);
+  --connection.requests;
+  end_if_idle(connection);
 }
 
 // ---- Departures ----
 
-void Server::depart(Session& session) {
-  present_.erase(session.peer);
-  while (BufferShares::Claim* const claim = session.any_waiting()) retire(static_cast<Request&>(*claim));
-  session.departed = true;
-  end_if_idle(session);
+void Server::depart(Connection& connection) {
+  present_.erase(connection.peer);
+  while (BufferShares::Claim* const claim = connection.any_waiting()) retire(static_cast<Request&>(*claim));
+  connection.departed = true;
+  end_if_idle(connection);
 }
 
-void Server::end_if_idle(Session& session) {
-  if (!session.departed || session.requests > 0) return;
-  for (const Lane lane : {Lane::disk, Lane::names}) {
-    Job& job = session.farewells.at(session.farewells_out++);
-    job.lane = lane;
-    job.session = session.id;
-    job.ends_session = true;
-    workers_.submit(job);
-  }
+void Server::end_if_idle(Connection& connection) {
+  if (!connection.departed || connection.requests > 0) return;
+  Job& job = connection.farewell;
+  job.lane = Lane::disk;
+  job.connection = connection.id;
+  job.ends_connection = true;
+  workers_.submit(job);
 }
 
 // ---- Reports ----
 
 void Server::note_failure(const Request& request) {
   const Errc code = request.failure->code;
-  // A client answers these by asking the keeper, and then sends the request again.
-  const bool may_enrol = request.header.folder == protocol::FolderId::none || protocol::brings_data(request.header.op);
-  const bool is_query =
-      protocol::needs_folder(request.header.op) && (code == Errc::stale || (code == Errc::wrong_server && may_enrol));
-  if (is_query) return;
+  // The keeper asks each second, and logs for itself what it finds.
+  if (code == Errc::busy || request.header.op == protocol::Op::survey) return;
   ++totals_.failures;
   const auto now = bmi::Clock::now();
   if (!log_ || now < next_log_) return;

@@ -23,10 +23,10 @@ class Server {
   void stop();
 
  private:
-  struct Session;
+  struct Connection;
 
   struct Request : Job, BufferShares::Claim {
-    Session* client = nullptr;
+    Connection* client = nullptr;
     std::uint64_t number = 0;
     bmi::Tag tag{};
     std::vector<std::byte> message;
@@ -37,13 +37,12 @@ class Server {
     bool answered = false;
   };
 
-  struct Session : BufferShares::Client {
-    SessionId id{};
+  struct Connection : BufferShares::Client {
+    ConnectionId id{};
     bmi::PeerId peer{};
     std::size_t requests = 0;
     bool departed = false;
-    std::array<Job, 2> farewells;  ///< One for each lane that may hold something of it.
-    std::size_t farewells_out = 0;
+    Job farewell;  ///< Clears away the objects that it has left unsealed.
   };
 
   void turn();
@@ -51,7 +50,7 @@ class Server {
   void guarded(Request& request, const Step& step);
   void send_away(bmi::PeerId peer);
   void on_arrival(bmi::Arrival& arrival);
-  void admit(Session& session, bmi::Arrival arrival);
+  void admit(Connection& connection, bmi::Arrival arrival);
   void open_request(Request& request);
   void share_buffers();
   void take_back(BufferShares::Client& client);
@@ -60,16 +59,14 @@ class Server {
   [[nodiscard]] bmi::PostOptions options_for(const Request& request) const;
   void start(Request& request);
   void dispatch(Request& request);
-  [[nodiscard]] bool is_absent(const Session& session) const;
-  void note_absent_rival(Request& request);
-  void note_all_absent(Request& request) const;
+  void note_linked(Request& request) const;
   void on_done(Job& job);
   void reply(Request& request);
   void on_completion(Request& request, const bmi::Completion& completion);
   void on_failed_transfer(Request& request, const bmi::Error& error);
   void retire(Request& request);
-  void depart(Session& session);
-  void end_if_idle(Session& session);
+  void depart(Connection& connection);
+  void end_if_idle(Connection& connection);
   void note_failure(const Request& request);
   [[nodiscard]] protocol::Status::Reply status() const;
 
@@ -81,13 +78,12 @@ class Server {
   bmi::Clock::time_point next_log_;
   bmi::Clock::time_point next_take_back_;
   std::uint64_t next_number_ = 0;
-  std::array<SessionId, 16384> last_uploaders_{};  ///< By a hash of the file's name.
 
   // Operations and workers borrow from the requests, so those are declared first and end last.
   BufferShares buffers_;
   std::unordered_map<std::uint64_t, Request> requests_;
-  std::unordered_map<SessionId, Session> sessions_;
-  std::unordered_map<bmi::PeerId, Session*> present_;
+  std::unordered_map<ConnectionId, Connection> connections_;
+  std::unordered_map<bmi::PeerId, Connection*> present_;
   bmi::Context context_;
   Workers workers_;
 };

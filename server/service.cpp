@@ -1,74 +1,45 @@
 #include "service.hpp"
 
 namespace pfs::server {
-namespace {
 
 using protocol::FileSystemId;
 using protocol::Op;
+using protocol::Scope;
 
-template <class Message>
-Result<Message> parse_body(const Exchange& exchange) {
-  auto request = protocol::decode<Message>(exchange.body);
-  if (!request) return Error{Errc::protocol, "the request is malformed"};
-  return *std::move(request);
+std::optional<protocol::ObjectId> strand_of(const Exchange& exchange) {
+  protocol::ObjectId object;  // Both requests start with it.
+  const bool is_ordered = exchange.header.op == Op::write || exchange.header.op == Op::seal;
+  return is_ordered && protocol::Decoder(exchange.body).get(object) ? std::optional(object) : std::nullopt;
 }
 
-template <class Message, class Handler>
-void answer_with(Exchange& exchange, const Handler& handle) {
-  const auto request = parse_body<Message>(exchange);
-  if (!request) return exchange.refuse(request.error());
-  const auto outcome = handle(*request);
-  if (!outcome) return exchange.refuse(outcome.error());
-  if constexpr (std::is_same_v<typename Message::Reply, protocol::Empty>) {
-    exchange.reply_bytes = protocol::close_reply(Message::op, 0, exchange.room);
-  } else {
-    exchange.reply_bytes = protocol::encode_reply<Message>(outcome, exchange.room);
-  }
-}
+// ---- Starting ----
 
-template <class Message>
-Result<NamespaceTask> task_of(const Exchange& exchange) {
-  auto request = parse_body<Message>(exchange);
-  TRY(request);
-  NamespaceTask task{*std::move(request), exchange.header.id, exchange.session, exchange.absent, exchange.room};
-  task.is_repeat = exchange.header.is_repeat;
-  return task;
-}
-
-}  // namespace
-
-Lane lane_of(Op op) {
-  if (op <= Op::roster) return Lane::prompt;
-  return op == Op::join || op >= Op::look ? Lane::names : Lane::disk;
-}
-
-std::optional<FileId> strand_of(const Exchange& exchange) {
-  FileId file{};  // Both requests start with it.
-  const bool ordered = protocol::brings_data(exchange.header.op);
-  return ordered && protocol::Decoder(exchange.body).get(file) ? std::optional(file) : std::nullopt;
-}
-
-Service::Service(const Config& config, const ServerConfig& self, Backing backing)
-    : roster_{self.name, config.strip_bytes},
+Service::Service(const Config& config, const ServerConfig& self, Backing backing, rpc::Runtime& runtime)
+    : config_(config),
+      address_(self.address),
+      contacts_{self.name, config.strip_bytes},
+      runtime_(runtime),
       backing_(std::move(backing)),
-      folder_(*backing_.disk, self.data),
+      folder_(*backing_.disk, self.data, runtime),
       history_(*backing_.disk),
-      objects_(*backing_.disk) {
-  for (const ServerConfig& server : config.servers) roster_.servers.push_back({server.name, server.address});
+      objects_(*backing_.disk, runtime.random()),
+      health_(*backing_.disk, runtime) {
+  for (const ServerConfig& server : config.servers) contacts_.servers.push_back({server.name, server.address});
 }
 
 Result<std::unique_ptr<Service>> Service::open(const Config& config, const ServerConfig& self, Backing backing,
-                                               Replace replace) {
-  auto service = std::make_unique<Service>(config, self, std::move(backing));
+                                               Replace replace, rpc::Runtime& runtime) {
+  auto service = std::make_unique<Service>(config, self, std::move(backing), runtime);
   TRY(service->folder_.claim(self.name, replace, service->backing_.unwritten_identity));
   const Identity identity = service->folder_.identity();
   TRY(service->history_.start());
   if (identity.keeps_namespace) {
     TRY(service->open_keeper(IfMissing::fail));
-    if (service->keeper_->file_system() != identity.file_system) {
+    if (service->keeper_->access().names.file_system() != identity.file_system) {
       return fail(Errc::wrong_server, "the namespace in {} is that of another file system than its identity names",
                   self.data);
     }
+    service->serving_keeper_ = service->keeper_.get();
   }
   TRY(service->objects_.start());
   return service;
@@ -78,127 +49,154 @@ Result<void> Service::open_keeper(IfMissing if_missing) {
   if (backing_.unfit_for_namespace) return *backing_.unfit_for_namespace;
   auto store = backing_.open_store(if_missing);
   TRY(store);
-  auto keeper = Keeper::open(*std::move(store), if_missing, folder_.identity(), history_);
-  TRY(keeper);
-  keeper_ = *std::move(keeper);
+  auto keeper =
+      std::make_unique<Keeper>(*std::move(store), history_, runtime_, config_.network.timeout, steward_has_work);
+  TRY(keeper->open(if_missing, folder_.identity(), config_.servers));
+  keeper_ = std::move(keeper);
   return {};
 }
 
-Result<Identity> Service::join(FileSystemId file_system, const protocol::Join& request) {
+// ---- Serving ----
+
+Result<void> Service::admit(const Exchange& exchange) {
+  const protocol::Header& header = exchange.header;
+  TRY(check_body(header, exchange.body));
+  if (!header.server.empty() && header.server != name()) {
+    return fail(Errc::wrong_server, "the server at that address is {}; check the names and addresses in pfs.toml",
+                name());
+  }
+  const Scope scope = protocol::operation(header.op).scope;
+  if (scope == Scope::server) return {};
+  TRY(folder_.admit(header.file_system));
+  if (scope == Scope::folder) return folder_.check(header.folder);
+  if (scope == Scope::file_system || keeper() != nullptr) return {};
+  // Its identity says so a moment before its keeper is there.
+  if (folder_.identity().keeps_namespace) return Error{Errc::busy, "it is creating the file system"};
+  return Error{Errc::wrong_server, "it does not keep the namespace"};
+}
+
+void Service::serve_alone(Exchange& exchange) {
+  with_message<protocol::Hello, protocol::Status, protocol::Contacts, protocol::Join, protocol::Space, protocol::Survey,
+               protocol::Witness, protocol::Write, protocol::Seal, protocol::Read, protocol::Digest, protocol::Complain,
+               protocol::Discard, protocol::Objects>(
+      exchange, [&]<class Message>(const Message& request) { exchange.answer<Message>(handle(exchange, request)); });
+}
+
+void Service::serve(std::span<Exchange* const> exchanges) {
+  std::vector<Exchange*> for_keeper;
+  for (Exchange* const exchange : exchanges) {
+    if (const auto admitted = admit(*exchange); !admitted) {
+      exchange->refuse(admitted.error());
+    } else if (protocol::operation(exchange->header.op).scope >= Scope::keeper) {
+      for_keeper.push_back(exchange);
+    } else {
+      serve_alone(*exchange);
+    }
+  }
+  if (!for_keeper.empty()) keeper()->serve(for_keeper);
+}
+
+// ---- The server itself ----
+
+Result<Identity> Service::handle(Exchange& /*exchange*/, const protocol::Hello& /*request*/) {
+  return folder_.identity();
+}
+
+Result<protocol::Status::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Status& /*request*/) const {
+  protocol::Status::Reply reply = status();
+  reply.bad_checksums = bad_checksums_ + (keeper() != nullptr ? keeper()->bad_checksums() : 0);
+  return reply;
+}
+
+Result<protocol::Contacts::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Contacts& /*request*/) {
+  return contacts_;
+}
+
+Result<protocol::Space::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Space& /*request*/) const {
+  return backing_.disk->space();
+}
+
+Result<Identity> Service::handle(Exchange& exchange, const protocol::Join& request) {
+  const FileSystemId file_system = exchange.header.file_system;
   if (file_system != FileSystemId::none) {
     TRY(folder_.bind(file_system, false));
     TRY(folder_.renew(request));
   } else if (folder_.identity().file_system == FileSystemId::none) {
     if (!keeper_) TRY(open_keeper(IfMissing::create));
     TRY(backing_.disk->sync_directory("."));
-    TRY(folder_.bind(keeper_->file_system(), true));
+    TRY(folder_.bind(keeper_->access().names.file_system(), true));
+    serving_keeper_ = keeper_.get();
+    steward_has_work->set();
   }
   return folder_.identity();
 }
 
-Result<void> Service::admit(const Exchange& exchange) {
-  const protocol::Header& header = exchange.header;
-  TRY(check_body(header, exchange.body));
-  if (!header.server.empty() && header.server != roster_.name) {
-    return fail(Errc::wrong_server, "the server at that address is {}; check the names and addresses in pfs.toml",
-                roster_.name);
-  }
-  if (header.op <= Op::space) return {};
-  TRY(folder_.admit(header.file_system));
-  if (!protocol::needs_folder(header.op)) return {};
-  if (!folder_.serves(header.op, header.folder)) {
-    return Error{Errc::wrong_server, "its data folder is not the one that the file system lists for it"};
-  }
-  return folder_.bind(header.file_system, false);
+Result<protocol::Survey::Reply> Service::handle(Exchange& exchange, const protocol::Survey& request) {
+  Identity identity = folder_.identity();
+  const bool is_meant =
+      identity.file_system != FileSystemId::none && protocol::continues(identity.folder, exchange.header.folder);
+  // A disk that is too full for this must still be emptied.
+  if (is_meant) (void)health_.note(history_.advance(request.reached, request.confirmed));
+  if (request.has_compaction) compactor_has_work.set();
+  was_surveyed.set();
+  const auto space = backing_.disk->space();
+  TRY(space);
+  return protocol::Survey::Reply{std::move(identity), *space,  history_.positions(), objects_.permit(),
+                                 health_.trouble(),   address_};
 }
 
-Result<void> Service::discard(const protocol::Discard& request) {
-  if (request.files.size() > protocol::max_items || request.decided.epoch == protocol::Epoch::none) {
-    return Error{Errc::protocol, "the request is malformed"};
-  }
-  for (const FileId file : request.files) TRY(objects_.discard_unsealed(file));
-  TRY(history_.allow_removal(request.decided));
-  for (const FileId file : request.files) TRY(objects_.discard_sealed(file));
+Result<void> Service::handle(Exchange& /*exchange*/, const protocol::Witness& request) {
+  return history_.note(request.reached);
+}
+
+// ---- Objects ----
+
+void Service::note_damage(const Error& error) {
+  ++bad_checksums_;
+  const rpc::Instant now = runtime_.now();
+  if (!config_.network.log || now < next_damage_log_.load()) return;
+  next_damage_log_ = now + std::chrono::seconds(1);
+  config_.network.log(bmi::LogLevel::warning, error.message);
+}
+
+Result<void> Service::handle(Exchange& exchange, const protocol::Write& request) {
+  auto written = health_.note(objects_.write(exchange.connection, request));
+  if (!written && written.error().code == Errc::damaged) ++bad_checksums_;
+  return written;
+}
+
+Result<void> Service::handle(Exchange& /*exchange*/, const protocol::Seal& request) {
+  return health_.note(objects_.seal(request));
+}
+
+Result<protocol::Read::Reply> Service::handle(Exchange& exchange, const protocol::Read& request) {
+  return objects_.read(request.range,
+                       exchange.room.subspan(protocol::reply_header_bytes + protocol::Read::Reply::slots_offset));
+}
+
+Result<protocol::Hash> Service::handle(Exchange& /*exchange*/, const protocol::Digest& request) {
+  return objects_.hash(request.range);
+}
+
+Result<void> Service::handle(Exchange& /*exchange*/, const protocol::Complain& request) {
+  const auto checked = objects_.hash(request.range);
+  if (!checked && checked.error().code == Errc::protocol) return checked.error();
+  note_damage(checked ? fail(Errc::damaged, "a reader got wrong bytes of object {}, which is right on the disk",
+                             to_string(request.range.object))
+                      : about("a reader has found damage", checked.error()));
   return {};
 }
 
-Result<protocol::Witness::Reply> Service::witness(const protocol::Witness& request) {
-  TRY(history_.advance(request.reached, request.confirmed));
-  return protocol::Witness::Reply{history_.positions()};
+Result<protocol::Space::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Discard& request) {
+  if (request.objects.size() > protocol::max_items || request.decided.epoch == protocol::Epoch::none)
+    return malformed();
+  TRY(history_.allow_removal(request.decided));
+  TRY(health_.note(objects_.discard(request.objects)));
+  return backing_.disk->space();
 }
 
-void Service::serve_alone(Exchange& exchange) {
-  using namespace protocol;
-  const FileSystemId file_system = exchange.header.file_system;
-  switch (exchange.header.op) {
-    case Op::hello: return answer_with<Hello>(exchange, [&](auto&) { return Result<Identity>(folder_.identity()); });
-    case Op::status: return answer_with<Status>(exchange, [&](auto&) { return Result<Status::Reply>(status()); });
-    case Op::roster: return answer_with<Roster>(exchange, [&](auto&) { return Result<Roster::Reply>(roster_); });
-    case Op::join: return answer_with<Join>(exchange, [&](auto& request) { return join(file_system, request); });
-    case Op::space: return answer_with<Space>(exchange, [&](auto&) { return backing_.disk->space(); });
-    case Op::seal:
-      return answer_with<Seal>(exchange, [&](const Seal& request) -> Result<void> {
-        TRY(history_.note(request.begun));
-        return objects_.seal(request);
-      });
-    case Op::write:
-      return answer_with<Write>(exchange,
-                                [&](const Write& request) { return objects_.write(exchange.session, request); });
-    case Op::read:
-      return answer_with<Read>(exchange, [&](const Read& request) -> Result<Read::Reply> {
-        const auto slots = objects_.read(request, exchange.room.subspan(reply_header_bytes));
-        TRY(slots);
-        return Read::Reply{{*slots}};
-      });
-    case Op::discard: return answer_with<Discard>(exchange, [&](const Discard& request) { return discard(request); });
-    case Op::witness: return answer_with<Witness>(exchange, [&](const Witness& request) { return witness(request); });
-    default:
-      return answer_with<protocol::Objects>(exchange, [&](auto& request) { return objects_.list(request.cursor); });
-  }
-}
-
-Result<NamespaceTask> Service::task_for(Exchange& exchange) const {
-  if (!folder_.identity().keeps_namespace) return Error{Errc::wrong_server, "it does not keep the namespace"};
-  switch (exchange.header.op) {
-    case Op::look: return task_of<protocol::Look>(exchange);
-    case Op::list: return task_of<protocol::List>(exchange);
-    case Op::begin: return task_of<protocol::Begin>(exchange);
-    case Op::change: return task_of<protocol::Change>(exchange);
-    case Op::classify: return task_of<protocol::Classify>(exchange);
-    case Op::abort: return task_of<protocol::Abort>(exchange);
-    case Op::members: return task_of<protocol::Members>(exchange);
-    case Op::enrol: return task_of<protocol::Enrol>(exchange);
-    case Op::confirm: return task_of<protocol::Confirm>(exchange);
-    default: return task_of<protocol::Audit>(exchange);
-  }
-}
-
-void Service::serve(std::span<Exchange* const> exchanges) {
-  std::vector<NamespaceTask> tasks;
-  std::vector<Exchange*> owners;
-  for (Exchange* const exchange : exchanges) {
-    if (const auto admitted = admit(*exchange); !admitted) {
-      exchange->refuse(admitted.error());
-    } else if (exchange->header.op < Op::look) {
-      serve_alone(*exchange);
-    } else if (auto task = task_for(*exchange); !task) {
-      exchange->refuse(task.error());
-    } else {
-      tasks.push_back(*std::move(task));
-      owners.push_back(exchange);
-    }
-  }
-  if (tasks.empty()) return;
-  keeper_->serve(tasks);
-  for (std::size_t index = 0; index < tasks.size(); ++index) {
-    owners[index]->reply_bytes = tasks[index].reply_bytes;
-    owners[index]->failure = std::move(tasks[index].failure);
-  }
-}
-
-void Service::end_session(Lane lane, SessionId session) {
-  if (lane == Lane::disk) objects_.end_session(session);
-  if (lane == Lane::names && keeper_) keeper_->end_session(session);
+Result<protocol::Objects::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Objects& request) {
+  return objects_.list(request.cursor);
 }
 
 }  // namespace pfs::server

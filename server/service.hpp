@@ -3,71 +3,77 @@
 
 #include <pfs/config.hpp>
 #include <server/backing.hpp>
+#include <server/data/disk_health.hpp>
 #include <server/data/objects.hpp>
 #include <server/data_folder.hpp>
 #include <server/metadata/keeper.hpp>
 
 namespace pfs::server {
 
-struct Exchange {
-  SessionId session{};
-  protocol::Header header;
-  ConstBytes body;
-  Bytes room;                     ///< For the reply: reply_room(op) or more. It may hold the body too.
-  std::vector<SessionId> absent;  ///< For begin and classify, as in NamespaceTask.
-  std::size_t reply_bytes = 0;
-  std::optional<Error> failure;  ///< What the reply says, if it is a failure.
+using protocol::Lane;
 
-  void refuse(const Error& error) {
-    failure = error;
-    reply_bytes = protocol::encode_failure(error, room);
-  }
-};
-
-/// Who may serve a request.
-enum class Lane {
-  prompt,  ///< Anyone; it never waits.
-  disk,    ///< Any number of threads, but one at a time for each strand.
-  names,   ///< One thread at a time.
-};
-
-[[nodiscard]] Lane lane_of(protocol::Op op);
-/// The file that a write or a seal is for, and otherwise none.
-[[nodiscard]] std::optional<FileId> strand_of(const Exchange& exchange);
+/// The object that a write or a seal is for, and otherwise none.
+[[nodiscard]] std::optional<protocol::ObjectId> strand_of(const Exchange& exchange);
 
 class Service {
  public:
-  /// `config.servers` must hold `self`.
+  /// `config.servers` must hold `self`. Borrows `runtime`. It serves no files until an Upkeep runs beside it.
   static Result<std::unique_ptr<Service>> open(const Config& config, const ServerConfig& self, Backing backing,
-                                               Replace replace = Replace::no);
-  Service(const Config& config, const ServerConfig& self, Backing backing);
+                                               Replace replace = Replace::no,
+                                               rpc::Runtime& runtime = rpc::system_runtime());
+  Service(const Config& config, const ServerConfig& self, Backing backing, rpc::Runtime& runtime);
 
-  /// Why it will serve no files, if it keeps a namespace that has gone back in time. Ask before serving.
-  [[nodiscard]] std::optional<Error> staleness() const { return keeper_ ? keeper_->staleness() : std::nullopt; }
+  [[nodiscard]] const std::string& name() const { return contacts_.name; }
+  /// Null, unless it keeps the namespace. Once set it stays.
+  [[nodiscard]] Keeper* keeper() const { return serving_keeper_; }
 
-  /// Gives each exchange its reply. Those of the names lane share a commit.
+  /// Gives each exchange its reply. Those for the keeper share a commit.
   void serve(std::span<Exchange* const> exchanges);
-  /// Call this on the disk lane and on the names lane, after the session's last exchange.
-  void end_session(Lane lane, SessionId session);
+  /// Call this on the disk lane, after the connection's last exchange.
+  void end_connection(ConnectionId connection) { objects_.end_connection(connection); }
 
-  /// Supplies the reply to a status request, on the thread that serves it.
+  /// Supplies the network's part of the reply to a status request, on the thread that serves it.
   std::function<protocol::Status::Reply()> status = [] { return protocol::Status::Reply{}; };
+
+  // For its upkeep.
+  const std::shared_ptr<rpc::Signal> steward_has_work = std::make_shared<rpc::Signal>();
+  rpc::Signal compactor_has_work;
+  rpc::Signal was_surveyed;
 
  private:
   Result<void> admit(const Exchange& exchange);
   void serve_alone(Exchange& exchange);
-  Result<NamespaceTask> task_for(Exchange& exchange) const;
-  Result<Identity> join(protocol::FileSystemId file_system, const protocol::Join& request);
-  Result<void> discard(const protocol::Discard& request);
-  Result<protocol::Witness::Reply> witness(const protocol::Witness& request);
   Result<void> open_keeper(IfMissing if_missing);
+  void note_damage(const Error& error);
 
-  protocol::Roster::Reply roster_;
+  Result<Identity> handle(Exchange& exchange, const protocol::Hello& request);
+  Result<protocol::Status::Reply> handle(Exchange& exchange, const protocol::Status& request) const;
+  Result<protocol::Contacts::Reply> handle(Exchange& exchange, const protocol::Contacts& request);
+  Result<Identity> handle(Exchange& exchange, const protocol::Join& request);
+  Result<protocol::Space::Reply> handle(Exchange& exchange, const protocol::Space& request) const;
+  Result<protocol::Survey::Reply> handle(Exchange& exchange, const protocol::Survey& request);
+  Result<void> handle(Exchange& exchange, const protocol::Witness& request);
+  Result<void> handle(Exchange& exchange, const protocol::Write& request);
+  Result<void> handle(Exchange& exchange, const protocol::Seal& request);
+  Result<protocol::Read::Reply> handle(Exchange& exchange, const protocol::Read& request);
+  Result<protocol::Hash> handle(Exchange& exchange, const protocol::Digest& request);
+  Result<void> handle(Exchange& exchange, const protocol::Complain& request);
+  Result<protocol::Space::Reply> handle(Exchange& exchange, const protocol::Discard& request);
+  Result<protocol::Objects::Reply> handle(Exchange& exchange, const protocol::Objects& request);
+
+  Config config_;
+  std::string address_;
+  protocol::Contacts::Reply contacts_;
+  rpc::Runtime& runtime_;
   Backing backing_;
   DataFolder folder_;
   History history_;
   Objects objects_;
+  DiskHealth health_;
+  std::atomic<std::uint64_t> bad_checksums_ = 0;
+  std::atomic<rpc::Instant> next_damage_log_{};
   std::unique_ptr<Keeper> keeper_;
+  std::atomic<Keeper*> serving_keeper_ = nullptr;
 };
 
 }  // namespace pfs::server

@@ -74,11 +74,11 @@ void Workers::run_names(const std::stop_token& stop) {
 void Workers::perform(Jobs& jobs) {
   boost::container::static_vector<Exchange*, max_group> exchanges;
   for (Job& job : jobs) {
-    if (!job.ends_session) exchanges.push_back(&job);
+    if (!job.ends_connection) exchanges.push_back(&job);
   }
   try {
     for (const Job& job : jobs) {
-      if (job.ends_session) service_.end_session(job.lane, job.session);
+      if (job.ends_connection) service_.end_connection(job.connection);
     }
     service_.serve({exchanges.data(), exchanges.size()});
   } catch (const std::bad_alloc&) {

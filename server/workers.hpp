@@ -8,11 +8,11 @@
 
 namespace pfs::server {
 
-/// What a worker is handed: an exchange, or the end of a session. Handing it over allocates nothing.
+/// What a worker is handed: an exchange, or the end of a connection. Handing it over allocates nothing.
 struct Job : Exchange, boost::intrusive::list_base_hook<> {
   Lane lane = Lane::prompt;
-  bool ends_session = false;
-  std::optional<FileId> strand;
+  bool ends_connection = false;
+  std::optional<protocol::ObjectId> strand;
   bmi::Clock::duration disk_wait{};  ///< From being handed over until done. Meanwhile, minus the start.
 };
 
@@ -50,7 +50,7 @@ class Workers {
   Queue disk_;
   Queue names_;
   Jobs done_;
-  std::vector<FileId> busy_strands_;
+  std::vector<protocol::ObjectId> busy_strands_;
   std::vector<std::jthread> threads_;
 };
 

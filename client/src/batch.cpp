@@ -2,8 +2,6 @@
 
 #include <unordered_map>
 
-#include "history.hpp"
-
 namespace pfs {
 
 void Batch::State::Change::fail(const Error& error) noexcept {
@@ -20,7 +18,7 @@ void Batch::State::queue(Change change) {
     return filling_bytes_ + change.bytes > requests * protocol::max_list_bytes ||
            filling_.size() >= requests * protocol::max_items;
   };
-  if (exceeds(1) && (!call_ || call_->is_settled() || exceeds(max_waiting_requests))) send_filling();
+  if (exceeds(1) && (!pending_ || pending_->call()->is_settled() || exceeds(max_waiting_requests))) send_filling();
   filling_.push_back(std::move(change));
   filling_bytes_ += filling_.back().bytes;
 }
@@ -32,46 +30,47 @@ void Batch::State::take_first_waiting() {
 }
 
 void Batch::State::add(const client::Place& place, protocol::Edit edit) {
-  edit.path = place.path;
-  Outcome outcome{place.shown(), edit.entry.kind, edit.entry.size};
+  Outcome outcome{place.shown(), Kind::file, std::get<protocol::Make>(edit.action).size};
   const std::scoped_lock lock(mutex_);
   queue({place.directory, std::move(edit), std::move(outcome)});
 }
 
-void Batch::State::add(const Directory& directory, std::string_view name, Result<protocol::Edit> edit, Outcome outcome,
-                       std::optional<Directory> made) {
+void Batch::State::add(const Directory& directory, std::string_view name, FileId only, Result<protocol::Action> action,
+                       Outcome outcome, std::optional<Directory> made) {
   if (connection.is_inherited()) {
     outcome.error = client::belongs_to_parent();
     return listener_(outcome);
   }
   auto place = client::place_in(directory, name);
+  protocol::Edit edit;
   if (!place) {
     outcome.error = place.error();
-  } else if (!edit) {
-    outcome.error = client::about_path(place->shown(), edit.error());
-  } else if (!protocol::is_attributes(edit->entry.attributes)) {
-    outcome.error = client::about_path(place->shown(), {Errc::invalid_argument, "invalid attributes"});
+  } else if (!action) {
+    outcome.error = client::about_path(place->shown(), action.error());
+  } else {
+    edit = {place->target(only), *std::move(action)};
+    if (!protocol::is_valid(edit)) {
+      outcome.error = client::about_path(place->shown(), {Errc::invalid_argument, "invalid attributes"});
+    }
   }
   const std::scoped_lock lock(mutex_);
   if (outcome.error) return listener_(outcome);
-  edit->path = std::move(place->path);
-  outcome.size = edit->entry.size;
-  queue({directory, *std::move(edit), std::move(outcome), std::move(made)});
+  queue({directory, std::move(edit), std::move(outcome), std::move(made)});
 }
 
 Result<void> Batch::State::add_and_wait(const client::Place& place, protocol::Edit edit) {
-  edit.path = place.path;
-  Outcome outcome{place.shown(), edit.entry.kind, edit.entry.size};
+  Outcome outcome{place.shown(), Kind::file, std::get<protocol::Make>(edit.action).size};
   const auto result = std::make_shared<std::optional<Result<void>>>();
   std::unique_lock lock(mutex_);
   queue({place.directory, std::move(edit), std::move(outcome), std::nullopt, result});
   while (!*result) {
     // Other threads go on filling the next request meanwhile, and one of them may hear the reply first.
-    if (const client::CallPtr call = call_) {
+    if (pending_) {
+      const client::CallPtr call = pending_->call();
       lock.unlock();
-      (void)call->wait();
+      (void)call->wait(connection.runtime());
       lock.lock();
-      if (call == call_) advance();
+      if (pending_ && call == pending_->call()) advance();
     } else if (sent_.empty()) {
       send_filling();
     } else {
@@ -119,7 +118,7 @@ void Batch::State::advance() {
 }
 
 void Batch::State::talk() {
-  const auto stepped = client::catching([this] { return call_ ? take_reply() : send(); });
+  const auto stepped = client::catching([this] { return pending_ ? take_reply() : send(); });
   if (stepped) return;
   if (stepped.error().code == Errc::no_space) return fail_for_lack_of_space(stepped.error());
   // Or each request that waits would take another `timeout` to fail.
@@ -133,50 +132,46 @@ void Batch::State::talk() {
 
 // The keeper had no room for even the first change. Removals further on may make some, so they go again.
 void Batch::State::fail_for_lack_of_space(const Error& error) {
-  const auto frees = [](const Change& change) { return change.edit.action == protocol::Action::remove; };
+  const auto frees = [](const Change& change) { return std::holds_alternative<protocol::Remove>(change.edit.action); };
   const auto kept = frees(sent_.front()) ? sent_.end() : std::ranges::find_if(sent_, frees);
   for (auto change = sent_.begin(); change != kept; ++change) change->fail(error);
 }
 
 Result<void> Batch::State::send() {
-  const auto keeper = connection.keeper();
-  TRY(keeper);
-  auto buffer = connection.pool().take();
-  TRY(buffer);
-  protocol::Encoder encoder(buffer->bytes());
-  encoder.put(static_cast<std::uint32_t>(sent_.size()));
   // A directory that an earlier request made has its id by now. One that this request makes is named by its edit.
   std::unordered_map<const Directory::State*, std::uint32_t> makers;
   std::uint32_t number = 0;
   for (Change& change : sent_) {
     const auto maker = makers.find(&change.directory.state());
-    change.edit.directory = change.directory.state().id;
-    change.edit.directory_edit = maker != makers.end() ? maker->second : 0;
-    encoder.put(change.edit);
+    change.edit.target.start = change.directory.state().id;
+    change.edit.start_edit = maker != makers.end() ? maker->second : 0;
     ++number;
     if (change.made) makers.emplace(&change.made->state(), number);
   }
-  call_ = connection.start(*keeper, protocol::Op::change, *std::move(buffer), encoder.size());
+  // The edits are only lent to the request, since some may have to go again.
+  protocol::Change request;
+  request.edits.reserve(sent_.size());
+  for (Change& change : sent_) request.edits.push_back(std::move(change.edit));
+  auto pending = client::catching([&] { return client::PendingChange::start(connection, request); });
+  for (std::size_t index = 0; index < sent_.size(); ++index) sent_[index].edit = std::move(request.edits[index]);
+  TRY(pending);
+  pending_.emplace(*std::move(pending));
   return {};
 }
 
-// The keeper may have stopped short, where its reply or its disk was full. The rest then go again.
+// The keeper may have stopped short, where its disk was full. The rest then go again.
 Result<void> Batch::State::take_reply() {
-  client::CallPtr call = std::exchange(call_, nullptr);
-  const auto reply = connection.await<protocol::Change>(call);
+  client::PendingChange pending = *std::move(pending_);
+  pending_.reset();
+  const auto reply = pending.finish();
   TRY(reply);
-  connection.cleaner().follow_up(*reply);
-  auto directory = reply->directories.begin();
-  for (std::size_t index = 0; index < std::min(reply->outcomes.size(), sent_.size()); ++index) {
+  auto value = reply->values.begin();
+  for (std::size_t index = 0; index < reply->outcomes.size(); ++index) {
     Change& change = sent_[index];
-    const protocol::Edit& edit = change.edit;
     if (reply->outcomes[index] != Errc::ok) {
       change.outcome.error = refusal(reply->outcomes[index], change.outcome.path);
     } else if (change.made) {
-      if (directory == reply->directories.end()) return Error{Errc::protocol, "the keeper's reply is malformed"};
-      change.made->state().id = *directory++;
-    } else {
-      client::report_edit(connection, edit, reply->garbage.position);
+      change.made->state().id = FileId{*value++};
     }
     change.is_done = true;
   }
@@ -187,8 +182,8 @@ Result<void> Batch::State::take_reply() {
 
 namespace {
 
-protocol::Edit directory_edit(const Attributes& attributes, IfTaken if_taken) {
-  return {.if_taken = if_taken, .entry = {.kind = Kind::directory, .attributes = attributes}};
+protocol::Action directory_action(const Attributes& attributes, IfTaken if_taken) {
+  return protocol::Make{.kind = Kind::directory, .if_taken = if_taken, .attributes = attributes, .gives_id = true};
 }
 
 }  // namespace
@@ -216,44 +211,62 @@ Result<Writer> Batch::create(const Directory& directory, std::string_view name, 
 }
 
 void Batch::make_directory(std::string_view path, const Attributes& attributes, IfTaken if_taken) {
-  state_->add(Directory::root(), path, directory_edit(attributes, if_taken), {std::string(path), Kind::directory},
+  state_->add(Directory::root(), path, {}, directory_action(attributes, if_taken), {std::string(path), Kind::directory},
               Directory("", FileId{}));
 }
 
 Directory Batch::make_directory(const Directory& directory, std::string_view name, const Attributes& attributes,
                                 IfTaken if_taken) {
   Directory made = client::subdirectory(directory, name, FileId{});
-  state_->add(directory, name, directory_edit(attributes, if_taken), {made.path(), Kind::directory}, made);
+  state_->add(directory, name, {}, directory_action(attributes, if_taken), {made.path(), Kind::directory}, made);
   return made;
 }
 
 void Batch::make_link(std::string_view path, std::string_view target, const Attributes& attributes, IfTaken if_taken) {
-  state_->add(Directory::root(), path, client::link_edit(target, attributes, if_taken),
-              {std::string(path), Kind::link});
+  state_->add(Directory::root(), path, {}, client::make_link_action(target, attributes, if_taken),
+              {std::string(path), Kind::link, target.size()});
 }
 
 void Batch::make_link(const Directory& directory, std::string_view name, std::string_view target,
                       const Attributes& attributes, IfTaken if_taken) {
-  state_->add(directory, name, client::link_edit(target, attributes, if_taken), {directory.path_of(name), Kind::link});
+  state_->add(directory, name, {}, client::make_link_action(target, attributes, if_taken),
+              {directory.path_of(name), Kind::link, target.size()});
+}
+
+void Batch::make_hard_link(const Directory& directory, std::string_view name, const Directory& source_directory,
+                           std::string_view source_name, std::optional<FileId> only, IfTaken if_taken) {
+  if (!source_directory.id()) state_->flush();
+  const auto source = client::place_in(source_directory, source_name);
+  state_->add(directory, name, {},
+              source ? Result<protocol::Action>(protocol::HardLink{source->target(only.value_or(FileId{})), if_taken})
+                     : source.error(),
+              {.path = directory.path_of(name), .action = Action::hard_link});
 }
 
 void Batch::remove(std::string_view path) {
-  state_->add(Directory::root(), path, protocol::Edit{protocol::Action::remove},
-              {.path = std::string(path), .action = Action::remove});
+  state_->add(Directory::root(), path, {}, {protocol::Remove{}}, {.path = std::string(path), .action = Action::remove});
 }
 
 void Batch::remove(const Directory& directory, std::string_view name, std::optional<FileId> only) {
-  state_->add(directory, name,
-              protocol::Edit{.action = protocol::Action::remove, .entry = {.id = only.value_or(FileId{})}},
+  state_->add(directory, name, only.value_or(FileId{}), {protocol::Remove{}},
               {.path = directory.path_of(name), .action = Action::remove});
 }
 
 void Batch::set_attributes(const Directory& directory, std::string_view name, FileId file,
                            const Attributes& attributes) {
-  state_->add(
-      directory, name,
-      protocol::Edit{.action = protocol::Action::set_attributes, .entry = {.id = file, .attributes = attributes}},
-      {.path = directory.path_of(name), .action = Action::set_attributes});
+  const AttributeChanges all{attributes.mode, attributes.user, attributes.group, attributes.accessed,
+                             attributes.modified};
+  state_->add(directory, name, file, {protocol::SetAttributes{all}},
+              {.path = directory.path_of(name), .action = Action::set_attributes});
+}
+
+void Batch::set_extended_attributes(const Directory& directory, std::string_view name, std::optional<FileId> only,
+                                    std::vector<ExtendedAttribute> attributes) {
+  const auto checked = protocol::check_extended_attributes(attributes);
+  protocol::SetExtendedAttributes action{protocol::SetExtendedAttributes::Mode::replace_all, std::move(attributes)};
+  state_->add(directory, name, only.value_or(FileId{}),
+              checked ? Result<protocol::Action>(std::move(action)) : checked.error(),
+              {.path = directory.path_of(name), .action = Action::set_attributes});
 }
 
 void Batch::flush() { state_->flush(); }

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "connection.hpp"
+#include "change.hpp"
 
 /// Only one request is out at a time, which keeps the order. A few more fill meanwhile, so that neither side waits
 /// for the other's slow moments.
@@ -15,12 +15,12 @@ struct [[gnu::visibility("hidden")]] pfs::Batch::State {
     client::attempt([this] { flush(); });
   }
 
-  /// Completes `edit` with its place, and queues it.
+  /// Queues a file. The start of its target is filled in when it is sent.
   void add(const client::Place& place, protocol::Edit edit);
-  /// As above, from a name and an edit that may be wrong, which the listener then hears. An edit that puts a
+  /// As above, from a name and an action that may be wrong, which the listener then hears. An action that makes a
   /// directory comes with `made`, which gets its id.
-  void add(const Directory& directory, std::string_view name, Result<protocol::Edit> edit, Outcome outcome,
-           std::optional<Directory> made = std::nullopt);
+  void add(const Directory& directory, std::string_view name, FileId only, Result<protocol::Action> action,
+           Outcome outcome, std::optional<Directory> made = std::nullopt);
   /// As add(), and returns once the edit is made or has failed. The listener hears only of a success.
   Result<void> add_and_wait(const client::Place& place, protocol::Edit edit);
   void flush();
@@ -60,9 +60,9 @@ struct [[gnu::visibility("hidden")]] pfs::Batch::State {
   std::mutex mutex_;
   std::deque<Change> filling_;
   std::size_t filling_bytes_ = 0;
-  std::deque<Change> done_;  ///< Of the request before, while the listener hears of them.
-  std::deque<Change> sent_;  ///< Those that are done come first.
-  client::CallPtr call_;     ///< The request that holds all of `sent_`, if there is one.
+  std::deque<Change> done_;                       ///< Of the request before, while the listener hears of them.
+  std::deque<Change> sent_;                       ///< Those that are done come first.
+  std::optional<client::PendingChange> pending_;  ///< The request that holds all of `sent_`, if there is one.
 };
 
 namespace pfs::client {

@@ -57,7 +57,8 @@ Result<Config> ask_for_config(std::string_view addresses, Config config, const C
   config.servers = {{.address = std::string(addresses)}};
   const auto contact = Client::State::open(config, options);
   TRY(contact);
-  const auto roster = (*contact)->last_connection().ask(0, protocol::Roster{});
+  Connection& connection = (*contact)->last_connection();
+  const auto roster = connection.caller().ask(connection.servers().configured(0), protocol::Contacts{});
   TRY(roster);
   config.strip_bytes = roster->strip_bytes;
   config.servers.clear();
@@ -67,11 +68,28 @@ Result<Config> ask_for_config(std::string_view addresses, Config config, const C
   return config;
 }
 
-Result<void> change_at(Connection& connection, std::string_view path, const Result<protocol::Edit>& edit) {
+/// `action` may be wrong, and then its error names the path.
+Result<void> change_at(Connection& connection, std::string_view path, Result<protocol::Action> action) {
   const auto place = client::place_in(Directory::root(), path);
   TRY(place);
-  if (!edit) return about_path(place->shown(), edit.error());
-  return connection.change(*place, *edit);
+  if (!action) return about_path(place->shown(), action.error());
+  TRY(client::make_edit(connection, {place->target(), *std::move(action)}, place->shown()));
+  return {};
+}
+
+Result<protocol::Action> extended_action(protocol::SetExtendedAttributes::Mode mode, std::string_view name,
+                                         std::string_view value) {
+  protocol::SetExtendedAttributes action{mode, {{std::string(name), std::string(value)}}};
+  TRY(protocol::check_extended_attributes(action.attributes));
+  return {std::move(action)};
+}
+
+Result<std::vector<ExtendedAttribute>> ask_extended(Connection& connection, const protocol::Target& target,
+                                                    std::string_view shown) {
+  auto reply = connection.ask_keeper(protocol::GetExtendedAttributes{target});
+  if (!reply) return about_path(shown, reply.error());
+  if (reply->outcome != Errc::ok) return refusal(reply->outcome, shown);
+  return std::move(reply->attributes);
 }
 
 Result<std::string> resolve_links(Client& client, std::string_view path) {
@@ -137,13 +155,13 @@ void Client::interrupt() const { state_->interrupt(); }
 
 std::vector<bmi::RailCounters> Client::rails() const {
   Connection& connection = state_->last_connection();
-  return connection.is_inherited() ? std::vector<bmi::RailCounters>() : connection.rpc().rails();
+  return connection.is_inherited() ? std::vector<bmi::RailCounters>() : connection.caller().transport().rails();
 }
 
 Result<std::uint64_t> Client::file_system_id() {
   return state_->run([](Connection& connection) -> Result<std::uint64_t> {
     TRY(connection.keeper());
-    return static_cast<std::uint64_t>(connection.file_system());
+    return static_cast<std::uint64_t>(connection.caller().file_system());
   });
 }
 
@@ -190,35 +208,90 @@ Result<std::string> Client::resolve(std::string_view path) {
   return client::catching([&] { return resolve_links(*this, path); });
 }
 
+Result<std::vector<ExtendedAttribute>> Client::extended_attributes(std::string_view path) {
+  return state_->run([&](Connection& connection) -> Result<std::vector<ExtendedAttribute>> {
+    const auto place = client::place_in(Directory::root(), path);
+    TRY(place);
+    return ask_extended(connection, place->target(), place->shown());
+  });
+}
+
+Result<std::vector<ExtendedAttribute>> Client::extended_attributes(const Directory& directory, const Entry& entry) {
+  return state_->run([&](Connection& connection) -> Result<std::vector<ExtendedAttribute>> {
+    if (entry.extended_attributes == 0) return std::vector<ExtendedAttribute>();
+    return ask_extended(connection, {entry.id}, directory.path_of(entry.name));
+  });
+}
+
 // ---- Changing ----
 
 Result<void> Client::make_directory(std::string_view path, std::uint32_t mode) {
   return state_->run([&](Connection& connection) {
-    const Entry entry{.kind = Kind::directory, .attributes = client::fresh_attributes(mode & 07777U)};
-    return change_at(connection, path, protocol::Edit{.entry = entry});
+    const Attributes attributes = client::fresh_attributes(connection.runtime(), mode & 07777U);
+    return change_at(connection, path, {protocol::Make{.kind = Kind::directory, .attributes = attributes}});
   });
 }
 
 Result<void> Client::make_link(std::string_view path, std::string_view target) {
   return state_->run([&](Connection& connection) {
-    return change_at(connection, path, client::link_edit(target, client::fresh_attributes(0777), IfTaken::fail));
+    const Attributes attributes = client::fresh_attributes(connection.runtime(), 0777);
+    return change_at(connection, path, client::make_link_action(target, attributes, IfTaken::fail));
+  });
+}
+
+Result<void> Client::make_hard_link(std::string_view path, std::string_view existing) {
+  return state_->run([&](Connection& connection) -> Result<void> {
+    const auto place = client::place_in(Directory::root(), path);
+    TRY(place);
+    const auto source = client::place_in(Directory::root(), existing);
+    TRY(source);
+    TRY(client::make_edit(connection, {place->target(), protocol::HardLink{source->target()}},
+                          source->shown() + " to pfs:" + place->shown()));
+    return {};
   });
 }
 
 Result<void> Client::remove(std::string_view path) {
-  return state_->run(
-      [&](Connection& connection) { return change_at(connection, path, protocol::Edit{protocol::Action::remove}); });
+  return state_->run([&](Connection& connection) { return change_at(connection, path, {protocol::Remove{}}); });
 }
 
-Result<void> Client::rename(std::string_view from, std::string_view to) { return rename(Directory::root(), from, to); }
+Result<void> Client::rename(std::string_view from, std::string_view to, IfTaken if_taken) {
+  return rename(Directory::root(), from, to, if_taken);
+}
 
-Result<void> Client::rename(const Directory& directory, std::string_view from, std::string_view to) {
+Result<void> Client::rename(const Directory& directory, std::string_view from, std::string_view to, IfTaken if_taken) {
   return state_->run([&](Connection& connection) -> Result<void> {
     const auto source = client::place_in(directory, from);
     TRY(source);
     const auto target = client::place_in(directory, to);
     TRY(target);
-    return connection.change(*source, {.action = protocol::Action::rename, .to = target->path});
+    TRY(client::make_edit(connection, {source->target(), protocol::Rename{target->target(), if_taken}},
+                          source->shown() + " to pfs:" + target->shown()));
+    return {};
+  });
+}
+
+Result<void> Client::set_attributes(std::string_view path, const AttributeChanges& changes) {
+  return state_->run([&](Connection& connection) {
+    if (protocol::is_attributes(protocol::with_changes({}, changes))) {
+      return change_at(connection, path, {protocol::SetAttributes{changes}});
+    }
+    return change_at(connection, path, Error{Errc::invalid_argument, "invalid attributes"});
+  });
+}
+
+Result<void> Client::set_extended_attribute(std::string_view path, std::string_view name, std::string_view value,
+                                            IfTaken if_taken) {
+  using Mode = protocol::SetExtendedAttributes::Mode;
+  return state_->run([&](Connection& connection) {
+    return change_at(connection, path,
+                     extended_action(if_taken == IfTaken::fail ? Mode::create : Mode::set, name, value));
+  });
+}
+
+Result<void> Client::remove_extended_attribute(std::string_view path, std::string_view name) {
+  return state_->run([&](Connection& connection) {
+    return change_at(connection, path, extended_action(protocol::SetExtendedAttributes::Mode::remove, name, ""));
   });
 }
 

@@ -15,7 +15,13 @@ Result<std::unique_ptr<Client::State>> Client::State::open(Config config, const 
   auto network = bmi::with_environment(config.network);
   if (!network) return from_network(network.error());
   config.network = *std::move(network);
-  auto state = std::make_unique<State>(std::move(config), options);
+  const bmi::LogLevel waits = options.announce_waits ? bmi::LogLevel::warning : bmi::LogLevel::info;
+  return open(std::move(config), options, rpc::system_environment(waits));
+}
+
+Result<std::unique_ptr<Client::State>> Client::State::open(Config config, const ClientOptions& options,
+                                                           rpc::Environment environment) {
+  auto state = std::make_unique<State>(std::move(config), options, std::move(environment));
   TRY(state->connection());
   return state;
 }
@@ -28,17 +34,18 @@ Client::State::~State() {
 Result<client::Connection*> Client::State::connection() {
   client::Connection* current = connection_;
   if (current != nullptr && !current->is_inherited()) return current;
-  auto context = bmi::Context::open(config_.network);
-  if (!context) return from_network(context.error());
-  auto fresh = std::make_unique<client::Connection>(config_, options_, *std::move(context));
+  auto transport = environment_.open_transport(config_.network);
+  TRY(transport);
+  auto fresh = std::make_unique<client::Connection>(config_, options_, environment_.runtime, *std::move(transport));
   if (!connection_.compare_exchange_strong(current, fresh.get())) return current;
-  if (interrupted_) fresh->rpc().interrupt();
+  if (interrupted_) fresh->caller().transport().interrupt();
   return fresh.release();
 }
 
 void Client::State::interrupt() {
   interrupted_ = true;
-  if (client::Connection& current = last_connection(); !current.is_inherited()) current.rpc().interrupt();
+  if (client::Connection& current = last_connection(); !current.is_inherited())
+    current.caller().transport().interrupt();
 }
 
 }  // namespace pfs

@@ -6,7 +6,10 @@
 struct [[gnu::visibility("hidden")]] pfs::Client::State {
  public:
   static Result<std::unique_ptr<State>> open(Config config, const ClientOptions& options);
-  State(Config config, const ClientOptions& options) : config_(std::move(config)), options_(options) {}
+  /// As above, with no regard to the BMI_ variables.
+  static Result<std::unique_ptr<State>> open(Config config, const ClientOptions& options, rpc::Environment environment);
+  State(Config config, const ClientOptions& options, rpc::Environment environment)
+      : config_(std::move(config)), options_(options), environment_(std::move(environment)) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State();
@@ -32,6 +35,7 @@ struct [[gnu::visibility("hidden")]] pfs::Client::State {
  private:
   Config config_;
   ClientOptions options_;
+  rpc::Environment environment_;
   std::atomic<bool> interrupted_ = false;
   // Owned. A lock could be held at the moment of a fork, so threads of a child agree on its successor without one.
   std::atomic<client::Connection*> connection_ = nullptr;

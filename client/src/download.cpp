@@ -1,108 +1,218 @@
 #include "download.hpp"
 
+#include <protocol/stripes.hpp>
+
 namespace pfs::client {
+namespace {
 
 using protocol::block_bytes;
+using protocol::chunk_bytes;
 
-Download::Download(Connection& connection, const Entry& entry)
-    : connection_(connection), transfer_(connection.begin_transfer()), entry_(entry), stripes_(entry.storage.layout) {
-  for (std::size_t index = 0; index < entry.storage.layout.servers.size(); ++index) {
-    columns_.push_back({stripes_.share_of(index, entry.storage.bytes)});
+constexpr std::size_t min_fetch_cost = std::size_t{32} << 10U;
+/// Fetching so many bytes that are not wanted costs less than another request.
+constexpr std::uint64_t max_skipped_bytes = std::uint64_t{16} << 10U;
+/// How far past its window it plans, so that the requests for interleaved records grow long before they go.
+constexpr std::size_t slack_bytes = std::size_t{4} << 20U;
+constexpr std::size_t max_open_fetches = 64;
+constexpr std::size_t max_spans = 32768;
+
+/// Where a request that starts at `offset` must end.
+std::uint64_t chunk_end(std::uint64_t offset) { return offset / block_bytes * block_bytes + chunk_bytes; }
+
+std::size_t slots_bytes(const protocol::ObjectRange& range) {
+  return range.bytes + range.blocks() * protocol::checksum_bytes;
+}
+
+}  // namespace
+
+std::size_t Download::Fetch::cost() const { return std::max<std::size_t>(range.bytes, min_fetch_cost); }
+
+Download::Download(Connection& connection, const MapWindow& window, std::uint64_t position)
+    : connection_(connection),
+      transfer_(connection.begin_transfer()),
+      window_(window),
+      cursor_(window.extents, position),
+      piece_(cursor_.next()),
+      position_(position),
+      planned_(position) {
+  for (const protocol::Segment& segment : window.segments) {
+    columns_ = std::max(columns_, segment.columns.size());
+    strip_bytes_ = std::max(strip_bytes_, segment.strip_bytes);
   }
 }
 
-void Download::select(std::uint64_t first, std::uint64_t end) {
-  if (first == position_ && end == end_) return;
-  position_ = first;
-  end_ = end;
-  for (std::size_t index = 0; index < columns_.size(); ++index) {
-    const std::uint64_t from = stripes_.share_of(index, first);
-    const std::uint64_t to = stripes_.share_of(index, end);
-    Column& column = columns_[index];
-    if (!column.asked.empty() && from / block_bytes < column.asked.front().first_block) drop_before(column, UINT64_MAX);
-    drop_before(column, from / block_bytes);
-    if (column.asked.empty()) column.next_block = from / block_bytes;
-    column.end_block = from == to ? 0 : protocol::blocks_in(to);
-  }
+Download::Culprit Download::culprit() const {
+  if (!current_ || current_->is_inline()) return {};
+  return {current_->segment->columns[current_->range.column].front().server, current_->range};
 }
 
-void Download::drop_before(Column& column, std::uint64_t block) {
-  while (!column.asked.empty() && block >= column.asked.front().first_block + column.asked.front().blocks) {
-    column.asked.pop_front();
-    column.checked_block.reset();
-    --in_flight_;
-  }
-}
+// ---- Asking ----
 
-Result<void> Download::ask(std::size_t index) {
-  const auto server = connection_.server_named(entry_.storage.layout.servers[index]);
+Result<void> Download::send(Fetch& fetch) {
+  const protocol::ObjectRange& range = fetch.range;
+  if (fetch.is_inline()) {
+    const auto keeper = connection_.keeper();
+    TRY(keeper);
+    const protocol::Peek request{fetch.segment->id, static_cast<std::uint32_t>(range.offset), range.bytes};
+    fetch.call = connection_.caller().start(*keeper, request, {.reply_bytes = range.bytes + std::size_t{16}});
+    return {};
+  }
+  const auto server = connection_.server_named(fetch.segment->columns[range.column].front().server);
   TRY(server);
-  Column& column = columns_[index];
-  const std::uint64_t blocks = std::min<std::uint64_t>(protocol::chunk_blocks, column.end_block - column.next_block);
-  const protocol::Read request{entry_.id, column.next_block, static_cast<std::uint32_t>(blocks), column.object_bytes};
-  column.asked.push_back({connection_.start(*server, request), column.next_block, blocks});
-  column.next_block += blocks;
-  ++in_flight_;
+  const CallOptions options{.need = connection_.options().skips_lost_servers ? Need::unless_lost : Need::awaited,
+                            .reply_bytes = protocol::Read::Reply::slots_offset + slots_bytes(range)};
+  fetch.call = connection_.caller().start(*server, protocol::Read{range}, options);
   return {};
 }
 
-// Asks for what will be needed soonest.
-Result<void> Download::read_ahead() {
-  while (in_flight_ < connection_.window(entry_.storage.layout)) {
-    std::optional<std::pair<std::uint64_t, std::size_t>> soonest;
-    for (std::size_t index = 0; index < columns_.size(); ++index) {
-      if (columns_[index].next_block >= columns_[index].end_block) continue;
-      const std::pair candidate(stripes_.stored_offset(index, columns_[index].next_block * block_bytes), index);
-      soonest = std::min(soonest.value_or(candidate), candidate);
-    }
-    if (!soonest) break;
-    TRY(ask(soonest->second));
+Result<void> Download::send_open() {
+  for (const auto& fetch : std::exchange(open_, {})) TRY(send(*fetch));
+  return {};
+}
+
+Result<void> Download::plan_span(std::uint64_t ahead_end) {
+  if (!piece_ || piece_->offset > planned_) {
+    const std::uint64_t end = piece_ ? std::min(piece_->offset, ahead_end) : ahead_end;
+    spans_.push_back({end - planned_, nullptr, 0});
+    planned_ = end;
+    return {};
   }
-  return {};
+  const protocol::Segment& segment = window_.segment(piece_->segment);
+  const std::uint64_t source = piece_->source + (planned_ - piece_->offset);
+  protocol::ObjectRange range{.object = {segment.id}, .object_bytes = segment.bytes, .offset = source};
+  std::uint64_t size = std::min(piece_->end(), ahead_end) - planned_;
+  if (!segment.columns.empty()) {
+    const protocol::Stripes stripes(segment.strip_bytes, segment.columns.size());
+    const auto place = stripes.place_of(source);
+    range = {{segment.id, segment.columns[place.column].front().generation},
+             place.column,
+             stripes.share_of(place.column, segment.bytes),
+             place.offset};
+    size = std::min(size, place.left_in_strip);
+  }
+
+  auto open = std::ranges::find_if(open_, [&](const auto& fetch) {
+    const protocol::ObjectRange& asked = fetch->range;
+    return asked.object == range.object && range.offset >= asked.end() &&
+           range.offset - asked.end() <= max_skipped_bytes && range.offset < chunk_end(asked.offset);
+  });
+  if (open == open_.end()) {
+    if (open_.size() == max_open_fetches) TRY(send_open());
+    open = open_.insert(open_.end(), std::make_shared<Fetch>(Fetch{&segment, range}));
+    in_flight_bytes_ += min_fetch_cost;
+  }
+  Fetch& fetch = **open;
+  const std::uint64_t limit = std::min(chunk_end(fetch.range.offset), range.object_bytes);
+  size = std::min(size, limit - range.offset);
+  in_flight_bytes_ -= fetch.cost();
+  fetch.range.bytes = static_cast<std::uint32_t>(range.offset + size - fetch.range.offset);
+  in_flight_bytes_ += fetch.cost();
+  spans_.push_back({size, *open, range.offset});
+  ++fetch.spans;
+  planned_ += size;
+  while (piece_ && piece_->end() <= planned_) piece_ = cursor_.next();
+  if (fetch.range.end() < limit) return {};
+  open_.erase(open);
+  return send(fetch);
 }
 
-Result<ConstBytes> Download::block(std::uint16_t index, std::uint64_t number) {
-  Column& column = columns_[index];
-  drop_before(column, number);
-  if (column.asked.empty()) TRY(ask(index));
-  Asked& asked = column.asked.front();
-  if (asked.slots.empty()) {
-    TRY(read_ahead());
-    const auto reply = connection_.await<protocol::Read>(asked.call);
-    if (!reply && reply.error().code == Errc::not_found) {
-      // The folder that we know may have been left behind since we asked the keeper.
-      const auto listed = connection_.enrol(asked.call->server, Connection::Need::awaited, Connection::Use::read);
-      if (!listed && listed.error().code == Errc::wrong_server) return listed.error();
-    }
+Result<void> Download::plan(std::uint64_t ahead_end) {
+  if (planned_ >= ahead_end || spans_.size() > max_spans / 2) return {};
+  const std::size_t window_bytes = connection_.window(columns_, strip_bytes_) * chunk_bytes;
+  const std::size_t slack = std::min(slack_bytes, window_bytes);
+  while (planned_ < ahead_end && spans_.size() < max_spans &&
+         in_flight_bytes_ < window_bytes + (open_.empty() ? 0 : slack)) {
+    TRY(plan_span(ahead_end));
+  }
+  return send_open();
+}
+
+// ---- Taking ----
+
+Result<void> Download::receive(Fetch& fetch) {
+  Caller& caller = connection_.caller();
+  const Error wrong_length{Errc::protocol, "its reply has the wrong length"};
+  if (fetch.is_inline()) {
+    auto reply = caller.await<protocol::Peek>(fetch.call);
     TRY(reply);
-    const std::uint64_t bytes =
-        std::min(asked.blocks * block_bytes, column.object_bytes - asked.first_block * block_bytes);
-    if (reply->slots.bytes.size() != protocol::with_checksums(bytes)) {
-      return connection_.blame(asked.call->server, {Errc::protocol, "its reply has the wrong length"});
+    if (reply->outcome != Errc::ok) {
+      const char* const words = reply->outcome == Errc::damaged ? "checksum mismatch" : "data is missing";
+      return Caller::blame(*fetch.call->route, fail(known(reply->outcome), "{} in the namespace", words));
     }
-    asked.slots = reply->slots.bytes;
+    if (reply->bytes.size() != fetch.range.bytes) return Caller::blame(*fetch.call->route, wrong_length);
+    fetch.peeked = std::move(reply->bytes);
+    fetch.reply.emplace();
+    return {};
   }
-  const ConstBytes rest = asked.slots.subspan((number - asked.first_block) * protocol::slot_bytes);
-  const ConstBytes slot = rest.first(std::min(rest.size(), protocol::slot_bytes));
-  // Checked only now, so that the block is still in the cache when the caller uses it.
-  if (number != column.checked_block && !protocol::check_slot({entry_.id, index, number}, slot)) {
-    return connection_.blame(
-        asked.call->server,
-        fail(Errc::damaged, "checksum mismatch in block {} of object {:016x}, on its disk or in transit", number,
-             static_cast<std::uint64_t>(entry_.id)));
+  auto reply = caller.await<protocol::Read>(fetch.call);
+  if (!reply && reply.error().code == Errc::wrong_server) {  // Its folder may have been replaced since we asked.
+    TRY(connection_.check_folder(fetch.call->route->name));
+    TRY(send(fetch));
+    reply = caller.await<protocol::Read>(fetch.call);
   }
-  column.checked_block = number;
-  return slot.first(slot.size() - protocol::checksum_bytes);
+  TRY(reply);
+  if (reply->slots.bytes.size() != slots_bytes(fetch.range)) return Caller::blame(*fetch.call->route, wrong_length);
+  fetch.reply = *reply;
+  return {};
 }
 
-Result<ConstBytes> Download::next(std::uint64_t limit) {
-  const auto place = stripes_.place_of(position_);
-  const auto data = block(place.column, place.offset / block_bytes);
-  TRY(data);
-  const ConstBytes rest = data->subspan(place.offset % block_bytes);
-  const auto size = std::min<std::uint64_t>({rest.size(), limit, place.left_in_strip, end_ - position_});
-  position_ += size;
-  return rest.first(size);
+// A block is checked only now, so that it is still in the cache when the caller uses it.
+Result<ConstBytes> Download::checked_bytes(Fetch& fetch, std::uint64_t offset) {
+  if (!fetch.reply) TRY(receive(fetch));
+  const protocol::ObjectRange& range = fetch.range;
+  if (fetch.is_inline()) return ConstBytes(fetch.peeked).subspan(offset - range.offset);
+  const std::uint64_t block = offset / block_bytes;
+  const std::uint64_t index = block - range.first_block();
+  const std::uint64_t block_end = std::min((block + 1) * block_bytes, range.object_bytes);
+  const std::uint64_t first = std::max(block * block_bytes, range.offset);
+  const std::uint64_t end = std::min(block_end, range.end());
+  const ConstBytes slot = fetch.reply->slots.bytes.subspan(first - range.offset + index * protocol::checksum_bytes,
+                                                           end - first + protocol::checksum_bytes);
+  const ConstBytes data = slot.first(end - first);
+  if ((fetch.checked_blocks & (1U << index)) == 0) {
+    std::uint32_t crc = protocol::crc32c(data, first > block * block_bytes ? fetch.reply->before : 0);
+    if (end < block_end) crc = protocol::join_crcs(crc, fetch.reply->after, block_end - end);
+    const std::uint32_t checksum = protocol::block_checksum({range.object.segment, range.column, block}, crc);
+    if (protocol::decode<std::uint32_t>(slot.last(protocol::checksum_bytes)) != checksum) {
+      return Caller::blame(*fetch.call->route,
+                           fail(Errc::damaged, "checksum mismatch in block {} of object {}, on its disk or in transit",
+                                block, protocol::to_string(range.object)));
+    }
+    fetch.checked_blocks |= 1U << index;
+  }
+  return data.subspan(offset - first);
+}
+
+void Download::consume(std::uint64_t bytes) {
+  Span& span = spans_.front();
+  position_ += bytes;
+  span.offset += bytes;
+  span.size -= bytes;
+  if (span.size > 0) return;
+  if (span.fetch && --span.fetch->spans == 0) in_flight_bytes_ -= span.fetch->cost();
+  spans_.pop_front();
+}
+
+bool Download::skip_to(std::uint64_t position) {
+  if (position < position_ || position > planned_) return false;
+  while (position_ < position) consume(std::min(spans_.front().size, position - position_));
+  return true;
+}
+
+Result<Reader::Piece> Download::next(std::uint64_t end, std::uint64_t ahead_end) {
+  current_.reset();
+  TRY(plan(ahead_end));
+  const Span& span = spans_.front();
+  Reader::Piece piece{position_, std::min(span.size, end - position_)};
+  if (span.fetch) {
+    current_ = span.fetch;
+    const auto data = checked_bytes(*current_, span.offset);
+    TRY(data);
+    piece.size = std::min<std::uint64_t>(piece.size, data->size());
+    piece.data = data->first(piece.size);
+  }
+  consume(piece.size);
+  return piece;
 }
 
 }  // namespace pfs::client

@@ -1,55 +1,85 @@
-// A range of one striped file's stored bytes, read ahead from all its servers.
+// The bytes that one stretch of a file's map leads to, in order, read ahead from all their servers.
 #pragma once
 
 #include <deque>
-#include <protocol/stripes.hpp>
 
 #include "connection.hpp"
 
 namespace pfs::client {
 
+/// Where a file's bytes were, from `start` up to `end`, when the keeper was asked.
+struct MapWindow : protocol::Map::Reply {
+  std::uint64_t start = 0;
+
+  [[nodiscard]] bool covers(std::uint64_t offset) const { return offset >= start && offset < end; }
+  [[nodiscard]] const protocol::Segment& segment(protocol::SegmentId id) const {
+    return *std::ranges::lower_bound(segments, id, {}, &protocol::Segment::id);
+  }
+};
+
+/// After an error, only culprit() and the destructor may be called.
 class Download {
  public:
-  /// Borrows `entry`.
-  Download(Connection& connection, const Entry& entry);
+  /// Borrows `window`, which has extents and covers `position`.
+  Download(Connection& connection, const MapWindow& window, std::uint64_t position);
 
-  /// The range lies within the stored bytes. What was read ahead for an earlier one serves this one where it can.
-  void select(std::uint64_t first, std::uint64_t end);
+  /// Moves on to `position`, if that is among the bytes that have been asked for, or right after them.
+  [[nodiscard]] bool skip_to(std::uint64_t position);
+  /// The next bytes, checked: at least one, and none from `end` on. They last until the next call. It reads ahead up to
+  /// `ahead_end`. Neither is past the window. An error names the server but not the file.
+  Result<Reader::Piece> next(std::uint64_t end, std::uint64_t ahead_end);
 
-  /// The next checked bytes, at least one and at most `limit`. They last until the next call. The error
-  /// concerns position(), and names the server but not the file.
-  Result<ConstBytes> next(std::uint64_t limit);
-  [[nodiscard]] std::uint64_t position() const { return position_; }
+  /// What could not be read. It has no server if that lies in the namespace.
+  struct Culprit {
+    std::string server;
+    protocol::ObjectRange range;
+  };
+  [[nodiscard]] Culprit culprit() const;
 
  private:
-  struct Asked {
-    CallPtr call;
-    std::uint64_t first_block;
-    std::uint64_t blocks;
-    ConstBytes slots;  ///< Once the reply is in.
+  /// One request. For a segment in the namespace, its range is that of the segment's bytes.
+  struct Fetch {
+    const protocol::Segment* segment;
+    protocol::ObjectRange range;
+    CallPtr call{};
+    std::optional<protocol::Read::Reply> reply{};
+    std::vector<std::byte> peeked{};
+    std::uint32_t checked_blocks = 0;  ///< A bit for each.
+    std::size_t spans = 0;             ///< That still need it.
+
+    [[nodiscard]] bool is_inline() const { return segment->columns.empty(); }
+    /// What it counts for in the window.
+    [[nodiscard]] std::size_t cost() const;
   };
 
-  struct Column {
-    std::uint64_t object_bytes;
-    std::uint64_t next_block = 0;  ///< To ask for.
-    std::uint64_t end_block = 0;
-    std::optional<std::uint64_t> checked_block;
-    std::deque<Asked> asked;
+  /// The next bytes of the file that lie side by side in one fetch, or in a hole.
+  struct Span {
+    std::uint64_t size;
+    std::shared_ptr<Fetch> fetch;
+    std::uint64_t offset;  ///< In the fetch's object.
   };
 
-  void drop_before(Column& column, std::uint64_t block);
-  Result<void> ask(std::size_t index);
-  Result<void> read_ahead();
-  Result<ConstBytes> block(std::uint16_t index, std::uint64_t number);
+  Result<void> plan(std::uint64_t ahead_end);
+  Result<void> plan_span(std::uint64_t ahead_end);
+  Result<void> send(Fetch& fetch);
+  Result<void> send_open();
+  Result<void> receive(Fetch& fetch);
+  Result<ConstBytes> checked_bytes(Fetch& fetch, std::uint64_t offset);
+  void consume(std::uint64_t bytes);
 
   Connection& connection_;
   Connection::Transfer transfer_;
-  const Entry& entry_;
-  protocol::Stripes stripes_;
-  std::vector<Column> columns_;
-  std::size_t in_flight_ = 0;
-  std::uint64_t position_ = 0;
-  std::uint64_t end_ = 0;
+  const MapWindow& window_;
+  std::size_t columns_ = 1;
+  std::uint32_t strip_bytes_ = 0;
+  protocol::PieceCursor cursor_;
+  std::optional<protocol::Extent> piece_;  ///< The first that ends after `planned_`.
+  std::uint64_t position_;
+  std::uint64_t planned_;
+  std::deque<Span> spans_;                    ///< From `position_` up to `planned_`.
+  std::vector<std::shared_ptr<Fetch>> open_;  ///< Not yet sent, since they may still grow.
+  std::shared_ptr<Fetch> current_;            ///< That which the last bytes lie in, or which has failed.
+  std::size_t in_flight_bytes_ = 0;
 };
 
 }  // namespace pfs::client

@@ -7,14 +7,20 @@ namespace {
 /// The names that follow `after`.
 Result<protocol::List::Reply> list_page(client::Connection& connection, const client::Place& place,
                                         std::string_view after, Contents contents, FileId only = {}) {
-  auto reply = connection.ask_keeper(
-      protocol::List{place.path, std::string(after), contents == Contents::include, place.directory_id(), only});
+  auto reply =
+      connection.ask_keeper(protocol::List{place.target(only), std::string(after), contents == Contents::include});
   if (!reply) return client::about_path(place.shown(), reply.error());
   if (reply->outcome != Errc::ok) return refusal(reply->outcome, place.shown());
-  if (!reply->found.empty() && reply->found.front().entry.name <= after) {
+  if (!reply->found.empty() && reply->found.front().name <= after) {
     return client::about_path(place.shown(), {Errc::protocol, "the namespace server lists names out of order"});
   }
   return reply;
+}
+
+Entry entry_in(protocol::Found& found) {
+  Entry entry = client::to_entry(std::move(found.name), std::move(found.node));
+  entry.contents = std::move(found.contents);
+  return entry;
 }
 
 Error names_are_lost(std::string_view directory) {
@@ -57,14 +63,14 @@ Result<std::vector<Result<Entry>>> Listing::next() {
     if (!state.after) return items;
     auto page = state.next_page(connection);
     TRY(page);
-    auto after = page->more ? std::optional(page->found.back().entry.name) : std::nullopt;
+    auto after = page->more ? std::optional(page->found.back().name) : std::nullopt;
     items.reserve(page->found.size());
-    for (auto& [outcome, entry] : page->found) {
-      if (outcome == Errc::ok) {
-        items.emplace_back(std::move(entry));
+    for (protocol::Found& found : page->found) {
+      if (found.outcome == Errc::ok) {
+        items.emplace_back(entry_in(found));
       } else {
-        items.emplace_back(refusal(Errc::damaged, state.directory.path_of(entry.name)));
-        state.damaged_names.push_back(entry.name);
+        items.emplace_back(refusal(Errc::damaged, state.directory.path_of(found.name)));
+        state.damaged_names.push_back(found.name);
       }
     }
     if (page->has_gap) items.emplace_back(names_are_lost(state.directory.path()));
@@ -91,13 +97,13 @@ Result<Page> Client::list(std::string_view directory, std::string_view after, Co
     TRY(reply);
     if (reply->has_gap) return names_are_lost(place->shown());
     Page page;
-    if (reply->more) page.next = reply->found.back().entry.name;
+    if (reply->more) page.next = reply->found.back().name;
     page.entries.reserve(reply->found.size());
-    for (auto& [outcome, entry] : reply->found) {
-      if (outcome == Errc::ok) {
-        page.entries.push_back(std::move(entry));
+    for (protocol::Found& found : reply->found) {
+      if (found.outcome == Errc::ok) {
+        page.entries.push_back(entry_in(found));
       } else {
-        page.damaged.push_back(entry.name);
+        page.damaged.push_back(found.name);
       }
     }
     return page;

@@ -3,8 +3,8 @@
 
 #include <atomic>
 #include <pfs/directory.hpp>
+#include <protocol/edits.hpp>
 #include <protocol/fail.hpp>
-#include <protocol/messages.hpp>
 
 struct [[gnu::visibility("hidden")]] pfs::Directory::State {
   State(std::string shown, FileId known, bool is_cut);
@@ -22,9 +22,12 @@ struct Place {
 
   /// Its whole path, for a person.
   [[nodiscard]] std::string shown() const { return directory.path_of(path); }
-  /// For a directory that was never made, an id that the keeper does not find.
-  [[nodiscard]] FileId directory_id() const { return directory.state().id; }
+  /// If the directory was never made, it starts at an id that the keeper does not find.
+  [[nodiscard]] protocol::Target target(FileId only = {}) const { return {directory.state().id, path, only}; }
 };
+
+/// How often a name is looked up again, whose file is replaced before it can be opened.
+inline constexpr int max_opening_tries = 16;
 
 /// `name` may be any path if `directory` is the root, and otherwise names that lead down from it.
 Result<Place> place_in(const Directory& directory, std::string_view name);

@@ -1,19 +1,36 @@
-// A file starts in one buffer, and becomes an upload only if it outgrows the namespace.
+// A file of one segment is made and named in one edit. A longer one grows in a draft, which is then named.
 #include "batch.hpp"
-#include "upload.hpp"
+#include "resumption.hpp"
 
 namespace pfs {
 
 struct Writer::State {
+  State(client::Connection& opened, Batch::State* owner, client::Place name, WriteOptions chosen,
+        protocol::Striping layout)
+      : connection(opened),
+        batch(owner),
+        place(std::move(name)),
+        options(std::move(chosen)),
+        striping(layout),
+        stream(std::in_place, opened,
+               client::WriteStream::Options{layout, [this] { return draft_id(); }, std::move(options.reread)}),
+        must_look_for_draft(options.unfinished == Unfinished::resume) {
+    stream->placer().check_name([this](bool is_second_try) { return target(is_second_try); });
+  }
+
   client::Connection& connection;
   Batch::State* batch;
   client::Place place;
   WriteOptions options;
-  protocol::Pool::Lease head;
-  std::unique_ptr<client::Upload> upload;
-  std::vector<protocol::Hole> holes;
+  protocol::Striping striping;
+  FileId draft{};
+  client::Lease::Hold draft_hold;
+  std::optional<client::WriteStream> stream;
+  std::unique_ptr<client::Resumption> resumption;
+  bool must_look_for_draft;
   std::uint64_t size = 0;
-  std::uint64_t stored_bytes = 0;
+  std::uint32_t holes = 0;
+  bool ends_in_hole = false;
   std::size_t offered_bytes = 0;
   std::optional<Error> failure;
 
@@ -25,38 +42,86 @@ struct Writer::State {
       if (failure) return *failure;
       failure = out_of_memory();  // This stands if the step throws, and so leaves its work half done.
       auto outcome = step();
-      failure = outcome ? std::nullopt : std::optional(client::about_path(place.shown(), outcome.error()));
+      failure = outcome ? std::nullopt : std::optional(explain(outcome.error()));
       if (failure) return *failure;
       return outcome;
     });
   }
 
-  Result<std::unique_ptr<client::Upload>> begin_upload() {
-    if (batch != nullptr && !place.directory.id()) batch->flush();
-    auto begun = client::Upload::begin(connection, place, options);
-    if (begun || batch == nullptr) return begun;
-    // The keeper has judged the name without the batch's earlier changes, which may make room for it.
-    constexpr std::array may_pass{Errc::not_found, Errc::not_directory, Errc::is_directory, Errc::damaged,
-                                  Errc::no_space};
-    if (std::ranges::count(may_pass, begun.error().code) == 0) return begun;
-    batch->flush();
-    return client::Upload::begin(connection, place, options);
+  [[nodiscard]] Error explain(const Error& error) const {
+    // The keeper says this of a draft that has been collected, or that another writer has taken over.
+    const bool is_draft_lost = draft != FileId{} && error.code == Errc::not_found;
+    return client::about_path(place.shown(), is_draft_lost ? bare_refusal(Errc::upload_lost) : error);
   }
 
-  Result<bmi::Bytes> room() const {
-    if (upload) return upload->room();
-    return head.bytes().first(2 * max_inline_bytes).subspan(stored_bytes);
+  // ---- The draft ----
+
+  /// The keeper may judge the name without the batch's earlier changes, which may make room for it.
+  [[nodiscard]] protocol::Target target(bool is_second_try) const {
+    if (batch != nullptr && (is_second_try || !place.directory.id())) batch->flush();
+    return place.target();
+  }
+
+  /// Gives its size.
+  Result<std::uint64_t> ask_for_draft(bool resumes) {
+    TRY(connection.keeper());
+    if (resumes) connection.lease().report_releases();  // It may be this client that has left one.
+    for (const bool is_second_try : {false, true}) {
+      const protocol::Draft request{target(is_second_try), striping, options.unfinished != Unfinished::remove, resumes};
+      client::Lease::Expectation expectation = connection.lease().expect();
+      const auto reply = connection.ask_keeper(request, {.serial = expectation.serial()});
+      TRY(reply);
+      if (reply->outcome != Errc::ok && is_second_try) return bare_refusal(reply->outcome);
+      if (reply->outcome != Errc::ok) continue;
+      if (reply->file == FileId{} && !resumes) break;
+      if (reply->file == FileId{}) return 0;
+      auto hold = expectation.fulfil(protocol::held_id(reply->file));
+      TRY(hold);
+      draft = reply->file;
+      draft_hold = *std::move(hold);
+      return reply->size;
+    }
+    return Error{Errc::protocol, "the keeper's reply is malformed"};
+  }
+
+  Result<FileId> draft_id() {
+    if (draft == FileId{}) TRY(ask_for_draft(false));
+    return draft;
+  }
+
+  /// Sets `resumption` for as long as there is something to compare with.
+  Result<void> prepare() {
+    if (resumption && resumption->is_over()) resumption.reset();
+    if (!std::exchange(must_look_for_draft, false)) return {};
+    const auto draft_bytes = ask_for_draft(true);
+    TRY(draft_bytes);
+    if (*draft_bytes > 0) resumption = std::make_unique<client::Resumption>(connection, draft, *draft_bytes, *stream);
+    return {};
+  }
+
+  void let_go() {
+    resumption.reset();
+    stream.reset();
+    draft_hold = {};
+  }
+
+  // ---- Writing ----
+
+  Result<bmi::Bytes> room() {
+    TRY(prepare());
+    return resumption ? resumption->room() : stream->room();
+  }
+
+  [[nodiscard]] Result<void> check_growth(std::uint64_t bytes) const {
+    return bytes > max_file_bytes - size ? Error{Errc::limit, "a file is smaller than 8 EiB"} : Result<void>();
   }
 
   Result<void> store(std::size_t bytes) {
-    stored_bytes += bytes;
-    if (upload) return bytes > 0 ? upload->advance(bytes) : Result<void>();
-    if (stored_bytes <= max_inline_bytes) return {};
-    auto begun = begin_upload();
-    TRY(begun);
-    upload = *std::move(begun);
-    const protocol::Pool::Lease start = std::move(head);
-    return store_copy(start.bytes().first(std::exchange(stored_bytes, 0)));
+    TRY(check_growth(bytes));
+    TRY(resumption ? resumption->advance(bytes) : stream->advance(size, bytes));
+    size += bytes;
+    ends_in_hole = ends_in_hole && bytes == 0;
+    return {};
   }
 
   Result<void> store_copy(bmi::ConstBytes data) {
@@ -71,44 +136,56 @@ struct Writer::State {
     return {};
   }
 
-  Result<void> grow(std::uint64_t bytes) {
-    if (bytes > max_file_bytes - size) return Error{Errc::limit, "a file is smaller than 8 EiB"};
+  Result<void> add_hole(std::uint64_t bytes) {
+    if (!ends_in_hole && holes == max_holes) return fail(Errc::limit, "a file has at most {} holes", max_holes);
+    TRY(check_growth(bytes));
+    TRY(prepare());
+    if (resumption) TRY(resumption->skip(bytes));
+    if (!std::exchange(ends_in_hole, true)) ++holes;
     size += bytes;
+    return {};
+  }
+
+  Result<void> report(std::uint64_t bytes) {
     offered_bytes = 0;
     if (options.progress && bytes > 0) options.progress(bytes);
     return {};
   }
 
-  Result<void> add_hole(std::uint64_t bytes) {
-    const bool extends = !holes.empty() && holes.back().offset + holes.back().size == size;
-    if (!extends && holes.size() == max_holes) return fail(Errc::limit, "a file has at most {} holes", max_holes);
-    if (!extends) holes.push_back({size, 0});
-    holes.back().size += bytes;
-    return grow(bytes);
-  }
+  // ---- Committing ----
 
-  Result<void> finish_storing() {
-    for (const protocol::Hole& hole : holes) TRY(store_copy(protocol::encode(hole)));
-    return upload ? upload->seal() : Result<void>();
-  }
-
-  Result<void> publish() {
-    protocol::Edit edit{protocol::Action::put, options.if_taken};
-    Entry& entry = edit.entry;
-    entry.size = size;
-    entry.attributes = options.attributes ? *options.attributes : client::fresh_attributes(0644);
-    entry.storage = {stored_bytes, static_cast<std::uint32_t>(holes.size())};
-    if (upload) {
-      return upload->commit(std::move(edit), [this](protocol::Edit whole) {
-        return batch != nullptr ? batch->add_and_wait(place, std::move(whole))
-                                : connection.change(place, std::move(whole));
-      });
+  Result<void> publish(protocol::NewData data) {
+    const bool has_objects = draft != FileId{} || data.upload != protocol::SegmentId::none;
+    protocol::Edit edit{
+        place.target(),
+        protocol::Make{.if_taken = options.if_taken,
+                       .attributes = options.attributes ? *options.attributes
+                                                        : client::fresh_attributes(connection.runtime(), 0644),
+                       .extended_attributes = options.extended_attributes,
+                       .striping = striping,
+                       .draft = draft,
+                       .data = std::move(data),
+                       .size = size,
+                       .holes = holes}};
+    if (batch == nullptr) {
+      TRY(client::make_edit(connection, std::move(edit), place.shown()));
+      return {};
     }
-    entry.contents.assign(head.bytes().begin(), head.bytes().first(stored_bytes).end());
-    entry.storage.checksum = protocol::crc32c(entry.contents);
-    if (batch == nullptr) return connection.change(place, std::move(edit));
+    if (has_objects) return batch->add_and_wait(place, std::move(edit));
     batch->add(place, std::move(edit));
     return {};
+  }
+
+  /// The outer error does not name the file.
+  Result<Result<void>> finish() {
+    if (resumption) TRY(resumption->settle());
+    if (draft == FileId{} && !stream->has_several_segments()) {
+      return stream->finish_with([this](protocol::NewData data) { return publish(std::move(data)); });
+    }
+    TRY(stream->flush());
+    Result<void> published = publish({});
+    if (published) draft_hold.end_quietly();
+    return published;
   }
 };
 
@@ -116,17 +193,15 @@ Result<Writer> client::make_writer(Connection& connection, Batch::State* batch, 
                                    std::string_view name, WriteOptions options) {
   auto place = place_in(directory, name);
   TRY(place);
-  if (options.strip_bytes == 0) options.strip_bytes = connection.config().strip_bytes;
-  if (options.strip_bytes < min_strip_bytes || options.strip_bytes > max_strip_bytes) {
-    return Error{Errc::invalid_argument, "the strip size must be between 512 bytes and 1 GiB"};
-  }
+  const auto striping = choose_striping(connection.config(), options.strip_bytes, options.servers);
+  TRY(striping);
   if (options.attributes && !protocol::is_attributes(*options.attributes)) {
     return about_path(place->shown(), {Errc::invalid_argument, "invalid attributes"});
   }
-  auto head = connection.pool().take();
-  TRY(head);
-  return Writer(std::make_unique<Writer::State>(
-      Writer::State{connection, batch, *std::move(place), std::move(options), *std::move(head)}));
+  if (const auto checked = protocol::check_extended_attributes(options.extended_attributes); !checked) {
+    return about_path(place->shown(), checked.error());
+  }
+  return Writer(std::make_unique<Writer::State>(connection, batch, *std::move(place), std::move(options), *striping));
 }
 
 Writer::Writer(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -143,7 +218,7 @@ Writer::~Writer() { client::leak_if_inherited(state_); }
 Result<void> Writer::write(bmi::ConstBytes data) {
   return state_->guarded([&]() -> Result<void> {
     TRY(state_->store_copy(data));
-    return state_->grow(data.size());
+    return state_->report(data.size());
   });
 }
 
@@ -157,23 +232,39 @@ Result<void> Writer::advance(std::size_t bytes) {
   return state_->guarded([&]() -> Result<void> {
     if (bytes > state_->offered_bytes) return Error{Errc::invalid_argument, "advance() went past what room() gave"};
     TRY(state_->store(bytes));
-    return state_->grow(bytes);
+    return state_->report(bytes);
   });
 }
 
 Result<void> Writer::skip(std::uint64_t bytes) {
-  return state_->guarded([&] { return bytes > 0 ? state_->add_hole(bytes) : Result<void>(); });
+  return state_->guarded([&]() -> Result<void> {
+    if (bytes == 0) return {};
+    TRY(state_->add_hole(bytes));
+    return state_->report(bytes);
+  });
 }
 
 Result<void> Writer::commit() {
-  if (auto stored = state_->guarded([&] { return state_->finish_storing(); }); !stored) return stored;
-  state_->failure = out_of_memory();
-  auto outcome = client::catching([&] { return state_->publish(); });
+  State& state = *state_;
+  auto finished = state.guarded([&] { return state.finish(); });
+  if (!finished) return client::catching([&] { return Result<void>(finished.error()); });
+  state.failure = out_of_memory();
   client::attempt([&] {
-    state_->failure = outcome ? Error{Errc::invalid_argument, "the file is already committed"} : outcome.error();
+    state.failure = *finished ? Error{Errc::invalid_argument, "the file is already committed"} : finished->error();
   });
-  state_->upload.reset();
-  return outcome;
+  if (*finished) state.let_go();
+  return *std::move(finished);
+}
+
+void Writer::discard() {
+  State& state = *state_;
+  if (state.connection.is_inherited()) return;
+  client::attempt([&] {
+    if (!state.failure) state.failure = Error{Errc::invalid_argument, "discarded"};
+    if (state.draft_hold)
+      (void)client::make_edit(state.connection, protocol::edit_of(state.draft, protocol::DropDraft{}), "");
+  });
+  state.let_go();
 }
 
 }  // namespace pfs

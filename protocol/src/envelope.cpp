@@ -8,8 +8,6 @@ namespace {
 // CRC32C of the rest of the header.
 constexpr std::uint32_t magic = 0x21736670;  // "pfs!"
 constexpr std::size_t preamble_bytes = 10;
-constexpr std::size_t small_reply_bytes = 1024;
-constexpr std::size_t status_reply_bytes = std::size_t{16} << 10U;
 
 void close_header(Bytes header) { encode(std::tuple(magic, version, crc32c(header.subspan(preamble_bytes))), header); }
 
@@ -30,32 +28,13 @@ std::uint32_t checksum_of_body(Op op, ConstBytes body) {
   return crc32c(op == Op::write ? body.first(std::min(body.size(), Write::slots_offset)) : body);
 }
 
+std::uint32_t checksum_of_reply(Op op, ConstBytes body) {
+  return crc32c(op == Op::read ? body.first(std::min(body.size(), Read::Reply::slots_offset)) : body);
+}
+
 Error damaged_in_transit(std::string_view what) { return fail(Errc::damaged, "{} was damaged in transit", what); }
 
-bool is_found(const Found& found) {
-  const Entry& entry = found.entry;
-  return found.outcome != Errc::ok || (is_consistent(entry) && entry.contents.size() <= max_inline_bytes);
-}
-
 }  // namespace
-
-std::size_t reply_room(Op op) {
-  switch (op) {
-    case Op::hello:
-    case Op::join:
-    case Op::space:
-    case Op::write:
-    case Op::seal:
-    case Op::discard:
-    case Op::enrol:
-    case Op::confirm:
-    case Op::audit: return small_reply_bytes;
-    case Op::witness:
-    case Op::members:
-    case Op::status: return status_reply_bytes;
-    default: return buffer_bytes;
-  }
-}
 
 std::vector<std::byte> encode_request(Header header, ConstBytes body) {
   header.body_bytes = static_cast<std::uint32_t>(body.size());
@@ -76,7 +55,7 @@ Result<Request> decode_request(ConstBytes message) {
       crc32c(message.first(message.size() - attached.bytes.size()).subspan(preamble_bytes)) != *checksum) {
     return damaged_in_transit("a request");
   }
-  if (header.op < Op::hello || header.op > last_op) {
+  if (!is_operation(header.op)) {
     return fail(Errc::version, "the server does not know request {}; upgrade it", static_cast<int>(header.op));
   }
   if (header.body_bytes > buffer_bytes || attached.bytes.size() != (header.is_attached() ? header.body_bytes : 0) ||
@@ -120,7 +99,7 @@ std::size_t close_reply(Op op, std::size_t body_bytes, Bytes room) {
   if (reply_header_bytes + body_bytes > std::min(room.size(), reply_room(op))) {
     return encode_failure(fail(Errc::limit, "a reply of {} bytes is too long to send", body_bytes), room);
   }
-  const std::uint32_t checksum = op == Op::read ? 0 : crc32c(room.subspan(reply_header_bytes, body_bytes));
+  const std::uint32_t checksum = checksum_of_reply(op, room.subspan(reply_header_bytes, body_bytes));
   return close_reply_with(Errc::ok, checksum, body_bytes, room);
 }
 
@@ -135,8 +114,8 @@ Result<ConstBytes> open_reply(Op op, ConstBytes message) {
     return damaged_in_transit("its reply");
   }
   const ConstBytes body = message.subspan(reply_header_bytes);
-  const bool is_slots = op == Op::read && code == Errc::ok;
-  if (body.size() != body_bytes || (!is_slots && crc32c(body) != body_checksum)) return damaged_in_transit("its reply");
+  const std::uint32_t found_checksum = code == Errc::ok ? checksum_of_reply(op, body) : crc32c(body);
+  if (body.size() != body_bytes || found_checksum != body_checksum) return damaged_in_transit("its reply");
   if (code == Errc::ok) return body;
   return Error{known(code), std::string(text_of(body))};
 }
@@ -145,44 +124,6 @@ std::optional<Error> failure_in(ConstBytes message) {
   if (message.size() > preamble_bytes && message[preamble_bytes] == std::byte{}) return std::nullopt;
   const auto opened = open_reply(Op::hello, message);
   return opened ? std::nullopt : std::optional(opened.error());
-}
-
-bool is_valid(const Hello::Reply& reply) {
-  return is_server_name(reply.name) && !(reply.keeps_namespace && reply.file_system == FileSystemId::none);
-}
-
-bool is_valid(const Roster::Reply& reply) {
-  return reply.strip_bytes >= min_strip_bytes && reply.strip_bytes <= max_strip_bytes &&
-         reply.servers.size() <= max_servers && std::ranges::count(reply.servers, reply.name, &Member::name) == 1 &&
-         std::ranges::all_of(reply.servers, is_server_name, &Member::name);
-}
-
-bool is_valid(const Objects::Reply& reply) { return reply.objects.size() <= max_items; }
-
-bool is_valid(const Witness::Reply& reply) { return reply.positions.size() <= Witness::max_positions; }
-
-bool is_valid(const Garbage& garbage) {
-  return std::ranges::all_of(garbage.files,
-                             [](const DeadFile& file) { return file.servers.size() <= max_stripe_servers; });
-}
-
-bool is_valid(const Look::Reply& reply) { return !reply.found.empty() && std::ranges::all_of(reply.found, is_found); }
-
-bool is_valid(const List::Reply& reply) {
-  std::string_view last;
-  for (const Found& found : reply.found) {
-    if (!is_found(found) || !is_name(found.entry.name) || found.entry.name <= last) return false;
-    last = found.entry.name;
-  }
-  return !(reply.more && reply.found.empty());
-}
-
-bool is_valid(const Begin::Reply& reply) { return is_valid(reply.garbage); }
-
-bool is_valid(const Change::Reply& reply) { return !reply.outcomes.empty() && is_valid(reply.garbage); }
-
-bool is_valid(const Classify::Reply& reply) {
-  return std::ranges::all_of(reply.fates, [](Fate fate) { return fate <= Fate::orphan; });
 }
 
 }  // namespace pfs::protocol

@@ -47,7 +47,9 @@ std::string_view words_for(Errc code) {
     case Errc::is_root: return "the root directory cannot be moved, replaced or removed";
     case Errc::damaged: return "its record in the namespace is damaged";
     case Errc::changed: return "it was replaced or removed meanwhile";
-    case Errc::upload_lost: return "the namespace server restarted or lost sight of this client during the upload";
+    case Errc::upload_lost: return "the namespace server lost sight of this client during the upload";
+    case Errc::limit: return "it would pass a limit on its size, its names or its extended attributes";
+    case Errc::no_attribute: return "it has no such extended attribute";
     case Errc::invalid_argument: return "the namespace server refused the request as malformed";
     default: return "the namespace server refused; a newer client may say why";
   }

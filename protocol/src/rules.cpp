@@ -29,12 +29,11 @@ bool is_path(std::string_view path) {
   return true;
 }
 
-bool is_layout(const Layout& layout) {
-  return layout.strip_bytes >= min_strip_bytes && layout.strip_bytes <= max_strip_bytes && !layout.servers.empty() &&
-         layout.servers.size() <= max_stripe_servers && std::ranges::all_of(layout.servers, is_server_name) &&
-         std::ranges::all_of(layout.servers,
-                             [&](const auto& name) { return std::ranges::count(layout.servers, name) == 1; });
+bool is_link_target(std::string_view target) {
+  return !target.empty() && target.size() <= max_link_bytes && target.find('\0') == std::string_view::npos;
 }
+
+bool is_strip_size(std::uint32_t bytes) { return bytes >= min_strip_bytes && bytes <= max_strip_bytes; }
 
 bool is_attributes(const Attributes& attributes) {
   constexpr std::uint32_t second = 1'000'000'000;
@@ -42,20 +41,27 @@ bool is_attributes(const Attributes& attributes) {
          attributes.modified.nanoseconds < second;
 }
 
-bool is_consistent(const Entry& entry) {
-  const Storage& storage = entry.storage;
-  const std::string& target = entry.link_target;
-  if (!is_attributes(entry.attributes) || target.empty() == (entry.kind == Kind::link)) return false;
-  if (entry.kind != Kind::file) {
-    return (entry.kind == Kind::directory || entry.kind == Kind::link) && entry.size == target.size() &&
-           target.size() <= max_link_bytes && target.find('\0') == std::string::npos && storage.bytes == 0 &&
-           storage.holes == 0 && storage.layout.servers.empty();
+Attributes with_changes(Attributes attributes, const AttributeChanges& changes) {
+  return {changes.mode.value_or(attributes.mode), changes.user.value_or(attributes.user),
+          changes.group.value_or(attributes.group), changes.accessed.value_or(attributes.accessed),
+          changes.modified.value_or(attributes.modified)};
+}
+
+std::size_t cost_of(const ExtendedAttribute& attribute) { return attribute.name.size() + attribute.value.size() + 8; }
+
+Result<void> check_extended_attributes(std::span<const ExtendedAttribute> attributes) {
+  std::size_t bytes = 0;
+  for (const ExtendedAttribute& attribute : attributes) {
+    const std::string& name = attribute.name;
+    if (name.empty() || name.size() > max_name_bytes || name.find('\0') != std::string::npos) {
+      return fail(Errc::invalid_argument, "an extended attribute's name has 1 to {} bytes, and no NUL", max_name_bytes);
+    }
+    bytes += cost_of(attribute);
+    if (attribute.value.size() > max_extended_value_bytes || bytes > max_extended_bytes) {
+      return Error{Errc::limit, "an extended attribute has at most 64 KiB, and all of a file's at most 128 KiB"};
+    }
   }
-  const std::uint64_t list_bytes = std::uint64_t{storage.holes} * hole_bytes;
-  if (entry.size > max_file_bytes || storage.holes > max_holes || storage.bytes < list_bytes) return false;
-  const std::uint64_t data_bytes = storage.bytes - list_bytes;
-  if (storage.holes == 0 ? data_bytes != entry.size : data_bytes >= entry.size) return false;
-  return storage.bytes <= max_inline_bytes ? storage.layout.servers.empty() : is_layout(storage.layout);
+  return {};
 }
 
 Result<std::string> normalise(std::string_view path) {

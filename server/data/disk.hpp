@@ -3,7 +3,7 @@
 #pragma once
 
 #include <memory>
-#include <protocol/messages.hpp>
+#include <protocol/server_messages.hpp>
 
 namespace pfs::server {
 

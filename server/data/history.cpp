@@ -58,7 +58,7 @@ std::vector<Position> History::positions() const {
   const std::scoped_lock lock(mutex_);
   std::vector<Position> all;
   for (const auto& [epoch, commits] : commits_) {
-    if (all.size() < protocol::Witness::max_positions) all.push_back({epoch, commits});
+    if (all.size() < protocol::max_positions) all.push_back({epoch, commits});
   }
   return all;
 }
@@ -76,7 +76,7 @@ Result<void> History::note_locked(Position reached, std::optional<Position> spen
   }
   if (spent && disk_.rename(marker_path(*spent), marker_path(reached))) {
     commits_.erase(spent->epoch);
-  } else if (spent || commits_.size() < protocol::Witness::max_positions) {
+  } else if (spent || commits_.size() < protocol::max_positions) {
     TRY(create_marker(disk_, reached));
   } else {
     return fail(Errc::limit, "it remembers {} runs of the keeper that were never confirmed; run `pfs recover`",

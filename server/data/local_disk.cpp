@@ -112,7 +112,7 @@ class LocalDisk final : public Disk {
     TRY(check(fstatvfs(root_.get(), &status) == 0, "measure", "."));
     const std::uint64_t unit = status.f_frsize;
     return protocol::Space::Reply{status.f_blocks * unit, (status.f_blocks - status.f_bfree) * unit,
-                                  status.f_bavail * unit};
+                                  status.f_bavail * unit, status.f_files, status.f_favail};
   }
 
  private:

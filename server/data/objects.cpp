@@ -3,30 +3,37 @@
 #include <charconv>
 #include <protocol/fail.hpp>
 
+#include "object_reader.hpp"
+
 namespace pfs::server {
 namespace {
 
 using protocol::block_bytes;
+using protocol::ObjectId;
 using protocol::slot_bytes;
 
 constexpr std::uint64_t writeback_bytes = std::uint64_t{8} << 20U;
 /// How many writes may wait for one that they overtook.
 constexpr std::size_t max_runs_ahead = 4096;
 
-std::string name_of(FileId file) { return fmt::format("{:016x}", static_cast<std::uint64_t>(file)); }
-
-std::optional<FileId> id_of(const std::string& name) {
-  std::uint64_t number = 0;
-  std::from_chars(name.data(), name.data() + name.size(), number, 16);
-  return name == name_of(FileId{number}) ? std::optional(FileId{number}) : std::nullopt;
+std::optional<ObjectId> id_of(const std::string& name) {
+  std::uint64_t segment = 0;
+  std::uint32_t generation = 0;
+  const char* const end = name.data() + name.size();
+  const char* const dash = std::from_chars(name.data(), end, segment, 16).ptr;
+  if (dash != end) std::from_chars(dash + 1, end, generation);
+  const ObjectId id{protocol::SegmentId{segment}, generation};
+  return name == to_string(id) ? std::optional(id) : std::nullopt;
 }
 
-std::size_t folder_of(FileId file) { return protocol::mix(static_cast<std::uint64_t>(file)) & 0xffU; }
+std::size_t folder_of(ObjectId id) { return protocol::mix(static_cast<std::uint64_t>(id.segment)) & 0xffU; }
 std::string folder_path(std::size_t folder) { return fmt::format("objects/{:02x}", folder); }
-std::string sealed_path(FileId file) { return folder_path(folder_of(file)) + "/" + name_of(file); }
-std::string incoming_path(FileId file) { return "incoming/" + name_of(file); }
+std::string sealed_path(ObjectId id) { return folder_path(folder_of(id)) + "/" + to_string(id); }
+std::string incoming_path(ObjectId id) { return "incoming/" + to_string(id); }
 
 Error upload_lost() { return {Errc::upload_lost, "it restarted or lost sight of this client during the upload"}; }
+
+Error unreadable_range() { return {Errc::protocol, "a read is empty, too long or past the end of its object"}; }
 
 /// The sum of the slots' terms, if each is sound.
 Result<std::uint64_t> check_slots(protocol::BlockAddress address, ConstBytes slots) {
@@ -56,7 +63,7 @@ Result<std::uint64_t> stored_digest(File& object, std::uint64_t data_bytes) {
 }  // namespace
 
 struct Objects::Unsealed {
-  SessionId owner{};  // Guarded by the mutex. The rest belongs to the one request that is being served.
+  ConnectionId owner{};  // Guarded by the mutex. The rest belongs to the one request that is being served.
   std::unique_ptr<File> file;
   std::optional<Error> failure;
   std::uint64_t next_block = 0;                       // Every block before it is written,
@@ -90,56 +97,62 @@ Result<void> Objects::start() {
   return {};
 }
 
-Result<std::shared_ptr<Objects::Unsealed>> Objects::find_or_create(SessionId session, const protocol::Write& request) {
-  const FileId id = request.first.file;
+Result<std::shared_ptr<Objects::Unsealed>> Objects::find_or_create(ConnectionId connection,
+                                                                   const protocol::Write& request) {
+  const ObjectId id = request.object;
   std::unique_lock lock(mutex_);
   if (const auto found = unsealed_.find(id); found != unsealed_.end()) {
-    if (found->second->owner != session) {
-      by_owner_[session].insert(id);
-      disown(std::exchange(found->second->owner, session), id);
+    if (found->second->owner != connection) {
+      by_owner_[connection].insert(id);
+      disown(std::exchange(found->second->owner, connection), id);
     }
     return found->second;
   }
-  if (request.confirmed_blocks > 0) return upload_lost();
-  if (const auto held = by_owner_.find(session);
-      held != by_owner_.end() && held->second.size() >= max_unsealed_per_session) {
-    return fail(Errc::limit, "a client writes at most {} files at once", max_unsealed_per_session);
+  if (request.confirmed_blocks > 0 || !removals_.allows(id, request.permit)) return upload_lost();
+  if (const auto held = by_owner_.find(connection);
+      held != by_owner_.end() && held->second.size() >= max_unsealed_per_connection) {
+    return fail(Errc::limit, "a client writes at most {} objects at once", max_unsealed_per_connection);
   }
   lock.unlock();
   if (disk_.open(sealed_path(id))) return fail(Errc::exists, "{} is sealed already", sealed_path(id));
   auto file = disk_.create(incoming_path(id));
   TRY(file);
-  auto object = std::make_shared<Unsealed>(Unsealed{session, *std::move(file)});
+  auto object = std::make_shared<Unsealed>(Unsealed{connection, *std::move(file)});
   lock.lock();
-  by_owner_[session].insert(id);
+  if (!removals_.allows(id, request.permit)) {
+    lock.unlock();
+    (void)disk_.remove(incoming_path(id));
+    return upload_lost();
+  }
+  by_owner_[connection].insert(id);
   return unsealed_[id] = std::move(object);
 }
 
-void Objects::disown(SessionId owner, FileId file) {
+void Objects::disown(ConnectionId owner, ObjectId id) {
   const auto held = by_owner_.find(owner);
   if (held == by_owner_.end()) return;
-  held->second.erase(file);
+  held->second.erase(id);
   if (held->second.empty()) by_owner_.erase(held);
 }
 
-std::shared_ptr<Objects::Unsealed> Objects::take(FileId file) {
+std::shared_ptr<Objects::Unsealed> Objects::take(ObjectId id) {
   const std::scoped_lock lock(mutex_);
-  const auto node = unsealed_.extract(file);
+  const auto node = unsealed_.extract(id);
   if (!node) return nullptr;
-  disown(node.mapped()->owner, file);
+  disown(node.mapped()->owner, id);
   return node.mapped();
 }
 
-Result<void> Objects::write(SessionId session, const protocol::Write& request) {
+Result<void> Objects::write(ConnectionId connection, const protocol::Write& request) {
   const ConstBytes slots = request.slots.bytes;
-  const std::uint64_t first = request.first.block;
+  const std::uint64_t first = request.first_block;
   const std::uint64_t blocks = (slots.size() + slot_bytes - 1) / slot_bytes;
   if (blocks == 0 || blocks > protocol::chunk_blocks || first > protocol::max_object_blocks - blocks) {
     return Error{Errc::protocol, "a write is empty, too long or past the largest object"};
   }
-  const auto digest = check_slots(request.first, slots);
+  const auto digest = check_slots({request.object.segment, request.column, first}, slots);
   TRY(digest);
-  const auto found = find_or_create(session, request);
+  const auto found = find_or_create(connection, request);
   TRY(found);
   Unsealed& object = **found;
   if (object.failure) return *object.failure;
@@ -168,38 +181,38 @@ Result<void> Objects::publish(Unsealed& object, const protocol::Seal& request) {
     return Error{Errc::damaged, "its object does not match the length and digest that the client sent"};
   }
   TRY(object.file->sync());
-  const std::size_t folder = folder_of(request.file);
+  const std::size_t folder = folder_of(request.object);
   if (!folder_is_durable_.at(folder)) {
     TRY(disk_.make_directory(folder_path(folder)));
     TRY(disk_.sync_directory("objects"));
     folder_is_durable_.at(folder) = true;
   }
-  if (const auto moved = disk_.rename(incoming_path(request.file), sealed_path(request.file)); !moved) {
+  if (const auto moved = disk_.rename(incoming_path(request.object), sealed_path(request.object)); !moved) {
     return moved.error().code == Errc::not_found ? upload_lost() : moved.error();
   }
   return {};
 }
 
-Objects::RecentSeal& Objects::recent_seal(FileId file) {
-  return recent_seals_.at(static_cast<std::uint64_t>(file) % recent_seals_.size());
+Objects::RecentSeal& Objects::recent_seal(ObjectId id) {
+  return recent_seals_.at(static_cast<std::uint64_t>(id.segment) % recent_seals_.size());
 }
 
 Result<void> Objects::check_repeat(File& sealed, const protocol::Seal& request) {
   std::unique_lock lock(mutex_);
-  const RecentSeal recent = recent_seal(request.file);
+  const RecentSeal recent = recent_seal(request.object);
   lock.unlock();
-  const auto digest = recent.file == request.file ? recent.digest : stored_digest(sealed, request.data_bytes);
+  const auto digest = recent.id == request.object ? recent.digest : stored_digest(sealed, request.data_bytes);
   TRY(digest);
   if (*digest == request.digest) return {};
-  return fail(Errc::exists, "{} is sealed already, with other bytes", sealed_path(request.file));
+  return fail(Errc::exists, "{} is sealed already, with other bytes", sealed_path(request.object));
 }
 
 Result<void> Objects::seal(const protocol::Seal& request) {
   if (protocol::blocks_in(request.data_bytes) > protocol::max_object_blocks) {
     return Error{Errc::protocol, "a seal is past the largest object"};
   }
-  const auto object = take(request.file);
-  const auto earlier = open_sealed(request.file, request.data_bytes);
+  const auto object = take(request.object);
+  const auto earlier = open_sealed(request.object, request.data_bytes);
   Result<void> outcome;
   if (!earlier && earlier.error().code != Errc::not_found) {
     outcome = earlier.error();
@@ -208,80 +221,96 @@ Result<void> Objects::seal(const protocol::Seal& request) {
   } else {
     outcome = check_repeat(**earlier, request);
   }
-  if (object && (earlier || !outcome)) (void)disk_.remove(incoming_path(request.file));
+  if (object && (earlier || !outcome)) (void)disk_.remove(incoming_path(request.object));
   TRY(outcome);
-  outcome = disk_.sync_directory(folder_path(folder_of(request.file)));
+  outcome = disk_.sync_directory(folder_path(folder_of(request.object)));
   // After a failed sync, a second may succeed with nothing written. So no repeat may find this object.
-  if (!outcome && !earlier) (void)disk_.remove(sealed_path(request.file));
+  if (!outcome && !earlier) (void)disk_.remove(sealed_path(request.object));
   TRY(outcome);
   const std::scoped_lock lock(mutex_);
-  recent_seal(request.file) = {request.file, request.digest};
+  recent_seal(request.object) = {request.object, request.digest};
   return {};
 }
 
-Result<std::unique_ptr<File>> Objects::open_sealed(FileId file, std::uint64_t data_bytes) {
-  auto opened = disk_.open(sealed_path(file));
+Result<std::unique_ptr<File>> Objects::open_sealed(ObjectId id, std::uint64_t data_bytes) {
+  auto opened = disk_.open(sealed_path(id));
+  if (!opened && opened.error().code == Errc::not_found) return fail(Errc::not_found, "{} is missing", sealed_path(id));
   TRY(opened);
   const auto size = (*opened)->size();
   TRY(size);
   if (*size == protocol::with_checksums(data_bytes)) return opened;
-  return fail(Errc::damaged, "{} holds {} bytes and should hold {}", sealed_path(file), *size,
+  return fail(Errc::damaged, "{} holds {} bytes and should hold {}", sealed_path(id), *size,
               protocol::with_checksums(data_bytes));
 }
 
-Result<ConstBytes> Objects::read(const protocol::Read& request, Bytes room) {
-  const std::uint64_t all_blocks = protocol::blocks_in(request.data_bytes);
-  if (request.blocks == 0 || request.blocks > protocol::chunk_blocks || all_blocks > protocol::max_object_blocks ||
-      request.first_block >= all_blocks || request.blocks > all_blocks - request.first_block) {
-    return Error{Errc::protocol, "a read is empty, too long or past the end of its object"};
-  }
-  const auto file = open_sealed(request.file, request.data_bytes);
-  if (!file && file.error().code == Errc::not_found) {
-    return fail(Errc::not_found, "{} is missing", sealed_path(request.file));
-  }
+Result<protocol::Read::Reply> Objects::read(const protocol::ObjectRange& range, Bytes room) {
+  if (!is_readable(range, protocol::chunk_blocks)) return unreadable_range();
+  const auto file = open_sealed(range.object, range.object_bytes);
   TRY(file);
-  const std::uint64_t data_bytes =
-      std::min(request.data_bytes - request.first_block * block_bytes, request.blocks * block_bytes);
-  const Bytes slots = room.first(protocol::with_checksums(data_bytes));
-  TRY((*file)->read(request.first_block * slot_bytes, slots));
-  return ConstBytes(slots);
+  return read_range(**file, range, room);
 }
 
-Result<void> Objects::discard_unsealed(FileId file) {
-  take(file);
-  return disk_.remove(incoming_path(file));
+Result<protocol::Hash> Objects::hash(const protocol::ObjectRange& range) {
+  if (!is_readable(range, protocol::Digest::max_bytes / block_bytes + 1)) return unreadable_range();
+  const auto file = open_sealed(range.object, range.object_bytes);
+  TRY(file);
+  return hash_range(**file, range);
 }
 
-Result<void> Objects::discard_sealed(FileId file) { return disk_.remove(sealed_path(file)); }
+protocol::Permit Objects::permit() {
+  const std::scoped_lock lock(mutex_);
+  return removals_.permit();
+}
+
+// In this order, a seal that is under way either fails to move its object, or has moved it to where it is removed next.
+Result<void> Objects::discard(std::span<const ObjectId> ids) {
+  std::set<std::size_t> changed_folders;
+  for (const ObjectId id : ids) {
+    {
+      const std::scoped_lock lock(mutex_);
+      removals_.add(id);
+    }
+    take(id);
+    TRY(disk_.remove(incoming_path(id)));
+    TRY(disk_.remove(sealed_path(id)));
+    changed_folders.insert(folder_of(id));
+  }
+  for (const std::size_t folder : changed_folders) {
+    const auto synced = disk_.sync_directory(folder_path(folder));
+    if (!synced && synced.error().code != Errc::not_found) return synced;
+  }
+  return {};
+}
 
 Result<protocol::Objects::Reply> Objects::list(protocol::Objects::Cursor cursor) {
   // incoming/ comes first, so an object that is sealed meanwhile is not missed.
   protocol::Objects::Reply reply;
   for (; cursor.folder <= folders; cursor = {static_cast<std::uint16_t>(cursor.folder + 1)}) {
     const std::string path = cursor.folder == 0 ? "incoming" : folder_path(cursor.folder - 1U);
-    auto names = disk_.list(path);
+    const auto names = disk_.list(path);
     TRY(names);
-    std::ranges::sort(*names);
+    std::set<ObjectId> ids;
     for (const std::string& name : *names) {
-      const auto file = id_of(name);
-      if (!file || *file <= cursor.after) continue;
+      if (const auto id = id_of(name); id && *id > cursor.after) ids.insert(*id);
+    }
+    for (const ObjectId id : ids) {
       if (reply.objects.size() == protocol::max_items) return protocol::Objects::Reply{reply.objects, true, cursor};
-      const auto opened = disk_.open(fmt::format("{}/{}", path, name));
+      const auto opened = disk_.open(fmt::format("{}/{}", path, to_string(id)));
       const auto size = opened ? (*opened)->size() : opened.error();
-      reply.objects.push_back({*file, size ? *size : 0});
-      cursor.after = *file;
+      reply.objects.push_back({id, size ? *size : 0});
+      cursor.after = id;
     }
   }
   return reply;
 }
 
-void Objects::end_session(SessionId session) {
+void Objects::end_connection(ConnectionId connection) {
   std::unique_lock lock(mutex_);
-  const auto left = by_owner_.extract(session);
+  const auto left = by_owner_.extract(connection);
   lock.unlock();
   if (!left) return;
-  for (const FileId file : left.mapped()) {
-    if (take(file)) (void)disk_.remove(incoming_path(file));
+  for (const ObjectId id : left.mapped()) {
+    if (take(id)) (void)disk_.remove(incoming_path(id));
   }
 }
 

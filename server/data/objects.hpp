@@ -1,4 +1,4 @@
-// This server's share of every striped file. An object grows in incoming/, and its seal moves it to
+// This server's share of every segment. An object grows in incoming/, and its seal moves it to
 // objects/. Only this process knows what an unsealed object holds, so none outlives it.
 #pragma once
 
@@ -6,52 +6,59 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <server/connection_id.hpp>
 #include <server/data/disk.hpp>
-#include <server/session.hpp>
+#include <server/data/removals.hpp>
 #include <set>
 
 namespace pfs::server {
 
-/// Safe from any thread, provided that the writes and seals of one file come one at a time.
+/// Safe from any thread, provided that the writes and seals of one object come one at a time.
 class Objects {
  public:
-  static constexpr std::size_t max_unsealed_per_session = 256;
+  static constexpr std::size_t max_unsealed_per_connection = 1024;
 
-  explicit Objects(Disk& disk) : disk_(disk) {}
+  using ObjectId = protocol::ObjectId;
+
+  /// `run` is random.
+  Objects(Disk& disk, std::uint64_t run) : disk_(disk), removals_(run) {}
   /// Makes the folders, and clears away what an earlier process left unsealed.
   Result<void> start();
 
-  Result<void> write(SessionId session, const protocol::Write& request);
+  Result<void> write(ConnectionId connection, const protocol::Write& request);
   /// Success means that the object is whole and durable. A repeat for the same bytes succeeds again.
   Result<void> seal(const protocol::Seal& request);
-  /// The slots, which it reads into the front of `room`.
-  Result<ConstBytes> read(const protocol::Read& request, Bytes room);
-  Result<void> discard_unsealed(FileId file);
-  Result<void> discard_sealed(FileId file);
+  /// Its slots lie at the front of `room`.
+  Result<protocol::Read::Reply> read(const protocol::ObjectRange& range, Bytes room);
+  Result<protocol::Hash> hash(const protocol::ObjectRange& range);
+  /// Sealed or not. Success means that they stay away, through a loss of power and whatever write comes late.
+  Result<void> discard(std::span<const ObjectId> ids);
+  [[nodiscard]] protocol::Permit permit();
   Result<protocol::Objects::Reply> list(protocol::Objects::Cursor cursor);
-  void end_session(SessionId session);
+  void end_connection(ConnectionId connection);
 
  private:
   static constexpr std::size_t folders = 256;
   struct Unsealed;
   struct RecentSeal {
-    FileId file{};
+    ObjectId id{};
     std::uint64_t digest = 0;
   };
 
-  Result<std::shared_ptr<Unsealed>> find_or_create(SessionId session, const protocol::Write& request);
-  std::shared_ptr<Unsealed> take(FileId file);
-  void disown(SessionId owner, FileId file);
-  RecentSeal& recent_seal(FileId file);
+  Result<std::shared_ptr<Unsealed>> find_or_create(ConnectionId connection, const protocol::Write& request);
+  std::shared_ptr<Unsealed> take(ObjectId id);
+  void disown(ConnectionId owner, ObjectId id);
+  RecentSeal& recent_seal(ObjectId id);
   Result<void> check_repeat(File& sealed, const protocol::Seal& request);
   Result<void> publish(Unsealed& object, const protocol::Seal& request);
-  Result<std::unique_ptr<File>> open_sealed(FileId file, std::uint64_t data_bytes);
+  Result<std::unique_ptr<File>> open_sealed(ObjectId id, std::uint64_t data_bytes);
 
   Disk& disk_;
   std::array<std::atomic<bool>, folders> folder_is_durable_{};
   std::mutex mutex_;
-  std::map<FileId, std::shared_ptr<Unsealed>> unsealed_;
-  std::map<SessionId, std::set<FileId>> by_owner_;
+  Removals removals_;
+  std::map<ObjectId, std::shared_ptr<Unsealed>> unsealed_;
+  std::map<ConnectionId, std::set<ObjectId>> by_owner_;
   std::array<RecentSeal, 1024> recent_seals_{};  ///< So that a repeat seldom has to read the object.
 };
 

@@ -1,6 +1,6 @@
 #include "epochs.hpp"
 
-#include <random>
+#include <protocol/codec.hpp>
 
 namespace pfs::server {
 namespace {
@@ -30,17 +30,25 @@ bool is_near_an_epoch(Records& records, std::uint64_t number) {
 
 void Epochs::prepare(Records& records) {
   if (epoch_ != Epoch::none && next_id_ - static_cast<std::uint64_t>(epoch_) < ids_per_epoch - spare_ids) return;
-  std::random_device random;
-  std::uniform_int_distribution<std::uint64_t> draw(lowest_epoch, UINT64_MAX - ids_per_epoch);
-  std::uint64_t number = draw(random);
-  for (int draws = 1; draws < max_draws && is_near_an_epoch(records, number); ++draws) number = draw(random);
+  const auto draw = [this] { return lowest_epoch + runtime_.random() % (UINT64_MAX - ids_per_epoch - lowest_epoch); };
+  std::uint64_t number = draw();
+  for (int draws = 1; draws < max_draws && is_near_an_epoch(records, number); ++draws) number = draw();
   epoch_ = Epoch{number};
   next_id_ = number;
 }
 
-bool Epochs::is_yet_to_give(FileId id) const {
+bool Epochs::is_yet_to_give(protocol::HeldId id) const {
   const auto number = static_cast<std::uint64_t>(id);
   return epoch_ != Epoch::none && number >= next_id_ && number - static_cast<std::uint64_t>(epoch_) < ids_per_epoch;
+}
+
+bool Epochs::has_given(protocol::HeldId id) const {
+  const auto number = static_cast<std::uint64_t>(id);
+  return number >= static_cast<std::uint64_t>(epoch_) && number < next_id_;
+}
+
+std::pair<protocol::SegmentId, protocol::SegmentId> Epochs::given() const {
+  return {static_cast<protocol::SegmentId>(epoch_), protocol::SegmentId{next_id_}};
 }
 
 void Epochs::record_upcoming(Records& records) const { adopt(records, upcoming()); }

@@ -1,24 +1,34 @@
 // The namespace's history, and the ids that come from it.
 //
-// Each run of the keeper that writes anything is an epoch. Its number is random, and its ids count up from there.
+// Each run of the keeper is an epoch. Its number is random, and its ids count up from there.
 // So no clock is involved, and a namespace that was restored cannot give out the ids of the runs that it has lost.
 #pragma once
 
-#include <protocol/messages.hpp>
+#include <protocol/ids.hpp>
+#include <rpc/runtime.hpp>
 #include <server/metadata/records.hpp>
 
 namespace pfs::server {
 
 class Epochs {
  public:
+  explicit Epochs(rpc::Runtime& runtime) : runtime_(runtime) {}
+
   /// Call this at the start of each transaction that may write.
   void prepare(Records& records);
   /// It may leave the keeper only once the epoch is stored.
-  FileId take_id() { return FileId{next_id_++}; }
-  [[nodiscard]] bool is_yet_to_give(FileId id) const;
+  template <class Id>
+  Id take_id() {
+    return Id{next_id_++};
+  }
+  [[nodiscard]] bool is_yet_to_give(protocol::HeldId id) const;
+  /// Whether the present epoch has.
+  [[nodiscard]] bool has_given(protocol::HeldId id) const;
+  /// The first and the last that it may have given so far.
+  [[nodiscard]] std::pair<protocol::SegmentId, protocol::SegmentId> given() const;
 
   /// Whether a commit has recorded the present epoch.
-  [[nodiscard]] bool is_stored() const { return reached_.epoch == epoch_; }
+  [[nodiscard]] bool is_stored() const { return epoch_ != protocol::Epoch::none && reached_.epoch == epoch_; }
   /// Of the last commit. It has no epoch before the first of this run.
   [[nodiscard]] protocol::Position reached() const { return reached_; }
   /// Of the commit that comes next.
@@ -32,6 +42,7 @@ class Epochs {
   static void adopt(Records& records, protocol::Position position);
 
  private:
+  rpc::Runtime& runtime_;
   protocol::Epoch epoch_ = protocol::Epoch::none;
   std::uint64_t next_id_ = 0;
   protocol::Position reached_;

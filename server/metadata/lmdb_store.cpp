@@ -72,13 +72,14 @@ class LmdbStore final : public Store {
     return opened;
   }
 
-  Result<std::unique_ptr<Transaction>> begin(Mode mode) override;
+  Result<void> transact(Mode mode, const std::function<Result<void>(Transaction&)>& work) override;
   [[nodiscard]] Result<void> check_writable() const override { return writable_; }
   [[nodiscard]] bool is_nearly_full() const override { return is_nearly_full_; }
-  bool release_reserve() override { return reserve_.release_slice(); }
 
  private:
   friend class LmdbTransaction;
+
+  Result<TransactionHandle> begin(Mode mode);
 
   Result<void> open_file() {
     TRY(check(mdb_env_set_maxdbs(environment_.get(), 1)));
@@ -256,7 +257,7 @@ class LmdbTransaction final : public Transaction {
 
   [[nodiscard]] Result<void> status() const override { return store_.check(failure_); }
 
-  Result<void> finish() override {
+  Result<void> finish() {
     cursor_.reset();
     if (failure_ == 0 && mode_ != Store::Mode::read) {
       TRY(store_.check_room(handle_.get(), mode_));
@@ -294,7 +295,7 @@ class LmdbTransaction final : public Transaction {
   int failure_ = 0;
 };
 
-Result<std::unique_ptr<Transaction>> LmdbStore::begin(Mode mode) {
+Result<TransactionHandle> LmdbStore::begin(Mode mode) {
   const UsingLmdb using_lmdb;
   if (!environment_) TRY(open());
   if (mode != Mode::read) TRY(check_writable());
@@ -308,8 +309,20 @@ Result<std::unique_ptr<Transaction>> LmdbStore::begin(Mode mode) {
     return begin(mode);
   }
   TRY(check(code));
-  TransactionHandle handle(begun, mdb_txn_abort);
-  return {std::make_unique<LmdbTransaction>(*this, std::move(handle), mode)};
+  return TransactionHandle(begun, mdb_txn_abort);
+}
+
+// Each try has a smaller reserve, so the loop ends.
+Result<void> LmdbStore::transact(Mode mode, const std::function<Result<void>(Transaction&)>& work) {
+  while (true) {
+    auto handle = begin(mode);
+    TRY(handle);
+    LmdbTransaction transaction(*this, *std::move(handle), mode);
+    auto outcome = work(transaction);
+    if (outcome) outcome = transaction.finish();
+    const bool may_use_reserve = !outcome && outcome.error().code == Errc::no_space && mode == Mode::remove;
+    if (!may_use_reserve || !reserve_.release_slice()) return outcome;
+  }
 }
 
 }  // namespace

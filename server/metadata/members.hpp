@@ -1,14 +1,24 @@
-// The roster: which servers have joined, and with which data folder.
+// The roster's records: which servers have joined, and with which data folder.
 #pragma once
 
-#include <protocol/messages.hpp>
-#include <server/metadata/records.hpp>
+#include <map>
+#include <server/metadata/stored.hpp>
 
 namespace pfs::server {
 
-Result<protocol::Members::Reply> list_members(Records& records, const std::string& after, std::size_t most);
-void put_member(Records& records, std::string_view name, protocol::FolderId folder);
-/// Lists `server`, unless that would put another folder in the place of the one that holds its data.
-Result<void> enrol_member(Records& records, const protocol::Hello::Reply& server);
+struct ListedMembers {
+  std::map<std::string, stored::Member, std::less<>> members;
+  bool is_whole = true;  ///< Otherwise damage hides some.
+};
+
+ListedMembers list_members(Records& records);
+void put_member(Records& records, std::string_view name, const stored::Member& member);
+
+// A folder that is replaced, or a namespace that is recovered, loses data that only reading every file can name.
+
+void note_loss(Records& records);
+/// 0, or a number that changes with each further loss.
+[[nodiscard]] std::uint64_t unchecked_losses(Records& records);
+void note_losses_checked(Records& records, std::uint64_t losses);
 
 }  // namespace pfs::server

@@ -14,15 +14,14 @@ constexpr char contents_prefix = 'C';
 constexpr std::size_t link_bytes = 4;
 constexpr std::size_t row_header_bytes = 8;
 // Damage can claim any size, and reading that much would run off the file.
-constexpr std::size_t max_key_bytes = 1 + sizeof(FileId) + max_name_bytes;
 constexpr std::size_t max_value_bytes = row_header_bytes + protocol::buffer_bytes;
 /// A scan gives up after this many rows that it cannot trust, since damage can lead it in a circle.
 constexpr std::size_t max_stray_rows = 1024;
 constexpr std::size_t rows_per_audit = 20'000;
 
 std::string row_key(Table table, std::string_view key) { return std::string(1, static_cast<char>(table)).append(key); }
-std::string contents_key(FileId file) { return contents_prefix + key_of(file); }
-std::string tail_key(FileId file) { return contents_key(file) + '+'; }
+std::string contents_key(std::string_view key) { return std::string(1, contents_prefix).append(key); }
+std::string tail_key(std::string_view key) { return contents_key(key) + '+'; }
 
 /// LMDB gives a long value whole pages, after a header. So a file of 4 KiB would take 8, and a short tail is better off
 /// in a row of its own, which shares a page.
@@ -79,30 +78,33 @@ Record record_in(const Row& row) {
 
 }  // namespace
 
-std::string key_of(std::uint64_t number) {
-  boost::endian::native_to_big_inplace(number);
-  return {reinterpret_cast<const char*>(&number), sizeof number};
-}
-
-FileId id_in(std::string_view key) {
-  std::uint64_t number = 0;
-  key.copy(reinterpret_cast<char*>(&number), sizeof number);
-  return FileId{boost::endian::big_to_native(number)};
-}
-
 // ---- Reading ----
 
 Record Records::get(Table table, std::string_view key) {
   const std::string wanted = row_key(table, key);
-  const auto rows = transaction_->seek(wanted);
+  const auto rows = transaction_.seek(wanted);
   const Record record = has_key(rows, wanted) ? record_in(*rows.at_or_after) : Record{};
   return record.state == Record::State::sound || encloses(rows, wanted) ? record : Record{Record::State::unknown};
+}
+
+Record Records::get_expected(Table table, std::string_view key) {
+  const std::string wanted = row_key(table, key);
+  return record_in({wanted, transaction_.get(wanted).value_or("")});
+}
+
+std::vector<std::string> Records::keys(Table table, std::string_view prefix, std::string_view first, std::size_t most) {
+  std::vector<std::string> found;
+  scan(table, prefix, first, [&](std::string_view key, const Record& /*record*/) {
+    found.emplace_back(key);
+    return found.size() < most;
+  });
+  return found;
 }
 
 Records::Coverage Records::scan(Table table, std::string_view prefix, std::string_view first, const Visitor& visit) {
   const std::string range = row_key(table, prefix);
   const std::string start = range + std::string(first);
-  auto rows = transaction_->seek(start);
+  auto rows = transaction_.seek(start);
   std::optional<Row> row = rows.at_or_after;
   // What lies before a sound record at the very start does not matter.
   bool follows = (has_key(rows, start) && is_sound(*row)) || encloses(rows, start);
@@ -121,7 +123,7 @@ Records::Coverage Records::scan(Table table, std::string_view prefix, std::strin
     } else {
       return coverage;
     }
-    const std::optional<Row> next = transaction_->next();
+    const std::optional<Row> next = transaction_.next();
     follows = is_linked(row, next);
     row = next;
   }
@@ -130,32 +132,39 @@ Records::Coverage Records::scan(Table table, std::string_view prefix, std::strin
 
 Result<std::string> Records::audit(std::string_view cursor) {
   const std::string start = cursor.empty() ? row_key(Table::anchor, "") : std::string(cursor);
-  const auto rows = transaction_->seek(start);
+  const auto rows = transaction_.seek(start);
   const Error lost = namespace_is_damaged("some of its records are lost");
   if (!has_key(rows, start) && !encloses(rows, start)) return lost;
   std::optional<Row> row = rows.at_or_after;
   for (std::size_t count = 0; row && count < rows_per_audit; ++count) {
-    const std::optional<Row> next = transaction_->next();
+    const std::optional<Row> next = transaction_.next();
     // A search takes another way through the tree than a scan does.
-    if (!is_linked(row, next) || !transaction_->get(row->key)) return lost;
-    // A walk names a damaged entry, and removing or replacing that mends it.
-    const bool is_entry =
-        row->key.starts_with(static_cast<char>(Table::entries)) && row->key.size() > 1 + sizeof(FileId);
-    if (!is_entry && !is_sound(*row)) return namespace_is_damaged("one of its own records fails its checksum");
+    if (!is_linked(row, next) || !transaction_.get(row->key)) return lost;
+    // A walk names a damaged entry or inode, and removing or replacing that mends it.
+    const auto table = static_cast<Table>(row->key.front());
+    if (table != Table::entries && table != Table::inodes && !is_sound(*row))
+      return namespace_is_damaged("one of its own records fails its checksum");
     row = next;
   }
   return std::string(row ? row->key : "");
 }
 
-std::vector<std::byte> Records::contents(FileId file, std::size_t size) {
+std::vector<std::byte> Records::contents(std::string_view key, std::size_t size) {
   std::vector<std::byte> bytes;
   bytes.reserve(size);
-  const auto add = [&](const std::string& key) {
-    const auto part = bytes_of(transaction_->get(key).value_or("").substr(0, max_inline_bytes - bytes.size()));
+  const auto add = [&](const std::string& row) {
+    const auto part = bytes_of(transaction_.get(row).value_or("").substr(0, max_inline_bytes - bytes.size()));
     bytes.insert(bytes.end(), part.begin(), part.end());
   };
-  add(contents_key(file));
-  if (tail_bytes_of(size) > 0) add(tail_key(file));
+  add(contents_key(key));
+  if (tail_bytes_of(size) > 0) add(tail_key(key));
+  return bytes;
+}
+
+std::optional<std::vector<std::byte>> Records::checked_contents(std::string_view key, std::size_t size,
+                                                                std::uint32_t checksum) {
+  std::vector<std::byte> bytes = contents(key, size);
+  if (bytes.size() != size || crc32c(bytes) != checksum) return std::nullopt;
   return bytes;
 }
 
@@ -163,7 +172,7 @@ std::vector<std::byte> Records::contents(FileId file, std::size_t size) {
 
 void Records::write(std::string_view key, std::uint32_t link, std::string_view value) {
   const auto row = protocol::encode(std::tuple(link, row_checksum(key, value), protocol::Tail{bytes_of(value)}));
-  transaction_->put(key, protocol::text_of(row));
+  transaction_.put(key, protocol::text_of(row));
   has_changes_ = true;
 }
 
@@ -172,12 +181,12 @@ void Records::relink(const Row& row, std::string_view next_key) {
   const std::string key(row.key);
   const auto value =
       protocol::encode(std::tuple(link_between(key, next_key), protocol::Tail{bytes_of(row.value.substr(link_bytes))}));
-  transaction_->put(key, protocol::text_of(value));
+  transaction_.put(key, protocol::text_of(value));
 }
 
 bool Records::start_chain() {
   const std::string key = row_key(Table::anchor, "");
-  const auto rows = transaction_->seek(key);
+  const auto rows = transaction_.seek(key);
   if (rows.before || rows.at_or_after) return false;
   write(key, link_between(key, ""), "");
   return true;
@@ -185,7 +194,7 @@ bool Records::start_chain() {
 
 void Records::put(Table table, std::string_view key, std::string_view value) {
   const std::string wanted = row_key(table, key);
-  const auto rows = transaction_->seek(wanted);
+  const auto rows = transaction_.seek(wanted);
   if (has_key(rows, wanted)) {
     write(wanted, is_plausible(*rows.at_or_after) ? number_at(*rows.at_or_after, 0) : 0, value);
   } else if (encloses(rows, wanted)) {
@@ -199,38 +208,46 @@ void Records::put(Table table, std::string_view key, std::string_view value) {
 
 void Records::erase(Table table, std::string_view key) {
   const std::string wanted = row_key(table, key);
-  const auto rows = transaction_->seek(wanted);
+  const auto rows = transaction_.seek(wanted);
   if (!has_key(rows, wanted)) {
     has_met_gap_ = has_met_gap_ || !encloses(rows, wanted);
     return;
   }
   // With a gap on either side, the link before is left to fail, so that the gap stays.
-  const std::optional<Row> after = transaction_->next();
+  const std::optional<Row> after = transaction_.next();
   if (is_linked(rows.before, rows.at_or_after) && is_linked(rows.at_or_after, after)) {
     relink(*rows.before, after ? after->key : "");
   }
-  transaction_->erase(wanted);
+  transaction_.erase(wanted);
   has_changes_ = true;
 }
 
-void Records::put_contents(FileId file, std::string_view bytes) {
+void Records::put_contents(std::string_view key, std::string_view bytes) {
   const std::size_t head_bytes = bytes.size() - tail_bytes_of(bytes.size());
-  transaction_->put(contents_key(file), bytes.substr(0, head_bytes));
-  if (head_bytes < bytes.size()) transaction_->put(tail_key(file), bytes.substr(head_bytes));
+  transaction_.put(contents_key(key), bytes.substr(0, head_bytes));
+  if (head_bytes < bytes.size()) transaction_.put(tail_key(key), bytes.substr(head_bytes));
   has_changes_ = true;
 }
 
-void Records::erase_contents(FileId file, std::size_t size) {
-  transaction_->erase(contents_key(file));
-  if (tail_bytes_of(size) > 0) transaction_->erase(tail_key(file));
+void Records::erase_contents(std::string_view key, std::optional<std::size_t> size) {
+  transaction_.erase(contents_key(key));
+  if (!size || tail_bytes_of(*size) > 0) transaction_.erase(tail_key(key));
   has_changes_ = true;
 }
 
-Result<void> Records::finish() {
-  if (!has_met_gap_) return transaction_->finish();
+void Records::add_key(Table table, std::string_view key) {
+  if (get(table, key).state == Record::State::absent) put(table, key, "");
+}
+
+void Records::drop_key(Table table, std::string_view key) {
+  const Record::State state = get(table, key).state;
+  if (state == Record::State::sound || state == Record::State::damaged) erase(table, key);
+}
+
+Result<void> Records::check() const {
   // A transaction that has failed finds no rows, which looks like a gap. Its own error says more.
-  TRY(transaction_->status());
-  return namespace_is_damaged("records are lost where this change belongs");
+  TRY(transaction_.status());
+  return has_met_gap_ ? namespace_is_damaged("records are lost where this change belongs") : Result<void>();
 }
 
 }  // namespace pfs::server

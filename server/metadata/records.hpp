@@ -6,6 +6,7 @@
 // and nothing is said to be absent from a gap.
 #pragma once
 
+#include <boost/endian/conversion.hpp>
 #include <functional>
 #include <pfs/entry.hpp>
 #include <server/metadata/store.hpp>
@@ -15,20 +16,43 @@ namespace pfs::server {
 /// The first byte of a row's key. docs/stored-format.md gives each table's keys and values.
 enum class Table : char {
   anchor = 'a',
+  compactions = 'c',
+  drafts = 'd',
   entries = 'e',
+  extended_attributes = 'f',
+  garbage = 'g',
   epochs = 'h',
+  inodes = 'i',
+  damaged_files = 'k',
   meta = 'm',
   members = 'n',
+  owned = 'o',
+  map_pages = 'p',
+  orphans = 'q',
   results = 'r',
-  striped = 's',
+  segments = 's',
+  draft_names = 't',
+  migrations = 'u',
   expiry = 'x',
 };
 
-/// Big-endian, so that keys sort as their numbers do.
-[[nodiscard]] std::string key_of(std::uint64_t number);
-[[nodiscard]] inline std::string key_of(FileId id) { return key_of(static_cast<std::uint64_t>(id)); }
+/// With the table's byte. The longest is a draft's name between two ids.
+inline constexpr std::size_t max_key_bytes = 2 + 2 * sizeof(FileId) + max_name_bytes;
+
+/// Eight bytes, big-endian, so that keys sort as their numbers do.
+template <class Number>
+[[nodiscard]] std::string key_of(Number number) {
+  const std::uint64_t big = boost::endian::native_to_big(static_cast<std::uint64_t>(number));
+  return {reinterpret_cast<const char*>(&big), sizeof big};
+}
+
 /// The number that `key` starts with.
-[[nodiscard]] FileId id_in(std::string_view key);
+template <class Number>
+[[nodiscard]] Number number_in(std::string_view key) {
+  std::uint64_t big = 0;
+  key.copy(reinterpret_cast<char*>(&big), sizeof big);
+  return static_cast<Number>(boost::endian::big_to_native(big));
+}
 
 struct Record {
   enum class State : std::uint8_t {
@@ -43,40 +67,48 @@ struct Record {
 
 class Records {
  public:
-  /// Gets each key without its table, and a record that is sound or damaged. It may call only contents(), and
-  /// returns whether to go on.
+  /// Gets each key without its table, and a record that is sound or damaged. It may call only get_expected()
+  /// and contents(), and returns whether to go on.
   using Visitor = std::function<bool(std::string_view key, const Record& record)>;
   enum class Coverage : bool { whole, has_gap };
 
-  explicit Records(std::unique_ptr<Transaction> transaction) : transaction_(std::move(transaction)) {}
+  explicit Records(Transaction& transaction) : transaction_(transaction) {}
 
   /// Gives an empty store its first record. False if it is not empty.
   bool start_chain();
 
   Record get(Table table, std::string_view key);
+  /// As get(), and faster, for a record that should be there. It is damaged unless it is found sound.
+  Record get_expected(Table table, std::string_view key);
   /// A new key in a gap would hide the gap, so that fails the transaction.
   void put(Table table, std::string_view key, std::string_view value);
   void erase(Table table, std::string_view key);
+  /// These two are for lists that are only an aid, and so do nothing in a gap. A key's value is empty.
+  void add_key(Table table, std::string_view key);
+  void drop_key(Table table, std::string_view key);
   /// Visits the keys that start with `prefix`, from `prefix + first` on.
   Coverage scan(Table table, std::string_view prefix, std::string_view first, const Visitor& visit);
+  /// Up to `most` of those that scan() would visit.
+  std::vector<std::string> keys(Table table, std::string_view prefix, std::string_view first, std::size_t most);
   /// Checks some thousands of records from `cursor` on, and gives the cursor of the rest. Both may be empty.
   Result<std::string> audit(std::string_view cursor);
 
-  // A small file's bytes are outside the chain, since its entry has their size and checksum.
-  std::vector<std::byte> contents(FileId file, std::size_t size);
-  void put_contents(FileId file, std::string_view bytes);
-  void erase_contents(FileId file, std::size_t size);
+  // The bytes of a small file or segment are outside the chain, since its record has their size and checksum.
+  std::vector<std::byte> contents(std::string_view key, std::size_t size);
+  std::optional<std::vector<std::byte>> checked_contents(std::string_view key, std::size_t size,
+                                                         std::uint32_t checksum);
+  void put_contents(std::string_view key, std::string_view bytes);
+  void erase_contents(std::string_view key, std::optional<std::size_t> size);
 
   [[nodiscard]] bool has_changes() const { return has_changes_; }
-  // These two are as in Transaction.
-  [[nodiscard]] Result<void> status() const { return transaction_->status(); }
-  Result<void> finish();
+  /// Fails if the transaction has, or must not commit.
+  [[nodiscard]] Result<void> check() const;
 
  private:
   void write(std::string_view key, std::uint32_t link, std::string_view value);
   void relink(const Row& row, std::string_view next_key);
 
-  std::unique_ptr<Transaction> transaction_;
+  Transaction& transaction_;
   bool has_changes_ = false;
   bool has_met_gap_ = false;
 };

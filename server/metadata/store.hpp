@@ -1,6 +1,7 @@
 // All that the namespace asks of its database: one ordered table, and transactions over it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <pfs/result.hpp>
@@ -13,8 +14,8 @@ struct Row {
   std::string_view value;
 };
 
-/// After its first failure a transaction finds and changes nothing, and finish() returns that failure. So
-/// trust nothing that it said until finish() has succeeded. A view lasts until the next put or erase.
+/// After its first failure a transaction finds and changes nothing, and Store::transact() returns that
+/// failure. So trust nothing that it said until that has succeeded. A view lasts until the next put or erase.
 ///
 /// A damaged database may give any answer without failing. Records checks them.
 class Transaction {
@@ -24,7 +25,6 @@ class Transaction {
     std::optional<Row> at_or_after;
   };
 
-  /// Drops the changes, unless finish() was called.
   virtual ~Transaction() = default;
 
   /// Keys are never empty, and sort by their bytes.
@@ -37,8 +37,6 @@ class Transaction {
   [[nodiscard]] virtual std::uint64_t count_rows() = 0;
   /// The first failure so far.
   [[nodiscard]] virtual Result<void> status() const = 0;
-  /// Success makes every change durable. After a failure, a restart finds all of them or none.
-  virtual Result<void> finish() = 0;
 };
 
 /// For one thread, and one transaction, at a time.
@@ -47,17 +45,19 @@ class Store {
   enum class Mode : std::uint8_t {
     read,
     write,   ///< Fails with Errc::no_space where it would leave too little room to remove things.
-    remove,  ///< Writes too, and may use that room.
+    remove,  ///< Writes too, and may use that room. It must be small.
   };
 
   virtual ~Store() = default;
-  virtual Result<std::unique_ptr<Transaction>> begin(Mode mode) = 0;
-  /// Fails if the store has found damage that spares reads. begin() then fails likewise, except for Mode::read.
+  /// Runs `work` in a transaction, and commits if it succeeds. It may be run again, in a fresh one, so it has no other
+  /// effect. Success makes every change durable. After a failure, a restart finds all of them or none.
+  virtual Result<void> transact(Mode mode, const std::function<Result<void>(Transaction&)>& work) = 0;
+  /// Fails if the store has found damage that spares reads. transact() then fails likewise, except for Mode::read.
   [[nodiscard]] virtual Result<void> check_writable() const = 0;
   /// Whether only small transactions are likely to find room.
   [[nodiscard]] virtual bool is_nearly_full() const = 0;
-  /// Gives the disk some of the space that was set aside for Mode::remove. False if none is left.
-  virtual bool release_reserve() = 0;
+  /// Called between transactions, about once a second: a chance to give the disk back space that is no longer used.
+  virtual void tidy() {}
 };
 
 enum class IfMissing : std::uint8_t { fail, create };

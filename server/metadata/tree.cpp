@@ -1,8 +1,7 @@
 #include "tree.hpp"
 
-#include <protocol/envelope.hpp>
 #include <protocol/rules.hpp>
-#include <protocol/stripes.hpp>
+#include <set>
 
 namespace pfs::server {
 namespace {
@@ -10,19 +9,7 @@ namespace {
 using protocol::Found;
 using protocol::root_id;
 
-constexpr std::string_view root_key = "root";
-
-Found parse_entry(const Record& record) {
-  if (record.state == Record::State::absent) return {Errc::not_found};
-  Found found;
-  auto fields = protocol::record_of(found.entry);
-  protocol::Decoder decoder(protocol::bytes_of(record.value));
-  const bool sound = decoder.get(fields) && decoder.is_done() && protocol::is_consistent(found.entry);
-  return sound ? found : Found{Errc::damaged};
-}
-
-bool is_striped(const Entry& entry) { return !entry.storage.layout.servers.empty(); }
-bool has_contents(const Entry& entry) { return entry.storage.bytes > 0 && !is_striped(entry); }
+std::string entry_key(FileId directory, std::string_view name) { return key_of(directory).append(name); }
 
 /// Why `fresh` cannot take the place of `old`, if it cannot.
 Errc clash(Kind fresh, Kind old) {
@@ -32,29 +19,124 @@ Errc clash(Kind fresh, Kind old) {
 
 }  // namespace
 
-// ---- Records ----
-
-Tree::Slot Tree::load(Table table, std::string key) {
-  const Record record = records_.get(table, key);
-  return {record.state != Record::State::unknown, table, std::move(key), parse_entry(record)};
+void Tree::make_root(const Attributes& attributes) {
+  stored::Inode root{.kind = Kind::directory, .changed = now_, .links = 2};
+  set_attributes(root, attributes);
+  inodes_.save(root_id, root);
 }
 
-void Tree::store(const Slot& slot, const Entry& entry) {
-  records_.put(slot.table, slot.key, protocol::text_of(protocol::encode(protocol::record_of(entry))));
+// ---- Finding ----
+
+// The way down needs only entries, so a directory whose inode is damaged hides nothing below it.
+Errc Tree::enter(FileId start, std::string_view path) {
+  const bool is_below = !entered_path_.empty() && start == entered_start_ && protocol::is_within(path, entered_path_);
+  FileId id = is_below ? entered_id_ : start;
+  if (!is_below && id != root_id) {
+    const LoadedInode inode = inodes_.load(id);
+    if (inode.outcome == Errc::not_found) return Errc::not_found;
+    if (inode.is_in_gap) return Errc::damaged;
+    if (inode && inode->kind != Kind::directory) return Errc::not_directory;
+  }
+  const std::size_t known_bytes = is_below && entered_path_ != "/" ? entered_path_.size() : 0;
+  for (std::string_view rest = path.substr(known_bytes); rest.size() > 1;) {
+    const std::string_view name = rest.substr(1, rest.find('/', 1) - 1);
+    const auto step = stored::load<stored::Entry>(records_, Table::entries, entry_key(id, name));
+    if (!step) return step.outcome;
+    if (step->kind != Kind::directory) return Errc::not_directory;
+    id = step->file;
+    rest.remove_prefix(1 + name.size());
+  }
+  entered_path_ = path;
+  entered_start_ = start;
+  entered_id_ = id;
+  return Errc::ok;
 }
 
-// A directory has a record with no name, which says that it exists to a request that knows only its id. It holds
-// the key of the directory's entry, so that the way to all below is not lost with that entry.
-void Tree::add_data(std::string_view key, const Entry& entry) {
-  if (entry.kind == Kind::directory) records_.put(Table::entries, key_of(entry.id), key);
-  if (has_contents(entry)) records_.put_contents(entry.id, protocol::text_of(entry.contents));
-  if (is_striped(entry)) records_.put(Table::striped, key_of(entry.id), "");
+Tree::Slot Tree::find(FileId start, std::string_view path, FileId only) {
+  Slot slot;
+  if (path.empty()) {
+    const LoadedInode inode = inodes_.load(start);
+    slot = {inode.outcome, {start, inode->kind}};
+  } else if (const Errc refused = enter(start, protocol::parent_of(path)); refused != Errc::ok) {
+    return {refused};
+  } else if (path == "/") {
+    slot.entry = {start, Kind::directory};
+  } else {
+    const std::string_view name = protocol::name_of(path);
+    const auto entry = stored::load<stored::Entry>(records_, Table::entries, entry_key(entered_id_, name));
+    slot = {entry.outcome, entry.value, entered_id_, std::string(name), !entry.is_in_gap};
+  }
+  const bool is_another = slot.outcome == Errc::ok && only != FileId{} && slot.entry.file != only;
+  return is_another ? Slot{Errc::changed} : slot;
 }
 
-Errc Tree::may_drop(const Entry& entry) {
+// This visits every inode, which is slow, and only happens for a damaged entry.
+void Tree::find_damaged_directory(Slot& slot) {
+  if (slot.outcome != Errc::damaged || !slot.is_writable) return;
+  inodes_.flush();
+  records_.scan(Table::inodes, "", "", [&](std::string_view key, const Record& record) {
+    const auto inode = stored::parse<stored::Inode>(record);
+    if (!inode || inode->kind != Kind::directory || inode->parent != slot.directory || inode->name != slot.name)
+      return true;
+    slot.outcome = Errc::ok;
+    slot.entry = {number_in<FileId>(key), Kind::directory};
+    return false;
+  });
+}
+
+// Contents that are missing or wrong go out as they are. The reader checks them, and names the file.
+Found Tree::describe(const stored::Entry& entry, bool with_contents) {
+  LoadedInode inode = inodes_.load_named(entry.file);
+  if (!inode) return {Errc::damaged};
+  Found found;
+  if (with_contents) found.contents = data_.contents(entry.file, inode.value);
+  found.node = to_node(entry.file, std::move(inode.value));
+  return found;
+}
+
+Found Tree::look(FileId start, std::string_view path, bool with_contents) {
+  const Slot slot = find(start, path);
+  return slot.outcome == Errc::ok ? describe(slot.entry, with_contents) : Found{slot.outcome};
+}
+
+protocol::List::Reply Tree::list(const protocol::List& request) {
+  const protocol::Target& target = request.directory;
+  if (const Errc refused = enter(target.start, target.path.empty() ? "/" : target.path); refused != Errc::ok) {
+    return {refused};
+  }
+  if (target.only != FileId{} && target.only != entered_id_) return {Errc::changed};
+  protocol::List::Reply reply;
+  std::size_t bytes = 0;
+  const auto add = [&](std::string_view key, const Record& record) {
+    const auto entry = stored::parse<stored::Entry>(record);
+    Found found = entry ? describe(entry.value, request.with_contents) : Found{Errc::damaged};
+    found.name = key.substr(sizeof(FileId));
+    bytes += protocol::size_of(found);
+    reply.more = bytes > protocol::max_list_bytes || reply.found.size() == protocol::max_items;
+    if (!reply.more) reply.found.push_back(std::move(found));
+    return !reply.more;
+  };
+  reply.has_gap =
+      records_.scan(Table::entries, key_of(entered_id_), request.after + '\0', add) == Records::Coverage::has_gap;
+  return reply;
+}
+
+// ---- Counting and dropping ----
+
+// The time of modification is the client's to set, so that a tree keeps the times that it was copied with.
+void Tree::count(FileId directory, Kind kind, int change) {
+  LoadedInode inode = inodes_.load(directory);
+  if (!inode) return;
+  inode->entries += static_cast<std::uint64_t>(change);
+  if (kind == Kind::directory) inode->links += static_cast<std::uint32_t>(change);
+  inode->changed = now_;
+  inodes_.save(directory, inode.value);
+}
+
+Errc Tree::may_drop(const stored::Entry& entry) {
   if (entry.kind != Kind::directory) return Errc::ok;
   bool is_empty = true;
-  const auto coverage = records_.scan(Table::entries, key_of(entry.id), {"\0", 1}, [&](auto /*key*/, auto& /*record*/) {
+  const auto coverage = records_.scan(Table::entries, key_of(entry.file), "", [&](auto /*key*/, auto& /*record*/) {
     is_empty = false;
     return false;
   });
@@ -62,211 +144,107 @@ Errc Tree::may_drop(const Entry& entry) {
   return coverage == Records::Coverage::whole ? Errc::ok : Errc::damaged;
 }
 
-void Tree::drop_data(const Entry& entry) {
-  if (entry.kind == Kind::directory) records_.erase(Table::entries, key_of(entry.id));
-  if (has_contents(entry)) records_.erase_contents(entry.id, entry.storage.bytes);
-  if (!is_striped(entry)) return;
-  records_.erase(Table::striped, key_of(entry.id));
-  const auto holders = protocol::holders_of(entry.storage);
-  garbage_.push_back({entry.id, {holders.begin(), holders.end()}});
-}
-
-void Tree::make_root(const Attributes& attributes) {
-  const Entry root{.kind = Kind::directory, .id = root_id, .attributes = attributes};
-  add_data("", root);
-  store({.table = Table::meta, .key = std::string(root_key)}, root);
-}
-
-void Tree::insert(FileId directory, const Entry& entry) {
-  const Slot slot{.key = key_of(directory) + entry.name};
-  add_data(slot.key, entry);
-  store(slot, entry);
-}
-
-void Tree::insert_damaged(FileId directory, std::string_view name) {
-  records_.put(Table::entries, key_of(directory).append(name), "");
-}
-
-// ---- Finding ----
-
-Errc Tree::enter(Path directory) {
-  const bool is_below =
-      !entered_path_.empty() && directory.start == entered_start_ && protocol::is_within(directory.text, entered_path_);
-  FileId id = is_below ? entered_id_ : directory.start;
-  if (!is_below && id != root_id) {
-    const Record::State state = records_.get(Table::entries, key_of(id)).state;
-    if (state == Record::State::absent) return Errc::not_found;
-    if (state == Record::State::unknown) return Errc::damaged;
-  }
-  const std::size_t known_bytes = is_below && entered_path_ != "/" ? entered_path_.size() : 0;
-  for (std::string_view rest = directory.text.substr(known_bytes); rest.size() > 1;) {
-    const std::string_view name = rest.substr(1, rest.find('/', 1) - 1);
-    const Found step = load(Table::entries, key_of(id).append(name)).found;
-    if (step.outcome != Errc::ok) return step.outcome;
-    if (step.entry.kind != Kind::directory) return Errc::not_directory;
-    id = step.entry.id;
-    rest.remove_prefix(1 + name.size());
-  }
-  entered_path_ = directory.text;
-  entered_start_ = directory.start;
-  entered_id_ = id;
-  return Errc::ok;
-}
-
-Tree::Slot Tree::find(Path path) {
-  if (path.text == "/") {
-    // Any other directory's entry is in its parent, which its id does not tell.
-    return path.start == root_id ? load(Table::meta, std::string(root_key)) : Slot{.found = {Errc::invalid_argument}};
-  }
-  if (const Errc refused = enter({path.start, protocol::parent_of(path.text)}); refused != Errc::ok) {
-    return {.found = {refused}};
-  }
-  return load(Table::entries, key_of(entered_id_).append(protocol::name_of(path.text)));
-}
-
-Tree::Slot Tree::find_only(Path path, FileId only) {
-  Slot slot = find(path);
-  const bool is_another = slot.found.outcome == Errc::ok && only != FileId{} && slot.found.entry.id != only;
-  return is_another ? Slot{.found = {Errc::changed}} : slot;
-}
-
-// This visits every directory, which is slow, and only happens for a damaged record.
-std::optional<FileId> Tree::damaged_directory_at(const Slot& slot) {
-  if (slot.found.outcome != Errc::damaged || !slot.is_writable) return std::nullopt;
-  if (slot.table == Table::meta) return root_id;
-  std::optional<FileId> found;
-  for (std::uint64_t next = 1, last = 0; !found && next > last;) {
-    last = next;
-    records_.scan(Table::entries, "", key_of(next), [&](std::string_view key, const Record& record) {
-      if (key.size() == sizeof(FileId) && record.value == slot.key) found = id_in(key);
-      next = static_cast<std::uint64_t>(id_in(key)) + 1;
-      return false;
-    });
-  }
-  return found;
-}
-
-// Contents that are missing or wrong go out as they are. The reader checks them, and names the file.
-void Tree::add_contents(Entry& entry) {
-  if (has_contents(entry)) entry.contents = records_.contents(entry.id, entry.storage.bytes);
-}
-
-Found Tree::look(Path path, bool with_contents) {
-  Found found = find(path).found;
-  if (with_contents) add_contents(found.entry);
-  return found;
-}
-
-protocol::List::Reply Tree::list(const protocol::List& request) {
-  if (const Errc refused = enter({request.directory, request.path}); refused != Errc::ok) return {refused};
-  if (request.only != FileId{} && request.only != entered_id_) return {Errc::changed};
-  protocol::List::Reply reply;
-  std::size_t bytes = 0;
-  const auto add = [&](std::string_view key, const Record& record) {
-    Found found = parse_entry(record);
-    found.entry.name = key.substr(sizeof(FileId));
-    if (request.with_contents) add_contents(found.entry);
-    bytes += protocol::size_of(found);
-    reply.more = bytes > protocol::max_list_bytes || reply.found.size() == protocol::max_items;
-    if (!reply.more) reply.found.push_back(std::move(found));
-    return !reply.more;
-  };
-  const auto coverage = records_.scan(Table::entries, key_of(entered_id_), request.after + '\0', add);
-  reply.has_gap = coverage == Records::Coverage::has_gap;
-  return reply;
-}
-
-Errc Tree::takes_file(Path path) {
-  const Slot slot = find(path);
-  if (slot.found.outcome == Errc::ok) return clash(Kind::file, slot.found.entry.kind);
-  return slot.is_writable ? Errc::ok : slot.found.outcome;
-}
-
-Tree::Use Tree::use_of(FileId file) {
-  switch (records_.get(Table::striped, key_of(file)).state) {
-    case Record::State::absent: return Use::unused;
-    case Record::State::unknown: return Use::unknown;
-    default: return Use::used;
-  }
+void Tree::drop(const stored::Entry& entry) {
+  if (entry.kind != Kind::directory) return files_.unlink(entry.file, now_);
+  inodes_.erase(entry.file, inodes_.load(entry.file));
+  entered_path_.clear();
 }
 
 // ---- Edits ----
 
-Errc Tree::put(Path path, Entry& entry, IfTaken if_taken) {
-  const Slot slot = find(path);
-  const auto& [outcome, old] = slot.found;
-  if (!slot.is_writable) return outcome;
-  if (outcome != Errc::not_found && if_taken == IfTaken::fail) return outcome == Errc::ok ? Errc::exists : outcome;
-  if (const auto directory = damaged_directory_at(slot)) {  // Only its attributes are lost.
-    if (entry.kind != Kind::directory) return Errc::is_directory;
-    entry.id = *directory;
+Errc Tree::admit(Slot& slot, Kind kind, IfTaken if_taken) {
+  if (slot.outcome == Errc::not_found && slot.is_writable) return Errc::ok;
+  if (slot.outcome != Errc::ok && !slot.is_writable) return slot.outcome;
+  if (if_taken == IfTaken::fail) return slot.outcome == Errc::ok ? Errc::exists : slot.outcome;
+  find_damaged_directory(slot);
+  if (slot.outcome != Errc::ok) return Errc::ok;
+  if (const Errc refused = clash(kind, slot.entry.kind); refused != Errc::ok) return refused;
+  return slot.is_writable || kind == Kind::directory ? Errc::ok : Errc::invalid_argument;
+}
+
+// If the old entry is damaged, its inode stays, since nothing says which that is.
+void Tree::attach(const Slot& slot, stored::Entry entry) {
+  if (slot.outcome == Errc::ok) drop(slot.entry);
+  if (slot.outcome != Errc::not_found) count(slot.directory, slot.entry.kind, -1);
+  count(slot.directory, entry.kind, 1);
+  stored::save(records_, Table::entries, entry_key(slot.directory, slot.name), entry);
+}
+
+stored::Inode Tree::mend_directory(const Slot& slot, const Attributes& attributes) {
+  if (slot.is_writable &&
+      !stored::load<stored::Entry>(records_, Table::entries, entry_key(slot.directory, slot.name))) {
+    stored::save(records_, Table::entries, entry_key(slot.directory, slot.name), slot.entry);
   }
-  if (outcome == Errc::ok) {
-    if (const Errc refused = clash(entry.kind, old.kind); refused != Errc::ok) return refused;
-    if (entry.kind == Kind::directory) {
-      entry.id = old.id;
-      if (if_taken == IfTaken::replace) store(slot, entry);
-      return Errc::ok;
-    }
-    if (if_taken == IfTaken::keep_mode && entry.kind == Kind::file && old.kind == Kind::file) {
-      entry.attributes.mode = old.attributes.mode & 0777U;
-      entry.attributes.user = old.attributes.user;
-      entry.attributes.group = old.attributes.group;
-    }
-    drop_data(old);
+  if (LoadedInode sound = inodes_.load(slot.entry.file)) return std::move(sound.value);
+  stored::Inode inode{
+      .kind = Kind::directory, .changed = now_, .links = 2, .parent = slot.directory, .name = slot.name};
+  set_attributes(inode, attributes);
+  records_.scan(Table::entries, key_of(slot.entry.file), "", [&](std::string_view /*key*/, const Record& record) {
+    ++inode.entries;
+    if (stored::parse<stored::Entry>(record)->kind == Kind::directory) ++inode.links;
+    return true;
+  });
+  inodes_.erase(slot.entry.file, {Errc::damaged});  // With extended attributes that it no longer counts.
+  inodes_.save(slot.entry.file, inode);
+  return inode;
+}
+
+Errc Tree::remove(const protocol::Target& target) {
+  if (target.path.size() <= 1) return target.start == root_id ? Errc::is_root : Errc::invalid_argument;
+  Slot slot = find(target);
+  const bool is_removable =
+      slot.outcome == Errc::ok || (slot.outcome == Errc::damaged && slot.is_writable && target.only == FileId{});
+  if (!is_removable) return slot.outcome;
+  find_damaged_directory(slot);
+  if (slot.outcome == Errc::ok) {
+    if (const Errc refused = may_drop(slot.entry); refused != Errc::ok) return refused;
+    drop(slot.entry);
   }
-  add_data(slot.key, entry);
-  store(slot, entry);
+  count(slot.directory, slot.entry.kind, -1);
+  records_.erase(Table::entries, entry_key(slot.directory, slot.name));
   return Errc::ok;
 }
 
-Errc Tree::remove(Path path, FileId only) {
-  if (path.text == "/") return Errc::is_root;
-  Slot slot = find_only(path, only);
-  auto& [outcome, old] = slot.found;
-  // A damaged record can be removed. If it was a file's, its data stays, since nothing says which that is.
-  const bool is_removable = outcome == Errc::ok || (outcome == Errc::damaged && slot.is_writable && only == FileId{});
-  if (!is_removable) return outcome;
-  if (const auto directory = damaged_directory_at(slot)) old = {.kind = Kind::directory, .id = *directory};
-  if (const Errc refused = may_drop(old); refused != Errc::ok) return refused;
-  drop_data(old);
-  records_.erase(slot.table, slot.key);
+Errc Tree::may_hold(FileId directory, FileId moved) {
+  for (std::set<FileId> seen; directory != root_id;) {
+    if (directory == moved) return Errc::loop;
+    const LoadedInode inode = inodes_.load(directory);
+    if (!inode || !seen.insert(directory).second) return Errc::damaged;
+    directory = inode->parent;
+  }
   return Errc::ok;
 }
 
-Errc Tree::rename(Path from, std::string_view to) {
-  if (from.text == "/" || to == "/") return Errc::is_root;
+Errc Tree::rename(const protocol::Target& from, const protocol::Rename& request) {
+  if (from.path.size() <= 1 || request.to.path.size() <= 1) return Errc::is_root;
   const Slot source = find(from);
-  if (source.found.outcome != Errc::ok || from.text == to) return source.found.outcome;
-  const Slot target = find({from.start, to});
-  const auto& [outcome, old] = target.found;
-  if (!target.is_writable || outcome == Errc::damaged) return outcome;
-  if (protocol::is_within(to, from.text)) return Errc::loop;
-  if (outcome == Errc::ok) {
-    if (const Errc refused = clash(source.found.entry.kind, old.kind); refused != Errc::ok) return refused;
-    if (const Errc refused = may_drop(old); refused != Errc::ok) return refused;
-    drop_data(old);
+  if (source.outcome != Errc::ok) return source.outcome;
+  const Slot target = find(request.to);
+  if (!target.is_writable || target.outcome == Errc::damaged) return target.outcome;
+  const bool replaces = target.outcome == Errc::ok;
+  if (replaces && request.if_taken == IfTaken::fail) return Errc::exists;
+  if (replaces && target.entry.file == source.entry.file) return Errc::ok;
+  LoadedInode inode = inodes_.load(source.entry.file);
+  if (!inode) return Errc::damaged;
+  const bool is_directory = source.entry.kind == Kind::directory;
+  if (is_directory && target.directory != source.directory) {
+    if (const Errc refused = may_hold(target.directory, source.entry.file); refused != Errc::ok) return refused;
   }
-  records_.erase(source.table, source.key);
-  store(target, source.found.entry);
-  if (source.found.entry.kind == Kind::directory) add_data(target.key, source.found.entry);
-  return Errc::ok;
-}
+  if (replaces) {
+    if (const Errc refused = clash(source.entry.kind, target.entry.kind); refused != Errc::ok) return refused;
+    if (const Errc refused = may_drop(target.entry); refused != Errc::ok) return refused;
+  }
 
-Errc Tree::set_attributes(Path path, FileId only, const Attributes& attributes) {
-  Slot slot = find_only(path, only);
-  if (slot.found.outcome != Errc::ok) return slot.found.outcome;
-  slot.found.entry.attributes = attributes;
-  store(slot, slot.found.entry);
-  return Errc::ok;
-}
-
-Errc Tree::mark_damaged(Path path, FileId only, bool is_damaged) {
-  Slot slot = find_only(path, only);
-  if (slot.found.outcome != Errc::ok) return slot.found.outcome;
-  if (slot.found.entry.kind != Kind::file) return Errc::invalid_argument;
-  slot.found.entry.known_damaged = is_damaged;
-  store(slot, slot.found.entry);
+  inode->changed = now_;
+  if (is_directory) {
+    inode->parent = target.directory;
+    inode->name = target.name;
+    entered_path_.clear();
+  }
+  inodes_.save(source.entry.file, inode.value);
+  count(source.directory, source.entry.kind, -1);
+  records_.erase(Table::entries, entry_key(source.directory, source.name));
+  attach(target, source.entry);
   return Errc::ok;
 }
 

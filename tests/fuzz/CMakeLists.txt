@@ -4,7 +4,7 @@ if(NOT BMI_SANITIZE MATCHES address)
 endif()
 
 add_executable(bmi-fuzz core.cpp main.cpp pfs.cpp text.cpp)
-target_link_libraries(bmi-fuzz PRIVATE bmi_core bmi_ib_logic bmi_tcp pfs_config pfs_server test_tools)
+target_link_libraries(bmi-fuzz PRIVATE bmi_core bmi_ib_logic bmi_tcp pfs_server test_tools)
 set_target_properties(bmi-fuzz PROPERTIES UNITY_BUILD ON)
 
 if(BMI_SANITIZE MATCHES fuzzer)

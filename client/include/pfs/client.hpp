@@ -4,6 +4,7 @@
 #include <bmi/counters.hpp>
 #include <chrono>
 #include <pfs/config.hpp>
+#include <pfs/file.hpp>
 #include <pfs/files.hpp>
 #include <span>
 #include <string_view>
@@ -15,6 +16,9 @@ struct ClientOptions {
   std::size_t buffer_bytes = 0;
   /// Whether a wait for a silent server is logged as a warning, for a person who is watching.
   bool announce_waits = false;
+  /// Once a server has been silent for `timeout`, reads from it fail at once until it answers again. A walk over many
+  /// files then waits for it only once.
+  bool skips_lost_servers = false;
 };
 
 struct Page {
@@ -27,6 +31,8 @@ struct Space {
   std::uint64_t total_bytes = 0;  ///< Of the local file system that holds the server's data folder.
   std::uint64_t used_bytes = 0;
   std::uint64_t available_bytes = 0;
+  std::uint64_t total_inodes = 0;  ///< 0: it has no such limit. Each object takes one.
+  std::uint64_t available_inodes = 0;
 };
 
 /// Totals count from the server's start.
@@ -37,10 +43,35 @@ struct Statistics {
   std::uint64_t queued = 0;               ///< Requests that are waiting for a buffer or the disk now.
   std::chrono::microseconds disk_wait{};  ///< Summed over requests.
   std::vector<bmi::RailCounters> rails;   ///< With bytes sent and received, errors and failovers.
+  std::uint64_t bad_checksums = 0;        ///< How often it has found data wrong or missing, on its disk or as it came.
+};
+
+struct ServerStatus {
+  std::string name;
+  std::string address;
+  ServerState state = ServerState::up;
+  std::optional<Error> trouble{};  ///< Why it is not up. It names the server.
+  std::optional<Space> space{};
+  std::optional<Statistics> statistics{};
+};
+
+struct Status {
+  std::vector<ServerStatus> servers;  ///< Those of the configuration, and then the others of the roster.
+  std::string keeper;                 ///< Empty if none answers. The figures below are then 0.
+  bool is_unused = false;             ///< Every server is blank, so the first use will create the file system.
+  /// Servers that have not answered since the keeper started. Until they do, or are given up, the space of files from
+  /// before that start does not return.
+  std::vector<std::string> unconfirmed;
+  std::uint64_t unfinished_files = 0;  ///< That wait for Unfinished::resume.
+  std::uint64_t unfinished_bytes = 0;
+  std::uint64_t garbage_objects = 0;  ///< That have yet to be removed, counted up to 100,000.
+  std::uint64_t damaged_files = 0;    ///< That a reader has found so, counted likewise.
+  /// Not 0 if a data folder has been replaced, or the namespace recovered, since every file was last read.
+  std::uint64_t unchecked_losses = 0;
 };
 
 struct Orphans {
-  std::uint64_t objects = 0;  ///< That no file has, and no upload is making.
+  std::uint64_t objects = 0;  ///< That no record explains. The servers remove all other garbage by themselves.
   std::uint64_t bytes = 0;
   std::uint64_t uploading = 0;  ///< Objects that were passed over, because their uploads are live.
 };
@@ -60,7 +91,7 @@ class PFS_EXPORT Client {
 
   Client(Client&& other) noexcept;
   Client& operator=(Client&& other) noexcept;
-  /// Waits until the objects of replaced and removed files are gone, unless their server is silent.
+  /// Waits up to 10 s until the objects of replaced and removed files are gone, unless their server is silent.
   ~Client();
 
   [[nodiscard]] const Config& config() const;
@@ -79,12 +110,21 @@ class PFS_EXPORT Client {
 
   Result<void> make_directory(std::string_view path, std::uint32_t mode = 0755);
   Result<void> make_link(std::string_view path, std::string_view target);
+  /// Makes `path` another name of `existing`, which is not a directory.
+  Result<void> make_hard_link(std::string_view path, std::string_view existing);
   /// A file, a link or an empty directory.
   Result<void> remove(std::string_view path);
-  /// In one step, as rename(2).
-  Result<void> rename(std::string_view from, std::string_view to);
+  /// In one step, as rename(2). With IfTaken::fail it replaces nothing.
+  Result<void> rename(std::string_view from, std::string_view to, IfTaken if_taken = IfTaken::replace);
+  Result<void> set_attributes(std::string_view path, const AttributeChanges& changes);
+  /// All of them, in byte order of their names.
+  Result<std::vector<ExtendedAttribute>> extended_attributes(std::string_view path);
+  Result<void> set_extended_attribute(std::string_view path, std::string_view name, std::string_view value,
+                                      IfTaken if_taken = IfTaken::replace);
+  Result<void> remove_extended_attribute(std::string_view path, std::string_view name);
   Batch batch(Batch::Listener listener);
 
+  Result<File> open_file(std::string_view path, const OpenOptions& options = {});
   Result<Writer> create(std::string_view path, WriteOptions options = {});
   Result<Reader> read(std::string_view path, Progress progress = {});
   /// Reads the version that `entry`, from stat() or list(), describes.
@@ -97,12 +137,18 @@ class PFS_EXPORT Client {
   /// before the first page. So a walk does not follow a directory that has been moved out of its tree.
   Listing list(const Directory& parent, const Entry& entry, Contents contents = Contents::omit);
   Result<Reader> read(const Directory& directory, Entry entry, Progress progress = {});
-  Result<void> rename(const Directory& directory, std::string_view from, std::string_view to);
+  Result<File> open_file(const Directory& directory, std::string_view name, const OpenOptions& options = {});
+  Result<void> rename(const Directory& directory, std::string_view from, std::string_view to,
+                      IfTaken if_taken = IfTaken::replace);
+  /// Those of the file that `entry` describes. If it says that there are none, this needs no request.
+  Result<std::vector<ExtendedAttribute>> extended_attributes(const Directory& directory, const Entry& entry);
 
   // These ask all servers at once, and answer in the order of config().servers. A server whose data folder is not
   // the one that the file system knows gives an error.
   std::vector<Result<Space>> space();
   std::vector<Result<Statistics>> statistics();
+  /// Every server of the roster, and what is amiss. While the keeper answers, it waits only seconds for the others.
+  Result<Status> status();
 
   /// Counts the orphans on one server and, with `reclaim`, removes them. Safe while others write. If the
   /// namespace is damaged where they would be listed, or older than that server remembers, this fails instead.
@@ -114,6 +160,10 @@ class PFS_EXPORT Client {
   /// Accepts the namespace as it is, though servers remember a newer one. What only that one held is given up.
   /// It changes nothing unless every server answers.
   Result<void> recover();
+  /// Says that every file has been read since `before`, so those that its losses have harmed are known.
+  Result<void> note_check(const Status& before);
+  /// Stops waiting for a server that is down, and may be for good. It is taken back if it answers again.
+  Result<void> give_up(std::string_view server);
 
   /// This client's own traffic.
   [[nodiscard]] std::vector<bmi::RailCounters> rails() const;
@@ -121,9 +171,9 @@ class PFS_EXPORT Client {
   void interrupt() const;
 
   struct State;
+  explicit Client(std::unique_ptr<State> state);
 
  private:
-  explicit Client(std::unique_ptr<State> state);
   std::unique_ptr<State> state_;
 };
 

@@ -14,12 +14,27 @@ namespace pfs {
 /// Hears of each further lot of a file's bytes, holes included, on the thread that is writing or reading.
 using Progress = std::function<void(std::uint64_t bytes)>;
 
+/// Fills all of `room` with the file's bytes at `offset`, which the writer has been given before.
+using Reread = std::function<Result<void>(std::uint64_t offset, bmi::Bytes room)>;
+
+/// What becomes of a large file whose writer ends, or dies, without a commit.
+enum class Unfinished : std::uint8_t {
+  remove,
+  keep,    ///< What has been stored of it waits a day, unless room is short or the name gets another large file.
+  resume,  ///< As keep, and it takes over what was kept for its name. It still has to be given every byte, and sends
+           ///< only those that hashes do not prove to be there.
+};
+
 struct WriteOptions {
   std::optional<Attributes> attributes{};  ///< None: mode 0644, this user, and now.
   IfTaken if_taken = IfTaken::replace;
   std::uint32_t strip_bytes = 0;  ///< 0: the configuration's.
   std::size_t servers = 0;        ///< How many to stripe over, at most. 0: all, up to 64.
   Progress progress{};
+  std::vector<ExtendedAttribute> extended_attributes{};
+  Unfinished unfinished = Unfinished::remove;
+  /// For sending bytes again when a server fails. Without it, the writer keeps up to 64 MiB of them.
+  Reread reread{};
 };
 
 /// A new file, which nobody sees until commit(). Its first error is final, and every later call repeats it.
@@ -29,7 +44,7 @@ class PFS_EXPORT Writer {
   explicit Writer(std::unique_ptr<State> state);
   Writer(Writer&& other) noexcept;
   Writer& operator=(Writer&& other) noexcept;
-  /// Without a commit, removes what was written.
+  /// Without a commit, removes what was written, unless WriteOptions::unfinished says otherwise.
   ~Writer();
 
   Result<void> write(bmi::ConstBytes data);
@@ -41,12 +56,15 @@ class PFS_EXPORT Writer {
   /// Makes every byte durable, then gives the file its name in one step. After Errc::unreachable or
   /// Errc::cancelled the name has the old file or the new one.
   Result<void> commit();
+  /// Removes what was written and not committed, whatever WriteOptions::unfinished says.
+  void discard();
 
  private:
   std::unique_ptr<State> state_;
 };
 
-/// One version of a file. If that is replaced or removed meanwhile, reads may fail with Errc::changed.
+/// One version of a file, which stays readable when its name is replaced or removed. If a File writes to it meanwhile,
+/// or the keeper loses sight of this client for `timeout`, reads may fail with Errc::changed.
 /// Every byte is checked against its checksum before it is handed out.
 class PFS_EXPORT Reader {
  public:
@@ -69,6 +87,9 @@ class PFS_EXPORT Reader {
   /// Selects and copies a range. The count is short only at the end of the file. Reads that follow one another
   /// move each byte once, and are read ahead.
   Result<std::size_t> read(std::uint64_t offset, bmi::Bytes room);
+  /// Whether the file has exactly `data` at `offset`. Its servers send 256-bit hashes in place of long runs of bytes,
+  /// so give it some MiB at a time.
+  Result<bool> holds(std::uint64_t offset, bmi::ConstBytes data);
 
  private:
   std::unique_ptr<State> state_;
@@ -78,7 +99,7 @@ class PFS_EXPORT Reader {
 /// commit(), and each succeeds or fails alone. Unlike the others here, a batch is safe from any thread.
 class PFS_EXPORT Batch {
  public:
-  enum class Action : std::uint8_t { make, remove, set_attributes };
+  enum class Action : std::uint8_t { make, remove, set_attributes, hard_link };
   struct Outcome {
     std::string path;
     Kind kind = Kind::file;  ///< Of what was made.
@@ -110,10 +131,18 @@ class PFS_EXPORT Batch {
                            IfTaken if_taken = IfTaken::fail);
   void make_link(const Directory& directory, std::string_view name, std::string_view target,
                  const Attributes& attributes, IfTaken if_taken = IfTaken::fail);
+  /// With `only`, fails with Errc::changed if the source's name has another file by then. A name that has the same file
+  /// already stays, unless `if_taken` is `fail`.
+  void make_hard_link(const Directory& directory, std::string_view name, const Directory& source_directory,
+                      std::string_view source_name, std::optional<FileId> only = std::nullopt,
+                      IfTaken if_taken = IfTaken::fail);
   /// With `only`, fails with Errc::changed if the name has another file by then.
   void remove(const Directory& directory, std::string_view name, std::optional<FileId> only = std::nullopt);
   /// Fails with Errc::changed if the name has another file than `file` by then.
   void set_attributes(const Directory& directory, std::string_view name, FileId file, const Attributes& attributes);
+  /// They take the place of all that it has. `only` is as for remove().
+  void set_extended_attributes(const Directory& directory, std::string_view name, std::optional<FileId> only,
+                               std::vector<ExtendedAttribute> attributes);
 
   /// Returns once the listener has heard of every change so far.
   void flush();

@@ -1,5 +1,9 @@
-// Structures as bytes, for the wire and for the namespace. Integers are little-endian; a string or a
-// list is a 32-bit count and then its items; a structure is what its fields() gives, in that order.
+// Structures as bytes, for the wire and for the namespace. Integers are little-endian; a string or a list is a 32-bit
+// count and then its items; an optional is a flag and then its value; a variant is its index in a byte and then its
+// value; a structure is what its fields() gives, in that order.
+//
+// A structure that says `is_extensible` starts with its length, so it can gain fields at its end: a reader passes over
+// those that it does not know, and leaves those that it does not find at their defaults.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +15,8 @@
 #include <pfs/result.hpp>
 #include <tuple>
 #include <type_traits>
+#include <utility>
+#include <variant>
 #include <vector>
 
 namespace pfs::protocol {
@@ -28,13 +34,9 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Plain>;
 
 auto fields(Is<Time> auto& m) { return std::tie(m.seconds, m.nanoseconds); }
 auto fields(Is<Attributes> auto& m) { return std::tie(m.mode, m.user, m.group, m.accessed, m.modified); }
-auto fields(Is<Layout> auto& m) { return std::tie(m.strip_bytes, m.servers); }
-auto fields(Is<Storage> auto& m) { return std::tie(m.bytes, m.holes, m.checksum, m.layout); }
-/// The part of an entry that the namespace stores under its name.
-auto record_of(Is<Entry> auto& m) {
-  return std::tie(m.kind, m.id, m.size, m.attributes, m.link_target, m.storage, m.known_damaged);
-}
-auto fields(Is<Entry> auto& m) { return std::tuple_cat(std::tie(m.name), record_of(m), std::tie(m.contents)); }
+auto fields(Is<AttributeChanges> auto& m) { return std::tie(m.mode, m.user, m.group, m.accessed, m.modified); }
+auto fields(Is<ExtendedAttribute> auto& m) { return std::tie(m.name, m.value); }
+auto fields(Is<Error> auto& m) { return std::tie(m.code, m.message); }
 template <class T>
 auto fields(T& m) -> decltype(T::fields(m)) {
   return T::fields(m);
@@ -44,6 +46,14 @@ template <class T>
 concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 template <class T>
 concept Blob = std::is_same_v<T, std::string> || std::is_same_v<T, std::vector<std::byte>>;
+template <class T>
+concept Tuple = requires { std::tuple_size<T>::value; };
+template <class T>
+concept Optional = std::is_same_v<T, std::optional<typename T::value_type>>;
+template <class T>
+concept Variant = requires { std::variant_size<T>::value; };
+template <class T>
+concept Extensible = requires { T::is_extensible; };
 
 /// Writes into `room` as far as that goes, and counts all.
 class Encoder {
@@ -61,17 +71,35 @@ class Encoder {
     } else if constexpr (Blob<T>) {
       put(static_cast<std::uint32_t>(value.size()));
       append(value.data(), value.size());
-    } else if constexpr (requires { value.begin(); }) {
+    } else if constexpr (Tuple<T>) {
+      std::apply([this](const auto&... each) { (this->put(each), ...); }, value);
+    } else if constexpr (Optional<T>) {
+      put(value.has_value());
+      if (value) put(*value);
+    } else if constexpr (Variant<T>) {
+      put(static_cast<std::uint8_t>(value.index()));
+      std::visit([this](const auto& chosen) { this->put(chosen); }, value);
+    } else if constexpr (requires { typename T::iterator; }) {
       put(static_cast<std::uint32_t>(value.size()));
       for (const auto& item : value) put(item);
-    } else if constexpr (requires { std::tuple_size<T>::value; }) {
-      std::apply([this](const auto&... each) { (this->put(each), ...); }, value);
+    } else if constexpr (Extensible<T>) {
+      put_with_length(fields(value));
     } else {
       put(fields(value));
     }
   }
 
  private:
+  template <class Members>
+  void put_with_length(const Members& members) {
+    const std::size_t start = size_;
+    size_ += sizeof(std::uint32_t);
+    put(members);
+    const std::size_t end = std::exchange(size_, start);
+    put(static_cast<std::uint32_t>(end - start - sizeof(std::uint32_t)));
+    size_ = end;
+  }
+
   void append(const void* data, std::size_t size) {
     const bool fits = size > 0 && size_ < room_.size() && size <= room_.size() - size_;
     if (fits && data != room_.data() + size_) std::memcpy(room_.data() + size_, data, size);
@@ -119,10 +147,19 @@ class Decoder {
     } else if constexpr (std::is_same_v<T, Tail>) {
       value.bytes = take(rest_.size());
       return true;
-    } else if constexpr (requires { value.begin(); }) {
-      return get_list(value);
-    } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    } else if constexpr (Tuple<T>) {
       return std::apply([this](auto&... each) { return (this->get(each) && ...); }, value);
+    } else if constexpr (Optional<T>) {
+      bool is_set = false;
+      return get(is_set) && (!is_set || get(value.emplace(typename T::value_type{})));
+    } else if constexpr (Variant<T>) {
+      std::uint8_t index = 0;
+      return get(index) && get_alternative<0>(index, value);
+    } else if constexpr (requires { typename T::iterator; }) {
+      return get_list(value);
+    } else if constexpr (Extensible<T>) {
+      std::uint32_t length = 0;
+      return get(length) && length <= rest_.size() && Decoder(take(length)).get_known_fields(value);
     } else {
       auto members = fields(value);
       return get(members);
@@ -130,6 +167,20 @@ class Decoder {
   }
 
  private:
+  template <class T>
+  bool get_known_fields(T& value) {
+    return std::apply([this](auto&... each) { return ((this->is_done() || this->get(each)) && ...); }, fields(value));
+  }
+
+  template <std::size_t Index, class T>
+  bool get_alternative(std::size_t index, T& value) {
+    if constexpr (Index < std::variant_size_v<T>) {
+      return index == Index ? get(value.template emplace<Index>()) : get_alternative<Index + 1>(index, value);
+    } else {
+      return false;
+    }
+  }
+
   template <class List>
   bool get_list(List& list) {
     std::uint32_t count = 0;
@@ -160,6 +211,14 @@ std::optional<T> decode(ConstBytes bytes) {
   Decoder decoder(bytes);
   std::optional<T> value(std::in_place);
   if (!decoder.get(*value) || !decoder.is_done()) value.reset();
+  return value;
+}
+
+/// As decode(), for a request or a reply, to which a later version may add fields.
+template <class T>
+std::optional<T> decode_message(ConstBytes bytes) {
+  std::optional<T> value(std::in_place);
+  if (!Decoder(bytes).get(*value)) value.reset();
   return value;
 }
 

@@ -4,28 +4,26 @@
 
 #include <chrono>
 #include <protocol/fail.hpp>
-#include <protocol/messages.hpp>
+#include <protocol/replies.hpp>
 
 namespace pfs::protocol {
 
-inline constexpr std::uint16_t version = 2;
+inline constexpr std::uint16_t version = 3;
 
-/// Holds any body or reply.
-inline constexpr std::size_t buffer_bytes = chunk_blocks * block_bytes + 4096;
 /// What lists may add up to, leaving room for a message's other fields.
 inline constexpr std::size_t max_list_bytes = buffer_bytes - 1024;
 inline constexpr std::size_t max_attached_bytes = std::size_t{8} << 10U;
 /// Padded, so that the data after it starts on a cache line.
 inline constexpr std::size_t reply_header_bytes = 64;
-/// A client has at most this many requests at one server, and one hello besides.
+/// A client has at most this many requests in each lane of one server, and one hello besides.
 inline constexpr std::size_t max_open_requests = 64;
 /// A client repeats a request for at most this long, and the keeper remembers a change for four times that.
 inline constexpr std::chrono::minutes longest_retry{30};
 
 struct RequestId {
-  std::uint64_t client = 0;  ///< Random.
-  std::uint64_t serial = 0;
-  static auto fields(auto& m) { return std::tie(m.client, m.serial); }
+  SessionId session{};
+  Serial serial{};
+  static auto fields(auto& m) { return std::tie(m.session, m.serial); }
 };
 
 struct Header {
@@ -49,9 +47,6 @@ struct Request {
   ConstBytes attached;  ///< The body, if it came along.
 };
 
-/// How long a reply to `op` may be.
-[[nodiscard]] std::size_t reply_room(Op op);
-
 /// The unexpected message for `body`. This fills in the header's size and checksum.
 [[nodiscard]] std::vector<std::byte> encode_request(Header header, ConstBytes body);
 Result<Request> decode_request(ConstBytes message);
@@ -74,24 +69,12 @@ std::size_t encode_reply(const Result<typename Message::Reply>& reply, Bytes roo
 /// The body of a reply, or the error that the server sent.
 Result<ConstBytes> open_reply(Op op, ConstBytes message);
 
-// Whether a reply is well formed. What depends on the request is for the caller to check.
-[[nodiscard]] bool is_valid(const Hello::Reply& reply);
-[[nodiscard]] bool is_valid(const Roster::Reply& reply);
-[[nodiscard]] bool is_valid(const Objects::Reply& reply);
-[[nodiscard]] bool is_valid(const Witness::Reply& reply);
-[[nodiscard]] bool is_valid(const Garbage& garbage);
-[[nodiscard]] bool is_valid(const Look::Reply& reply);
-[[nodiscard]] bool is_valid(const List::Reply& reply);
-[[nodiscard]] bool is_valid(const Begin::Reply& reply);
-[[nodiscard]] bool is_valid(const Change::Reply& reply);
-[[nodiscard]] bool is_valid(const Classify::Reply& reply);
-
 /// The reply may point into `message`.
 template <class Message>
 Result<typename Message::Reply> decode_reply(ConstBytes message) {
   const auto body = open_reply(Message::op, message);
   TRY(body);
-  auto reply = decode<typename Message::Reply>(*body);
+  auto reply = decode_message<typename Message::Reply>(*body);
   if constexpr (requires { is_valid(*reply); }) {
     if (reply && !is_valid(*reply)) reply.reset();
   }

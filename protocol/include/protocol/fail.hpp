@@ -27,9 +27,10 @@ template <class... Args>
 [[nodiscard]] Error about(std::string_view subject, const Error& error);
 [[nodiscard]] Error from_network(const bmi::Error& error);
 /// A code from a server, which may be newer than we are.
-[[nodiscard]] constexpr Errc known(Errc code) { return code <= Errc::unlisted ? code : Errc::system; }
+[[nodiscard]] constexpr Errc known(Errc code) { return code <= Errc::no_attribute ? code : Errc::system; }
 /// The words for a refusal by the namespace, which travels as its code alone.
 [[nodiscard]] std::string_view words_for(Errc code);
+[[nodiscard]] inline Error bare_refusal(Errc code) { return {known(code), std::string(words_for(code))}; }
 [[nodiscard]] Error refusal(Errc code, std::string_view path);
 
 }  // namespace pfs

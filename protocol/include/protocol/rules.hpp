@@ -3,14 +3,13 @@
 
 #include <pfs/entry.hpp>
 #include <pfs/result.hpp>
+#include <span>
 #include <string_view>
 
 namespace pfs::protocol {
 
 inline constexpr std::size_t max_server_name_bytes = 63;
 inline constexpr std::size_t max_servers = 4096;
-/// A hole is stored as its offset and its size.
-inline constexpr std::size_t hole_bytes = 16;
 
 /// Not empty, "." or "..", within the limit, and with no slash or NUL.
 [[nodiscard]] bool is_name(std::string_view name);
@@ -18,10 +17,14 @@ inline constexpr std::size_t hole_bytes = 16;
 [[nodiscard]] bool is_server_name(std::string_view name);
 /// "/", or names that each follow one slash, within the limits.
 [[nodiscard]] bool is_path(std::string_view path);
-[[nodiscard]] bool is_layout(const Layout& layout);
+[[nodiscard]] bool is_link_target(std::string_view target);
+[[nodiscard]] bool is_strip_size(std::uint32_t bytes);
 [[nodiscard]] bool is_attributes(const Attributes& attributes);
-/// Whether the sizes, layout and link target fit the kind and each other. Ignores name and contents.
-[[nodiscard]] bool is_consistent(const Entry& entry);
+[[nodiscard]] Attributes with_changes(Attributes attributes, const AttributeChanges& changes);
+/// What it counts for against max_extended_bytes.
+[[nodiscard]] std::size_t cost_of(const ExtendedAttribute& attribute);
+/// Says which limit they break, if any.
+Result<void> check_extended_attributes(std::span<const ExtendedAttribute> attributes);
 
 /// The path that a person means, in the form that is_path() accepts. ".." takes off the name before it.
 Result<std::string> normalise(std::string_view path);

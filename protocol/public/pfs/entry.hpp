@@ -4,6 +4,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,13 @@ inline constexpr std::uint32_t min_strip_bytes = 512;
 inline constexpr std::uint32_t max_strip_bytes = std::uint32_t{1} << 30U;
 inline constexpr std::size_t max_stripe_servers = 256;
 inline constexpr std::size_t max_holes = std::size_t{1} << 22U;
+inline constexpr std::uint32_t max_hard_links = 65000;
+inline constexpr std::size_t max_extended_value_bytes = std::size_t{64} << 10U;
+/// Of all the names and values of one file's extended attributes, and 8 more for each.
+inline constexpr std::size_t max_extended_bytes = std::size_t{128} << 10U;
 
-/// Names one version of one file, directory or link. It is never used again, and tells no time or order.
+/// Names one file, directory or link, under all its names. A file that replaces it has another. It is never used
+/// again, and tells no time or order.
 enum class FileId : std::uint64_t {};
 
 enum class Kind : std::uint8_t { file, directory, link };
@@ -50,18 +56,34 @@ struct Attributes {
   Time modified;
 };
 
-/// Strip N of a file's stored bytes is on servers[N % servers.size()].
-struct Layout {
-  std::uint32_t strip_bytes = 0;
-  std::vector<std::string> servers;  ///< Empty for a file that lives in the namespace.
+/// What is not set stays as it is.
+struct AttributeChanges {
+  std::optional<std::uint32_t> mode{};
+  std::optional<std::uint32_t> user{};
+  std::optional<std::uint32_t> group{};
+  std::optional<Time> accessed{};
+  std::optional<Time> modified{};
 };
 
-/// How a file is kept. Its stored bytes are its data with the holes cut out, then a list of the holes.
+struct ExtendedAttribute {
+  std::string name;  ///< 1 to 255 bytes, with no NUL.
+  std::string value;
+
+  friend auto operator<=>(const ExtendedAttribute&, const ExtendedAttribute&) = default;
+};
+
+/// Each of a file's segments is dealt out in strips to some of `servers`.
+struct Layout {
+  std::uint32_t strip_bytes = 0;
+  std::vector<std::string> servers;  ///< The first 256 that it has used. Empty for a file that lives in the namespace.
+};
+
 struct Storage {
-  std::uint64_t bytes = 0;
-  std::uint32_t holes = 0;
-  std::uint32_t checksum = 0;  ///< CRC32C of the stored bytes, if they live in the namespace.
+  std::uint64_t bytes = 0;     ///< Its data, less the holes.
+  std::uint32_t holes = 0;     ///< As its Writer left them. Once a File has changed it, 1 stands for any number.
+  std::uint32_t checksum = 0;  ///< CRC32C of the contents, if it has no extents.
   Layout layout;
+  std::uint64_t extents = 0;  ///< In its map. With none, it lives in the namespace, and any hole is at its end.
 };
 
 struct Entry {
@@ -72,8 +94,22 @@ struct Entry {
   Attributes attributes;
   std::string link_target;
   Storage storage;
-  std::vector<std::byte> contents;  ///< The stored bytes of a file in the namespace, if they were asked for.
-  bool known_damaged = false;       ///< A reader has found this version's data missing or wrong, and none since whole.
+  std::vector<std::byte> contents;        ///< The data of a file with no extents, if it was asked for.
+  bool known_damaged = false;             ///< A reader has found its data missing or wrong, and none since whole.
+  std::uint32_t links = 1;                ///< Its names. For a directory, 2 and its subdirectories.
+  Time changed{};                         ///< When anything about it last changed, by the keeper's clock.
+  std::uint64_t version = 0;              ///< It grows with each change to a file's bytes or size.
+  std::uint32_t extended_attributes = 0;  ///< How many it has.
+};
+
+/// These numbers travel between hosts.
+enum class ServerState : std::uint8_t {
+  up,
+  joining,   ///< It answers, and the keeper has yet to let it take data.
+  failing,   ///< It answers, and its disk fails writes.
+  down,      ///< It does not answer.
+  refused,   ///< It runs on another data folder than the one that holds its data.
+  given_up,  ///< It is down, and nothing waits for it.
 };
 
 }  // namespace pfs

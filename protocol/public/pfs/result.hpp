@@ -24,8 +24,8 @@ enum class Errc : std::uint8_t {
   no_resources,  ///< Out of memory or descriptors.
   system,        ///< Any other failure of a disk or of the operating system.
   damaged,       ///< Data is missing, or does not match its checksum.
-  changed,       ///< The file was replaced or removed while it was being read.
-  upload_lost,   ///< A server restarted or lost sight of us during an upload. Write the file again.
+  changed,       ///< The file was written while it was being read, or was removed after a lease on it had run out.
+  upload_lost,   ///< The keeper lost sight of us for `timeout` during an upload. Write the file again.
   again,         ///< A request was cut short. libpfs repeats these itself.
   unreachable,   ///< A server stayed silent for `timeout`.
   authentication,
@@ -33,9 +33,11 @@ enum class Errc : std::uint8_t {
   wrong_server,  ///< The address leads to another server, or to another file system.
   protocol,      ///< The other side broke the request protocol.
   cancelled,
-  is_root,   ///< The root directory cannot be moved, replaced or removed.
-  stale,     ///< The namespace is older than its servers remember: it was restored, or is the wrong copy.
-  unlisted,  ///< A file has a part on a server that the configuration does not list.
+  is_root,       ///< The root directory cannot be moved, replaced or removed.
+  stale,         ///< The namespace is older than its servers remember: it was restored, or is the wrong copy.
+  unlisted,      ///< A file has a part on a server that neither the roster nor the configuration lists.
+  busy,          ///< A request was put off, and nothing was done. libpfs repeats these itself.
+  no_attribute,  ///< There is no extended attribute of that name.
 };
 
 struct Error {

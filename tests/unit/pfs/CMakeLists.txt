@@ -2,8 +2,8 @@ bmi_add_test_program(pfs-unit
   SOURCES buffer_shares_test.cpp
           config_test.cpp free_list_test.cpp history_test.cpp library_test.cpp model_disk.cpp model_test.cpp
           power_test.cpp requests_test.cpp rpc_client_test.cpp servers.cpp unruly_clients_test.cpp waiting_test.cpp
-          ${PROJECT_SOURCE_DIR}/client/src/rpc_client.cpp
-  LIBRARIES pfs pfs_config pfs_server PkgConfig::lmdb)
+          
+  LIBRARIES pfs_server PkgConfig::lmdb)
 target_include_directories(pfs-unit PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(pfs-unit PRIVATE SAMPLE_CONFIGURATION="${PROJECT_SOURCE_DIR}/packaging/pfs.toml")
 add_test(NAME unit.pfs COMMAND pfs-unit ~[slow])

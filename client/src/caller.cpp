@@ -1,0 +1,59 @@
+#include "caller.hpp"
+
+namespace pfs::client {
+
+Caller::Caller(rpc::Runtime& runtime, std::unique_ptr<rpc::Transport> transport)
+    : runtime_(runtime), session_(protocol::SessionId{runtime.random() | 1U}), transport_(std::move(transport)) {}
+
+Error Caller::blame(const rpc::Route& server, const Error& error) {
+  if (error.code == Errc::cancelled) return error;
+  return about("server " + (server.name.empty() ? server.addresses.front() : server.name), error);
+}
+
+CallPtr Caller::make_call(const Server& server, protocol::Op op, const CallOptions& options) {
+  auto call = std::make_shared<rpc::Call>();
+  call->route = server.route;
+  call->op = op;
+  call->need = options.need;
+  call->serial = options.serial != protocol::Serial::none ? options.serial : take_serial();
+  call->listener = options.listener;
+  return call;
+}
+
+CallPtr Caller::failed_call(const Server& server, const Error& error) {
+  auto call = std::make_shared<rpc::Call>();
+  call->route = server.route;
+  call->settle(error);
+  return call;
+}
+
+CallPtr Caller::start(const Server& server, protocol::Op op, protocol::Pool::Lease buffer, std::size_t body_bytes,
+                      const CallOptions& options) {
+  CallPtr call = make_call(server, op, options);
+  call->body_buffer = std::move(buffer);
+  const ConstBytes body = call->body_buffer.bytes().first(body_bytes);
+  return launch(std::move(call), server, body, options);
+}
+
+CallPtr Caller::launch(CallPtr call, const Server& server, ConstBytes body, const CallOptions& options) {
+  call->message =
+      protocol::encode_request({call->op, {session_, call->serial}, file_system_, server.name(), server.folder}, body);
+  if (body.size() > protocol::max_attached_bytes) call->body = body;
+  const std::size_t room = options.reply_bytes > 0 ? std::max(protocol::reply_header_bytes + options.reply_bytes,
+                                                              protocol::small_reply_bytes)
+                                                   : protocol::reply_room(call->op);
+  if (room <= protocol::buffer_bytes / 2) {
+    call->small_room.resize(room);
+    call->room = call->small_room;
+  } else if (auto buffer = pool_.take()) {
+    call->reply_buffer = *std::move(buffer);
+    call->room = call->reply_buffer.bytes();
+  } else {
+    call->settle(buffer.error());
+    return call;
+  }
+  transport_->send(call);
+  return call;
+}
+
+}  // namespace pfs::client

@@ -1,0 +1,45 @@
+// Asking the keeper where a writer's next segment goes.
+#pragma once
+
+#include "segment_upload.hpp"
+
+namespace pfs::client {
+
+class Placer {
+ public:
+  /// Gives the name that the file is to get. `is_second_try` is set once the keeper has refused it.
+  using Name = std::function<protocol::Target(bool is_second_try)>;
+
+  Placer(Connection& connection, protocol::Striping striping) : connection_(connection), striping_(striping) {}
+
+  /// The first placement fails unless a file could have that name.
+  void check_name(Name name) { name_ = std::move(name); }
+  void prefer(std::vector<std::string> servers) { preferred_ = std::move(servers); }
+
+  /// Asks now for what the next place() will need.
+  void ask_ahead(std::uint64_t bytes);
+  /// Null if every server is full. Errc::busy: so they are, but room is being freed.
+  Result<std::unique_ptr<SegmentUpload>> place(std::uint64_t bytes, SegmentUpload::Keep keep);
+  /// What was asked ahead may lead to a server that has failed.
+  void forget_asked() { asked_.reset(); }
+  void note_lack_of_room() { lacks_room_ = true; }
+
+ private:
+  struct Asked {
+    Lease::Expectation expectation;
+    CallPtr call;
+    std::vector<std::string> avoided;
+  };
+
+  Result<void> ask(std::uint64_t bytes, std::optional<protocol::Target> name);
+  Result<protocol::Allocate::Reply> await_reply(std::uint64_t bytes);
+
+  Connection& connection_;
+  protocol::Striping striping_;
+  Name name_;
+  std::vector<std::string> preferred_;
+  std::optional<Asked> asked_;
+  bool lacks_room_ = false;
+};
+
+}  // namespace pfs::client

@@ -1,0 +1,106 @@
+// The network's thread on the calling side. It carries calls to servers, repeats those that a restart or a lost link
+// cut short, and tells a slow server from a silent one. Callers may be away for any time without harm.
+#pragma once
+
+#include <bmi/context.hpp>
+#include <deque>
+#include <future>
+#include <thread>
+
+#include "transport.hpp"
+
+namespace pfs::rpc {
+
+class RpcClient final : public Transport {
+ public:
+  /// `context` was opened with `network`.
+  RpcClient(bmi::Context context, const bmi::Options& network, bmi::LogLevel waits);
+  ~RpcClient() override;
+
+  void send(CallPtr call) override;
+  void interrupt() override;
+  std::vector<bmi::RailCounters> rails() override;
+
+ private:
+  /// Time as this thread has lived it. A stopped process must not wake to find its servers overdue.
+  using Age = bmi::Clock::duration;
+  using Calls = boost::intrusive::list<Call>;
+
+  static constexpr std::size_t lanes = 3;
+
+  struct Server {
+    RoutePtr route;
+    std::size_t dials = 0;  ///< Counts the changes of address, and so tells the present one.
+    Age dialled_at{};
+    std::optional<bmi::PeerId> peer;
+    // Each lane has its own window, so that no request for a name waits behind those for data.
+    std::array<Calls, lanes> queued;
+    std::array<std::size_t, lanes> posted_in_lane{};
+    Calls posted;
+    bool is_ready = false;  ///< Whether it is in `ready_`.
+    bool probing = false;
+    bool is_mistaken = false;  ///< `peer` has led to another server, and is released once no call is posted to it.
+    bool announced = false;
+    Age heard_at{};  ///< Or when it was first needed since.
+    Age resume_at{};
+    std::optional<Age> lost_at;
+    std::string last_trouble;
+
+    [[nodiscard]] const std::string& address() const { return route->addresses[dials % route->addresses.size()]; }
+    [[nodiscard]] bool is_idle() const { return posted.empty() && std::ranges::all_of(queued, &Calls::empty); }
+    template <class Chosen>
+    [[nodiscard]] bool has_any(const Chosen& is_chosen) const {
+      const auto has_one = [&](const Calls& calls) { return std::ranges::any_of(calls, is_chosen); };
+      return has_one(posted) || std::ranges::any_of(queued, has_one);
+    }
+  };
+
+  void run();
+  void turn();
+  template <class Step>
+  void guarded(const Step& step);
+  void take_mail();
+  void accept(Call& call);
+  void follow(const RoutePtr& route);
+  void hang_up(Server& server);
+  void try_next_address(Server& server);
+  void mark_ready(std::size_t index);
+  void post_queued(std::size_t index);
+  void post(Call& call);
+  void on_completion(const bmi::Completion& completion);
+  void on_reply(Call& call, std::size_t size);
+  void on_trouble(Call& call, const Error& error);
+  void finish_if_drained(Call& call);
+  void let_go(Calls& calls, Call& call);
+  void settle(Call& call, Result<std::size_t> outcome);
+  void cancel_operations(const Call& call);
+  template <class Chosen>
+  void fail_where(std::size_t index, const Chosen& is_chosen, const Error& error);
+  void fail_overdue(std::size_t index);
+  void watch_silence(std::size_t index);
+  void probe(std::size_t index);
+  void lose(std::size_t index, const Error& error);
+
+  bmi::Context context_;
+  std::chrono::milliseconds timeout_;
+  bmi::LogSink log_;
+  bmi::LogLevel waits_level_;
+
+  std::atomic<bool> interrupted_ = false;
+  std::mutex mutex_;
+  Calls mail_;
+  std::vector<std::promise<std::vector<bmi::RailCounters>>> rail_queries_;
+  bool closing_ = false;
+
+  std::deque<Server> servers_;      ///< By the index of their route.
+  std::vector<std::size_t> ready_;  ///< Servers that may be able to take a queued call. It has room for all.
+  std::size_t open_calls_ = 0;
+  std::uint64_t next_tag_ = 0;
+  bmi::Clock::time_point clock_ = bmi::Clock::now();
+  Age now_{};
+  Age next_watch_{};
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace pfs::rpc

@@ -1,0 +1,75 @@
+#include "object_reader.hpp"
+
+#include <protocol/fail.hpp>
+
+namespace pfs::server {
+namespace {
+
+using protocol::block_bytes;
+using protocol::checksum_bytes;
+using protocol::ObjectRange;
+
+/// Reads the slots from `first` up to `end` into the front of `room`.
+Result<Bytes> read_slots(File& object, const ObjectRange& range, std::uint64_t first, std::uint64_t end, Bytes room) {
+  const Bytes slots =
+      room.first(protocol::with_checksums(std::min(range.object_bytes, end * block_bytes) - first * block_bytes));
+  TRY(object.read(first * protocol::slot_bytes, slots));
+  return slots;
+}
+
+}  // namespace
+
+bool is_readable(const ObjectRange& range, std::uint64_t max_blocks) {
+  return range.bytes > 0 && protocol::blocks_in(range.object_bytes) <= protocol::max_object_blocks &&
+         range.offset < range.object_bytes && range.bytes <= range.object_bytes - range.offset &&
+         range.blocks() <= max_blocks;
+}
+
+// A first block that is cut is read alone, so that only its own bytes have to move up.
+Result<protocol::Read::Reply> read_range(File& object, const ObjectRange& range, Bytes room) {
+  protocol::Read::Reply reply;
+  std::uint64_t block = range.first_block();
+  const std::uint64_t end_block = block + range.blocks();
+  std::size_t filled = 0;
+  if (const std::size_t before = range.offset % block_bytes; before > 0) {
+    const auto slot = read_slots(object, range, block, block + 1, room);
+    TRY(slot);
+    reply.before = protocol::crc32c(slot->first(before));
+    filled = slot->size() - before;
+    std::memmove(room.data(), &room[before], filled);
+    ++block;
+  }
+  if (block < end_block) {
+    const auto slots = read_slots(object, range, block, end_block, room.subspan(filled));
+    TRY(slots);
+    filled += slots->size();
+  }
+  if (const std::size_t after = std::min(range.object_bytes, end_block * block_bytes) - range.end(); after > 0) {
+    const Bytes tail = room.first(filled).last(after + checksum_bytes);
+    reply.after = protocol::crc32c(tail.first(after));
+    std::memmove(tail.data(), &tail[after], checksum_bytes);
+    filled -= after;
+  }
+  reply.slots.bytes = room.first(filled);
+  return reply;
+}
+
+Result<protocol::Hash> hash_range(File& object, const ObjectRange& range) {
+  std::vector<std::byte> room(protocol::slot_bytes);
+  protocol::Hasher hasher;
+  for (std::uint64_t offset = range.offset; offset < range.end();) {
+    const std::uint64_t block = offset / block_bytes;
+    const auto slot = read_slots(object, range, block, block + 1, room);
+    TRY(slot);
+    if (!protocol::check_slot({range.object.segment, range.column, block}, *slot)) {
+      return fail(Errc::damaged, "checksum mismatch in block {} of object {} on its disk", block,
+                  to_string(range.object));
+    }
+    const std::uint64_t end = std::min(range.end(), (block + 1) * block_bytes);
+    hasher.add(slot->subspan(offset % block_bytes, end - offset));
+    offset = end;
+  }
+  return hasher.finish();
+}
+
+}  // namespace pfs::server

@@ -1,0 +1,63 @@
+// What the namespace does unasked: it ends the uploads and drafts that no session keeps, frees the files that have no
+// name and no reader, and finds those that are worth compacting.
+#pragma once
+
+#include <deque>
+#include <server/metadata/namespace.hpp>
+
+namespace pfs::server {
+
+/// For one thread at a time.
+class Housekeeper {
+ public:
+  /// Borrows `names`.
+  explicit Housekeeper(Namespace& names) : names_(names) {}
+
+  /// Does one transaction's worth. True if it has been through everything since there last was more to collect.
+  bool step();
+  /// Has it go through everything again, since time has passed.
+  void start_again() { is_due_ = true; }
+
+  /// Whether waiting would bring room. If only drafts that were left can bring it, this has the oldest dropped.
+  bool make_room();
+
+  /// Looks among the listed files for some that are due.
+  void find_compactions();
+  [[nodiscard]] std::size_t compactions_due() const { return due_.size(); }
+  /// One that is due, which the caller has `session` hold. None if there is none.
+  FileId take_compaction(protocol::SessionId session);
+
+ private:
+  //   owned -> drafts -> orphans -> done: each may make work for those after it
+  enum class Stage : std::uint8_t { owned, drafts, orphans, done };
+
+  /// How far a pass has come. A transaction works on a copy.
+  struct Pass {
+    Stage stage = Stage::done;
+    std::string cursor{};
+    std::optional<std::pair<Time, FileId>> oldest_draft{};  ///< Of those that are left.
+    bool has_waiting_orphans = false;                       ///< For the end of the grace time.
+  };
+
+  struct Compaction {
+    protocol::SessionId session{};
+    std::uint64_t version = 0;  ///< Of the file, when it was handed out.
+    rpc::Instant retry_at{};
+  };
+
+  void end_unkept(Round& round, Pass& pass) const;
+  void end_old_drafts(Round& round, Pass& pass) const;
+  void reap_orphans(Round& round, Pass& pass) const;
+  [[nodiscard]] bool is_due(FileId file, const stored::Inode& inode, Time now) const;
+
+  Namespace& names_;
+  Pass pass_;
+  Pass last_pass_;
+  std::uint64_t wanted_at_start_ = 0;
+  bool is_due_ = true;
+  std::string compaction_cursor_;
+  std::deque<std::pair<FileId, std::uint64_t>> due_;  ///< With their versions.
+  std::map<FileId, Compaction> compactions_;          ///< Handed out lately.
+};
+
+}  // namespace pfs::server

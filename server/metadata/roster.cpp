@@ -1,0 +1,213 @@
+#include "roster.hpp"
+
+#include <protocol/rules.hpp>
+#include <rpc/call.hpp>
+
+namespace pfs::server {
+namespace {
+
+using protocol::FileSystemId;
+using protocol::FolderId;
+
+constexpr std::size_t max_address_bytes = 4096;
+/// The newest announcement, the configuration's and the record's.
+constexpr std::size_t max_addresses = 3;
+
+void add_address(Member& member, const std::string& address) {
+  if (address.empty() || std::ranges::count(member.addresses, address) > 0) return;
+  if (member.addresses.size() == max_addresses) member.addresses.pop_back();
+  member.addresses.push_back(address);
+}
+
+bool is_awaited(const Member& member) {
+  return member.listed.folder != FolderId::none && !member.listed.is_given_up && !member.is_confirmed;
+}
+
+}  // namespace
+
+bool Member::takes_data() const {
+  if (!survey || state == ServerState::refused || state == ServerState::given_up) return false;
+  const protocol::Hello::Reply& identity = survey->identity;
+  return identity.has_own_id && identity.file_system != FileSystemId::none && identity.folder == listed.folder;
+}
+
+std::uint64_t Member::room() const {
+  const bool lacks_inodes = survey && survey->space.total_inodes > 0 && survey->space.available_inodes == 0;
+  if (!survey || lacks_inodes) return 0;
+  // A file system with no limit, such as ramfs, gives no size.
+  return survey->space.total_bytes == 0 ? std::uint64_t{1} << 40U : survey->space.available_bytes;
+}
+
+Result<void> Roster::open(std::span<const ServerConfig> configured) {
+  ListedMembers listed;
+  TRY(names_.transact(Store::Mode::read, [&](Round& round) {
+    listed = list_members(round.records);
+    return Result<void>();
+  }));
+  is_whole_ = listed.is_whole;
+  for (const ServerConfig& server : configured) {
+    members_[server.name].is_configured = true;
+    add_address(members_[server.name], server.address);
+  }
+  for (auto& [name, record] : listed.members) {
+    Member& member = members_[name];
+    add_address(member, record.address);
+    if (record.is_given_up) set_state(member, ServerState::given_up, "it has been given up");
+    member.listed = std::move(record);
+  }
+  return {};
+}
+
+protocol::Members::Reply Roster::describe(std::string_view after) const {
+  protocol::Members::Reply reply;
+  reply.lease_ms = static_cast<std::uint64_t>(names_.leases().term() / std::chrono::milliseconds(1));
+  std::size_t bytes = 0;
+  for (auto next = members_.upper_bound(after); next != members_.end(); ++next) {
+    const auto& [name, member] = *next;
+    const bool has_own_address = !member.listed.address.empty() || member.addresses.empty();
+    protocol::Member described{name, has_own_address ? member.listed.address : member.addresses.front(),
+                               member.listed.folder, member.state, member.trouble};
+    bytes += protocol::size_of(described);
+    reply.more = bytes > protocol::max_list_bytes;
+    if (reply.more) break;
+    reply.members.push_back(std::move(described));
+  }
+  return reply;
+}
+
+Result<void> Roster::announce(const protocol::Contact& server) {
+  if (!protocol::is_server_name(server.name) || server.address.size() > max_address_bytes) {
+    return Error{Errc::protocol, "the request is malformed"};
+  }
+  if (members_.size() >= protocol::max_servers && !members_.contains(server.name)) {
+    return fail(Errc::limit, "a file system has at most {} servers", protocol::max_servers);
+  }
+  Member& member = members_[server.name];
+  add_address(member, server.address);
+  ++member.announcements;
+  return {};
+}
+
+// ---- As a whole ----
+
+void Roster::open_if_all_asked() {
+  const auto has_had_chance = [](const auto& each) {
+    return each.second.has_been_asked || each.second.listed.is_given_up;
+  };
+  is_open_ = is_open_ || std::ranges::all_of(members_, has_had_chance);
+}
+
+bool Roster::is_settling() const {
+  const rpc::Instant now = names_.runtime().now();
+  return !names_.staleness() && std::ranges::any_of(members_, [&](const auto& each) {
+    return each.second.state == ServerState::joining && now - each.second.changed_at < rpc::short_patience;
+  });
+}
+
+std::vector<std::string> Roster::unconfirmed() const {
+  std::vector<std::string> names;
+  for (const auto& [name, member] : members_) {
+    if (is_awaited(member)) names.push_back(name);
+  }
+  return names;
+}
+
+bool Roster::is_confirmed() const {
+  return is_whole_ && std::ranges::none_of(members_, [](const auto& each) { return is_awaited(each.second); });
+}
+
+// ---- One server ----
+
+void Roster::set_state(Member& member, ServerState state, std::string trouble) {
+  if (!member.answers() && state <= ServerState::failing) names_.want_collection();  // It may have garbage waiting.
+  if (member.state != state) member.changed_at = names_.runtime().now();
+  member.state = state;
+  member.trouble = std::move(trouble);
+}
+
+void Roster::note_failure(Member& member, const Error& error) {
+  member.has_been_asked = true;
+  if (member.state == ServerState::given_up) return;
+  const bool is_disk = error.code == Errc::no_space || error.code == Errc::system || error.code == Errc::damaged;
+  if (is_disk && member.answers()) return set_state(member, ServerState::failing, error.message);
+  set_state(member, error.code == Errc::wrong_server ? ServerState::refused : ServerState::down, error.message);
+}
+
+void Roster::note_survey(Member& member, protocol::Survey::Reply survey) {
+  const auto refusal = protocol::judge_folder(survey.identity, member.listed.folder);
+  if (refusal && !survey.identity.replaces) return note_failure(member, *refusal);
+  member.has_been_asked = true;
+  if (names_.verify(survey.positions) && !std::exchange(member.is_confirmed, true)) names_.want_collection();
+  member.survey = std::move(survey);
+  const bool is_listed = member.takes_data() && !member.listed.is_given_up &&
+                         (member.survey->address.empty() || member.survey->address == member.listed.address);
+  if (!is_listed && member.state != ServerState::failing) {
+    set_state(member, ServerState::joining, "it has yet to be listed");
+  } else if (is_listed && member.survey->disk_trouble.empty()) {
+    set_state(member, ServerState::up, "");
+  } else if (is_listed) {
+    set_state(member, ServerState::failing, member.survey->disk_trouble);
+  }
+}
+
+Result<void> Roster::list(const std::string& name, Member& member, const stored::Member& listed, bool has_lost_data) {
+  if (listed == member.listed) return {};
+  // The name may be among those that are hidden, with another folder.
+  const bool is_blank = member.survey && member.survey->identity.file_system == FileSystemId::none;
+  if (!is_whole_ && is_blank) return namespace_is_damaged("its list of servers cannot be read");
+  TRY(names_.transact(Store::Mode::remove, [&](Round& round) {
+    put_member(round.records, name, listed);
+    if (has_lost_data) note_loss(round.records);
+    return Result<void>();
+  }));
+  member.listed = listed;
+  return {};
+}
+
+// A blank folder is listed before it is bound, so that no crash leaves one that has joined and is not known.
+std::optional<protocol::Join> Roster::admit(const std::string& name, Member& member) {
+  const protocol::Hello::Reply& identity = member.survey->identity;
+  const bool replaces = protocol::judge_folder(identity, member.listed.folder).has_value();
+  // An old copy that takes over must not be continued by the folder that is given up.
+  if (replaces && protocol::continues(member.listed.folder, identity.folder))
+    return protocol::Join{identity.folder, true};
+  const std::string& address = member.survey->address.empty() ? member.listed.address : member.survey->address;
+  if (const auto listed = list(name, member, {identity.folder, address}, replaces); !listed) {
+    set_state(member, ServerState::failing, "it cannot be listed: " + listed.error().message);
+    return std::nullopt;
+  }
+  if (identity.file_system == FileSystemId::none || !identity.has_own_id) return protocol::Join{identity.folder};
+  const std::string& trouble = member.survey->disk_trouble;
+  set_state(member, trouble.empty() ? ServerState::up : ServerState::failing, trouble);
+  return std::nullopt;
+}
+
+// ---- The administrator's word ----
+
+Result<void> Roster::recover() {
+  std::vector<protocol::Position> positions;
+  for (const auto& [name, member] : members_) {
+    if (member.answers()) std::ranges::copy(member.survey->positions, std::back_inserter(positions));
+    const bool is_needed = member.listed.folder != FolderId::none || member.is_configured;
+    if (member.answers() || member.listed.is_given_up || !is_needed) continue;
+    if (member.state == ServerState::refused) return about("server " + name, {Errc::wrong_server, member.trouble});
+    return fail(Errc::unreachable,
+                "the server {} does not answer; start it or, if it is lost for good, run `pfs forget {}`", name, name);
+  }
+  return names_.accept(std::move(positions));
+}
+
+Result<void> Roster::give_up(const std::string& name) {
+  const auto found = members_.find(name);
+  if (found == members_.end()) return fail(Errc::not_found, "the roster has no server named {}", name);
+  Member& member = found->second;
+  if (member.answers())
+    return fail(Errc::exists, "the server {} answers, so it cannot be given up; stop it first", name);
+  const bool has_joined = member.listed.folder != FolderId::none;
+  TRY(list(name, member, {member.listed.folder, member.listed.address, true}, has_joined));
+  set_state(member, ServerState::given_up, "it has been given up");
+  names_.want_collection();
+  return {};
+}
+
+}  // namespace pfs::server

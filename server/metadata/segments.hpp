@@ -1,0 +1,58 @@
+// Segments from their upload until their objects are gone, within one transaction.
+#pragma once
+
+#include <protocol/envelope.hpp>
+#include <server/metadata/stored.hpp>
+
+namespace pfs::server {
+
+using LoadedSegment = stored::Loaded<stored::Segment>;
+
+[[nodiscard]] inline std::string owned_key(protocol::SessionId owner, protocol::HeldId id) {
+  return key_of(owner) + key_of(id);
+}
+
+class Segments {
+ public:
+  explicit Segments(Records& records) : records_(records) {}
+
+  LoadedSegment load(protocol::SegmentId id) {
+    return stored::load<stored::Segment>(records_, Table::segments, key_of(id));
+  }
+
+  /// `segment` gives the layout.
+  void begin_upload(protocol::SegmentId id, stored::Segment segment, protocol::RequestId request);
+  /// Does nothing if it is no longer that session's.
+  void end_upload(protocol::SegmentId id, protocol::SessionId uploader);
+  /// Makes an upload, or `contents`, part of a file. With no live bytes it is garbage at once.
+  void commit(protocol::SegmentId id, stored::Segment segment, bmi::ConstBytes contents);
+
+  /// What has become of a segment, some of whose bytes no extent leads to any more.
+  struct Released {
+    std::uint64_t freed_bytes = 0;  ///< Its size, if it had no others.
+    bool was_inline = false;
+  };
+  Released release(protocol::SegmentId id, std::uint64_t bytes);
+
+  /// The checked bytes of a segment that lies in the namespace.
+  std::optional<std::vector<std::byte>> contents(protocol::SegmentId id, const stored::Segment& segment);
+
+  // Objects that no record needs, and that their server has yet to remove.
+
+  void add_garbage(std::string_view server, protocol::ObjectId object);
+  void forget_garbage(std::string_view server, protocol::ObjectId object);
+  /// Up to `most` of those whose segment lies from `first` to `last`.
+  std::vector<protocol::ObjectId> garbage(std::string_view server, protocol::SegmentId first, protocol::SegmentId last,
+                                          std::size_t most);
+  /// Fails if damage hides the answer.
+  Result<protocol::Fate> fate_of(std::string_view server, protocol::ObjectId object);
+  [[nodiscard]] std::size_t garbage_added() const { return garbage_added_; }
+
+ private:
+  void drop(protocol::SegmentId id, const stored::Segment& segment);
+
+  Records& records_;
+  std::size_t garbage_added_ = 0;
+};
+
+}  // namespace pfs::server

@@ -1,0 +1,188 @@
+#include "steward.hpp"
+
+namespace pfs::server {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::Discard;
+using protocol::Join;
+using protocol::Survey;
+
+constexpr rpc::Duration survey_interval = 1s;
+/// So few that a disk removes them well within the time that a survey may be late.
+constexpr std::size_t objects_per_discard = 64;
+
+bool knows_only(const Member& member, protocol::Epoch epoch) {
+  return std::ranges::all_of(member.survey->positions, [&](const auto& position) { return position.epoch == epoch; });
+}
+
+bool may_change(const Keeper::Access& keeper) { return keeper.roster.is_open() && !keeper.names.staleness(); }
+
+}  // namespace
+
+Steward::Steward(Keeper& keeper, rpc::Runtime& runtime, std::unique_ptr<rpc::Transport> transport,
+                 std::shared_ptr<rpc::Signal> has_work, bmi::LogSink log)
+    : keeper_(keeper), has_work_(std::move(has_work)), log_(std::move(log)), caller_(runtime, std::move(transport)) {
+  caller_.set_file_system(keeper.access().names.file_system());
+}
+
+// ---- Replies ----
+
+// A survey that waits for a server which has since announced itself is dropped, so that a new one dials at once.
+void Steward::follow(const std::string& name, const Member& member, Dealing& dealing) {
+  if (dealing.route && dealing.announcements == member.announcements) return;
+  rpc::Route route{dealing.route ? dealing.route->index : dealings_.size() - 1, name, member.addresses};
+  dealing.route = std::make_shared<const rpc::Route>(std::move(route));
+  dealing.announcements = member.announcements;
+  dealing.survey_at = dealing.join_at = dealing.discard_at = now_;
+  if (!member.answers() && std::holds_alternative<Survey>(dealing.request)) dealing.call.reset();
+}
+
+void Steward::take_reply(Keeper::Access& keeper, const std::string& name, Member& member, Dealing& dealing) {
+  const rpc::CallPtr call = std::exchange(dealing.call, nullptr);
+  const auto message = call->wait(caller_.runtime());
+  const auto decode = [&]<class Message>(const Message& /*request*/) {
+    auto reply = message ? protocol::decode_reply<Message>(*message) : message.error();
+    // A server that refuses a discard as stale has restarted, and the next survey deals with it.
+    const bool is_failure = !reply && reply.error().code != Errc::stale && reply.error().code != Errc::cancelled;
+    if (is_failure) keeper.roster.note_failure(member, reply.error());
+    return reply;
+  };
+  if (const auto* const survey = std::get_if<Survey>(&dealing.request)) {
+    auto reply = decode(*survey);
+    if (reply) keeper.roster.note_survey(member, *std::move(reply));
+    dealing.needs_admission = reply && member.answers();
+  } else if (const auto* const join = std::get_if<Join>(&dealing.request)) {
+    const bool has_joined = static_cast<bool>(decode(*join));
+    if (has_joined) dealing.survey_at = now_;
+    if (!has_joined) dealing.join_at = now_ + survey_interval;
+  } else {
+    const auto& discard = std::get<Discard>(dealing.request);
+    const auto space = decode(discard);
+    if (space) member.survey->space = *space;
+    const auto forgotten = !space ? space.error() : keeper.names.transact(Store::Mode::remove, [&](Round& round) {
+      for (const protocol::ObjectId object : discard.objects) round.segments.forget_garbage(name, object);
+      return Result<void>();
+    });
+    if (!forgotten) dealing.discard_at = now_ + survey_interval;
+  }
+}
+
+void Steward::log_change(const std::string& name, const Member& member, Dealing& dealing) const {
+  if (!member.has_been_asked || member.state == ServerState::joining || member.state == dealing.logged) return;
+  dealing.logged = member.state;
+  if (!log_) return;
+  if (member.state == ServerState::up) return log_(bmi::LogLevel::info, fmt::format("the server {} is up", name));
+  log_(bmi::LogLevel::warning, fmt::format("the server {} gets no new data: {}", name, member.trouble));
+}
+
+// ---- Requests ----
+
+// Garbage from before this epoch waits for every server: one that is down may know the namespace to be an old copy.
+std::vector<protocol::ObjectId> Steward::find_garbage(Keeper::Access& keeper, const std::string& name,
+                                                      const Member& member, Dealing& dealing) const {
+  Namespace& names = keeper.names;
+  std::vector<protocol::ObjectId> garbage;
+  const bool may_remove = member.answers() && member.is_confirmed && names.is_settled() && now_ >= dealing.discard_at;
+  if (!may_remove || dealing.clean_at == names.wanted()) return garbage;
+  const auto [first, last] = keeper.roster.is_confirmed()
+                                 ? std::pair(protocol::SegmentId{}, protocol::SegmentId{UINT64_MAX})
+                                 : names.epochs().given();
+  const auto found = names.transact(Store::Mode::read, [&, from = first, to = last](Round& round) {
+    garbage = round.segments.garbage(name, from, to, objects_per_discard);
+    return round.records.check();
+  });
+  if (!found) garbage.clear();
+  if (found && garbage.empty()) dealing.clean_at = names.wanted();
+  return garbage;
+}
+
+std::optional<Steward::Request> Steward::choose_request(Keeper::Access& keeper, const std::string& name, Member& member,
+                                                        Dealing& dealing, bool& has_garbage) {
+  std::vector<protocol::ObjectId> garbage;
+  if (may_change(keeper)) garbage = find_garbage(keeper, name, member, dealing);
+  has_garbage = has_garbage || !garbage.empty();
+  if (dealing.call) return std::nullopt;
+  if (may_change(keeper) && member.answers() && std::exchange(dealing.needs_admission, false)) {
+    const auto join = keeper.roster.admit(name, member);
+    if (join && now_ >= dealing.join_at) return *join;
+  }
+  const protocol::Position reached = keeper.names.epochs().reached();
+  const bool may_tell = may_change(keeper) && keeper.names.is_settled() && member.answers() && member.is_confirmed;
+  const auto* const last = std::get_if<Survey>(&dealing.request);
+  const bool has_yet_to_hear = may_tell && last != nullptr && last->reached.epoch != reached.epoch;
+  if (now_ < dealing.survey_at && !has_yet_to_hear) {
+    if (garbage.empty()) return std::nullopt;
+    if (knows_only(member, reached.epoch)) return Discard{std::move(garbage), reached};
+    dealing.discard_at = now_ + survey_interval;
+    return std::nullopt;
+  }
+  dealing.survey_at = now_ + survey_interval;
+  if (!may_tell) return Survey{};
+  const bool has_compaction = compactors_wanted_ > 0 && member.state == ServerState::up &&
+                              caller_.runtime().random() % dealings_.size() < 2 * compactors_wanted_;
+  return Survey{reached, member.survey->positions, has_compaction};
+}
+
+// ---- A turn ----
+
+/// True if the housekeeper has nothing left to do.
+bool Steward::keep_house(Keeper::Access& keeper) {
+  if (keeper.names.staleness() && log_ && !has_logged_staleness_)
+    log_(bmi::LogLevel::warning, keeper.names.staleness()->message);
+  has_logged_staleness_ = keeper.names.staleness().has_value();
+  const bool is_tick = now_ >= tick_at_;
+  if (is_tick) tick_at_ = now_ + std::min(survey_interval, keeper.names.leases().term() / 4);
+  if (!may_change(keeper)) return true;
+  if (!keeper.names.settle()) return true;
+  if (is_tick) {
+    keeper.housekeeper.start_again();
+    keeper.housekeeper.find_compactions();
+    compactors_wanted_ = keeper.roster.is_confirmed() ? keeper.housekeeper.compactions_due() : 0;
+    keeper.names.store().tidy();
+  }
+  return keeper.housekeeper.step();
+}
+
+rpc::Duration Steward::turn() {
+  std::vector<std::pair<Dealing*, protocol::FolderId>> to_send;
+  bool is_house_kept = true;
+  {
+    Keeper::Access keeper = keeper_.access();
+    now_ = caller_.runtime().now();
+    if (keeper.names.leases().advance(now_)) keeper.names.want_collection();
+    for (auto& [name, member] : keeper.roster.members()) {
+      Dealing& dealing = dealings_[name];
+      follow(name, member, dealing);
+      if (dealing.call && dealing.call->is_settled()) take_reply(keeper, name, member, dealing);
+    }
+    keeper.roster.open_if_all_asked();
+    is_house_kept = keep_house(keeper);
+    bool has_garbage = false;
+    for (auto& [name, member] : keeper.roster.members()) {
+      Dealing& dealing = dealings_[name];
+      auto request = choose_request(keeper, name, member, dealing, has_garbage);
+      log_change(name, member, dealing);
+      if (!request) continue;
+      dealing.request = *std::move(request);
+      to_send.emplace_back(&dealing, member.listed.folder);
+    }
+    if (is_house_kept && !has_garbage) keeper.names.note_collected();
+  }
+  // The keeper's own server serves its call on this thread, and that must not hold up the namespace.
+  for (const auto& [dealing, folder] : to_send) {
+    const client::CallOptions options{.need = client::Need::impatient, .listener = has_work_};
+    const client::Server server{dealing->route, folder};
+    dealing->call =
+        std::visit([&](const auto& request) { return caller_.start(server, request, options); }, dealing->request);
+    if (dealing->call->is_settled()) has_work_->set();
+  }
+  if (!is_house_kept) return 0s;
+  rpc::Instant next = tick_at_;
+  for (const auto& [name, dealing] : dealings_) {
+    if (!dealing.call) next = std::min(next, dealing.survey_at);
+  }
+  return next - caller_.runtime().now();
+}
+
+}  // namespace pfs::server

@@ -1,0 +1,101 @@
+#include "upkeep.hpp"
+
+#include "compactor.hpp"
+#include "steward.hpp"
+
+namespace pfs::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A server that the keeper has not surveyed for so long announces itself again.
+constexpr rpc::Duration announcement_interval = 5s;
+/// The steward rests for so many times as long as its last turn took, which leaves clients most of the keeper.
+constexpr int rest_per_turn = 2;
+constexpr rpc::Duration longest_rest = 100ms;
+
+}  // namespace
+
+Upkeep::Upkeep(Service& service, Config config, rpc::Environment environment)
+    : service_(service), config_(std::move(config)), hub_(service, config_.network, std::move(environment)) {
+  try {
+    steward_ = hub_.runtime().start([this] { run_steward(); });
+    errands_ = hub_.runtime().start([this] { run_errands(); });
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+void Upkeep::stop() {
+  hub_.interrupt();
+  service_.steward_has_work->set();
+  service_.compactor_has_work.set();
+  errands_.reset();
+  steward_.reset();
+}
+
+// What a turn leaves undone for lack of memory, a later one does.
+void Upkeep::run_steward() {
+  rpc::Runtime& runtime = hub_.runtime();
+  rpc::Signal& has_work = *service_.steward_has_work;
+  std::optional<Steward> steward;
+  for (has_work.take(); !hub_.is_interrupted(); has_work.take()) {
+    Keeper* const keeper = service_.keeper();
+    const rpc::Instant start = runtime.now();
+    rpc::Duration pause = keeper != nullptr ? 1s : 1h;
+    rpc::attempt([&] {
+      if (keeper == nullptr) return;
+      if (!steward) {
+        steward.emplace(*keeper, runtime, std::make_unique<OwnTransport>(hub_), service_.steward_has_work,
+                        config_.network.log);
+      }
+      pause = steward->turn();
+    });
+    if (has_work.is_set() || pause <= 0s)
+      runtime.sleep(std::min(rest_per_turn * (runtime.now() - start), longest_rest));
+    runtime.wait(has_work, pause);
+  }
+}
+
+Result<void> Upkeep::with_connection(const std::function<Result<void>(client::Connection&)>& work) {
+  return rpc::catching([&] {
+    client::Connection connection(config_, {}, hub_.runtime(), std::make_unique<OwnTransport>(hub_),
+                                  client::Connection::Creation::never);
+    return work(connection);
+  });
+}
+
+// The servers are asked one by one, since the keeper is nearly always the first, and all may be starting at once.
+Result<void> Upkeep::announce() {
+  client::ServerList servers(config_, hub_.runtime());
+  client::Caller caller(hub_.runtime(), std::make_unique<OwnTransport>(hub_));
+  const auto self = std::ranges::find(config_.servers, service_.name(), &ServerConfig::name);
+  for (std::size_t index = 0; index < config_.servers.size() && !service_.was_surveyed.is_set(); ++index) {
+    const client::Server server = servers.configured(index);
+    const auto identity = caller.ask(server, protocol::Hello{}, {client::Need::impatient});
+    if (hub_.is_interrupted()) break;
+    if (!identity || !identity->keeps_namespace) continue;
+    caller.set_file_system(identity->file_system);
+    TRY(caller.ask(server, protocol::Announce{{self->name, self->address}}, {client::Need::impatient}));
+    break;
+  }
+  return {};
+}
+
+void Upkeep::run_errands() {
+  rpc::Runtime& runtime = hub_.runtime();
+  rpc::Instant announce_at = runtime.now();
+  while (true) {
+    const bool has_compaction = service_.compactor_has_work.take();
+    if (hub_.is_interrupted()) return;
+    if (has_compaction) (void)with_connection(compact_files);
+    if (service_.keeper() == nullptr && runtime.now() >= announce_at) {
+      if (!service_.was_surveyed.take()) (void)rpc::catching([this] { return announce(); });
+      announce_at = runtime.now() + announcement_interval;
+    }
+    runtime.wait(service_.compactor_has_work, service_.keeper() == nullptr ? announce_at - runtime.now() : 1h);
+  }
+}
+
+}  // namespace pfs::server

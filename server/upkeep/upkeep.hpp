@@ -1,0 +1,34 @@
+// The threads by which a server looks after itself: it makes itself known to the keeper, compacts files when it is
+// asked to and, if it is the keeper, runs the steward.
+#pragma once
+
+#include <client/src/connection.hpp>
+
+#include "own_transport.hpp"
+
+namespace pfs::server {
+
+class Upkeep {
+ public:
+  /// Borrows `service`. Start it once the server can be reached.
+  Upkeep(Service& service, Config config, rpc::Environment environment = rpc::system_environment());
+  Upkeep(const Upkeep&) = delete;
+  Upkeep& operator=(const Upkeep&) = delete;
+  ~Upkeep() { stop(); }
+
+ private:
+  void stop();
+  void run_steward();
+  void run_errands();
+  Result<void> announce();
+  /// As a client of its own file system.
+  Result<void> with_connection(const std::function<Result<void>(client::Connection&)>& work);
+
+  Service& service_;
+  Config config_;
+  OwnTransport::Hub hub_;
+  std::unique_ptr<rpc::Thread> steward_;
+  std::unique_ptr<rpc::Thread> errands_;
+};
+
+}  // namespace pfs::server
