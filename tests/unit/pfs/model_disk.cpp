@@ -106,7 +106,9 @@ class ModelDisk::Files final : public pfs::server::Disk {
     return found;
   }
 
-  Result<pfs::protocol::Space::Reply> space() override { return pfs::protocol::Space::Reply{}; }
+  Result<pfs::protocol::Space::Reply> space() override {
+    return pfs::protocol::Space::Reply{std::uint64_t{1} << 40U, 0, std::uint64_t{1} << 40U};
+  }
 
  private:
   Result<void> change(const std::function<void(Names&)>& edit) {
@@ -147,7 +149,7 @@ class ModelDisk::Change final : public pfs::server::Transaction {
   std::uint64_t count_rows() override { return rows_.size(); }
   [[nodiscard]] Result<void> status() const override { return {}; }
 
-  Result<void> finish() override {
+  Result<void> commit() {
     if (!is_dirty_) return {};
     auto outcome = disk_.attempt();
     const std::scoped_lock lock(disk_.mutex_);
@@ -170,12 +172,13 @@ class ModelDisk::Change final : public pfs::server::Transaction {
 class ModelDisk::Database final : public pfs::server::Store {
  public:
   explicit Database(ModelDisk& disk) : disk_(disk) {}
-  Result<std::unique_ptr<pfs::server::Transaction>> begin(Mode /*mode*/) override {
-    return {std::make_unique<Change>(disk_)};
+  Result<void> transact(Mode /*mode*/, const std::function<Result<void>(pfs::server::Transaction&)>& work) override {
+    Change change(disk_);
+    TRY(work(change));
+    return change.commit();
   }
   [[nodiscard]] Result<void> check_writable() const override { return {}; }
   [[nodiscard]] bool is_nearly_full() const override { return disk_.is_nearly_full; }
-  bool release_reserve() override { return false; }
 
  private:
   ModelDisk& disk_;
