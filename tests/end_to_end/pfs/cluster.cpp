@@ -14,8 +14,10 @@
 
 #include <base/text.hpp>
 #include <numeric>
+#include <pfs/client.hpp>
 #include <random>
 #include <sstream>
+#include <support/must.hpp>
 #include <support/pattern.hpp>
 
 namespace test {
@@ -64,18 +66,45 @@ void Cluster::start(std::size_t server, const Setup& how) {
   servers_[server]->ready();
 }
 
+void Cluster::await_up(std::size_t server) const {
+  const std::string name = "s" + std::to_string(server);
+  pfs::Client client = must(pfs::Client::open(must(pfs::load_config(folder / "pfs.toml"))));
+  wait_until(name + " to be up", [&] {
+    return std::ranges::any_of(must(client.status()).servers, [&](const pfs::ServerStatus& status) {
+      return status.name == name && status.state == pfs::ServerState::up;
+    });
+  });
+}
+
+void Cluster::join(std::size_t server, const Setup& how) {
+  start(server, how);
+  await_up(server);
+}
+
 std::string Cluster::address(std::size_t server) const { return fmt::format("tcp://{}:{}", host, 23400 + server); }
+
+std::vector<fs::path> Cluster::objects(std::size_t server) const {
+  std::vector<fs::path> found;
+  for (const char* const part : {"incoming", "objects"}) {
+    if (!fs::exists(data(server) / part)) continue;
+    for (const auto& entry : fs::recursive_directory_iterator(data(server) / part)) {
+      // The folders between have names of two digits.
+      if (entry.path().filename().string().size() >= 16) found.push_back(entry.path());
+    }
+  }
+  return found;
+}
 
 std::vector<fs::path> Cluster::objects() const {
   std::vector<fs::path> found;
   for (std::size_t index = 0; index < servers_.size(); ++index) {
-    for (const char* const part : {"incoming", "objects"}) {
-      for (const auto& entry : fs::recursive_directory_iterator(data(index) / part)) {
-        if (entry.path().filename().string().size() == 16) found.push_back(entry.path());
-      }
-    }
+    std::ranges::move(objects(index), std::back_inserter(found));
   }
   return found;
+}
+
+void Cluster::await_objects(std::size_t count) const {
+  wait_until(fmt::format("the servers to hold {} objects", count), [&] { return objects().size() == count; });
 }
 
 Setup Cluster::setup(const Words& environment) const {

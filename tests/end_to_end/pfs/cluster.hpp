@@ -23,7 +23,12 @@ class Cluster {
 
   /// Lists the servers in this order.
   void configure(const std::vector<std::size_t>& order) const;
+  /// Returns once it listens. The keeper may take a second more to count it as up, and to place data on it.
   void start(std::size_t server, const Setup& how = {});
+  /// Returns once the keeper, which must be running, counts it as up.
+  void await_up(std::size_t server) const;
+  /// start(), and then await_up().
+  void join(std::size_t server, const Setup& how = {});
   /// With SIGKILL.
   void kill(std::size_t server) { servers_.at(server).reset(); }
   [[nodiscard]] Process& server(std::size_t index) const { return *servers_.at(index); }
@@ -31,6 +36,9 @@ class Cluster {
   [[nodiscard]] fs::path data(std::size_t server) const { return folder / ("data/s" + std::to_string(server)); }
   /// Every server's objects, sealed or not.
   [[nodiscard]] std::vector<fs::path> objects() const;
+  [[nodiscard]] std::vector<fs::path> objects(std::size_t server) const;
+  /// Returns once there are just so many, since the servers collect garbage in their own time.
+  void await_objects(std::size_t count) const;
 
   /// Runs in `folder`, with this configuration.
   [[nodiscard]] Setup setup(const Words& environment = {}) const;
