@@ -16,6 +16,9 @@ target_link_libraries(group_rate PRIVATE bmi test_tools)
 add_executable(timeouts timeouts.cpp)
 target_link_libraries(timeouts PRIVATE bmi test_tools)
 
+add_executable(shared_file shared_file.cpp)
+target_link_libraries(shared_file PRIVATE pfs test_tools fmt::fmt)
+
 add_executable(crowd crowd.cpp)
 target_link_libraries(crowd PRIVATE bmi_perf_runs test_tools)
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import statistics
 import subprocess
+import tempfile
 
 LIMIT_S = 300
 
@@ -31,6 +32,14 @@ def background(command, cpu=None, environment=None):
             yield process
         finally:
             process.kill()
+
+
+def warm():
+    """A virtual machine's host takes idle pages away, and they are slow to fault back. Each run gets recent ones."""
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
+        block = bytes(8 << 20)
+        for _ in range(192):
+            file.write(block)
 
 
 def ready(process):
