@@ -17,6 +17,14 @@ std::uint64_t end_of(std::uint64_t offset, std::uint64_t size) {
   return offset + std::min(size, max_file_bytes - std::min(offset, max_file_bytes));
 }
 
+/// For the failure of a read from `server`. It lets a walk tell the loss of some files from the loss of the keeper.
+Error as_seen_by_walk(Connection& connection, std::string_view server, Error error) {
+  const bool is_lost = error.code == Errc::unreachable || error.code == Errc::wrong_server;
+  if (!is_lost || server.empty() || !connection.options().skips_lost_servers) return error;
+  if (server != connection.keeper()->name()) error.code = Errc::unavailable;
+  return error;
+}
+
 }  // namespace
 
 // ---- The map ----
@@ -117,7 +125,8 @@ Result<void> FileView::recover(std::uint64_t position, std::uint64_t end, Error 
     }
     if (!node().known_damaged) mark_damaged(true);
   }
-  return about(fmt::format("pfs:{}, at offset {}", shown_, position), error);
+  return about(fmt::format("pfs:{}, at offset {}", shown_, position),
+               as_seen_by_walk(connection_, culprit.server, std::move(error)));
 }
 
 Result<Reader::Piece> FileView::next_in_window(std::uint64_t position, std::uint64_t end, std::uint64_t ahead_end) {
@@ -207,7 +216,9 @@ Result<bool> FileView::holds(std::uint64_t offset, ConstBytes data) {
     if (piece && piece->offset == offset && piece->length > max_inline_bytes) {
       part = part.first(std::min<std::uint64_t>(part.size(), piece->length));
       const auto compared = has_same_hashes(connection_, window_.segment(piece->segment), piece->source, part);
-      const bool is_hopeless = !compared && compared.error().code == Errc::unreachable;
+      // A read would wait for that server all over again, unless lost ones are skipped.
+      const bool is_hopeless =
+          !compared && compared.error().code == Errc::unreachable && !connection_.options().skips_lost_servers;
       if (is_hopeless) return about_path(shown_, compared.error());
       if (compared) is_same = *compared;
     }

@@ -17,7 +17,7 @@ struct ClientOptions {
   /// Whether a wait for a silent server is logged as a warning, for a person who is watching.
   bool announce_waits = false;
   /// Once a server has been silent for `timeout`, reads from it fail at once until it answers again. A walk over many
-  /// files then waits for it only once.
+  /// files then waits for it only once. Unless that server is the keeper, they fail with Errc::unavailable.
   bool skips_lost_servers = false;
 };
 

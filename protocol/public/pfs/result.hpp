@@ -38,6 +38,7 @@ enum class Errc : std::uint8_t {
   unlisted,      ///< A file has a part on a server that neither the roster nor the configuration lists.
   busy,          ///< A request was put off, and nothing was done. libpfs repeats these itself.
   no_attribute,  ///< There is no extended attribute of that name.
+  unavailable,   ///< Under ClientOptions::skips_lost_servers, a read needs a lost server that is not the keeper.
 };
 
 struct Error {
