@@ -42,6 +42,32 @@ Result<void> administer(Connection& connection, const Administer& request) {
   }
 }
 
+// The keeper takes seconds to miss a server, and until then goes by what that one last said.
+Result<void> hear_from_all(Connection& connection) {
+  const auto roster = connection.ask_roster();
+  TRY(roster);
+  std::vector<client::CallPtr> calls;
+  calls.reserve(roster->size());
+  for (const protocol::Member& member : *roster) {
+    const auto server = connection.servers().find(member.name);
+    if (!server || member.folder == protocol::FolderId::none || member.state == ServerState::given_up) continue;
+    calls.push_back(connection.caller().start(*server, protocol::Hello{}));
+  }
+  for (const client::CallPtr& call : calls) {
+    const auto heard = connection.caller().await<protocol::Hello>(call);
+    if (heard) continue;
+    if (heard.error().code != Errc::unreachable) return heard.error();
+    return fail(Errc::unreachable, "{}; if it is lost for good, run `pfs forget {}`", heard.error().message,
+                call->route->name);
+  }
+  return {};
+}
+
+bool answers(Connection& connection, std::string_view name) {
+  const auto server = connection.servers().find(name);
+  return server && connection.caller().ask(*server, protocol::Hello{}, {client::Need::impatient});
+}
+
 }  // namespace
 
 Result<Orphans> Client::find_orphans(std::string_view server, bool reclaim) {
@@ -83,13 +109,21 @@ Result<void> Client::note_check(const Status& before) {
 }
 
 Result<void> Client::recover() {
-  return state_->run([](Connection& connection) { return administer(connection, {Administer::Task::recover}); });
+  return state_->run([](Connection& connection) -> Result<void> {
+    TRY(hear_from_all(connection));
+    return administer(connection, {Administer::Task::recover});
+  });
 }
 
 Result<void> Client::give_up(std::string_view server) {
   return state_->run([&](Connection& connection) -> Result<void> {
     if (!protocol::is_server_name(server)) return fail(Errc::invalid_argument, "\"{}\" is no server's name", server);
-    return administer(connection, {Administer::Task::give_up, std::string(server)});
+    const Administer request{Administer::Task::give_up, std::string(server)};
+    // The keeper may have yet to miss a server that has just been stopped.
+    for (rpc::Backoff backoff(connection.runtime(), 2 * rpc::short_patience + connection.config().network.timeout);;) {
+      auto done = administer(connection, request);
+      if (done || done.error().code != Errc::exists || answers(connection, server) || !backoff.pause()) return done;
+    }
   });
 }
 

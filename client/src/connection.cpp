@@ -82,10 +82,10 @@ Result<Server> Connection::keeper() {
 
 // ---- The roster ----
 
-Result<std::vector<protocol::Member>> Connection::ask_roster(const Server& keeper) {
+Result<std::vector<protocol::Member>> Connection::ask_roster(const Server& keeper, Need need) {
   std::vector<protocol::Member> roster;
   for (protocol::Members request;;) {
-    auto page = caller_.ask(keeper, request);
+    auto page = caller_.ask(keeper, request, {need});
     TRY(page);
     if (page->more && (page->members.back().name <= request.after || roster.size() > protocol::max_servers)) {
       return Caller::blame(*keeper.route, {Errc::protocol, "its reply is malformed"});
@@ -108,10 +108,24 @@ Result<std::vector<protocol::Member>> Connection::ask_roster() {
 }
 
 Result<Server> Connection::server_named(std::string_view name) {
-  if (auto known = servers_.find(name)) return *std::move(known);
+  if (auto known = servers_.find(name); known && !servers_.is_given_up(name)) return *std::move(known);
   TRY(ask_roster());
+  if (servers_.is_given_up(name)) return fail(Errc::damaged, "server {}: it has been given up, with its data", name);
   if (auto known = servers_.find(name)) return *std::move(known);
   return fail(Errc::unlisted, "the keeper knows no address for the server {}; add it to pfs.toml, and start it", name);
+}
+
+// The transport takes a new route for all of a server's calls as soon as one call has it.
+void Connection::follow_until_settled(const CallPtr& call) {
+  rpc::RoutePtr route = call->route;
+  while (!call->wait_for(runtime(), rpc::short_patience)) {
+    const auto home = keeper();
+    if (!home || home->name() == route->name || !ask_roster(*home, Need::impatient)) continue;
+    const auto server = servers_.find(route->name);
+    if (!server || server->route == route) continue;
+    route = server->route;
+    caller_.start(*server, Hello{}, {Need::impatient});
+  }
 }
 
 Result<void> Connection::check_folder(std::string_view name) {

@@ -35,7 +35,10 @@ class Connection {
   /// Asks the keeper, and notes what it says.
   Result<std::vector<protocol::Member>> ask_roster();
   /// Asks the keeper of a name that is not known.
+  /// Fails with Errc::damaged if it has been given up.
   Result<Server> server_named(std::string_view name);
+  /// Waits for `call`, and meanwhile asks the keeper whether its server has moved.
+  void follow_until_settled(const CallPtr& call);
   /// Fails with Errc::wrong_server if it does not run on the data folder that the roster lists now.
   Result<void> check_folder(std::string_view name);
 
@@ -65,7 +68,7 @@ class Connection {
  private:
   Result<std::optional<Server>> find_keeper();
   Result<Server> create_file_system();
-  Result<std::vector<protocol::Member>> ask_roster(const Server& keeper);
+  Result<std::vector<protocol::Member>> ask_roster(const Server& keeper, Need need = Need::awaited);
 
   const Config& config_;
   ClientOptions options_;

@@ -144,6 +144,7 @@ Result<void> Download::receive(Fetch& fetch) {
     fetch.reply.emplace();
     return {};
   }
+  connection_.follow_until_settled(fetch.call);
   auto reply = caller.await<protocol::Read>(fetch.call);
   if (!reply && reply.error().code == Errc::wrong_server) {  // Its folder may have been replaced since we asked.
     TRY(connection_.check_folder(fetch.call->route->name));

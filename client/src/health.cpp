@@ -33,10 +33,20 @@ void ask_servers(Connection& connection, std::vector<Answer>& answers, Need need
                        caller.start(server, protocol::Space{}, {need}),
                        caller.start(server, protocol::Status{}, {need}));
   }
+  const rpc::Duration timeout = connection.config().network.timeout;
+  const rpc::Instant deadline = connection.runtime().now() + timeout;
   for (const auto& [answer, hello, space, status] : calls) {
     answer->identity = caller.await<protocol::Hello>(hello);
-    answer->space = caller.await<protocol::Space>(space);
     answer->status = caller.await<protocol::Status>(status);
+    // Only this one waits for the disk, and a call's own bound is many timeouts.
+    const rpc::Duration left = std::max<rpc::Duration>(deadline - connection.runtime().now(), rpc::short_patience);
+    if (!answer->identity) {
+      answer->space = answer->identity.error();
+    } else if (space->wait_for(connection.runtime(), left)) {
+      answer->space = caller.await<protocol::Space>(space);
+    } else {
+      answer->space = client::Caller::blame(*space->route, {Errc::system, "it answers, but its disk does not"});
+    }
   }
 }
 
@@ -47,13 +57,15 @@ bool is_blank(const Answer& answer) { return answer.identity && answer.identity-
 /// With no keeper to ask, a blank folder beside used ones shows that the keeper's own disk is missing.
 void judge_without_keeper(std::vector<Answer>& answers) {
   const auto has_answered = [](const Answer& answer) { return static_cast<bool>(answer.identity); };
-  if (!std::ranges::all_of(answers, has_answered) || std::ranges::all_of(answers, is_blank)) return;
+  const auto is_used = [](const Answer& answer) { return answer.identity && !is_blank(answer); };
+  if (std::ranges::none_of(answers, is_used)) return;
+  Error refusal{Errc::wrong_server,
+                "its data folder is blank, and no listed server keeps the namespace; mount its disk, or restore it"};
+  if (!std::ranges::all_of(answers, has_answered)) {
+    refusal = {Errc::unlisted, "its data folder is blank, and no keeper answers that could let it join"};
+  }
   for (Answer& answer : answers) {
-    if (!is_blank(answer)) continue;
-    answer.refusal = client::Caller::blame(
-        *answer.server.route,
-        {Errc::wrong_server,
-         "its data folder is blank, and no listed server keeps the namespace; mount its disk, or restore it"});
+    if (is_blank(answer)) answer.refusal = client::Caller::blame(*answer.server.route, refusal);
   }
 }
 
@@ -77,11 +89,14 @@ Result<void> judge_by_roster(Connection& connection, std::vector<Answer>& answer
   for (const Answer& answer : answers) places.emplace(answer.server.name(), places.size());
   for (const protocol::Member& member : *roster) {
     const auto [place, is_new] = places.emplace(member.name, answers.size());
-    const auto server = connection.server_named(member.name);
+    const auto server = connection.servers().find(member.name);
     if (is_new) {
       Answer& added = answers.emplace_back();
       added.server.route = std::make_shared<const rpc::Route>(rpc::Route{0, member.name});
-      if (!server) added.identity = server.error();
+      // The keeper goes on asking one that has been given up, and takes it back if it answers.
+      if (!server || member.state == ServerState::given_up) {
+        added.identity = client::Caller::blame(*added.server.route, {Errc::unreachable, member.trouble});
+      }
     }
     answers[place->second].member = member;
     if (server) answers[place->second].server = *server;
@@ -140,7 +155,6 @@ Findings survey(Connection& connection, Need need) {
 }
 
 Result<Space> space_of(const Answer& answer) {
-  if (answer.refusal) return *answer.refusal;
   TRY(answer.identity);
   TRY(answer.space);
   const protocol::Space::Reply& space = *answer.space;
@@ -148,7 +162,6 @@ Result<Space> space_of(const Answer& answer) {
 }
 
 Result<Statistics> statistics_of(const Answer& answer) {
-  if (answer.refusal) return *answer.refusal;
   TRY(answer.identity);
   TRY(answer.status);
   const protocol::Status::Reply& status = *answer.status;
@@ -167,27 +180,40 @@ Result<Statistics> statistics_of(const Answer& answer) {
   return statistics;
 }
 
+ServerState state_for(const Error& trouble, bool has_answered) {
+  if (trouble.code == Errc::wrong_server) return ServerState::refused;
+  if (trouble.code == Errc::unlisted) return ServerState::joining;
+  return has_answered ? ServerState::failing : ServerState::down;
+}
+
+/// Of a server that answers us, and that the keeper does not count as up.
+Error keepers_word(const protocol::Member& member) {
+  if (member.state == ServerState::failing) return {Errc::system, "it takes no data: " + member.trouble};
+  if (member.state == ServerState::refused) return {Errc::wrong_server, "the keeper refuses it: " + member.trouble};
+  if (member.state == ServerState::joining) return {Errc::unlisted, member.trouble};
+  return {Errc::unreachable, "it answers this host, but not the keeper: " + member.trouble};
+}
+
 ServerStatus status_of(const Answer& answer, bool has_roster) {
   const rpc::Route& route = *answer.server.route;
   ServerStatus status{route.name, route.addresses.empty() ? "" : route.addresses.front()};
   if (answer.member && !answer.member->address.empty()) status.address = answer.member->address;
   const auto space = space_of(answer);
   const auto statistics = statistics_of(answer);
-  if (space) status.space = *space;
-  if (statistics) status.statistics = *statistics;
-  if (!space || !statistics) {
-    const bool is_given_up = answer.member && answer.member->state == ServerState::given_up;
-    status.trouble = space ? statistics.error() : space.error();
-    status.state = answer.identity ? ServerState::failing : ServerState::down;
-    if (status.trouble->code == Errc::wrong_server) status.state = ServerState::refused;
-    if (is_given_up) status.state = ServerState::given_up;
+  if (answer.refusal || !space || !statistics) {
+    status.trouble = answer.refusal ? *answer.refusal : space ? statistics.error() : space.error();
+    status.state = state_for(*status.trouble, static_cast<bool>(answer.identity));
+    if (answer.member && answer.member->state == ServerState::given_up) status.state = ServerState::given_up;
   } else if (has_roster && !answer.member) {
     status.state = ServerState::joining;
     status.trouble = client::Caller::blame(route, {Errc::unlisted, "the keeper has yet to hear from it"});
   } else if (has_roster && answer.member->state != ServerState::up) {
     status.state = answer.member->state;
-    status.trouble = Error{Errc::unreachable, "as the keeper finds it, " + answer.member->trouble};
+    status.trouble = client::Caller::blame(route, keepers_word(*answer.member));
   }
+  // The room on another folder is not the file system's.
+  if (space && status.state <= ServerState::down) status.space = *space;
+  if (statistics) status.statistics = *statistics;
   return status;
 }
 
@@ -198,7 +224,10 @@ std::vector<Result<Value>> for_each_configured(Client::State& state, Result<Valu
   auto all = state.run([&](Connection& connection) -> Result<Values> {
     const Findings findings = survey(connection, Need::awaited);
     Values values;
-    std::ranges::transform(std::span(findings.answers).first(count), std::back_inserter(values), convert);
+    values.reserve(count);
+    for (const Answer& answer : std::span(findings.answers).first(count)) {
+      values.push_back(answer.refusal ? *answer.refusal : convert(answer));
+    }
     return values;
   });
   return all ? *std::move(all) : Values(count, all.error());

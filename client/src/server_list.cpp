@@ -26,6 +26,12 @@ std::optional<Server> ServerList::find(std::string_view name) const {
   return found == known_.end() ? std::nullopt : std::optional(found->second.server);
 }
 
+bool ServerList::is_given_up(std::string_view name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = known_.find(name);
+  return found != known_.end() && found->second.state == ServerState::given_up;
+}
+
 std::size_t ServerList::size() const {
   const std::scoped_lock lock(mutex_);
   return known_.size();
@@ -47,7 +53,7 @@ void ServerList::learn(std::span<const protocol::Member> roster) {
       known.server.route = std::make_shared<const rpc::Route>(std::move(route));
     }
     known.server.folder = member.folder;
-    known.is_up = member.state == ServerState::up;
+    known.state = member.state;
     known_.insert_or_assign(member.name, std::move(known));
   }
 }
@@ -84,7 +90,7 @@ std::vector<Server> ServerList::witnesses(std::string_view keeper, std::size_t c
   for (std::size_t seen = 0; seen < known_.size() && chosen.size() < count; ++seen) {
     const Known& known = next->second;
     const bool has_failed = known.trouble == Trouble::failed && now < known.trouble_ends;
-    if (known.is_up && !has_failed && next->first != keeper) chosen.push_back(known.server);
+    if (known.state == ServerState::up && !has_failed && next->first != keeper) chosen.push_back(known.server);
     if (++next == known_.end()) next = known_.begin();
   }
   return chosen;

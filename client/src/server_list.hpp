@@ -3,6 +3,7 @@
 
 #include <map>
 #include <pfs/config.hpp>
+#include <pfs/entry.hpp>
 #include <rpc/call.hpp>
 
 namespace pfs::client {
@@ -24,6 +25,7 @@ class ServerList {
   /// The one at `index` in the configuration.
   [[nodiscard]] Server configured(std::size_t index) const;
   [[nodiscard]] std::optional<Server> find(std::string_view name) const;
+  [[nodiscard]] bool is_given_up(std::string_view name) const;
   [[nodiscard]] std::size_t size() const;
   void learn(std::span<const protocol::Member> roster);
   /// Whether it is time to ask for the roster again.
@@ -41,7 +43,7 @@ class ServerList {
   struct Known {
     Server server;
     std::string configured_address{};
-    bool is_up = false;
+    ServerState state = ServerState::down;
     Trouble trouble = Trouble::none;
     rpc::Instant trouble_ends{};
   };

@@ -194,7 +194,9 @@ Result<void> Roster::recover() {
     return fail(Errc::unreachable,
                 "the server {} does not answer; start it or, if it is lost for good, run `pfs forget {}`", name, name);
   }
-  return names_.accept(std::move(positions));
+  TRY(names_.accept(std::move(positions)));
+  for (auto& [name, member] : members_) member.is_confirmed = member.is_confirmed || member.answers();
+  return {};
 }
 
 Result<void> Roster::give_up(const std::string& name) {
