@@ -11,3 +11,4 @@ endif()
 set_tests_properties(simulation PROPERTIES ENVIRONMENT "ASAN_OPTIONS=abort_on_error=1;UBSAN_OPTIONS=abort_on_error=1")
 
 add_subdirectory(speed)
+add_subdirectory(pfs)

@@ -32,7 +32,30 @@ class ModelDisk {
   /// the disk. Contents that were not synced, or whose sync failed, read as zeros.
   [[nodiscard]] Image after_power_loss(const std::function<bool()>& lucky) const;
 
+  /// As if the server were killed: nothing that it does from now on has any effect. What it has done stays in the
+  /// cache, where the next backing() finds it. The old one must be gone by then.
+  void kill_server() { is_server_dead_ = true; }
+
+  /// The namespace, as its last commit has left it.
+  [[nodiscard]] Image::Rows rows() const;
+  /// For when no server runs.
+  void replace_rows(Image::Rows rows);
+  /// Of every file, synced or not.
+  [[nodiscard]] std::map<std::string, std::uint64_t> file_sizes() const;
+  [[nodiscard]] std::uint64_t used_bytes() const;
+
   std::atomic<bool> is_nearly_full = false;
+  /// Whether transactions of Store::Mode::write find no room.
+  std::atomic<bool> is_store_full = false;
+  /// For the contents of all files.
+  std::atomic<std::uint64_t> capacity_bytes = std::uint64_t{1} << 40U;
+
+  // Set these before backing().
+
+  /// Called just before Fault, with the path concerned. That of a commit is empty.
+  std::function<void(std::string_view path)> before_step;
+  /// True has a transaction's function run once in vain.
+  std::function<bool()> repeats_transaction;
 
  private:
   struct Node {
@@ -47,14 +70,21 @@ class ModelDisk {
   class Database;
   class Change;
 
-  [[nodiscard]] pfs::Result<void> attempt() const;
+  /// The value of each key that has changed. None: it has no row.
+  using Delta = std::map<std::string, std::optional<std::string>, std::less<>>;
+
+  [[nodiscard]] pfs::Result<void> attempt(std::string_view path) const;
+  /// Gives what would undo it.
+  static Delta apply(Delta delta, Image::Rows& rows);
 
   Fault fault_;
   mutable std::mutex mutex_;
   Names names_;
   Names durable_names_;
   Image::Rows rows_;
-  std::optional<Image::Rows> doubtful_rows_;  ///< Of a commit that reported failure.
+  Delta undo_;      ///< Of the transaction that is open, which changes `rows_` in place.
+  Delta doubtful_;  ///< Of a commit that reported failure.
+  std::atomic<bool> is_server_dead_ = false;
 };
 
 }  // namespace test

@@ -1,0 +1,164 @@
+#include "dispatcher.hpp"
+
+namespace sim {
+namespace {
+
+using protocol::Op;
+
+constexpr std::size_t disk_threads = 3;
+
+/// All runs share it, so that its pages stay warm.
+protocol::Pool& reply_buffers() {
+  static protocol::Pool pool;
+  return pool;
+}
+
+template <class Message>
+std::optional<typename Message::Reply> reply_to(const Request& request) {
+  if (request.header.op != Message::op || request.failure) return std::nullopt;
+  auto reply = protocol::decode_reply<Message>(request.room.first(request.reply_bytes));
+  require(static_cast<bool>(reply), "a reply to {} is malformed", protocol::operation(Message::op).name);
+  return *std::move(reply);
+}
+
+}  // namespace
+
+Connection::Connection(std::shared_ptr<Dispatcher> to, Host from)
+    : server(std::move(to)), client(from), id(pfs::server::ConnectionId{++server->connections_made_}) {
+  server->connections_.emplace(id, this);
+}
+
+Connection::~Connection() {
+  server->connections_.erase(id);
+  const auto farewell = std::make_shared<Request>();
+  farewell->connection = id;
+  server->submit(farewell);
+}
+
+void Dispatcher::start() {
+  threads_.reserve(1 + disk_threads);
+  threads_.push_back(process_->start([this] { run_names(); }));
+  for (std::size_t count = 0; count < disk_threads; ++count)
+    threads_.push_back(process_->start([this] { run_disk(); }));
+}
+
+void Dispatcher::join() {
+  names_.has_changed.set();
+  disk_.has_changed.set();
+  threads_.clear();
+  process_ = nullptr;
+  names_.requests.clear();
+  disk_.requests.clear();
+}
+
+void Dispatcher::submit(RequestPtr request) {
+  if (!is_running()) return;
+  const bool is_for_names = request->via && protocol::lane_of(request->header.op) == protocol::Lane::names;
+  Queue& queue = is_for_names ? names_ : disk_;
+  queue.requests.push_back(std::move(request));
+  queue.has_changed.set();
+}
+
+// The pause stands for the last commit, during which requests gather.
+void Dispatcher::run_names() {
+  while (is_running()) {
+    names_.has_changed.take();
+    if (names_.requests.empty()) {
+      process_->await(names_.has_changed);
+      continue;
+    }
+    const std::vector<RequestPtr> group(names_.requests.begin(), names_.requests.end());
+    names_.requests.clear();
+    if (group.size() > 1) stage_.counts.add(Seen::group);
+    serve(group);
+    if (stage_.world.percent(30)) process_->sleep(stage_.world.up_to(stage_.longest_delay));
+  }
+}
+
+void Dispatcher::run_disk() {
+  const auto object_of = [](const RequestPtr& request) {
+    return request->via ? pfs::server::strand_of(*request) : std::nullopt;
+  };
+  while (is_running()) {
+    const auto next = std::ranges::find_if(disk_.requests, [&](const RequestPtr& request) {
+      const auto object = object_of(request);
+      return !object || !busy_objects_.contains(*object);
+    });
+    if (next == disk_.requests.end()) {
+      disk_.has_changed.take();
+      process_->await(disk_.has_changed);
+      continue;
+    }
+    const RequestPtr request = *next;
+    disk_.requests.erase(next);
+    const auto object = object_of(request);
+    if (object) busy_objects_.insert(*object);
+    if (request->via) {
+      serve({&request, 1});
+    } else {
+      service_.end_connection(request->connection);
+    }
+    if (object) busy_objects_.erase(*object);
+  }
+}
+
+void Dispatcher::serve(std::span<const RequestPtr> requests) {
+  std::vector<pfs::server::Exchange*> exchanges;
+  exchanges.reserve(requests.size());
+  for (const RequestPtr& request : requests) {
+    request->reply_buffer = *reply_buffers().take();
+    request->room = request->reply_buffer.bytes().first(protocol::reply_room(request->header.op));
+    for (const auto& [id, connection] : connections_) {
+      if (request->header.op == Op::draft && connection->is_open) request->linked.push_back(id);
+    }
+    exchanges.push_back(request.get());
+  }
+  service_.serve(exchanges);
+  for (const RequestPtr& request : requests) {
+    if (!is_running()) return;
+    observe(*request);
+    request->on_reply(request);
+  }
+}
+
+// ---- Counting ----
+
+void Dispatcher::observe(const protocol::Edit& edit, Errc outcome) {
+  stage_.world.trace("    edit {} of {:x} {}: {}", edit.action.index(), static_cast<std::uint64_t>(edit.target.start),
+                     edit.target.path, pfs::words_for(outcome));
+  const auto* const splice = std::get_if<protocol::Splice>(&edit.action);
+  if (splice == nullptr || outcome != Errc::ok) return;
+  if (splice->mode != protocol::Splice::Mode::move) {
+    written_.insert(edit.target.start);
+    return;
+  }
+  stage_.counts.add(Seen::compaction);
+  if (written_.contains(edit.target.start)) stage_.counts.add(Seen::overtaken_compaction);
+}
+
+void Dispatcher::observe(const Request& request) {
+  const protocol::Header& header = request.header;
+  Counts& counts = stage_.counts;
+  const bool is_late = !request.via->is_open;
+  stage_.world.trace("  {} serves {} {} of host {}{}{}: {}", process_->name(), protocol::operation(header.op).name,
+                     static_cast<std::uint64_t>(header.id.serial), request.via->client,
+                     header.is_repeat ? ", a repeat" : "", is_late ? ", late" : "",
+                     request.failure ? std::string_view(request.failure->message) : "ok");
+  if (header.is_repeat) counts.add(Seen::repeat);
+  if (request.failure && request.failure->code == Errc::no_space) counts.add(Seen::full_disk);
+  if (header.op == Op::change && is_late) counts.add(Seen::late_change);
+  if (header.op == Op::write && is_late) counts.add(Seen::late_write);
+  if (header.op == Op::discard) counts.add(is_late ? Seen::late_discard : Seen::discard);
+  if (const auto draft = reply_to<protocol::Draft>(request); draft && draft->file != pfs::FileId{}) {
+    counts.add(draft->size > 0 ? Seen::resumed_draft : Seen::draft);
+  }
+  if (const auto file = reply_to<protocol::NextCompaction>(request); file && *file != pfs::FileId{}) {
+    written_.erase(*file);
+    stage_.on_compaction(*file);
+  }
+  if (const auto reply = reply_to<protocol::Change>(request)) {
+    observe(protocol::decode_message<protocol::Change>(request.body)->edits.front(), reply->outcomes.front());
+  }
+}
+
+}  // namespace sim

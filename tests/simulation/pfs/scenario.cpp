@@ -1,0 +1,282 @@
+#include "scenario.hpp"
+
+#include "faults.hpp"
+#include "invariants.hpp"
+#include "user.hpp"
+
+namespace sim {
+namespace {
+
+constexpr Duration faulty_time = 14s;
+constexpr Duration calm_time = 3s;
+/// Within this time of the last fault, each server has been surveyed and told how far the namespace has come.
+constexpr Duration survey_time = 4s;
+constexpr Host administrator_host = 100;
+
+enum class Damage : bool { is_a_violation, is_expected };
+
+class Scenario {
+ public:
+  explicit Scenario(Stage& stage) : stage_(stage), world_(stage.world), network_(stage) {
+    for (Host host = 0; host < stage.config.servers.size(); ++host) servers_.emplace_back(network_, host);
+    for (std::size_t count = world_.between(2, 4); count > 0; --count) clients_[servers_.size() + count] = nullptr;
+    stage_.on_compaction = [this](pfs::FileId file) {
+      for (const auto& [host, user] : users_) user->disturb(file);
+    };
+  }
+
+  void run() {
+    work_under_faults();
+    const std::size_t choice = world_.below(100);
+    if (choice < 15) restore_by_mistake();
+    if (choice >= 85) restore_and_recover();
+    await_collection();
+    if (world_.percent(50)) {
+      for (ServerHost& server : servers_) server.kill(Power::is_cut, {});
+      stage_.director.sleep(survey_time);
+    }
+    check_files(now());
+    remove_files();
+    await_collection();
+  }
+
+ private:
+  struct Backup {
+    test::Image folder;
+    Window taken;
+  };
+
+  [[nodiscard]] ServerHost& keeper() { return servers_.front(); }
+  [[nodiscard]] Window now() { return {model_.tick(), model_.tick()}; }
+  void sleep_until(Instant time) { stage_.director.sleep(time - world_.now()); }
+
+  void administer(const std::function<void(pfs::Client&)>& work) {
+    Process process(stage_.scheduler, administrator_host, "administrator");
+    pfs::Client client = open_client(network_, process);
+    work(client);
+  }
+
+  template <class Value>
+  static void require_success(const Result<Value>& result, std::string_view what) {
+    if (!result) report_violation(fmt::format("{} has failed: {}", what, result.error().message));
+  }
+
+  // ---- Working ----
+
+  void run_users_on(Host host, Workplace& workplace, const Instant& end) {
+    while (world_.now() < end) {
+      Process process(stage_.scheduler, host, fmt::format("host {}", host));
+      clients_[host] = &process;
+      const Instant own_end = world_.percent(30) ? world_.now() + stage_.any_time(faulty_time) : end;
+      // The thread belongs to the process, so that it is suspended with it.
+      process
+          .start([&] {
+            User user(workplace, process);
+            users_[host] = &user;
+            user.work_until(std::min(own_end, end));
+            users_.erase(host);
+          })
+          .reset();
+      clients_[host] = nullptr;
+    }
+  }
+
+  /// The users stop at `end`, and the result waits for them.
+  [[nodiscard]] std::vector<std::unique_ptr<rpc::Thread>> start_users(Workplace& workplace, const Instant& end) {
+    std::vector<std::unique_ptr<rpc::Thread>> threads;
+    threads.reserve(clients_.size());
+    for (const auto& each : clients_) {
+      threads.push_back(
+          stage_.director.start([this, host = each.first, &workplace, &end] { run_users_on(host, workplace, end); }));
+    }
+    return threads;
+  }
+
+  void work_in_calm() {
+    Workplace workplace{network_, model_, excuses_};
+    const Instant end = world_.now() + calm_time;
+    start_users(workplace, end).clear();
+  }
+
+  // This is the file system's first use, so a fault may cut its creation short.
+  void make_directory() {
+    for (bool is_made = false; !is_made;) {
+      administer([&](pfs::Client& client) {
+        const Instant start = world_.now();
+        const auto made = client.make_directory(directory_path);
+        is_made = made || made.error().code == Errc::exists;
+        if (!is_made && !excuses_.may_fail(administrator_host, start)) require_success(made, "the first use");
+      });
+      stage_.director.sleep(is_made ? 0ms : 300ms);
+    }
+  }
+
+  void work_under_faults() {
+    Faults faults(network_, servers_, clients_, excuses_);
+    const bool has_faults = world_.percent(92);
+    const Instant end = world_.now() + faulty_time;
+    auto striker = stage_.director.start([&] {
+      if (world_.percent(85)) stage_.director.sleep(stage_.any_time(2s));
+      while (has_faults && world_.now() < end) {
+        faults.strike_soon();
+        stage_.director.sleep(stage_.any_time(2s));
+        if (world_.percent(25)) check_records(keeper().disk().rows(), servers_);
+      }
+    });
+    make_directory();
+    Workplace workplace{network_, model_, excuses_};
+    const Instant users_end = std::max(end, world_.now()) + stage_.any_time(stage_.timeout());
+    auto users = start_users(workplace, users_end);
+    stage_.director.sleep(stage_.any_time(faulty_time));
+    backup_ = {keeper().copy_folder(), now()};
+    striker.reset();
+    users.clear();
+    sleep_until(std::max({faults.over_at() + survey_time, excuses_.trouble_until, world_.now()}) + 1ms);
+    excuses_ = {};
+    if (world_.percent(30)) work_in_calm();
+  }
+
+  // ---- Restoring ----
+
+  /// Leaves the keeper stopped, and every server aware that the backup is old.
+  void outdate_backup() {
+    administer([](pfs::Client& client) {
+      require_success(client.set_attributes(directory_path, {.mode = 0700}), "a change");
+    });
+    stage_.director.sleep(survey_time);
+    keeper().stop();
+  }
+
+  // With its whole folder restored and the others down, the keeper cannot know, and serves the old namespace.
+  void restore_by_mistake() {
+    outdate_backup();
+    const test::Image right = keeper().copy_folder();
+    const bool is_whole_folder = servers_.size() > 1 && world_.percent(70);
+    const bool are_others_down = is_whole_folder && world_.percent(70);
+    world_.trace("the keeper gets an old {}", is_whole_folder ? "folder" : "namespace");
+    if (is_whole_folder) keeper().replace_folder(backup_.folder);
+    keeper().disk().replace_rows(backup_.folder.rows);
+    for (ServerHost& server : servers_) {
+      if (are_others_down) server.stop();
+    }
+    keeper().start();
+    administer([&](pfs::Client& client) {
+      for (const std::string_view path : paths) {
+        const auto removed = client.remove(path);
+        require(are_others_down || (!removed && removed.error().code == Errc::stale), "an old namespace is served");
+      }
+    });
+    for (ServerHost& server : servers_) {
+      stage_.director.sleep(stage_.any_time(stage_.timeout()));
+      server.start();
+    }
+    stage_.director.sleep(survey_time + stage_.timeout());
+    keeper().stop();
+    if (is_whole_folder) keeper().replace_folder(right);
+    keeper().disk().replace_rows(right.rows);
+    keeper().start();
+    stage_.director.sleep(survey_time);
+    stage_.counts.add(Seen::mistaken_restore);
+  }
+
+  // Files are as they were at the backup, unless their objects have been collected since.
+  void restore_and_recover() {
+    outdate_backup();
+    world_.trace("the keeper gets an old namespace, for good");
+    keeper().disk().replace_rows(backup_.folder.rows);
+    keeper().start();
+    stage_.director.sleep(survey_time);
+    administer([](pfs::Client& client) {
+      const auto history = client.check_history();
+      require(!history && history.error().code == Errc::stale, "an old namespace is served");
+      require_success(client.recover(), "recovery");
+    });
+    stage_.director.sleep(survey_time);
+    check_files(backup_.taken, Damage::is_expected);
+    remove_files();
+    administer([this](pfs::Client& client) {
+      for (const ServerHost& server : servers_) require_success(client.find_orphans(server.name(), true), "reclaiming");
+    });
+    model_ = Model();
+    work_in_calm();
+    stage_.counts.add(Seen::recovery);
+  }
+
+  // ---- The last checks ----
+
+  void check_files(const Window& window, Damage damage = Damage::is_a_violation) {
+    administer([&](pfs::Client& client) {
+      require_success(client.check_namespace(), "the check of the namespace");
+      for (Name name = 0; name < paths.size(); ++name) {
+        auto reader = client.read(paths.at(name));
+        const bool is_missing = !reader && reader.error().code == Errc::not_found;
+        if (!is_missing) require_success(reader, "the last opening");
+        model_.check_name(name, window, is_missing ? no_file : number_of(reader->entry()));
+        if (is_missing) continue;
+        const Bytes room = read_buffer(administrator_host, reader->entry().size + 1);
+        const auto bytes = reader->read(0, room);
+        if (!bytes && bytes.error().code == Errc::damaged && damage == Damage::is_expected) continue;
+        require_success(bytes, "the last read");
+        model_.file(number_of(reader->entry())).check_read(window, 0, room.size(), room.first(*bytes));
+      }
+    });
+  }
+
+  void remove_files() {
+    administer([](pfs::Client& client) {
+      for (const std::string_view path : paths) {
+        const auto removed = client.remove(path);
+        if (!removed && removed.error().code != Errc::not_found) require_success(removed, "a removal");
+      }
+    });
+  }
+
+  // Kept drafts wait for a day after their lease has ended.
+  void await_collection() {
+    const Instant deadline = world_.now() + 3 * stage_.timeout() + 10s;
+    while (true) {
+      const test::Image::Rows rows = keeper().disk().rows();
+      const auto garbage = find_garbage(rows, servers_);
+      if (!garbage) return check_records(rows, servers_);
+      require(world_.now() < deadline, "nothing collects {}", *garbage);
+      stage_.scheduler.clock_skew += 25h;
+      stage_.director.sleep(3s);
+    }
+  }
+
+  Stage& stage_;
+  World& world_;
+  Network network_;
+  ServerHosts servers_;
+  ClientProcesses clients_;
+  std::map<Host, User*> users_;
+  Model model_;
+  Excuses excuses_;
+  Backup backup_;
+};
+
+void choose_setting(Stage& stage) {
+  World& world = stage.world;
+  pfs::Config& config = stage.config;
+  config.network.timeout = std::chrono::seconds(world.between(4, 6));
+  config.network.log = [&world](bmi::LogLevel /*level*/, std::string_view text) { world.trace("log: {}", text); };
+  config.strip_bytes = std::array<std::uint32_t, 4>{3001, 16 * kib, 64 * kib, mib}.at(world.below(4));
+  config.servers.resize(world.percent(10) ? 1 : world.between(2, 4));
+  for (std::size_t index = 0; index < config.servers.size(); ++index) {
+    config.servers[index] = {fmt::format("s{}", index), fmt::format("sim://{}", index), "folder"};
+  }
+  stage.longest_delay = std::array{1ms, 20ms, 100ms}.at(world.below(3));
+  world.trace("{} servers, strips of {} bytes, a timeout of {} ms", config.servers.size(), config.strip_bytes,
+              config.network.timeout.count());
+}
+
+}  // namespace
+
+void run_file_system(std::uint64_t seed, bool verbose, Counts& counts) {
+  World world(seed, verbose);
+  Stage stage{world, counts};
+  choose_setting(stage);
+  stage.scheduler.run(stage.director, [&] { Scenario(stage).run(); });
+}
+
+}  // namespace sim

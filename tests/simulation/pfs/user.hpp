@@ -1,0 +1,110 @@
+// A program that does random things through the real client, tells the model of each, and holds each result to it.
+#pragma once
+
+#include <pfs/client.hpp>
+
+#include "excuses.hpp"
+#include "model.hpp"
+#include "network.hpp"
+
+namespace sim {
+
+[[nodiscard]] pfs::Client open_client(Network& network, Process& process);
+
+/// What a Writer is given: runs of data, with holes between.
+struct Source {
+  struct Run {
+    std::uint64_t offset;
+    std::uint64_t bytes;
+  };
+
+  std::vector<std::byte> contents;
+  std::vector<Run> runs;
+};
+
+/// What the users of one run share.
+struct Workplace {
+  Network& network;
+  Model& model;
+  const Excuses& excuses;
+  std::map<Name, Source> unfinished{};  ///< What a Writer may have left to be resumed.
+};
+
+/// One process's life. It has one thread, beside those of its client.
+class User {
+ public:
+  User(Workplace& workplace, Process& process);
+
+  /// Returns at `end`, or once its process is dead.
+  void work_until(Instant end);
+  /// Has it write to `file` at once, if it has that open.
+  void disturb(pfs::FileId file);
+
+ private:
+  struct OpenFile {
+    pfs::File file;
+    pfs::FileId id;
+    FileNumber number;
+    Tick handle;  ///< When it was opened.
+    Instant opened_at;
+    bool caches;
+    std::vector<Period*> unsynced{};
+    Instant unsynced_since{};
+    bool has_failed = false;
+  };
+
+  struct OpenReader {
+    pfs::Reader reader;
+    Window opening;
+    Instant opened_at;
+  };
+
+  /// When a call began.
+  struct Start {
+    Tick tick;
+    Instant time;
+  };
+
+  template <class... Args>
+  Start begin(fmt::format_string<Args...> format, Args&&... args);
+  template <class Value>
+  bool succeeded(const Result<Value>& result, Instant since, std::optional<Instant> held_since = std::nullopt);
+  void judge(const Error& error, Instant since, std::optional<Instant> held_since);
+  void conclude(Period& change, bool is_made);
+  void step();
+
+  void open_file();
+  void use(OpenFile& open);
+  [[nodiscard]] std::uint64_t some_length();
+  DataChange& add_change(OpenFile& open, const Start& start, DataChange change);
+  template <class Value>
+  bool settle(OpenFile& open, const Start& start, const Result<Value>& result);
+  void write(OpenFile& open, DataChange records);
+  void sync(OpenFile& open);
+  void append(OpenFile& open);
+  void cut(OpenFile& open);
+  void read(OpenFile& open);
+
+  void open_reader();
+  void use_reader();
+  [[nodiscard]] Source make_source(bool is_fragmented);
+  void write_whole_file();
+  void change_name();
+
+  Workplace& workplace_;
+  Stage& stage_;
+  World& world_;
+  Model& model_;
+  Process& process_;
+  pfs::Client client_;
+  std::list<OpenFile> files_;
+  std::optional<OpenReader> reader_;
+  std::vector<Period*> in_doubt_;
+  std::optional<pfs::FileId> disturbed_;
+  rpc::Signal is_disturbed_;
+};
+
+/// Room for a read. It is kept, since fresh pages would cost more than the read.
+[[nodiscard]] Bytes read_buffer(Host host, std::size_t bytes);
+
+}  // namespace sim
