@@ -30,7 +30,7 @@ set_target_properties(pfs-cp PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # The library has the name `pfs` as a target.
 add_executable(pfs-tool
-  tool/check.cpp tool/command.cpp tool/host_list.cpp tool/init.cpp tool/json.cpp tool/main.cpp tool/names.cpp tool/ping.cpp
-  tool/servers.cpp tool/show.cpp tool/walk.cpp)
+  tool/check.cpp tool/command.cpp tool/health.cpp tool/host_list.cpp tool/init.cpp tool/json.cpp tool/main.cpp
+  tool/names.cpp tool/ping.cpp tool/servers.cpp tool/show.cpp tool/status.cpp tool/walk.cpp)
 target_link_libraries(pfs-tool PRIVATE pfs_cli pfs_config)
 set_target_properties(pfs-tool PROPERTIES OUTPUT_NAME pfs UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,8 +1,9 @@
 // check: reads every block, and counts or reclaims what no file has. recover: accepts a restored namespace first.
 #include <base/text.hpp>
+#include <map>
 #include <protocol/fail.hpp>
 
-#include "command.hpp"
+#include "health.hpp"
 #include "json.hpp"
 #include "walk.hpp"
 
@@ -17,7 +18,11 @@ class Checker final : public Visitor {
     // With the wrong namespace, sound files look damaged and their successors look like orphans.
     auto history = client_.check_history();
     if (!history && history.error().code != Errc::damaged) return history;
-    TRY(command_.for_each_entry({&path, 1}, false, [this](Client& client, const cli::Match& match) {
+    const auto before = client_.status();
+    TRY(before);
+    bool is_whole = false;
+    TRY(command_.for_each_entry({&path, 1}, false, [&](Client& client, const cli::Match& match) {
+      is_whole = match.path() == "/";
       return walk(client, match, Contents::include, *this);
     }));
     if (const auto sound = history ? client_.check_namespace() : history; !sound) {
@@ -25,14 +30,21 @@ class Checker final : public Visitor {
       is_namespace_damaged_ = true;
       note_damage(sound.error(), "/");
     }
-    reclaims_ = command_.flags.reclaim && damaged_.empty() && command_.status() == base::Exit::success;
-    if (!is_namespace_damaged_) TRY(count_orphans());
+    if (is_namespace_damaged_) return conclude();
+    if (is_whole && command_.status() == base::Exit::success) TRY(command_.go_past(client_.note_check(*before)));
+    TRY(count_orphans());
     return conclude();
   }
 
   Result<Descend> visit(const Directory& parent, Entry& entry, std::string_view path) override {
     if (entry.kind != Kind::file) return Descend::yes;
-    if (const auto read = read_all(parent, std::move(entry)); !read) TRY(on_failure(read.error(), path));
+    if (has_been_read(entry)) return Descend::no;
+    const FileId file = entry.id;
+    const std::uint32_t other_names = entry.links - 1;
+    const auto read = read_all(parent, std::move(entry));
+    if (read && other_names > 0) names_left_.emplace(file, other_names);
+    if (!read && read.error().code == Errc::unavailable) ++unread_;
+    if (!read) TRY(on_failure(read.error(), path));
     return Descend::no;
   }
 
@@ -45,6 +57,14 @@ class Checker final : public Visitor {
   }
 
  private:
+  /// Whether it was found sound under another name. A damaged file is read under each, so that all are listed.
+  bool has_been_read(const Entry& entry) {
+    const auto found = names_left_.find(entry.id);
+    if (found == names_left_.end()) return false;
+    if (--found->second == 0) names_left_.erase(found);
+    return true;
+  }
+
   Result<void> read_all(const Directory& parent, Entry entry) {
     ++files_;
     bytes_ += entry.size;
@@ -63,9 +83,14 @@ class Checker final : public Visitor {
   }
 
   Result<void> count_orphans() {
-    for (const ServerConfig& server : client_.config().servers) {
+    const auto status = client_.status();
+    TRY(status);
+    report_troubles(command_, *status);
+    reclaims_ = command_.flags.reclaim && damaged_.empty() && command_.status() == base::Exit::success;
+    for (const ServerStatus& server : status->servers) {
+      if (server.state != ServerState::up && server.state != ServerState::failing) continue;
       const auto found = client_.find_orphans(server.name, reclaims_);
-      if (!found) TRY(command_.go_past(found.error()));
+      if (!found) command_.fail(found.error());
       if (!found) continue;
       orphans_.objects += found->objects;
       orphans_.bytes += found->bytes;
@@ -86,9 +111,10 @@ class Checker final : public Visitor {
       JsonObject object;
       object.raw("files", files_).raw("bytes", bytes_).raw("damaged", json_array(damaged_));
       object.raw("orphans", orphans_.objects).raw("orphan_bytes", orphans_.bytes).raw("reclaimed", reclaims_);
-      fmt::print("{}\n", object.raw("uploading", orphans_.uploading).str());
+      fmt::print("{}\n", object.raw("uploading", orphans_.uploading).raw("unread", unread_).str());
     } else {
       fmt::print("{} files, {}: {} damaged\n", files_, base::format_size(bytes_), damaged_.size());
+      if (unread_ > 0) fmt::print("{} could not be read, for want of a server\n", counted(unread_, "file", "files"));
       if (!is_namespace_damaged_) {
         fmt::print("{} orphans, {}{}\n", orphans_.objects, base::format_size(orphans_.bytes), fate_of_orphans());
       }
@@ -104,6 +130,8 @@ class Checker final : public Visitor {
   Client& client_;
   std::uint64_t files_ = 0;
   std::uint64_t bytes_ = 0;
+  std::uint64_t unread_ = 0;
+  std::map<FileId, std::uint32_t> names_left_;  ///< Of sound files with hard links: those that the walk may yet meet.
   std::vector<std::string> damaged_;
   bool is_namespace_damaged_ = false;
   bool reclaims_ = false;

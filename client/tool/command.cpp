@@ -10,7 +10,8 @@ namespace pfs::tool {
 Command::Command(const base::Program& program, const Flags& given, std::span<const std::string> words)
     : flags(given),
       operands(words),
-      clients(given.config, program.log_sink(), {.announce_waits = isatty(STDERR_FILENO) != 0}),
+      clients(given.config, program.log_sink(),
+              {.announce_waits = isatty(STDERR_FILENO) != 0, .skips_lost_servers = true}),
       program_(program) {}
 
 Result<Place> Command::place_of(const std::string& operand) {

@@ -15,6 +15,8 @@ struct Flags {
   bool parents = false;
   bool force = false;
   bool onto_destination = false;
+  bool no_clobber = false;
+  bool symbolic = false;
   bool reclaim = false;
   bool prometheus = false;
   bool bandwidth = false;
@@ -62,6 +64,9 @@ Result<void> describe(Command& command);
 Result<void> make_directories(Command& command);
 Result<void> remove(Command& command);
 Result<void> move(Command& command);
+Result<void> make_link(Command& command);
+Result<void> show_status(Command& command);
+Result<void> forget(Command& command);
 Result<void> show_space(Command& command);
 Result<void> show_statistics(Command& command);
 Result<void> check(Command& command);

@@ -21,7 +21,10 @@ constexpr std::array verbs{
     Verb{"stat", describe, "--json", 1, any_number},
     Verb{"mkdir", make_directories, "-p", 1, any_number},
     Verb{"rm", remove, "-r -R -f", 1, any_number},
-    Verb{"mv", move, "-T", 2, any_number},
+    Verb{"mv", move, "-T -n", 2, any_number},
+    Verb{"ln", make_link, "-s -T", 2, 2},
+    Verb{"status", show_status, "--json", 0, 1},
+    Verb{"forget", forget, "", 1, 2},
     Verb{"df", show_space, "--json", 0, 1},
     Verb{"stats", show_statistics, "--json --prometheus", 0, 1},
     Verb{"check", check, "--json --reclaim", 0, 1},
@@ -40,7 +43,9 @@ void declare(base::Program& program, Flags& flags, bool& small_r) {
   add(",p", po::bool_switch(&flags.parents), "mkdir: make missing parents, and accept a directory that exists");
   add(",r", po::bool_switch(&small_r), "rm: remove directories with all that they hold");
   add(",f", po::bool_switch(&flags.force), "rm: accept a name that does not exist");
-  add(",T", po::bool_switch(&flags.onto_destination), "mv: DEST is the new name, even if it is a directory");
+  add(",T", po::bool_switch(&flags.onto_destination), "mv, ln: DEST is the new name, even if it is a directory");
+  add(",n", po::bool_switch(&flags.no_clobber), "mv: fail where a name is taken, and replace nothing");
+  add(",s", po::bool_switch(&flags.symbolic), "ln: make a symbolic link");
   add("prometheus", po::bool_switch(&flags.prometheus), "stats: print Prometheus's text format");
   add("reclaim", po::bool_switch(&flags.reclaim), "check: remove objects that belong to no file");
   add("data", po::value(&flags.data)->value_name("DIR"), "init: the data folder; with several hosts, DIR/NAME");
@@ -59,6 +64,8 @@ std::optional<std::string> objection(const Verb& verb, const Flags& flags, bool 
                                                                     {"-r", small_r},
                                                                     {"-f", flags.force},
                                                                     {"-T", flags.onto_destination},
+                                                                    {"-n", flags.no_clobber},
+                                                                    {"-s", flags.symbolic},
                                                                     {"--prometheus", flags.prometheus},
                                                                     {"--reclaim", flags.reclaim},
                                                                     {"--data", !flags.data.empty()},
@@ -104,11 +111,14 @@ int main(int argc, char** argv) {
                         "       pfs [--config FILE] stat [--json] PATH...\n"
                         "       pfs [--config FILE] mkdir [-p] PATH...\n"
                         "       pfs [--config FILE] rm [-r] [-f] PATH...\n"
-                        "       pfs [--config FILE] mv [-T] SOURCE... DEST\n"
+                        "       pfs [--config FILE] mv [-T] [-n] SOURCE... DEST\n"
+                        "       pfs [--config FILE] ln [-s] [-T] TARGET DEST\n"
+                        "       pfs [--config FILE] status [--json] [ADDRESSES]\n"
                         "       pfs [--config FILE] df [--json] [ADDRESSES]\n"
                         "       pfs [--config FILE] stats [--json | --prometheus] [ADDRESSES]\n"
                         "       pfs [--config FILE] check [--reclaim] [--json] [PATH]\n"
                         "       pfs [--config FILE] recover [--json] [ADDRESSES]\n"
+                        "       pfs [--config FILE] forget NAME [ADDRESSES]\n"
                         "       pfs [--config FILE] init [--data DIR] [--port N] HOST...\n"
                         "       pfs [--config FILE] ping [--wait TIME] [--bw] [--json] [ADDRESSES]\n\n"
                         "Looks at, changes and checks the file system; pfs-cp copies files. A path is /dir/file,\n"
@@ -116,6 +126,7 @@ int main(int argc, char** argv) {
                         "A HOST may be a list as Slurm writes it, such as node[01-04,07].",
                         "  pfs --config /etc/pfs/pfs.toml init --data /srv/pfs node1 node2 node3\n"
                         "  pfs ping --wait 60s\n"
+                        "  pfs status\n"
                         "  pfs ls -l /run7\n"
                         "  pfs rm -r '/scratch/job-*'\n"
                         "  pfs check --reclaim");

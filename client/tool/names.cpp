@@ -1,4 +1,4 @@
-// mkdir, rm and mv.
+// mkdir, rm, mv and ln.
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -168,6 +168,7 @@ Result<void> move(Command& command) {
   const bool needs_directory = sources->size() > 1 || moved.size() > 1 ||
                                (to->path.ends_with('/') && !moved.empty() && moved[0].kind != Kind::directory);
   if (needs_directory && !goes_inside) return refusal(Errc::not_directory, to->path);
+  const IfTaken if_taken = command.flags.no_clobber ? IfTaken::fail : IfTaken::replace;
   std::set<std::string_view> taken;
   for (const Source& entry : moved) {
     const std::string path = goes_inside ? protocol::join(*target, protocol::name_of(entry.name)) : *target;
@@ -180,10 +181,40 @@ Result<void> move(Command& command) {
     }
     TRY(command.go_past(
         taken.insert(protocol::name_of(entry.name)).second
-            ? to->client.rename(entry.name, path)
+            ? to->client.rename(entry.name, path, if_taken)
             : fail(Errc::exists, "pfs:{}: not moved, as an earlier source went to pfs:{}", entry.name, path)));
   }
   return {};
+}
+
+Result<void> make_link(Command& command) {
+  const std::string& target = command.operands.front();
+  const auto to = command.place_of(command.operands.back());
+  TRY(to);
+  Client& client = to->client;
+  const auto found = cli::find_entry(client, to->path, true);
+  if (!found && cli::ends_the_run(found.error())) return found.error();
+  const bool goes_inside = found && found->kind == Kind::directory && !command.flags.onto_destination;
+  if (!goes_inside && !found && to->path.ends_with('/')) return found.error();
+  const auto path_for = [&](std::string_view source) -> Result<std::string> {
+    if (!goes_inside) return cli::locate(client, to->path, false);
+    return protocol::join(found->name, protocol::name_of(source.substr(0, source.find_last_not_of('/') + 1)));
+  };
+  if (command.flags.symbolic) {
+    const auto path = path_for(target);
+    TRY(path);
+    return client.make_link(*path, target);
+  }
+  const auto from = command.place_of(target);
+  TRY(from);
+  const auto existing = cli::find_entry(from->client, from->path, false);
+  TRY(existing);
+  const auto here = client.file_system_id();
+  TRY(here);
+  if (*here != *from->client.file_system_id()) return Error{Errc::invalid_argument, "ln works within one file system"};
+  const auto path = path_for(existing->name);
+  TRY(path);
+  return client.make_hard_link(*path, existing->name);
 }
 
 }  // namespace pfs::tool

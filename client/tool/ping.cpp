@@ -4,7 +4,7 @@
 #include <protocol/fail.hpp>
 #include <thread>
 
-#include "command.hpp"
+#include "health.hpp"
 #include "json.hpp"
 
 namespace pfs::tool {
@@ -17,27 +17,34 @@ constexpr milliseconds measuring_time{1000};
 
 struct Roll {
   Config config;
-  std::vector<Result<Statistics>> answers;
+  std::vector<ServerStatus> servers;
 };
 
 Result<Roll> call_roll(Config config, const std::string& addresses, milliseconds limit) {
   const milliseconds timeout = std::exchange(config.network.timeout, limit);
   auto client = addresses.empty() ? Client::open(config) : Client::open_at(addresses, config);
   TRY(client);
-  Roll roll{client->config(), client->statistics()};
+  auto status = client->status();
+  TRY(status);
+  Roll roll{client->config(), std::move(status->servers)};
+  std::erase_if(roll.servers, [](const ServerStatus& server) { return server.state == ServerState::given_up; });
   roll.config.network.timeout = timeout;
   return roll;
 }
 
-/// Asks each server by its name, until all have answered or `wait` has passed.
+/// Asks each server by its name, until all are up or `wait` has passed.
 Result<Roll> await_servers(const Config& config, const std::string& addresses, milliseconds wait) {
   const auto deadline = bmi::Clock::now() + wait;
   const milliseconds least = std::min(config.network.timeout, first_answer_limit);
-  const auto may_come = [](const auto& result) { return !result && result.error().code == Errc::unreachable; };
+  const auto may_come = [](const ServerStatus& server) {
+    return server.state == ServerState::joining || (server.trouble && server.trouble->code == Errc::unreachable);
+  };
   for (milliseconds left = wait;;) {
     auto roll = call_roll(config, addresses, std::max(left, least));
     left = std::chrono::ceil<milliseconds>(deadline - bmi::Clock::now());
-    if (left.count() <= 0 || !(roll ? std::ranges::any_of(roll->answers, may_come) : may_come(roll))) return roll;
+    const bool is_worth_waiting =
+        roll ? std::ranges::any_of(roll->servers, may_come) : roll.error().code == Errc::unreachable;
+    if (left.count() <= 0 || !is_worth_waiting) return roll;
     std::this_thread::sleep_for(std::min(left, milliseconds(200)));  // A name that does not resolve fails at once.
   }
 }
@@ -82,7 +89,7 @@ class TrialPrinter {
     (void)std::fflush(stdout);
   }
 
-  void print_silent(const ServerConfig& server, const Error& error) {
+  void print_trouble(const ServerStatus& server, const Error& error) {
     if (!json_) return;
     JsonObject object;
     object.text("server", server.name).text("remote", server.address).text("result", "failed");
@@ -94,6 +101,22 @@ class TrialPrinter {
   std::optional<JsonStream> json_;
   bool has_heading_ = false;
 };
+
+bool has_working_rail(std::span<const bmi::Trial> trials) {
+  return std::ranges::any_of(trials, [](const bmi::Trial& trial) { return !trial.error; });
+}
+
+/// As a client does, it tries this host's address for the server first, and then the roster's.
+bmi::Result<std::vector<bmi::Trial>> try_server(const Config& config, const ServerStatus& server, milliseconds time) {
+  bmi::Options network = config.network;
+  network.log = nullptr;
+  const auto listed = std::ranges::find(config.servers, server.name, &ServerConfig::name);
+  if (listed != config.servers.end() && listed->address != server.address) {
+    auto trials = bmi::try_peer(network, listed->address, time);
+    if (trials && has_working_rail(*trials)) return trials;
+  }
+  return bmi::try_peer(network, server.address, time);
+}
 
 }  // namespace
 
@@ -110,22 +133,16 @@ Result<void> ping(Command& command) {
   TRY(roll);
 
   TrialPrinter printer(command);
-  bmi::Options network = roll->config.network;
-  network.log = nullptr;
-  for (std::size_t index = 0; index < roll->answers.size(); ++index) {
-    const ServerConfig& server = roll->config.servers[index];
-    if (const auto& answer = roll->answers[index]; !answer) {
-      printer.print_silent(server, answer.error());
-      command.fail(answer.error());
+  for (const ServerStatus& server : roll->servers) {
+    if (server.trouble) {
+      printer.print_trouble(server, *server.trouble);
+      command.fail(*server.trouble);
       continue;
     }
-    const auto trials =
-        bmi::try_peer(network, server.address, command.flags.bandwidth ? measuring_time : milliseconds());
+    const auto trials = try_server(roll->config, server, command.flags.bandwidth ? measuring_time : milliseconds());
     if (!trials) return about("server " + server.name, from_network(trials.error()));
     for (const bmi::Trial& trial : *trials) printer.print(server.name, trial);
-    if (std::ranges::all_of(*trials, [](const bmi::Trial& trial) { return trial.error.has_value(); })) {
-      command.fail(fail(Errc::unreachable, "server {}: no rail works", server.name));
-    }
+    if (!has_working_rail(*trials)) command.fail(fail(Errc::unreachable, "server {}: no rail works", server.name));
   }
   return {};
 }

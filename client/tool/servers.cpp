@@ -2,7 +2,7 @@
 #include <base/text.hpp>
 #include <protocol/fail.hpp>
 
-#include "command.hpp"
+#include "health.hpp"
 #include "json.hpp"
 
 namespace pfs::tool {
@@ -11,49 +11,101 @@ namespace {
 template <class Answer>
 using Named = std::vector<std::pair<std::string, Answer>>;
 
-/// The answers that came. The other servers are reported.
+/// Of the servers that have given one.
 template <class Answer>
-Result<Named<Answer>> gather(Command& command, const Client& client, const std::vector<Result<Answer>>& answers) {
+Named<Answer> gather(const Status& status, std::optional<Answer> ServerStatus::* answer) {
   Named<Answer> named;
-  for (std::size_t index = 0; index < answers.size(); ++index) {
-    const Result<Answer>& answer = answers[index];
-    if (!answer && answer.error().code == Errc::invalid_argument) return answer.error();
-    answer ? (void)named.emplace_back(client.config().servers[index].name, *answer) : command.fail(answer.error());
+  for (const ServerStatus& server : status.servers) {
+    if (server.*answer) named.emplace_back(server.name, *(server.*answer));
   }
   return named;
 }
 
-std::size_t name_columns(const Client& client) {
-  std::size_t columns = std::string_view("SERVER").size();
-  for (const ServerConfig& server : client.config().servers) columns = std::max(columns, server.name.size());
-  return columns;
+// ---- df ----
+
+void print_space_json(const Status& status) {
+  JsonStream stream;
+  for (const auto& [name, space] : gather(status, &ServerStatus::space)) {
+    JsonObject object;
+    add_space(object.text("server", name), space);
+    if (name == status.keeper) {
+      object.raw("unfinished_files", status.unfinished_files).raw("unfinished_bytes", status.unfinished_bytes);
+    }
+    stream.add(object);
+  }
 }
+
+Space sum_of(const Named<Space>& all) {
+  Space sum;
+  for (const auto& [name, space] : all) {
+    sum.total_bytes += space.total_bytes;
+    sum.used_bytes += space.used_bytes;
+    sum.available_bytes += space.available_bytes;
+    sum.total_inodes += space.total_inodes;
+    sum.available_inodes += space.available_inodes;
+  }
+  if (std::ranges::any_of(all, [](const auto& one) { return one.second.total_inodes == 0; })) sum.total_inodes = 0;
+  return sum;
+}
+
+void print_space_table(const Status& status) {
+  Named<Space> all = gather(status, &ServerStatus::space);
+  if (all.empty()) return;
+  if (all.size() > 1) all.emplace_back("total", sum_of(all));
+  constexpr auto row = "{:<{}}  {:>10}  {:>10}  {:>10}  {:>4}  {:>11}  {:>4}\n";
+  const std::size_t columns = name_columns(status);
+  fmt::print(row, "SERVER", columns, "SIZE", "USED", "AVAILABLE", "USE", "IFREE", "IUSE");
+  for (const auto& [name, space] : all) {
+    const bool has_limit = space.total_inodes > 0;
+    const Space inodes{.used_bytes = space.total_inodes - std::min(space.total_inodes, space.available_inodes),
+                       .available_bytes = space.available_inodes};
+    fmt::print(row, base::printable(name), columns, base::format_size(space.total_bytes),
+               base::format_size(space.used_bytes), base::format_size(space.available_bytes), share_used(space),
+               has_limit ? std::to_string(space.available_inodes) : "-", has_limit ? share_used(inodes) : "-");
+  }
+  for (const std::string& note : notes_on_room(status)) fmt::print("note: {}\n", base::printable(note));
+}
+
+// ---- stats ----
 
 double seconds_of(std::chrono::microseconds time) { return std::chrono::duration<double>(time).count(); }
 
-void print_as_table(const Named<Statistics>& all, std::size_t columns) {
-  constexpr auto server_row = "{:<{}}  {:>7}  {:>10}  {:>8}  {:>6}  {:>10}\n";
-  fmt::print(server_row, "SERVER", columns, "CLIENTS", "REQUESTS", "FAILURES", "QUEUE", "DISK WAIT");
-  for (const auto& [name, one] : all) {
-    fmt::print(server_row, name, columns, one.clients, one.requests, one.failures, one.queued,
-               fmt::format("{:.3f} s", seconds_of(one.disk_wait)));
+void print_as_table(const Status& status) {
+  const Named<Statistics> all = gather(status, &ServerStatus::statistics);
+  if (all.empty()) return;
+  const std::size_t columns = name_columns(status);
+  constexpr auto server_row = "{:<{}}  {:>7}  {:>10}  {:>8}  {:>6}  {:>10}  {:>13}  {:>10}  {:>11}  {}\n";
+  fmt::print(server_row, "SERVER", columns, "CLIENTS", "REQUESTS", "FAILURES", "QUEUE", "DISK WAIT", "BAD CHECKSUMS",
+             "AVAILABLE", "IFREE", "STATE");
+  for (const ServerStatus& server : status.servers) {
+    if (!server.statistics) continue;
+    const Statistics& one = *server.statistics;
+    const std::optional<Space>& space = server.space;
+    fmt::print(server_row, base::printable(server.name), columns, one.clients, one.requests, one.failures, one.queued,
+               fmt::format("{:.3f} s", seconds_of(one.disk_wait)), one.bad_checksums,
+               space ? base::format_size(space->available_bytes) : "-",
+               space && space->total_inodes > 0 ? std::to_string(space->available_inodes) : "-",
+               state_name(server.state));
   }
   constexpr auto rail_row = "{:<{}}  {:<16}  {:>10}  {:>10}  {:>6}  {:>9}\n";
   fmt::print("\n");
   fmt::print(rail_row, "SERVER", columns, "RAIL", "SENT", "RECEIVED", "ERRORS", "FAILOVERS");
   for (const auto& [name, one] : all) {
     for (const bmi::RailCounters& rail : one.rails) {
-      fmt::print(rail_row, name, columns, base::printable(rail.method + " " + rail.device),
+      fmt::print(rail_row, base::printable(name), columns, base::printable(rail.method + " " + rail.device),
                  base::format_size(rail.bytes_sent), base::format_size(rail.bytes_received), rail.errors,
                  rail.failovers);
     }
   }
 }
 
-void print_as_json(const Named<Statistics>& all) {
+void print_as_json(const Status& status) {
   JsonStream stream;
-  for (const auto& [name, one] : all) {
+  for (const ServerStatus& server : status.servers) {
+    if (!server.statistics) continue;
+    const Statistics& one = *server.statistics;
     std::vector<std::string> rails;
+    rails.reserve(one.rails.size());
     for (const bmi::RailCounters& rail : one.rails) {
       JsonObject object;
       object.text("method", rail.method).text("device", rail.device).raw("bytes_sent", rail.bytes_sent);
@@ -61,11 +113,15 @@ void print_as_json(const Named<Statistics>& all) {
       rails.push_back(object.str());
     }
     JsonObject object;
-    object.text("server", name).raw("clients", one.clients).raw("requests", one.requests).raw("failures", one.failures);
-    object.raw("queue_length", one.queued).raw("disk_wait_s", seconds_of(one.disk_wait));
+    object.text("server", server.name).raw("clients", one.clients).raw("requests", one.requests);
+    object.raw("failures", one.failures).raw("queue_length", one.queued).raw("disk_wait_s", seconds_of(one.disk_wait));
+    object.raw("bad_checksums", one.bad_checksums).text("state", state_name(server.state));
+    if (server.space) add_space(object, *server.space);
     stream.add(object.raw("rails", json_array(rails)));
   }
 }
+
+// ---- Prometheus ----
 
 /// Prometheus escapes a label as JSON does, provided that it holds only printable ASCII.
 std::string label_of(std::string text) {
@@ -73,32 +129,64 @@ std::string label_of(std::string text) {
   return json_string(text);
 }
 
-void print_for_prometheus(const Named<Statistics>& all, const Config& config) {
-  const auto declare = [](std::string_view name, std::string_view help) {
-    fmt::print("# HELP pfs_{0} {1}\n# TYPE pfs_{0} {2}\n", name, help, name.ends_with("_total") ? "counter" : "gauge");
-  };
-  declare("up", "Whether the server answered.");
-  for (auto next = all.begin(); const ServerConfig& server : config.servers) {
-    const bool is_up = next != all.end() && next->first == server.name;
-    fmt::print("pfs_up{{server=\"{}\"}} {:d}\n", server.name, is_up);
-    if (is_up) ++next;
+void declare_metric(std::string_view name, std::string_view help) {
+  fmt::print("# HELP pfs_{0} {1}\n# TYPE pfs_{0} {2}\n", name, help, name.ends_with("_total") ? "counter" : "gauge");
+}
+
+template <class Answer, class Value>
+void print_metric(const Named<Answer>& all, std::string_view name, std::string_view help, const Value& value) {
+  declare_metric(name, help);
+  for (const auto& [server, one] : all) {
+    fmt::print("pfs_{}{{server={}}} {}\n", name, label_of(server), std::invoke(value, one));
   }
-  const auto of_servers = [&](std::string_view name, std::string_view help, const auto& value) {
-    declare(name, help);
-    for (const auto& [server, one] : all)
-      fmt::print("pfs_{}{{server=\"{}\"}} {}\n", name, server, std::invoke(value, one));
+}
+
+void print_health_metrics(const Status& status) {
+  // One that has been given up would keep an alert firing for ever.
+  declare_metric("up", "Whether the server works: it answers, on the right data folder, and its disk takes writes.");
+  for (const ServerStatus& server : status.servers) {
+    if (server.state == ServerState::given_up) continue;
+    fmt::print("pfs_up{{server={}}} {:d}\n", label_of(server.name), server.state == ServerState::up);
+  }
+  declare_metric("server_state", "1 for the state that the server is in.");
+  for (const ServerStatus& server : status.servers) {
+    fmt::print("pfs_server_state{{server={},state=\"{}\"}} 1\n", label_of(server.name), state_name(server.state));
+  }
+  if (status.keeper.empty()) return;
+  const auto print = [](std::string_view name, std::string_view help, std::uint64_t value) {
+    declare_metric(name, help);
+    fmt::print("pfs_{} {}\n", name, value);
   };
-  of_servers("clients", "Clients that are connected.", &Statistics::clients);
-  of_servers("requests_total", "Requests received.", &Statistics::requests);
-  of_servers("request_failures_total", "Requests that failed.", &Statistics::failures);
-  of_servers("queue_length", "Requests that are waiting for a buffer or the disk.", &Statistics::queued);
-  of_servers("disk_wait_seconds_total", "Time that requests have spent waiting for the disk.",
-             [](const Statistics& one) { return seconds_of(one.disk_wait); });
+  print("damaged_files", "Files that a reader has found damaged.", status.damaged_files);
+  print("needs_check", "Whether files may be lost that pfs check has yet to name.",
+        status.unchecked_losses > 0 ? 1 : 0);
+  print("garbage_objects", "Objects that are yet to be removed.", status.garbage_objects);
+  print("unfinished_files", "Unfinished copies that wait to be resumed.", status.unfinished_files);
+  print("unfinished_bytes", "What unfinished copies take.", status.unfinished_bytes);
+}
+
+void print_room_metrics(Named<Space> all) {
+  print_metric(all, "disk_size_bytes", "The size of the server's disk.", &Space::total_bytes);
+  print_metric(all, "disk_used_bytes", "What is used of it.", &Space::used_bytes);
+  print_metric(all, "disk_available_bytes", "What the server can still use of it.", &Space::available_bytes);
+  std::erase_if(all, [](const auto& one) { return one.second.total_inodes == 0; });
+  print_metric(all, "disk_inodes", "The disk's limit of inodes, if it has one.", &Space::total_inodes);
+  print_metric(all, "disk_available_inodes", "Inodes that are left. Each object takes one.", &Space::available_inodes);
+}
+
+void print_traffic_metrics(const Named<Statistics>& all) {
+  print_metric(all, "clients", "Clients that are connected.", &Statistics::clients);
+  print_metric(all, "requests_total", "Requests received.", &Statistics::requests);
+  print_metric(all, "request_failures_total", "Requests that failed.", &Statistics::failures);
+  print_metric(all, "bad_checksums_total", "Times that data was found wrong or missing.", &Statistics::bad_checksums);
+  print_metric(all, "queue_length", "Requests that are waiting for a buffer or the disk.", &Statistics::queued);
+  print_metric(all, "disk_wait_seconds_total", "Time that requests have spent waiting for the disk.",
+               [](const Statistics& one) { return seconds_of(one.disk_wait); });
   const auto of_rails = [&](std::string_view name, std::string_view help, std::uint64_t bmi::RailCounters::* value) {
-    declare(name, help);
+    declare_metric(name, help);
     for (const auto& [server, one] : all) {
       for (const bmi::RailCounters& rail : one.rails) {
-        fmt::print("pfs_{}{{server=\"{}\",method={},device={}}} {}\n", name, server, label_of(rail.method),
+        fmt::print("pfs_{}{{server={},method={},device={}}} {}\n", name, label_of(server), label_of(rail.method),
                    label_of(rail.device), rail.*value);
       }
     }
@@ -112,35 +200,13 @@ void print_for_prometheus(const Named<Statistics>& all, const Config& config) {
 }  // namespace
 
 Result<void> show_space(Command& command) {
-  TRY(command.addresses());
-  const auto client = command.file_system();
-  TRY(client);
-  auto all = gather(command, **client, (*client)->space());
-  TRY(all);
+  const auto status = status_of(command);
+  TRY(status);
+  report_troubles(command, *status);
   if (command.flags.json) {
-    JsonStream stream;
-    for (const auto& [name, space] : *all) {
-      JsonObject object;
-      object.text("server", name).raw("total_bytes", space.total_bytes).raw("used_bytes", space.used_bytes);
-      stream.add(object.raw("available_bytes", space.available_bytes));
-    }
-    return {};
-  }
-  if (all->empty()) return {};
-  Space sum;
-  for (const auto& [name, space] : *all) {
-    sum = {sum.total_bytes + space.total_bytes, sum.used_bytes + space.used_bytes,
-           sum.available_bytes + space.available_bytes};
-  }
-  if (all->size() > 1) all->emplace_back("total", sum);
-  constexpr auto row = "{:<{}}  {:>10}  {:>10}  {:>10}  {:>4}\n";
-  const std::size_t columns = name_columns(**client);
-  fmt::print(row, "SERVER", columns, "SIZE", "USED", "AVAILABLE", "USE");
-  for (const auto& [name, space] : *all) {
-    const auto used = static_cast<double>(space.used_bytes);
-    fmt::print(row, name, columns, base::format_size(space.total_bytes), base::format_size(space.used_bytes),
-               base::format_size(space.available_bytes),
-               fmt::format("{:.0f}%", 100 * used / std::max(used + static_cast<double>(space.available_bytes), 1.0)));
+    print_space_json(*status);
+  } else {
+    print_space_table(*status);
   }
   return {};
 }
@@ -148,17 +214,17 @@ Result<void> show_space(Command& command) {
 Result<void> show_statistics(Command& command) {
   if (command.flags.json && command.flags.prometheus)
     return Error{Errc::invalid_argument, "choose --json or --prometheus"};
-  TRY(command.addresses());
-  const auto client = command.file_system();
-  TRY(client);
-  const auto all = gather(command, **client, (*client)->statistics());
-  TRY(all);
+  const auto status = status_of(command);
+  TRY(status);
+  report_troubles(command, *status);
   if (command.flags.json) {
-    print_as_json(*all);
+    print_as_json(*status);
   } else if (command.flags.prometheus) {
-    print_for_prometheus(*all, (*client)->config());
-  } else if (!all->empty()) {
-    print_as_table(*all, name_columns(**client));
+    print_health_metrics(*status);
+    print_room_metrics(gather(*status, &ServerStatus::space));
+    print_traffic_metrics(gather(*status, &ServerStatus::statistics));
+  } else {
+    print_as_table(*status);
   }
   return {};
 }

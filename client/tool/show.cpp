@@ -49,12 +49,15 @@ JsonObject to_json(const Entry& entry, std::string_view path) {
   object.raw("user", attributes.user).raw("group", attributes.group);
   object.raw("modified", attributes.modified.seconds).raw("modified_ns", attributes.modified.nanoseconds);
   object.text("id", fmt::format("{:016x}", static_cast<std::uint64_t>(entry.id)));
+  object.raw("links", entry.links).raw("changed", entry.changed.seconds).raw("changed_ns", entry.changed.nanoseconds);
+  object.raw("extended_attribute_count", entry.extended_attributes);
   if (entry.kind == Kind::link) object.text("target", entry.link_target);
   if (entry.kind != Kind::file) return object;
   const Layout& layout = entry.storage.layout;
   std::vector<std::string> servers;
   std::ranges::transform(layout.servers, std::back_inserter(servers), json_string);
   object.raw("stored_bytes", entry.storage.bytes).raw("holes", entry.storage.holes);
+  object.raw("extents", entry.storage.extents).raw("damaged", entry.known_damaged);
   return object.raw("strip_size", layout.strip_bytes).raw("servers", json_array(servers));
 }
 
@@ -84,9 +87,9 @@ class Lister final : public Visitor {
       json_->add(to_json(entry, path));
     } else if (command_.flags.long_form) {
       const Attributes& attributes = entry.attributes;
-      fmt::print("{} {:>5} {:>5} {:>13} {} {}{}{}\n", mode_letters(entry), attributes.user, attributes.group,
-                 entry.size, local_time(attributes.modified, false), name, entry.kind == Kind::link ? " -> " : "",
-                 printable(entry.link_target));
+      fmt::print("{}{} {:>5} {:>5} {:>13} {} {}{}{}\n", mode_letters(entry), entry.extended_attributes > 0 ? '@' : ' ',
+                 attributes.user, attributes.group, entry.size, local_time(attributes.modified, false), name,
+                 entry.kind == Kind::link ? " -> " : "", printable(entry.link_target));
     } else {
       fmt::print("{}\n", name);
     }
@@ -98,7 +101,7 @@ class Lister final : public Visitor {
   std::optional<JsonStream> json_;
 };
 
-void print_description(const Entry& entry, std::string_view path) {
+void print_description(const Entry& entry, std::string_view path, std::span<const ExtendedAttribute> extended) {
   const auto line = [](std::string_view label, const auto& value) { fmt::print("{:<10} {}\n", label, value); };
   const Attributes& attributes = entry.attributes;
   line("path", printable(path));
@@ -108,15 +111,27 @@ void print_description(const Entry& entry, std::string_view path) {
   line("mode", fmt::format("{:04o} ({})", attributes.mode, mode_letters(entry)));
   line("owner", fmt::format("{}:{}", attributes.user, attributes.group));
   line("modified", local_time(attributes.modified, true));
+  line("changed", local_time(entry.changed, true));
   line("id", fmt::format("{:016x}", static_cast<std::uint64_t>(entry.id)));
+  line("links", entry.links);
+  for (const auto& [name, value] : extended) line("xattr", printable(name) + "=" + printable(value));
   if (entry.kind != Kind::file) return;
   const Storage& storage = entry.storage;
   if (entry.known_damaged) line("damaged", "a reader has found its data missing or wrong");
   if (storage.holes > 0) line("holes", fmt::format("{}, so {} bytes are stored", storage.holes, storage.bytes));
   if (storage.layout.servers.empty()) return line("layout", "in the namespace");
+  line("extents", storage.extents);
   std::string servers;
   for (const std::string& server : storage.layout.servers) servers += (servers.empty() ? "" : ", ") + server;
   line("layout", fmt::format("strips of {} over {}", base::format_size(storage.layout.strip_bytes), servers));
+}
+
+void print_description_json(const Entry& entry, std::string_view path, std::span<const ExtendedAttribute> extended) {
+  std::vector<std::string> items;
+  items.reserve(extended.size());
+  for (const auto& [name, value] : extended)
+    items.push_back(JsonObject().text("name", name).text("value", value).str());
+  fmt::print("{}\n", to_json(entry, path).raw("extended_attributes", json_array(items)).str());
 }
 
 }  // namespace
@@ -138,16 +153,19 @@ Result<void> list(Command& command) {
 
 Result<void> describe(Command& command) {
   bool is_first = true;
-  return command.for_each_entry(command.operands, false,
-                                [&](Client& /*client*/, const cli::Match& match) -> Result<void> {
-                                  if (command.flags.json) {
-                                    fmt::print("{}\n", to_json(match.entry, match.path()).str());
-                                  } else {
-                                    if (!std::exchange(is_first, false)) fmt::print("\n");
-                                    print_description(match.entry, match.path());
-                                  }
-                                  return {};
-                                });
+  const auto show = [&](Client& client, const cli::Match& match) -> Result<void> {
+    const auto extended = client.extended_attributes(match.parent, match.entry);
+    const auto known = extended ? std::span(*extended) : std::span<const ExtendedAttribute>();
+    if (command.flags.json) {
+      print_description_json(match.entry, match.path(), known);
+    } else {
+      if (!std::exchange(is_first, false)) fmt::print("\n");
+      print_description(match.entry, match.path(), known);
+    }
+    TRY(extended);
+    return {};
+  };
+  return command.for_each_entry(command.operands, false, show);
 }
 
 }  // namespace pfs::tool

@@ -14,7 +14,6 @@
 
 #include <base/text.hpp>
 #include <numeric>
-#include <pfs/client.hpp>
 #include <random>
 #include <sstream>
 #include <support/must.hpp>
@@ -68,9 +67,9 @@ void Cluster::start(std::size_t server, const Setup& how) {
 
 void Cluster::await_up(std::size_t server) const {
   const std::string name = "s" + std::to_string(server);
-  pfs::Client client = must(pfs::Client::open(must(pfs::load_config(folder / "pfs.toml"))));
+  pfs::Client watcher = client();
   wait_until(name + " to be up", [&] {
-    return std::ranges::any_of(must(client.status()).servers, [&](const pfs::ServerStatus& status) {
+    return std::ranges::any_of(must(watcher.status()).servers, [&](const pfs::ServerStatus& status) {
       return status.name == name && status.state == pfs::ServerState::up;
     });
   });
@@ -126,6 +125,12 @@ Outcome Cluster::cp(const Words& words, const Words& environment) const {
 
 Outcome Cluster::pfs(const Words& words, const Words& environment) const {
   return launch("pfs", words, setup(environment))->wait();
+}
+
+pfs::Client Cluster::client() const {
+  pfs::Config config = must(pfs::load_config(folder / "pfs.toml"));
+  config.network.timeout = patience;
+  return must(pfs::Client::open(config));
 }
 
 Outcome Cluster::shell(const std::string& script) const {

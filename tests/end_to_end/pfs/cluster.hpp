@@ -3,6 +3,7 @@
 
 #include <catch2/catch.hpp>
 #include <memory>
+#include <pfs/client.hpp>
 #include <support/process.hpp>
 
 namespace test {
@@ -45,6 +46,8 @@ class Cluster {
   [[nodiscard]] std::unique_ptr<Process> launch(const std::string& name, Words words, const Setup& how) const;
   [[nodiscard]] Outcome cp(const Words& words, const Words& environment = {}) const;
   [[nodiscard]] Outcome pfs(const Words& words, const Words& environment = {}) const;
+  /// With this configuration as it is now. It waits for a server as long as the test does.
+  [[nodiscard]] pfs::Client client() const;
   /// Runs a bash script in `folder`, with the programs on its path. The first command that fails ends it.
   [[nodiscard]] Outcome shell(const std::string& script) const;
 

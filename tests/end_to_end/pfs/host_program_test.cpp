@@ -16,12 +16,6 @@ namespace {
 /// Counts down to the allocation that fails, on any thread. It is below zero while none is to.
 std::atomic<long> allocations_left = -1;
 
-pfs::Client client_of(const Cluster& cluster) {
-  pfs::Config config = must(pfs::load_config(cluster.folder / "pfs.toml"));
-  config.network.timeout = patience;
-  return must(pfs::Client::open(config));
-}
-
 pfs::Result<void> write_through(pfs::Result<pfs::Writer> writer, const std::string& data) {
   if (!writer) return writer.error();
   auto written = writer->write(std::as_bytes(std::span(data)));
@@ -51,7 +45,7 @@ TEST_CASE("whichever allocation fails, a call ends with an error or the right re
   const Cluster cluster(2, "[storage]\nsync = false");
   const std::string data = cluster.make_file("f", GENERATE(100U, 200000U));
   std::string room(data.size() + 1, '\0');
-  pfs::Client client = client_of(cluster);
+  pfs::Client client = cluster.client();
   must(write_through(client.create("/f"), data));
   std::size_t failures = 0;
   for (long doomed = 0;; ++doomed) {
@@ -79,7 +73,7 @@ TEST_CASE("once commit() returns, a namespace without that file removes nothing,
   succeeds(cluster.shell("pfs mkdir /d; cp -a data/s0 snapshot"));
   const pid_t child = fork();
   if (child == 0) {
-    pfs::Client client = client_of(cluster);
+    pfs::Client client = cluster.client();
     _exit(write_through(client.create("/f"), data) ? 0 : 1);
   }
   int status = -1;
@@ -96,7 +90,7 @@ TEST_CASE("a forked child reads and writes through its parent's client, and leav
   const std::string data = cluster.make_file("f", 3 * mib);
   std::string room(data.size(), '\0');
   bool is_wrong = false;
-  std::optional client = client_of(cluster);
+  std::optional client = cluster.client();
   must(write_through(client->create("/f"), data));
   std::optional reader = client->read("/f");
   must((*reader)->next());

@@ -24,6 +24,10 @@ class SmallDisk {
   SmallDisk& operator=(const SmallDisk&) = delete;
   ~SmallDisk() { umount2(path_.c_str(), MNT_DETACH); }
 
+  void remount(unsigned long flags) const {
+    REQUIRE(mount(nullptr, path_.c_str(), nullptr, MS_REMOUNT | flags, nullptr) == 0);
+  }
+
  private:
   fs::path path_;
 };
@@ -49,6 +53,53 @@ TEST_CASE("a server's full disk fails the copy, and the server keeps serving", "
   succeeds(cluster.shell(
       "cat /dev/zero >data/s0/filler 2>/dev/null || true; pfs check; pfs rm -r /many /f; pfs-cp secret pfs:/"));
   CHECK(succeeds(cluster.pfs({"ls"})) == "secret\n");
+}
+
+TEST_CASE("a server that is out of room or of inodes stops no new data, and df says so", "[.isolated]") {
+  const auto [limits, fill, note] = GENERATE(table<std::string, std::string, std::string>({
+      {"4m", "cat /dev/zero >data/s1/filler", "its disk is full"},
+      {"100t,nr_inodes=40", "touch data/s1/filler-{1..40}", "has used up its inodes"},
+  }));
+  Cluster cluster(0);
+  cluster.configure({0, 1});
+  const SmallDisk disk(cluster.data(1), limits);
+  cluster.start(0);
+  cluster.start(1);
+  const std::string data = cluster.make_file("f", 12 * mib);
+  succeeds(cluster.cp({"f", "pfs:/before"}));
+  // The keeper has yet to measure it, so the first copy may be sent there, and must then go elsewhere.
+  succeeds(cluster.shell("! " + fill + " 2>/dev/null; for name in a b c; do pfs-cp f pfs:/$name; done"));
+  CHECK((cluster.remote("/before") == data && cluster.remote("/a") == data && cluster.remote("/c") == data));
+  succeeds(cluster.shell("! " + fill + " 2>/dev/null"));
+  for (const char* const command : {"df", "status"}) {
+    CHECK_THAT(succeeds(cluster.pfs({command})), Contains("note: server s1: ") && Contains(note));
+  }
+  const char* const metric = has(note, "inodes") ? "inodes" : "bytes";
+  CHECK_THAT(succeeds(cluster.pfs({"stats", "--prometheus"})),
+             Contains(fmt::format("pfs_disk_available_{}{{server=\"s1\"}} 0\n", metric)));
+}
+
+TEST_CASE("a disk that turns read-only stops no new data, serves its files, and is not green", "[.isolated]") {
+  Cluster cluster(0);
+  cluster.configure({0, 1});
+  const SmallDisk disk(cluster.data(1), "100t");
+  cluster.start(0);
+  cluster.start(1);
+  const std::string data = cluster.make_file("f", 4 * mib);
+  succeeds(cluster.cp({"f", "pfs:/before"}));
+  REQUIRE(cluster.objects(1).size() == 1);
+  disk.remount(MS_RDONLY);
+  succeeds(cluster.cp({"f", "pfs:/after"}));
+  CHECK((cluster.remote("/before") == data && cluster.remote("/after") == data));
+  wait_until("the keeper to hear of it", [&] { return has(cluster.pfs({"status"}).out, "failing"); });
+  fails(cluster.pfs({"ping"}), 1, {"server s1", "Read-only"});
+  CHECK_THAT(cluster.pfs({"stats", "--prometheus"}).out, Contains("pfs_up{server=\"s1\"} 0"));
+  CHECK_THAT(cluster.server(0).err(), Contains("s1 gets no new data") && Contains("Read-only"));
+
+  disk.remount(0);
+  cluster.join(1);
+  succeeds(cluster.shell("pfs status; pfs rm /before"));
+  wait_until("its object to go", [&] { return cluster.objects(1).empty(); });
 }
 
 TEST_CASE("a keeper's full disk can be emptied again and again, and its clients go on", "[.full-keeper]") {

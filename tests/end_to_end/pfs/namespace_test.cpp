@@ -18,6 +18,13 @@ void while_stopped(Cluster& cluster, std::size_t servers, const std::string& scr
   for (std::size_t server = 0; server < servers; ++server) cluster.start(server);
 }
 
+/// Removed files from before the keeper's start wait out its grace time, so this cuts that short.
+void collect_until(Cluster& cluster, std::size_t objects) {
+  cluster.start(0, {{"BMI_TIMEOUT=200ms"}});
+  cluster.await_objects(objects);
+  cluster.start(0);
+}
+
 /// Flips the lowest bit of the byte that lies `offset` from each place where the namespace holds `text`.
 void flip_near(const Cluster& cluster, const std::string& text, std::ptrdiff_t offset) {
   const fs::path file = cluster.data(0) / "namespace.mdb";
@@ -60,12 +67,15 @@ TEST_CASE("an old copy of the keeper's folder, or of its namespace, removes noth
   succeeds(cluster.shell("pfs-cp old pfs:/a; pfs-cp old pfs:/moved; pfs-cp secret pfs:/small"));
   // A copy that is taken while the keeper runs shares an epoch with what follows.
   const std::string save = "cp -a " + part + " backup";
-  if (GENERATE(true, false)) {
+  const bool is_stopped = GENERATE(true, false);
+  if (is_stopped) {
     while_stopped(cluster, 2, save);
   } else {
     succeeds(cluster.shell(save));
   }
   succeeds(cluster.shell("pfs-cp new pfs:/a; pfs-cp new pfs:/b; pfs mv /moved /kept"));
+  if (is_stopped) collect_until(cluster, 6);
+  cluster.await_objects(6);
   while_stopped(cluster, 2, fmt::format("mv {0} right; mv backup {0}", part));
   const auto objects = cluster.objects();
   const Words refusal{"older than the servers remember", "pfs recover"};
@@ -97,7 +107,8 @@ TEST_CASE("an old copy of the keeper's folder, or of its namespace, removes noth
     CHECK_THAT(recovered.out, Contains("damaged: pfs:/a") && Contains("1 damaged"));
     CHECK(cluster.objects() == objects);
     succeeds(cluster.shell("pfs rm /a; pfs check --reclaim | grep removed; pfs-cp new pfs:/c"));
-    CHECK(cluster.objects().size() == 4);
+    collect_until(cluster, 4);
+    succeeds(cluster.pfs({"status"}));
     CHECK((cluster.remote("/c") == fresh && cluster.remote("/moved") == cluster.local("old")));
   }
 }
@@ -125,9 +136,7 @@ TEST_CASE("an old copy of the keeper is refused though its first client came bef
 
 TEST_CASE("a client that outlives the keeper goes on with the right namespace, and not with an old copy") {
   Cluster cluster(2);
-  pfs::Config config = must(pfs::load_config(cluster.folder / "pfs.toml"));
-  config.network.timeout = patience;
-  pfs::Client client = must(pfs::Client::open(config));
+  pfs::Client client = cluster.client();
   succeeds(cluster.shell("pfs mkdir /draft; cp -a data/s0 snapshot; pfs mv /draft /final"));
   must(client.stat("/final"));
   SECTION("the right one") {
@@ -164,9 +173,13 @@ TEST_CASE("a directory whose record is damaged keeps what it holds, and mkdir -p
   std::string bytes = read_file(file);
   // LMDB puts a row's flags and its key's size before the key. Without them, this would also match inside a value.
   const std::string key = std::string("\0\0\24\0e\0\0\0\0\0\0\0\1", 13) + "a-rare-name";
-  const std::size_t offset = GENERATE(9U, 40U);  // In its id, and in a time.
-  for (std::size_t at = 0; (at = bytes.find(key, at)) != std::string::npos; at += key.size()) {
-    bytes.at(at + key.size() + offset) ^= 1;
+  REQUIRE(has(bytes, key));
+  const bool hits_entry = GENERATE(true, false);
+  for (std::size_t at = 0; (at = bytes.find("a-rare-name", at)) != std::string::npos; ++at) {
+    const std::size_t end = at + std::string_view("a-rare-name").size();
+    const bool is_entry = std::string_view(bytes).substr(0, end).ends_with(key);
+    if (is_entry && hits_entry) bytes.at(end + 9) ^= 1;
+    if (!is_entry && !hits_entry) bytes.at(at) ^= 1;  // Its inode holds its name too.
   }
   write_file(file, bytes);
   cluster.start(0);
@@ -183,13 +196,14 @@ TEST_CASE("a server that was away for several runs of the keeper still has its s
   succeeds(cluster.cp({"f", "pfs:/"}));
   cluster.kill(1);
   for (const char* const name : {"/a", "/b"}) {
-    cluster.start(0);
-    succeeds(cluster.pfs({"mkdir", name}, {"BMI_TIMEOUT=1s"}));
+    cluster.start(0, {{"BMI_TIMEOUT=500ms"}});
+    succeeds(cluster.pfs({"mkdir", name}));
   }
   cluster.start(1);
   succeeds(cluster.pfs({"rm", "/f"}));
-  CHECK(cluster.objects().empty());
-  CHECK((names_in(cluster.data(0) / "history") == names_in(cluster.data(1) / "history")));
+  cluster.await_objects(0);
+  wait_until("both to remember one history",
+             [&] { return names_in(cluster.data(0) / "history") == names_in(cluster.data(1) / "history"); });
 }
 
 TEST_CASE("a key that loses a bit fails each listing that it belongs to, and stops a reclaim") {
@@ -218,8 +232,9 @@ TEST_CASE("a blank folder under a known name is refused until --replace") {
   const Words refusal{"server s1", "blank", "mount its disk", "--replace"};
   for (const Words& words : {Words{"ping"}, {"df"}, {"stats", "--prometheus"}}) fails(cluster.pfs(words), 1, refusal);
   CHECK_THAT(cluster.pfs({"stats", "--prometheus"}).out, Contains("pfs_up{server=\"s1\"} 0"));
-  for (const Outcome& outcome :
-       {cluster.cp({"new", "pfs:/f"}), cluster.cp({"pfs:/f", "out"}), cluster.pfs({"check"})}) {
+  succeeds(cluster.cp({"new", "pfs:/elsewhere"}));
+  CHECK(cluster.objects(1).empty());
+  for (const Outcome& outcome : {cluster.cp({"pfs:/f", "out"}), cluster.pfs({"check"})}) {
     CHECK(outcome.status == 1);
     CHECK_THAT(outcome.err, Contains("mount its disk"));
     CHECK_THAT(outcome.out + outcome.err, !Contains("remove it"));
@@ -243,8 +258,9 @@ TEST_CASE("a blank folder under a known name is refused until --replace") {
       succeeds(cluster.pfs({"ping"}));
     }
     cluster.start(1);
+    CHECK_THAT(cluster.pfs({"status"}).out, Contains("files may be lost"));
     CHECK_THAT(cluster.pfs({"check"}).out, Contains("damaged: pfs:/f"));
-    succeeds(cluster.cp({"new", "pfs:/f"}));
+    succeeds(cluster.shell("pfs-cp new pfs:/f; pfs status"));
     while_stopped(cluster, 2, "mv data/s1 replacement; mv unmounted data/s1");
     fails(cluster.pfs({"ping"}), 1, {"server s1", "another data folder has taken the place"});
     while_stopped(cluster, 2, "rm -r data/s1; mv replacement data/s1");
@@ -265,7 +281,7 @@ TEST_CASE("an old copy of a server's folder is refused until --replace") {
   while_stopped(cluster, 2, "mv data/s1 unmounted; mv backup data/s1");
 
   const auto write = [&]() -> pfs::Result<void> {
-    auto writer = must(client.create("/f"));
+    auto writer = must(client.create("/written"));
     const auto written = writer.write(std::as_bytes(std::span(old)));
     return written ? writer.commit() : written;
   };
@@ -275,15 +291,13 @@ TEST_CASE("an old copy of a server's folder is refused until --replace") {
   REQUIRE_FALSE(got);
   CHECK_THAT(got.error().message, Contains("an old copy"));
   CHECK_FALSE(must(client.stat("/f")).known_damaged);
-  // Neither a restart nor a refused write brings it any nearer to being taken for the right one.
+  // It gets no new data, and neither a restart nor a write brings it any nearer to being taken for the right one.
+  const auto objects = cluster.objects(1);
   for (int run = 0; run < 2; ++run) {
-    const auto written = write();
-    REQUIRE_FALSE(written);
-    CHECK_THAT(written.error().message, Contains("an old copy"));
+    must(write());
     fails(cluster.pfs({"ping"}), 1, refusal);
-    const Outcome copied = cluster.cp({"old", "pfs:/f"});
-    CHECK(copied.status == 1);
-    CHECK_THAT(copied.err, Contains("an old copy"));
+    succeeds(cluster.cp({"old", "pfs:/copied"}));
+    CHECK(cluster.objects(1) == objects);
     while_stopped(cluster, 2, "true");
   }
 
@@ -321,16 +335,15 @@ TEST_CASE("an old copy of a server's folder is still refused after the namespace
   fails(cluster.pfs({"ping"}), 1, {"server s1", "an old copy"});
 }
 
-TEST_CASE("--replace on the right folder changes nothing in it") {
+TEST_CASE("--replace on the right folder gives nothing up") {
   Cluster cluster(2);
   const std::string data = cluster.make_file("f", 4 * mib, 1);
   succeeds(cluster.cp({"f", "pfs:/f"}));
   cluster.kill(1);
-  const std::string identity = read_file(cluster.data(1) / "identity");
   const auto server = cluster.launch("pfs-server", {"--name", "s1", "--replace"}, cluster.setup());
   server->ready();
   CHECK((cluster.remote("/f") == data));
-  CHECK(read_file(cluster.data(1) / "identity") == identity);
+  succeeds(cluster.pfs({"status"}));
 }
 
 TEST_CASE("a restart makes no folder look old: not to many writers at once, and not in a copy of every folder") {
@@ -353,18 +366,23 @@ TEST_CASE("a keeper on a blank folder makes no second file system, and is not ca
   succeeds(cluster.pfs({"mkdir", "/d"}));
   while_stopped(cluster, 2, "mv data/s0 unmounted");
   fails(cluster.pfs({"mkdir", "/e"}), 1, {"namespace no listed server keeps"});
-  fails(cluster.pfs({"ping"}), 1, {"server s0", "blank"});
+  for (const char* const command : {"ping", "df", "stats"}) fails(cluster.pfs({command}), 1, {"server s0", "blank"});
+  CHECK_THAT(cluster.pfs({"stats", "--prometheus"}).out, Contains("pfs_up{server=\"s0\"} 0"));
+  const Outcome status = cluster.pfs({"status"});
+  CHECK(status.status == 1);
+  CHECK_THAT(status.out, Contains("refused") && Contains("mount its disk") && Contains("no file can be used"));
 }
 
-TEST_CASE("check does not call a file damaged whose server is merely unlisted") {
+TEST_CASE("check covers a server that only the roster lists") {
   Cluster cluster(2);
   cluster.make_file("f", 4 * mib);
   succeeds(cluster.cp({"f", "pfs:/"}));
   cluster.configure({0});
-  const Outcome checked = cluster.pfs({"check", "--reclaim"});
-  CHECK(checked.status == 1);
-  CHECK_THAT(checked.err, Contains("s1 is not in the configuration; add it back") && !Contains("remove"));
-  CHECK_THAT(checked.out, Contains("0 damaged"));
+  CHECK_THAT(succeeds(cluster.pfs({"check"})), Contains("0 damaged") && Contains("0 orphans"));
+  succeeds(cluster.shell("cp -a data/s1/objects saved; pfs rm /f"));
+  cluster.await_objects(0);
+  CHECK_THAT(succeeds(cluster.shell("cp -aT saved data/s1/objects; pfs check --reclaim")), Contains("1 orphans"));
+  cluster.await_objects(0);
 }
 
 TEST_CASE("a walk stays in its tree while another takes the name") {

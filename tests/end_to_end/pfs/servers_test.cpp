@@ -118,7 +118,7 @@ TEST_CASE("servers can be added and reordered") {
   CHECK((cluster.remote("/early") == data && cluster.remote("/late") == data));
 
   cluster.configure({0, 1});
-  fails(cluster.cp({"pfs:/late", "out"}), 1, {"s2 is not in the configuration"});
+  CHECK((cluster.remote("/late") == data));
   cluster.configure({1, 2});
   fails(cluster.pfs({"check", "--reclaim"}), 1, {"namespace no listed server keeps"});
   CHECK(cluster.objects().size() == 5);
@@ -135,11 +135,11 @@ TEST_CASE("a data folder refuses another file system") {
   fs::remove_all(theirs.data(1));
   fs::rename(ours.data(1), theirs.data(1));
   theirs.start(1);
-  const Outcome copied = theirs.cp({ours.folder / "f", "pfs:/"});
-  CHECK(copied.status == 1);
-  CHECK_THAT(copied.err, Contains("server s1") && Contains("another file system"));
+  const auto foreign = theirs.objects(1);
+  succeeds(theirs.cp({ours.folder / "f", "pfs:/"}));
+  CHECK((theirs.remote("/f") == ours.local("f")));
   fails(theirs.pfs({"check", "--reclaim"}), 1, {"server s1", "another file system"});
-  CHECK(theirs.objects().size() == 1);
+  CHECK((foreign.size() == 1 && theirs.objects(1) == foreign));
 
   succeeds(theirs.shell("sed -i 's/:23400/:x/; s/:23401/:23400/; s/:x/:23401/' pfs.toml"));
   fails(theirs.pfs({"ls"}), 1, {"the server at that address is"});

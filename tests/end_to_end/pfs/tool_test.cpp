@@ -38,6 +38,32 @@ TEST_CASE("mkdir, mv, rm and ls do what their namesakes do") {
   CHECK(tree() == "\n");
 }
 
+TEST_CASE("ln makes links, mv -n replaces nothing, and check reads a file once whatever its names") {
+  const Cluster cluster;
+  const std::string data = cluster.make_file("f", mib);
+  succeeds(cluster.shell("pfs-cp f secret pfs:/; pfs mkdir /d; pfs ln /f /g; pfs ln /f /d; pfs ln -s ../secret /d"));
+  fails(cluster.pfs({"ln", "/f", "/secret"}), 1, {"pfs:/secret", "exists"});
+  fails(cluster.pfs({"ln", "-sT", "f", "/d"}), 1, {"pfs:/d", "exists"});
+  fails(cluster.pfs({"ln", "/none", "/h"}), 1, {"pfs:/none", "no such file"});
+  fails(cluster.pfs({"ln", "/d", "/h"}), 1, {"directory"});
+  fails(cluster.pfs({"mv", "-n", "/secret", "/g"}), 1, {"exists"});
+  succeeds(cluster.pfs({"mv", "-n", "/g", "/h"}));
+  CHECK(succeeds(cluster.shell("echo $(pfs ls -R)")) == "/d /d/f /d/secret /f /h /secret\n");
+  CHECK((cluster.remote("/h") == data && cluster.remote("/d/secret") == "a secret"));
+  CHECK_THAT(succeeds(cluster.pfs({"check", "--json"})), Contains(R"({"files":2,"bytes":1048584,)"));
+
+  must(cluster.client().set_extended_attribute("/f", "user.note", "two\nlines"));
+  CHECK_THAT(succeeds(cluster.pfs({"stat", "/h"})),
+             Contains("links      3\n") && Contains("extents    1\n") && Matches("[^]*user.note=two.+lines\n[^]*"));
+  CHECK_THAT(succeeds(cluster.pfs({"stat", "--json", "/h"})),
+             Contains(R"("extended_attributes":[{"name":"user.note","value":"two\u000alines"}])"));
+  CHECK_THAT(succeeds(cluster.pfs({"ls", "--json", "/h"})), Contains(R"("links":3,)") && Contains(R"("extents":1,)"));
+  CHECK_THAT(succeeds(cluster.pfs({"ls", "-l", "/h"})), Matches("-[-rwx]{9}@ .*\n"));
+
+  fs::remove(cluster.objects().at(0));
+  CHECK_THAT(cluster.pfs({"check"}).out, Contains("pfs:/d/f") && Contains("pfs:/f") && Contains("pfs:/h"));
+}
+
 TEST_CASE("pfs refuses a wrong call") {
   const Cluster cluster(0);
   const auto [words, part] = GENERATE(table<Words, std::string>({
@@ -52,6 +78,9 @@ TEST_CASE("pfs refuses a wrong call") {
       {{"ping", "node1"}, "tcp://"},
       {{"df", "node1"}, "tcp://"},
       {{"stats", "node1"}, "tcp://"},
+      {{"status", "node1"}, "tcp://"},
+      {{"forget"}, "more arguments"},
+      {{"forget", "s1", "s2"}, "tcp://"},
       {{"init", "--port", "99999", "a"}, "--port"},
       {{"init", "node[3-1]"}, "ranges rise"},
       {{"init", "node[1-3"}, "not closed"},
@@ -73,7 +102,7 @@ TEST_CASE("ls -l and stat show attributes and the layout") {
              Matches(R"(-rwsr-x--- +\d+ +\d+ +100000 1970-01-02 00:00 f\nlrwxrwxrwx .* l -> f\n)"));
   CHECK_THAT(succeeds(cluster.pfs({"stat", "--json", "pfs:/f"})),
              Matches(R"(\{"name":"f","path":"/f","type":"file","size":100000,"mode":"4750",.*"modified":86400,.*)"
-                     R"("strip_size":1048576,"servers":\["s0"\]\}\n)"));
+                     R"("strip_size":1048576,"servers":\["s0"\],"extended_attributes":\[\]\}\n)"));
   CHECK_THAT(succeeds(cluster.pfs({"ls", "--json"})),
              Matches(R"(\[\{"name":"f".*\},\n\{"name":"l".*"target":"f"\}\]\n)"));
   CHECK_THAT(succeeds(cluster.pfs({"stat", "/", "/l"})), Contains("directory") && Contains("target     f"));
@@ -83,7 +112,7 @@ TEST_CASE("df, stats and ping report each server, and name one that is down") {
   Cluster cluster(2);
   cluster.make_file("f", 2 * mib);
   succeeds(cluster.cp({"f", "pfs:/"}, {"BMI_METHODS=tcp"}));
-  CHECK_THAT(succeeds(cluster.pfs({"df"})), Matches("SERVER.*\ns0 .*%\ns1 .*%\ntotal .*%\n"));
+  CHECK_THAT(succeeds(cluster.pfs({"df"})), Matches("SERVER.*IUSE\ns0 .*%.*\ns1 .*%.*\ntotal .*%.*\n"));
   CHECK_THAT(succeeds(cluster.pfs({"df", "--json"})), Contains(R"({"server":"s1","total_bytes":)"));
   CHECK_THAT(succeeds(cluster.pfs({"stats"})), Contains("DISK WAIT") && Contains("FAILOVERS") && Contains("tcp lo"));
   CHECK_THAT(succeeds(cluster.pfs({"stats", "--json"})), Matches(R"([^]*"s1".*"bytes_received":10\d{5},[^]*)"));
