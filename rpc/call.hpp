@@ -30,7 +30,7 @@ struct Call : boost::intrusive::list_base_hook<> {
   enum class Need {
     awaited,
     unless_lost,  ///< As awaited, but fails at once if the server has been silent for `timeout`, and still is.
-    impatient,    ///< Soon gives up on a silent server, since there is another to turn to.
+    impatient,    ///< Soon gives up on a silent server, and after `timeout` on a slow one: there is another to turn to.
     cleanup,      ///< Outlasts an interrupt, but soon gives up on a silent server.
     notice,       ///< As cleanup, and gives up as soon on a server that answers others.
     probe,        ///< Only there to hear from the server.

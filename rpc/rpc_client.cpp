@@ -330,9 +330,10 @@ void RpcClient::finish_if_drained(Call& call) {
   if (std::ranges::any_of(call.transit.operations, is_pending)) return;
   Server& server = servers_[call.route->index];
   mark_ready(call.route->index);
-  --server.posted_in_lane.at(lane_index(call));
-  if (call.transit.state == CallState::settled) return let_go(server.posted, call);
-  if (!std::exchange(call.transit.was_put_off, false)) protocol::mark_as_repeat(call.message);
+  const bool goes_again = call.transit.state != CallState::settled;
+  if (goes_again && !std::exchange(call.transit.was_put_off, false)) protocol::mark_as_repeat(call.message);
+  --server.posted_in_lane.at(lane_index(call));  // Only now, since the step above may throw, and we then come again.
+  if (!goes_again) return let_go(server.posted, call);
   call.transit.state = CallState::queued;
   Calls& queued = server.queued.at(lane_index(call));
   queued.splice(queued.begin(), server.posted, server.posted.iterator_to(call));
@@ -391,11 +392,16 @@ void RpcClient::fail_overdue(std::size_t index) {
   const Server& server = servers_[index];
   const Age longest = timeouts_per_request * timeout_;
   const auto is_overdue = [&](const Call& call) {
-    const Age bound = call.need == Call::Need::notice ? std::min<Age>(short_patience, longest) : longest;
+    Age bound = longest;
+    if (call.need == Call::Need::notice) bound = std::min<Age>(short_patience, longest);
+    if (call.need == Call::Need::impatient) bound = timeout_;
     return call.transit.state != CallState::settled && now_ - call.transit.taken_at > bound + head_start;
   };
   if (!server.has_any(is_overdue)) return;
-  const std::string time = base::format_time(longest);
+  const auto is_long_overdue = [&](const Call& call) {
+    return is_overdue(call) && now_ - call.transit.taken_at > longest;
+  };
+  const std::string time = base::format_time(server.has_any(is_long_overdue) ? longest : Age(timeout_));
   fail_where(index, is_overdue,
              server.last_trouble.empty()
                  ? fail(Errc::unreachable, "it answers, but has not served a request in {}; check its disk", time)

@@ -187,12 +187,16 @@ Result<void> Service::handle(Exchange& /*exchange*/, const protocol::Complain& r
   return {};
 }
 
-Result<protocol::Space::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Discard& request) {
-  if (request.objects.size() > protocol::max_items || request.decided.epoch == protocol::Epoch::none)
+Result<protocol::Discard::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Discard& request) {
+  if (request.objects.size() > protocol::Discard::max_objects || request.decided.epoch == protocol::Epoch::none)
     return malformed();
   TRY(history_.allow_removal(request.decided));
-  TRY(health_.note(objects_.discard(request.objects)));
-  return backing_.disk->space();
+  protocol::Discard::Reply reply;
+  TRY(health_.note(objects_.discard(request.objects, reply)));
+  const auto space = backing_.disk->space();
+  TRY(space);
+  reply.space = *space;
+  return reply;
 }
 
 Result<protocol::Objects::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Objects& request) {

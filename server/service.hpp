@@ -58,7 +58,7 @@ class Service {
   Result<protocol::Read::Reply> handle(Exchange& exchange, const protocol::Read& request);
   Result<protocol::Hash> handle(Exchange& exchange, const protocol::Digest& request);
   Result<void> handle(Exchange& exchange, const protocol::Complain& request);
-  Result<protocol::Space::Reply> handle(Exchange& exchange, const protocol::Discard& request);
+  Result<protocol::Discard::Reply> handle(Exchange& exchange, const protocol::Discard& request);
   Result<protocol::Objects::Reply> handle(Exchange& exchange, const protocol::Objects& request);
 
   Config config_;

@@ -93,7 +93,7 @@ Result<void> Download::plan_span(std::uint64_t ahead_end) {
 
   auto open = std::ranges::find_if(open_, [&](const auto& fetch) {
     const protocol::ObjectRange& asked = fetch->range;
-    return asked.object == range.object && range.offset >= asked.end() &&
+    return asked.object == range.object && asked.column == range.column && range.offset >= asked.end() &&
            range.offset - asked.end() <= max_skipped_bytes && range.offset < chunk_end(asked.offset);
   });
   if (open == open_.end()) {

@@ -24,13 +24,20 @@ bool NewSegment::is_full() const {
 
 // ---- Filling ----
 
-Result<Bytes> NewSegment::room() {
-  if (!upload_ && !head_) {
-    auto buffer = connection_.caller().pool().take();
-    TRY(buffer);
-    head_ = *std::move(buffer);
+Result<Bytes> NewSegment::room(std::optional<std::size_t> wanted) {
+  if (!upload_ && !head_buffer_) {
+    if (wanted && *wanted <= max_inline_bytes - bytes_) {
+      small_head_.resize(bytes_ + *wanted);
+      head_ = small_head_;
+    } else {
+      auto buffer = connection_.caller().pool().take();
+      TRY(buffer);
+      head_buffer_ = *std::move(buffer);
+      head_ = head_buffer_.bytes().first(2 * max_inline_bytes);
+      std::ranges::copy(std::exchange(small_head_, {}), head_.begin());
+    }
   }
-  const auto space = upload_ ? upload_->room() : head_.bytes().first(2 * max_inline_bytes).subspan(bytes_);
+  const auto space = upload_ ? upload_->room() : head_.subspan(bytes_);
   TRY(space);
   return space->first(std::min<std::uint64_t>(space->size(), capacity_ - bytes_));
 }
@@ -79,7 +86,7 @@ Result<void> NewSegment::wait() {
 
 protocol::NewData NewSegment::describe() const {
   if (upload_) return {upload_->id(), bytes_, {}, extents_};
-  const ConstBytes contents = head_.bytes().first(bytes_);
+  const ConstBytes contents = head_.first(bytes_);
   return {protocol::SegmentId::none, bytes_, {contents.begin(), contents.end()}, extents_};
 }
 
@@ -103,7 +110,11 @@ Result<void> NewSegment::judge(const SegmentUpload::Failure& failure) {
     return {};
   }
   if (++failures_ > max_failures || (failure.is_final && code != Errc::no_space)) return failure.error;
-  if (code == Errc::no_space) lack_of_space_ = failure.error;
+  if (code == Errc::no_space) {
+    lack_of_space_ = failure.error;
+  } else {
+    failed_servers_.push_back(failure.server);
+  }
   connection_.servers().note(failure.server, code == Errc::no_space ? Trouble::full : Trouble::failed);
   return {};
 }
@@ -114,7 +125,7 @@ Result<std::unique_ptr<SegmentUpload>> NewSegment::place() {
   ServerList& servers = connection_.servers();
   // The longest wait is for the grace time after the keeper's start.
   for (rpc::Backoff backoff(connection_.runtime(), 2 * connection_.config().network.timeout);;) {
-    auto placed = placer_.place(is_closed_ ? bytes_ : capacity_, keep);
+    auto placed = placer_.place(is_closed_ ? bytes_ : capacity_, keep, failed_servers_);
     const bool is_being_freed = !placed && placed.error().code == Errc::busy;
     if (!is_being_freed && (!placed || *placed)) return placed;
     const bool goes_on = is_being_freed ? backoff.pause() : !std::exchange(has_retried_full_, true);
@@ -144,6 +155,7 @@ Result<void> NewSegment::upload(std::optional<SegmentUpload::Failure> failure) {
     if (is_closed_) fresh->close();
     upload_ = std::move(fresh);
     head_ = {};
+    head_buffer_ = {};
     return {};
   }
 }
@@ -152,7 +164,7 @@ Result<void> NewSegment::copy_kept_to(SegmentUpload& fresh) const {
   for (std::uint64_t done = 0; done < bytes_ && !fresh.failure();) {
     const auto space = fresh.room();
     TRY(space);
-    const ConstBytes kept = upload_ ? upload_->kept_bytes(done) : head_.bytes().first(bytes_).subspan(done);
+    const ConstBytes kept = upload_ ? upload_->kept_bytes(done) : head_.first(bytes_).subspan(done);
     const std::size_t count = std::min(space->size(), kept.size());
     std::memcpy(space->data(), kept.data(), count);
     fresh.advance(count);

@@ -18,7 +18,8 @@ class NewSegment {
   [[nodiscard]] std::uint64_t capacity() const { return capacity_; }
 
   /// Unless it is full. Fill its front, and pass the count to advance(), with their offset in the file.
-  Result<Bytes> room();
+  /// A caller that knows how many bytes it has says so, and a few then take no large buffer.
+  Result<Bytes> room(std::optional<std::size_t> wanted);
   Result<void> advance(std::uint64_t offset, std::size_t bytes);
   /// No bytes may follow.
   void close();
@@ -49,10 +50,14 @@ class NewSegment {
   protocol::Extent piece_;  ///< The last, which may still grow. It is not in `extents_`.
   std::uint32_t pieces_ = 0;
   bool is_closed_ = false;
-  protocol::Pool::Lease head_;  ///< Holds the bytes until there is an upload.
+  // The bytes, until there is an upload. They lie in one of the other two.
+  Bytes head_;
+  protocol::Pool::Lease head_buffer_;
+  std::vector<std::byte> small_head_;
   std::unique_ptr<SegmentUpload> upload_;
   unsigned losses_ = 0;
   unsigned failures_ = 0;
+  std::vector<std::string> failed_servers_;
   bool has_retried_full_ = false;
   std::optional<Error> lack_of_space_;
 };

@@ -6,16 +6,16 @@ Result<void> Placer::ask(std::uint64_t bytes, std::optional<protocol::Target> na
   const auto keeper = connection_.keeper();
   TRY(keeper);
   ServerList& servers = connection_.servers();
-  protocol::Allocate request{striping_,
-                             bytes,
-                             preferred_,
-                             servers.with(ServerList::Trouble::failed),
-                             servers.with(ServerList::Trouble::full),
-                             std::move(name),
-                             lacks_room_};
+  const protocol::Allocate request{striping_,
+                                   bytes,
+                                   preferred_,
+                                   servers.with(ServerList::Trouble::failed),
+                                   servers.with(ServerList::Trouble::full),
+                                   std::move(name),
+                                   lacks_room_};
   Lease::Expectation expectation = connection_.lease().expect();
   CallPtr call = connection_.caller().start(*keeper, request, {.serial = expectation.serial()});
-  asked_ = Asked{std::move(expectation), std::move(call), std::move(request.avoid)};
+  asked_ = Asked{std::move(expectation), std::move(call)};
   return {};
 }
 
@@ -37,7 +37,8 @@ Result<protocol::Allocate::Reply> Placer::await_reply(std::uint64_t bytes) {
   return protocol::Allocate::Reply{};
 }
 
-Result<std::unique_ptr<SegmentUpload>> Placer::place(std::uint64_t bytes, SegmentUpload::Keep keep) {
+Result<std::unique_ptr<SegmentUpload>> Placer::place(std::uint64_t bytes, SegmentUpload::Keep keep,
+                                                     std::span<const std::string> failed) {
   auto reply = await_reply(bytes);
   std::optional<Asked> asked = std::exchange(asked_, std::nullopt);
   TRY(reply);
@@ -55,8 +56,8 @@ Result<std::unique_ptr<SegmentUpload>> Placer::place(std::uint64_t bytes, Segmen
     TRY(server);
     server->folder = placement.folder;
     preferred_.push_back(placement.server);
-    const bool was_avoided = std::ranges::count(asked->avoided, placement.server) > 0;
-    columns.push_back({*std::move(server), std::move(placement), was_avoided});
+    const bool has_failed = std::ranges::count(failed, placement.server) > 0;
+    columns.push_back({*std::move(server), std::move(placement), has_failed});
   }
   return std::make_unique<SegmentUpload>(connection_, reply->segment, *std::move(hold), striping_.strip_bytes,
                                          std::move(columns), keep);

@@ -18,8 +18,10 @@ class Placer {
 
   /// Asks now for what the next place() will need.
   void ask_ahead(std::uint64_t bytes);
-  /// Null if every server is full. Errc::busy: so they are, but room is being freed.
-  Result<std::unique_ptr<SegmentUpload>> place(std::uint64_t bytes, SegmentUpload::Keep keep);
+  /// Null if every server is full. Errc::busy: so they are, but room is being freed or a server is joining.
+  /// `failed` are the servers that have failed these bytes.
+  Result<std::unique_ptr<SegmentUpload>> place(std::uint64_t bytes, SegmentUpload::Keep keep,
+                                               std::span<const std::string> failed);
   /// What was asked ahead may lead to a server that has failed.
   void forget_asked() { asked_.reset(); }
   void note_lack_of_room() { lacks_room_ = true; }
@@ -28,7 +30,6 @@ class Placer {
   struct Asked {
     Lease::Expectation expectation;
     CallPtr call;
-    std::vector<std::string> avoided;
   };
 
   Result<void> ask(std::uint64_t bytes, std::optional<protocol::Target> name);

@@ -17,7 +17,9 @@ Result<void> Resumption::edit_draft(protocol::Action action) {
   auto pending = start_edit(connection_, protocol::edit_of(draft_, std::move(action)));
   const auto edited = pending ? finish_edit(*pending) : pending.error();
   TRY(edited);
-  return edited->outcome == Errc::ok ? Result<void>() : bare_refusal(edited->outcome);
+  if (edited->outcome != Errc::ok) return bare_refusal(edited->outcome);
+  ++edits_;
+  return {};
 }
 
 // The stream's writes all lie before the cut, so it does not matter whether they have been spliced in.

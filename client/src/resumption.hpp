@@ -15,6 +15,9 @@ class Resumption {
   /// Whether the draft has nothing more to compare with. Further bytes then go straight to the stream.
   [[nodiscard]] bool is_over() const { return gathered_ == 0 && offset_ >= draft_bytes_; }
 
+  /// How many edits it has made to the draft itself.
+  [[nodiscard]] std::uint64_t edits() const { return edits_; }
+
   Bytes room() { return std::span(buffer_).subspan(gathered_); }
   Result<void> advance(std::size_t bytes);
   Result<void> skip(std::uint64_t bytes);
@@ -33,6 +36,7 @@ class Resumption {
   std::vector<std::byte> buffer_;
   std::uint64_t offset_ = 0;  ///< Of the buffer's first byte.
   std::size_t gathered_ = 0;
+  std::uint64_t edits_ = 0;
 };
 
 }  // namespace pfs::client

@@ -32,6 +32,7 @@ Result<bool> has_same_hashes(Connection& connection, const protocol::Segment& se
     done += strip.size();
   }
   for (auto& [index, column] : columns) {
+    connection.follow_until_settled(column.call);
     const auto theirs = connection.caller().await<protocol::Digest>(column.call);
     TRY(theirs);
     if (*theirs != column.ours.finish()) return false;

@@ -14,7 +14,7 @@ class SegmentUpload {
   struct Column {
     Server server;
     protocol::Placement placement;
-    bool is_last_resort = false;  ///< It has failed this client before, so there was no other to choose.
+    bool is_last_resort = false;  ///< It has failed these bytes before, so there was no other to choose.
   };
 
   struct Failure {

@@ -79,6 +79,7 @@ std::vector<std::string> ServerList::with(Trouble trouble) const {
   for (const auto& [name, known] : known_) {
     if (known.trouble == trouble && now < known.trouble_ends) names.push_back(name);
   }
+  std::ranges::sort(names, {}, [this](const std::string& name) { return known_.at(name).trouble_ends; });
   return names;
 }
 

@@ -34,6 +34,7 @@ class ServerList {
   /// How a server has lately failed this client's writes.
   enum class Trouble : std::uint8_t { none, failed, full };
   void note(std::string_view name, Trouble trouble);
+  /// The one whose trouble lies furthest back comes first.
   [[nodiscard]] std::vector<std::string> with(Trouble trouble) const;
 
   /// Up to `count` that are up and have given no trouble, other than `keeper`. `seed` spreads clients over them.

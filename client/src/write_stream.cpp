@@ -31,13 +31,13 @@ void WriteStream::end_segment() {
   filling_.clear();
 }
 
-Result<Bytes> WriteStream::room() {
+Result<Bytes> WriteStream::room(std::optional<std::size_t> wanted) {
   if (!filling_.empty() && filling_.front().is_full()) {
     end_segment();
     while (ended_.size() > max_ended_segments) TRY(step(Pace::wait));
   }
   if (filling_.empty()) filling_.emplace_back(connection_, placer_, options_.reread, next_capacity());
-  return filling_.front().room();
+  return filling_.front().room(wanted);
 }
 
 Result<void> WriteStream::advance(std::uint64_t offset, std::size_t bytes) {
@@ -53,7 +53,7 @@ Result<void> WriteStream::advance(std::uint64_t offset, std::size_t bytes) {
 
 Result<void> WriteStream::write(std::uint64_t offset, ConstBytes data) {
   while (!data.empty()) {
-    const auto space = room();
+    const auto space = room(data.size());
     TRY(space);
     const std::size_t count = std::min(space->size(), data.size());
     std::memcpy(space->data(), data.data(), count);
@@ -93,6 +93,7 @@ Result<bool> WriteStream::step(Pace pace) {
   }
   if (edited->outcome != Errc::ok) return bare_refusal(edited->outcome);
   last_value_ = edited->value;
+  ++splices_;
   oldest.note_committed();
   ended_.pop_front();
   return true;

@@ -32,8 +32,11 @@ class WriteStream {
   /// Whether a segment has been ended, and so Options::file has been or will be called.
   [[nodiscard]] bool has_several_segments() const { return has_several_segments_; }
 
+  /// How many splices the keeper has confirmed.
+  [[nodiscard]] std::uint64_t splices() const { return splices_; }
+
   /// Fill its front, which is never empty, and pass the count to advance(), with their offset in the file.
-  Result<Bytes> room();
+  Result<Bytes> room(std::optional<std::size_t> wanted = std::nullopt);
   Result<void> advance(std::uint64_t offset, std::size_t bytes);
   Result<void> write(std::uint64_t offset, ConstBytes data);
   /// Returns once all is durable and part of the file, and gives the value of the last splice.
@@ -60,6 +63,7 @@ class WriteStream {
   std::list<NewSegment> ended_;          ///< The oldest first.
   std::optional<PendingChange> splice_;  ///< Of the oldest.
   std::uint64_t last_value_ = 0;
+  std::uint64_t splices_ = 0;
   bool has_several_segments_ = false;
 };
 

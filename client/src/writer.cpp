@@ -24,6 +24,7 @@ struct Writer::State {
   WriteOptions options;
   protocol::Striping striping;
   FileId draft{};
+  std::uint64_t draft_version = 0;  ///< Less the edits of the stream and the resumption.
   client::Lease::Hold draft_hold;
   std::optional<client::WriteStream> stream;
   std::unique_ptr<client::Resumption> resumption;
@@ -78,6 +79,7 @@ struct Writer::State {
       auto hold = expectation.fulfil(protocol::held_id(reply->file));
       TRY(hold);
       draft = reply->file;
+      draft_version = reply->version;
       draft_hold = *std::move(hold);
       return reply->size;
     }
@@ -91,7 +93,7 @@ struct Writer::State {
 
   /// Sets `resumption` for as long as there is something to compare with.
   Result<void> prepare() {
-    if (resumption && resumption->is_over()) resumption.reset();
+    if (resumption && resumption->is_over()) draft_version += std::exchange(resumption, nullptr)->edits();
     if (!std::exchange(must_look_for_draft, false)) return {};
     const auto draft_bytes = ask_for_draft(true);
     TRY(draft_bytes);
@@ -164,6 +166,7 @@ struct Writer::State {
                        .extended_attributes = options.extended_attributes,
                        .striping = striping,
                        .draft = draft,
+                       .draft_version = draft_version + stream->splices() + (resumption ? resumption->edits() : 0),
                        .data = std::move(data),
                        .size = size,
                        .holes = holes}};

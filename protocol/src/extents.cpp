@@ -28,6 +28,41 @@ bool has_byte_in(const Extent& extent, std::uint64_t first, std::uint64_t end) {
 
 bool starts_later(const Extent& one, const Extent& other) { return one.offset > other.offset; }
 
+/// Appends what is left of an extent, from which pieces are cut in the file's order.
+class Remainder {
+ public:
+  Remainder(const Extent& extent, Extents& parts)
+      : extent_(extent), parts_(parts), first_part_(parts.size()), position_(extent.offset) {}
+
+  /// False once the pieces have passed the extent.
+  bool cut(const Extent& piece) {
+    if (piece.offset >= extent_.end()) return false;
+    if (!has_byte_in(extent_, piece.offset, piece.end())) return true;
+    keep_up_to(piece.offset);
+    position_ = piece.end();
+    return true;
+  }
+
+  void finish() { keep_up_to(extent_.end()); }
+
+ private:
+  void keep_up_to(std::uint64_t end) {
+    fragments_.clear();
+    clip(extent_, position_, end, fragments_);
+    for (const Extent& fragment : fragments_) {
+      const auto open = std::span(parts_).last(std::min(open_rows, parts_.size() - first_part_));
+      const bool has_joined = std::ranges::any_of(open, [&](Extent& row) { return extend(row, fragment); });
+      if (!has_joined) parts_.push_back(fragment);
+    }
+  }
+
+  Extent extent_;
+  Extents& parts_;
+  std::size_t first_part_;
+  std::uint64_t position_;
+  Extents fragments_;
+};
+
 }  // namespace
 
 std::uint32_t Extent::first_piece_past(std::uint64_t position) const {
@@ -102,26 +137,20 @@ bool overlap(const Extent& one, const Extent& other) {
 }
 
 void subtract(const Extent& extent, const Extent& cover, Extents& parts) {
-  const std::size_t first_part = parts.size();
-  Extents fragments;
-  const auto keep = [&](std::uint64_t first, std::uint64_t end) {
-    fragments.clear();
-    clip(extent, first, end, fragments);
-    for (const Extent& fragment : fragments) {
-      const auto open = std::span(parts).last(std::min(open_rows, parts.size() - first_part));
-      const bool has_joined = std::ranges::any_of(open, [&](Extent& row) { return extend(row, fragment); });
-      if (!has_joined) parts.push_back(fragment);
-    }
-  };
-  std::uint64_t position = extent.offset;
+  Remainder remainder(extent, parts);
   for (std::uint32_t index = cover.first_piece_past(extent.offset); index < cover.count; ++index) {
-    const Extent cut = cover.piece(index);
-    if (cut.offset >= extent.end()) break;
-    if (!has_byte_in(extent, cut.offset, cut.end())) continue;
-    keep(position, cut.offset);
-    position = cut.end();
+    if (!remainder.cut(cover.piece(index))) break;
   }
-  keep(position, extent.end());
+  remainder.finish();
+}
+
+Extents uncovered(const Extent& extent, std::span<const Extent> covers) {
+  Extents parts;
+  Remainder remainder(extent, parts);
+  PieceCursor cursor(covers, extent.offset);
+  for (auto piece = cursor.next(); piece && remainder.cut(*piece);) piece = cursor.next();
+  remainder.finish();
+  return parts;
 }
 
 PieceCursor::PieceCursor(std::span<const Extent> extents, std::uint64_t position) {

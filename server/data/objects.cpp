@@ -263,7 +263,7 @@ protocol::Permit Objects::permit() {
 }
 
 // In this order, a seal that is under way either fails to move its object, or has moved it to where it is removed next.
-Result<void> Objects::discard(std::span<const ObjectId> ids) {
+Result<void> Objects::discard(std::span<const ObjectId> ids, protocol::Discard::Reply& reply) {
   std::set<std::size_t> changed_folders;
   for (const ObjectId id : ids) {
     {
@@ -271,9 +271,14 @@ Result<void> Objects::discard(std::span<const ObjectId> ids) {
       removals_.add(id);
     }
     take(id);
-    TRY(disk_.remove(incoming_path(id)));
-    TRY(disk_.remove(sealed_path(id)));
-    changed_folders.insert(folder_of(id));
+    auto removed = disk_.remove(incoming_path(id));
+    if (removed) removed = disk_.remove(sealed_path(id));
+    if (removed) {
+      changed_folders.insert(folder_of(id));
+      continue;
+    }
+    if (reply.kept.empty()) reply.why = removed.error().message;
+    reply.kept.push_back(id);
   }
   for (const std::size_t folder : changed_folders) {
     const auto synced = disk_.sync_directory(folder_path(folder));

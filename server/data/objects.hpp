@@ -32,7 +32,8 @@ class Objects {
   Result<protocol::Read::Reply> read(const protocol::ObjectRange& range, Bytes room);
   Result<protocol::Hash> hash(const protocol::ObjectRange& range);
   /// Sealed or not. Success means that they stay away, through a loss of power and whatever write comes late.
-  Result<void> discard(std::span<const ObjectId> ids);
+  /// It goes on past one that it cannot remove, and lists that in `reply`.
+  Result<void> discard(std::span<const ObjectId> ids, protocol::Discard::Reply& reply);
   [[nodiscard]] protocol::Permit permit();
   Result<protocol::Objects::Reply> list(protocol::Objects::Cursor cursor);
   void end_connection(ConnectionId connection);

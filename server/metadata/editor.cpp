@@ -80,7 +80,8 @@ Errc Editor::apply(const Target& target, const Make& make) {
   if (make.draft != FileId{}) {
     LoadedInode draft = round_.inodes.load(make.draft);
     if (draft && !draft->is_draft) return Errc::exists;
-    if (!draft || !round_.drafts.claim(make.draft, request_)) return Errc::upload_lost;
+    if (!draft || draft->version != make.draft_version || !round_.drafts.claim(make.draft, request_))
+      return Errc::upload_lost;
     inode = std::move(draft.value);
   }
   const FileId file = make.draft != FileId{} ? make.draft : round_.epochs.take_id<FileId>();

@@ -9,8 +9,10 @@ using protocol::Extents;
 constexpr std::uint64_t last_end = UINT64_MAX;
 /// So many fit one of LMDB's pages.
 constexpr std::size_t page_extents = 72;
-/// Where many writers interleave, each has an extent on both sides of any cut, so a page is split only if it must be.
-constexpr std::size_t max_page_extents = 4096;
+/// Where many writers interleave, each has an extent on both sides of any cut. Such a page stays whole, in rows of this
+/// many, and holds up to four extents for each writer.
+constexpr std::size_t row_extents = 4 * page_extents;
+constexpr std::size_t max_page_extents = std::size_t{1} << 18U;
 
 std::optional<Extents> extents_in(const Record& record) {
   const auto page = stored::parse<stored::MapPage>(record);
@@ -24,7 +26,7 @@ std::optional<Extents> extents_in(const Record& record) {
   return extents;
 }
 
-stored::MapPage page_of(const Extents& extents) {
+stored::MapPage page_of(std::span<const Extent> extents) {
   stored::MapPage page;
   page.extents.reserve(extents.size());
   for (const Extent& one : extents) {
@@ -60,12 +62,15 @@ ExtentMap::Pages::iterator ExtentMap::page_at(std::uint64_t offset) {
   std::uint64_t end = last_end;
   Page page{offset};
   const auto take = [&](std::string_view key, const Record& record) {
-    auto extents = extents_in(record);
+    const auto its_end = number_in<std::uint64_t>(key.substr(sizeof file_));
+    if (page.stored_rows > 0 && its_end != end) return false;
+    const auto extents = extents_in(record);
     is_damaged_ = is_damaged_ || !extents;
     if (!extents) return false;
-    end = number_in<std::uint64_t>(key.substr(sizeof file_));
-    page.extents = *std::move(extents);
-    return false;
+    end = its_end;
+    ++page.stored_rows;
+    page.extents.insert(page.extents.end(), extents->begin(), extents->end());
+    return extents->size() == row_extents;
   };
   const auto coverage = records_.scan(Table::map_pages, key_of(file_), key_of(offset + 1), take);
   is_damaged_ = is_damaged_ || coverage == Records::Coverage::has_gap;
@@ -146,20 +151,46 @@ void ExtentMap::clear(std::uint64_t first, std::uint64_t end) {
   });
 }
 
+bool ExtentMap::is_overfull() const {
+  return std::ranges::any_of(pages_, [](const auto& each) {
+    return each.second.extents.size() > std::max(max_page_extents, each.second.stored_extents);
+  });
+}
+
+std::string ExtentMap::row_key(std::uint64_t end, std::size_t row) const {
+  return key_of(file_) + key_of(end) + (row > 0 ? key_of(row) : "");
+}
+
+void ExtentMap::erase_rows(std::uint64_t end, std::size_t first, std::size_t count) {
+  for (std::size_t row = first; row < count; ++row) records_.erase(Table::map_pages, row_key(end, row));
+}
+
 // Gives how many extents it has written, which grows with each cut.
-std::size_t ExtentMap::write(std::uint64_t end, Extents extents) {
-  tidy(extents);
-  if (extents.size() > page_extents) {
-    // No two start at one offset, so each side gets fewer starts than the whole had.
-    const std::uint64_t middle = extents[extents.size() / 2].offset;
-    Extents before = clipped(extents, 0, middle);
-    Extents after = clipped(extents, middle, last_end);
-    const bool is_worth_it = before.size() + after.size() <= extents.size() + extents.size() / 4;
-    if (is_worth_it || extents.size() > max_page_extents) {
-      return write(middle, std::move(before)) + write(end, std::move(after));
+std::size_t ExtentMap::write(std::uint64_t end, Extents extents, std::size_t stored_rows) {
+  Extents sorted = extents;
+  tidy(sorted);
+  if (sorted.size() > page_extents) {
+    const std::uint64_t middle = sorted[sorted.size() / 2].offset;
+    Extents before = clipped(sorted, 0, middle);
+    Extents after = clipped(sorted, middle, last_end);
+    if (before.size() + after.size() <= sorted.size() + sorted.size() / 4) {
+      extents = sorted = Extents();
+      return write(middle, std::move(before), 0) + write(end, std::move(after), stored_rows);
     }
   }
-  stored::save(records_, Table::map_pages, key_of(file_) + key_of(end), page_of(extents));
+  // A long page keeps its order, so that a further writer changes only its last row.
+  if (sorted.size() <= row_extents) extents = std::move(sorted);
+  std::size_t rows = 0;
+  for (std::span rest = extents; !rest.empty(); ++rows) {
+    const auto part = rest.first(std::min(rest.size(), row_extents));
+    const std::vector<std::byte> value = protocol::encode(page_of(part));
+    const std::string key = row_key(end, rows);
+    if (stored_rows <= 1 || records_.get(Table::map_pages, key).value != protocol::text_of(value)) {
+      records_.put(Table::map_pages, key, protocol::text_of(value));
+    }
+    rest = rest.subspan(part.size());
+  }
+  erase_rows(end, rows, stored_rows);
   return extents.size();
 }
 
@@ -177,13 +208,20 @@ std::int64_t ExtentMap::save() {
       tidy(following);
     }
     if (!joins_next && !page.extents.empty()) {
-      change += static_cast<std::int64_t>(write(end, std::move(page.extents)));
-    } else if (page.stored_extents > 0) {
-      records_.erase(Table::map_pages, key_of(file_) + key_of(end));
+      change += static_cast<std::int64_t>(write(end, std::move(page.extents), page.stored_rows));
+    } else {
+      erase_rows(end, 0, page.stored_rows);
     }
   }
   pages_.clear();
   return change;
+}
+
+void ExtentMap::put_aside(Records& records, FileId file, std::span<const Extent> extents) {
+  for (std::size_t first = 0; first < extents.size(); first += page_extents) {
+    const auto part = extents.subspan(first, std::min(page_extents, extents.size() - first));
+    stored::save(records, Table::map_pages, key_of(file) + key_of(first), page_of(part));
+  }
 }
 
 std::optional<Extents> ExtentMap::take_page(Records& records, FileId file) {

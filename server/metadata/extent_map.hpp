@@ -1,5 +1,6 @@
 // One file's extents. They lie in pages, each of which has all of them between the end of the page before and its own,
-// which is its key. Changes are made in memory, so an edit that is refused half way leaves the records as they were.
+// which is its key. A page that no cut would make smaller goes on in further rows.
+// Changes are made in memory, so an edit that is refused half way leaves the records as they were.
 #pragma once
 
 #include <map>
@@ -28,17 +29,22 @@ class ExtentMap {
 
   /// By how much the bytes that the map leads to have changed, for each segment.
   [[nodiscard]] const std::map<protocol::SegmentId, std::int64_t>& live_changes() const { return live_changes_; }
+  /// Whether a page has grown past its limit, so that it must not be saved.
+  [[nodiscard]] bool is_overfull() const;
   /// Gives the change in the number of extents.
   std::int64_t save();
 
-  /// Erases the first page of a file that is gone, damaged or not, and gives its extents. None if no page is left.
+  /// Gives a file that has no inode and no map these extents, only for take_page() to find.
+  static void put_aside(Records& records, FileId file, std::span<const protocol::Extent> extents);
+  /// Erases the first row of a file that is gone, damaged or not, and gives its extents. None if no page is left.
   static std::optional<protocol::Extents> take_page(Records& records, FileId file);
 
  private:
   struct Page {
-    std::uint64_t known_start = 0;   ///< The lowest offset that is known to lie in it.
-    std::uint64_t used_end = 0;      ///< No extent of it goes further.
-    std::size_t stored_extents = 0;  ///< 0 if it has no record.
+    std::uint64_t known_start = 0;  ///< The lowest offset that is known to lie in it.
+    std::uint64_t used_end = 0;     ///< No extent of it goes further.
+    std::size_t stored_extents = 0;
+    std::size_t stored_rows = 0;
     bool is_dirty = false;
     protocol::Extents extents{};
   };
@@ -49,7 +55,9 @@ class ExtentMap {
   template <class Visit>
   void for_each_page(const protocol::Extent& extent, const Visit& visit);
   void cut_out(Page& page, const protocol::Extent& cover);
-  std::size_t write(std::uint64_t end, protocol::Extents extents);
+  [[nodiscard]] std::string row_key(std::uint64_t end, std::size_t row) const;
+  void erase_rows(std::uint64_t end, std::size_t first, std::size_t count);
+  std::size_t write(std::uint64_t end, protocol::Extents extents, std::size_t stored_rows);
 
   Records& records_;
   FileId file_;

@@ -10,6 +10,8 @@ using protocol::SegmentId;
 
 /// A reply to `map` ends with the page that brings it to so many.
 constexpr std::size_t extents_per_reply = 1024;
+/// An edit that cuts into more segments leaves the freeing of the dead ones to the housekeeper.
+constexpr std::size_t max_freed_at_once = 64;
 
 /// Whether contents of `bytes` are still small and free of holes after the writes of `data`.
 bool stays_small(std::uint64_t bytes, const NewData& data) {
@@ -80,6 +82,24 @@ Errc FileData::splice_contents(FileId file, stored::Inode& inode, const NewData&
 
 // ---- The map ----
 
+void FileData::release(stored::Inode& inode, const std::map<SegmentId, std::uint64_t>& cut_bytes) {
+  Extents put_off;
+  for (const auto& [id, bytes] : cut_bytes) {
+    const LoadedSegment segment = cut_bytes.size() > max_freed_at_once ? segments_.load(id) : LoadedSegment{};
+    const bool is_put_off = segment && bytes >= segment->live_bytes;
+    if (is_put_off) put_off.push_back({0, bytes, id});
+    const Segments::Released released =
+        is_put_off ? Segments::Released{segment->bytes, segment->columns.empty()} : segments_.release(id, bytes);
+    inode.segment_bytes -= released.freed_bytes;
+    if (released.was_inline) inode.inline_bytes -= released.freed_bytes;
+  }
+  if (put_off.empty()) return;
+  const auto orphan = epochs_.take_id<FileId>();
+  ExtentMap::put_aside(records_, orphan, put_off);
+  records_.add_key(Table::orphans, key_of(orphan));
+  ++orphans_made_;
+}
+
 template <class Edit>
 Errc FileData::edit_map(FileId file, stored::Inode& inode, std::vector<Fresh> fresh, const Edit& edit) {
   ExtentMap map(records_, file);
@@ -93,18 +113,20 @@ Errc FileData::edit_map(FileId file, stored::Inode& inode, std::vector<Fresh> fr
   const Errc outcome = edit(map);
   if (outcome != Errc::ok || map.is_damaged()) return map.is_damaged() ? Errc::damaged : outcome;
 
+  if (map.is_overfull()) return Errc::limit;
+
   if (leaves_contents) set_contents(file, inode, {});
   add_to(inode.extents, map.save());
+  std::map<SegmentId, std::uint64_t> cut_bytes;
   for (const auto& [id, change] : map.live_changes()) {
     add_to(inode.stored_bytes, change);
     if (const auto brought = std::ranges::find(fresh, id, &Fresh::id); brought != fresh.end()) {
       brought->segment.live_bytes = static_cast<std::uint64_t>(change);
-      continue;
+    } else {
+      cut_bytes[id] = static_cast<std::uint64_t>(-change);
     }
-    const Segments::Released released = segments_.release(id, static_cast<std::uint64_t>(-change));
-    inode.segment_bytes -= released.freed_bytes;
-    if (released.was_inline) inode.inline_bytes -= released.freed_bytes;
   }
+  release(inode, cut_bytes);
   for (auto& [id, segment, contents] : fresh) {
     segment.file = file;
     segment.born = inode.map_version + 1;
@@ -115,7 +137,10 @@ Errc FileData::edit_map(FileId file, stored::Inode& inode, std::vector<Fresh> fr
     }
     segments_.commit(id, std::move(segment), contents);
   }
-  if (inode.extents == 0) inode.servers.clear();
+  if (inode.extents == 0) {
+    inode.servers.clear();
+    inode.segment_bytes = inode.inline_bytes = 0;  // A segment whose record was damaged is still counted.
+  }
   ++inode.map_version;
   return Errc::ok;
 }
@@ -125,7 +150,7 @@ Errc FileData::edit_map(FileId file, stored::Inode& inode, std::vector<Fresh> fr
 Errc FileData::move(ExtentMap& map, const Extents& extents, std::uint64_t copied_at) {
   std::map<SegmentId, bool> is_younger{{extents.front().segment, true}};
   for (const Extent& extent : extents) {
-    Extents parts{extent};
+    Extents written;
     for (const Extent& old : map.overlapping(extent)) {
       const auto [known, is_new] = is_younger.emplace(old.segment, true);
       if (is_new) {
@@ -133,10 +158,9 @@ Errc FileData::move(ExtentMap& map, const Extents& extents, std::uint64_t copied
         if (!segment) return Errc::damaged;
         known->second = segment->born > copied_at;
       }
-      if (!known->second) continue;
-      for (const Extent& part : std::exchange(parts, {})) protocol::subtract(part, old, parts);
+      if (known->second) written.push_back(old);
     }
-    for (const Extent& part : parts) map.put(part);
+    for (const Extent& part : protocol::uncovered(extent, written)) map.put(part);
   }
   std::int64_t growth = 0;
   for (const auto& [segment, change] : map.live_changes()) growth += change;
@@ -248,8 +272,10 @@ protocol::Map::Reply FileData::map(FileId file, stored::Inode inode, std::uint64
   }
   reply.node = to_node(file, std::move(inode));
   while (true) {
-    if (!describe_segments(reply)) return {Errc::damaged};
-    if (protocol::size_of(reply) <= protocol::max_list_bytes) return reply;
+    if (reply.extents.size() <= protocol::max_splice_extents) {
+      if (!describe_segments(reply)) return {Errc::damaged};
+      if (protocol::size_of(reply) <= protocol::max_list_bytes) return reply;
+    }
     std::ranges::sort(reply.extents, {}, &Extent::offset);
     reply.end = reply.extents[reply.extents.size() / 2].offset;
     for (const Extent& extent : std::exchange(reply.extents, {}))

@@ -31,6 +31,9 @@ class FileData {
   /// How often those two have met a wrong checksum.
   [[nodiscard]] std::size_t bad_checksums() const { return bad_checksums_; }
 
+  /// How often it has left segments to be freed under an orphan that is no file.
+  [[nodiscard]] std::size_t orphans_made() const { return orphans_made_; }
+
   /// Of an inode that is going. It may be damaged.
   void erase_contents(FileId file, const LoadedInode& inode);
   /// Frees a page's worth of the segments of a file whose inode is gone. False if none was left.
@@ -49,6 +52,7 @@ class FileData {
   Errc splice_contents(FileId file, stored::Inode& inode, const protocol::NewData& data);
   template <class Edit>
   Errc edit_map(FileId file, stored::Inode& inode, std::vector<Fresh> fresh, const Edit& edit);
+  void release(stored::Inode& inode, const std::map<protocol::SegmentId, std::uint64_t>& cut_bytes);
   Errc move(ExtentMap& map, const protocol::Extents& extents, std::uint64_t copied_at);
   bool describe_segments(protocol::Map::Reply& reply);
 
@@ -56,6 +60,7 @@ class FileData {
   Segments& segments_;
   Epochs& epochs_;
   std::size_t bad_checksums_ = 0;
+  std::size_t orphans_made_ = 0;
 };
 
 }  // namespace pfs::server

@@ -15,6 +15,8 @@ class Housekeeper {
 
   /// Does one transaction's worth. True if it has been through everything since there last was more to collect.
   bool step();
+  /// What Namespace::wanted() was at the start of the last pass that it has finished.
+  [[nodiscard]] std::uint64_t covered() const { return covered_; }
   /// Has it go through everything again, since time has passed.
   void start_again() { is_due_ = true; }
 
@@ -35,8 +37,14 @@ class Housekeeper {
   struct Pass {
     Stage stage = Stage::done;
     std::string cursor{};
+    std::string tried{};                                    ///< The last key that it has dealt with.
     std::optional<std::pair<Time, FileId>> oldest_draft{};  ///< Of those that are left.
     bool has_waiting_orphans = false;                       ///< For the end of the grace time.
+
+    void begin(Stage next) {
+      stage = next;
+      cursor.clear();
+    }
   };
 
   struct Compaction {
@@ -45,6 +53,8 @@ class Housekeeper {
     rpc::Instant retry_at{};
   };
 
+  [[nodiscard]] std::size_t budget() const;
+  void note_failure(const Pass& tried);
   void end_unkept(Round& round, Pass& pass) const;
   void end_old_drafts(Round& round, Pass& pass) const;
   void reap_orphans(Round& round, Pass& pass) const;
@@ -54,7 +64,12 @@ class Housekeeper {
   Pass pass_;
   Pass last_pass_;
   std::uint64_t wanted_at_start_ = 0;
+  std::uint64_t covered_ = 0;
+  std::size_t failures_ = 0;  ///< In this pass.
+  bool is_wary_ = false;      ///< The last step has failed, so the next takes one row.
   bool is_due_ = true;
+  std::uint64_t room_wanted_at_ = 0;  ///< What Namespace::wanted() was when room was first found short,
+  rpc::Instant room_asked_at_{};      ///< and when that was last asked about.
   std::string compaction_cursor_;
   std::deque<std::pair<FileId, std::uint64_t>> due_;  ///< With their versions.
   std::map<FileId, Compaction> compactions_;          ///< Handed out lately.

@@ -65,7 +65,7 @@ Result<void> Keeper::admit(const Exchange& exchange) const {
 
 void Keeper::take(Exchange& exchange, std::vector<Task>& tasks) {
   if (const auto admitted = admit(exchange); !admitted) return exchange.refuse(admitted.error());
-  names_.leases().touch(exchange.header.id.session, exchange.connection);
+
   const bool is_handled =
       with_message<protocol::Renew, protocol::NextCompaction, protocol::Members, protocol::Announce, Administer>(
           exchange,
@@ -190,7 +190,8 @@ bool Keeper::place(Task& task) {
     space = {std::max<std::uint64_t>(space.total_bytes, 1), space.total_bytes};
   }
   Choice choice = choose_servers(roster_.members(), request, names_.runtime());
-  const bool waits = !choice.has_room && (request.lacks_room || !request.full.empty()) && housekeeper_.make_room();
+  const bool is_stuck = choice.columns.empty() || (!choice.has_room && (request.lacks_room || !request.full.empty()));
+  const bool waits = is_stuck && (roster_.expects_server() || housekeeper_.make_room());
   if (waits || choice.columns.empty()) {
     task.exchange.answer<Allocate>(Allocate::Reply{waits ? Errc::busy : Errc::ok});
     return false;
@@ -224,10 +225,11 @@ Draft::Reply Keeper::resume_draft(Round& round, const Exchange& exchange, Drafts
     const LoadedDraft draft = round.drafts.load(file);
     const LoadedInode inode = round.inodes.load(file);
     if (!draft || !inode) continue;
-    if (draft->owner == request.session && draft->serial == request.serial) return {Errc::ok, file, inode->size};
+    if (draft->owner == request.session && draft->serial == request.serial)
+      return {Errc::ok, file, inode->size, inode->version};
     const bool is_in_use = !draft->left_at && leases.is_present(draft->owner, exchange.linked) &&
                            leases.keeps(draft->owner, protocol::held_id(file), draft->serial);
-    if (!is_in_use && inode->size > best.size) best = {Errc::ok, file, inode->size};
+    if (!is_in_use && inode->size > best.size) best = {Errc::ok, file, inode->size, inode->version};
   }
   return best;
 }
@@ -326,8 +328,7 @@ Result<Classify::Reply> Keeper::answer(Round& round, const Task& /*task*/, const
                 awaited.front());
   }
   for (std::size_t index = 0; index < request.objects.size(); ++index) {
-    if (reply.fates[index] == protocol::Fate::orphan)
-      round.segments.add_garbage(request.server, request.objects[index]);
+    if (reply.fates[index] == protocol::Fate::orphan) round.segments.reclaim(request.server, request.objects[index]);
   }
   return reply;
 }

@@ -30,10 +30,6 @@ Leases::Lease& Leases::renewed(SessionId session, ConnectionId connection) {
   return lease;
 }
 
-void Leases::touch(SessionId session, ConnectionId connection) {
-  if (leases_.contains(session)) renewed(session, connection);
-}
-
 void Leases::hold(Lease& lease, HeldId id, Serial serial) {
   std::size_t& holders = holders_[id];
   const auto [held, is_new] = lease.held.emplace(id, serial);

@@ -24,8 +24,6 @@ class Leases {
   void grant(protocol::RequestId request, ConnectionId connection, protocol::HeldId id);
   /// Renews the lease. True if it has let go of something.
   bool renew(protocol::RequestId request, ConnectionId connection, const protocol::Renew& list);
-  /// Renews the lease, if there is one.
-  void touch(protocol::SessionId session, ConnectionId connection);
   [[nodiscard]] bool has_room(protocol::SessionId session) const;
 
   /// Whether sessions from before the start may still come and say what they hold.

@@ -47,10 +47,10 @@ class Namespace {
 
   /// Counts the times that there was more to collect.
   [[nodiscard]] std::uint64_t wanted() const { return wanted_; }
-  /// What that count was when there last was nothing that could be collected.
+  /// Up to that count, all has been collected that can be for now.
   [[nodiscard]] std::uint64_t collected() const { return collected_; }
   void want_collection();
-  void note_collected() { collected_ = wanted_; }
+  void note_collected(std::uint64_t count) { collected_ = std::max(collected_, count); }
 
   /// How often contents were found to fail their checksum.
   [[nodiscard]] std::uint64_t bad_checksums() const { return bad_checksums_; }

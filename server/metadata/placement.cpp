@@ -12,7 +12,7 @@ constexpr std::uint64_t spare_bytes = std::uint64_t{1} << 20U;
 constexpr double tolerated_imbalance = 4;
 
 /// The best first. A segment goes only to servers of one rank.
-enum class Rank : std::uint8_t { has_room, short_of_room, troubled, silent };
+enum class Rank : std::uint8_t { has_room, short_of_room, avoided, failing, silent };
 
 struct Candidate {
   const Roster::Members::value_type* server;
@@ -35,11 +35,20 @@ std::vector<Candidate> best_candidates(const Roster::Members& members, const pro
     if (!member.takes_data() || full.contains(name)) continue;
     Rank rank =
         member.room() > spare_bytes && member.room() - spare_bytes >= share ? Rank::has_room : Rank::short_of_room;
-    if (member.state != ServerState::up || avoided.contains(name))
-      rank = member.answers() ? Rank::troubled : Rank::silent;
+    if (avoided.contains(name)) rank = Rank::avoided;
+    if (member.state != ServerState::up) rank = member.answers() ? Rank::failing : Rank::silent;
     if (!candidates.empty() && rank > candidates.front().rank) continue;
     if (!candidates.empty() && rank < candidates.front().rank) candidates.clear();
     candidates.push_back({&server, rank, static_cast<double>(member.room()) + 1});
+  }
+  // Among servers in trouble one is tried at a time, so that the one which has recovered is not held to the others'
+  // fate.
+  if (!candidates.empty() && candidates.front().rank >= Rank::avoided) {
+    const auto trouble = [&](const Candidate& candidate) {
+      const auto listed = std::ranges::find(request.avoid, candidate.server->first);
+      return listed == request.avoid.end() ? 0 : 1 + listed - request.avoid.begin();
+    };
+    candidates = {std::ranges::min(candidates, {}, trouble)};
   }
   return candidates;
 }

@@ -104,6 +104,14 @@ bool Roster::is_settling() const {
   });
 }
 
+bool Roster::expects_server() const {
+  return std::ranges::any_of(members_, [&](const auto& each) {
+    const Member& member = each.second;
+    const bool may_be_starting = member.state == ServerState::down && !member.survey && is_awaited(member);
+    return member.state == ServerState::joining || (may_be_starting && names_.leases().is_in_grace());
+  });
+}
+
 std::vector<std::string> Roster::unconfirmed() const {
   std::vector<std::string> names;
   for (const auto& [name, member] : members_) {

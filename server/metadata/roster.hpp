@@ -50,6 +50,8 @@ class Roster {
   void open_if_all_asked();
   /// Whether a server is about to take data, so that a placement had better wait a moment.
   [[nodiscard]] bool is_settling() const;
+  /// Whether one that cannot take data yet may soon: it is joining, or the keeper has only just started.
+  [[nodiscard]] bool expects_server() const;
   /// Those that may remember a later history than the namespace has.
   [[nodiscard]] std::vector<std::string> unconfirmed() const;
   /// Whether there are none, and so the garbage from before this epoch may be removed.

@@ -14,7 +14,9 @@ struct Round {
   Round& operator=(const Round&) = delete;
 
   /// Grows with each thing that is left to be collected.
-  [[nodiscard]] std::size_t garbage_made() const { return segments.garbage_added() + files.orphans_made(); }
+  [[nodiscard]] std::size_t garbage_made() const {
+    return segments.garbage_added() + files.orphans_made() + data.orphans_made();
+  }
 
   Time now;
   Epochs& epochs;

@@ -81,18 +81,35 @@ void Segments::forget_garbage(std::string_view server, ObjectId object) {
 }
 
 // A damaged row is passed over, since its key might name another object than it did.
-std::vector<ObjectId> Segments::garbage(std::string_view server, SegmentId first, SegmentId last, std::size_t most) {
+std::vector<ObjectId> Segments::garbage(std::string_view server, ObjectId first, SegmentId last, std::size_t most) {
   std::vector<ObjectId> objects;
   const std::string prefix = garbage_prefix(server);
-  records_.scan(Table::garbage, prefix, key_of(first), [&](std::string_view key, const Record& record) {
-    if (record.state != Record::State::sound) return true;
-    key.remove_prefix(prefix.size());
-    const ObjectId object{number_in<SegmentId>(key), number_in<std::uint32_t>(key.substr(sizeof(SegmentId)))};
-    if (object.segment > last) return false;
-    objects.push_back(object);
-    return objects.size() < most;
-  });
+  records_.scan(Table::garbage, prefix, key_of(first.segment) + key_of(first.generation),
+                [&](std::string_view key, const Record& record) {
+                  if (record.state != Record::State::sound) return true;
+                  key.remove_prefix(prefix.size());
+                  const ObjectId object{number_in<SegmentId>(key),
+                                        number_in<std::uint32_t>(key.substr(sizeof(SegmentId)))};
+                  if (object.segment > last) return false;
+                  objects.push_back(object);
+                  return objects.size() < most;
+                });
   return objects;
+}
+
+// A file that is removed with a damaged page of its map cannot release the segments that the page led to.
+bool Segments::is_left_behind(const stored::Segment& segment) {
+  const auto is_absent = [&](Table table) {
+    return records_.get(table, key_of(segment.file)).state == Record::State::absent;
+  };
+  return segment.file != FileId{} && is_absent(Table::inodes) && is_absent(Table::orphans);
+}
+
+void Segments::reclaim(std::string_view server, ObjectId object) {
+  if (const LoadedSegment segment = load(object.segment); segment && is_left_behind(segment.value)) {
+    drop(object.segment, segment.value);
+  }
+  add_garbage(server, object);
 }
 
 Result<protocol::Fate> Segments::fate_of(std::string_view server, ObjectId object) {
@@ -103,7 +120,8 @@ Result<protocol::Fate> Segments::fate_of(std::string_view server, ObjectId objec
   const stored::Copy copy{std::string(server), object.generation};
   const auto has_copy = [&](const auto& column) { return std::ranges::count(column, copy) > 0; };
   if (segment && std::ranges::any_of(segment->columns, has_copy)) {
-    return segment->uploader == SessionId::none ? Fate::committed : Fate::uploading;
+    if (segment->uploader != SessionId::none) return Fate::uploading;
+    return is_left_behind(segment.value) ? Fate::orphan : Fate::committed;
   }
   const bool is_garbage = records_.get(Table::garbage, garbage_key(server, object)).state == Record::State::sound;
   return is_garbage ? Fate::garbage : Fate::orphan;

@@ -41,14 +41,17 @@ class Segments {
 
   void add_garbage(std::string_view server, protocol::ObjectId object);
   void forget_garbage(std::string_view server, protocol::ObjectId object);
-  /// Up to `most` of those whose segment lies from `first` to `last`.
-  std::vector<protocol::ObjectId> garbage(std::string_view server, protocol::SegmentId first, protocol::SegmentId last,
+  /// Up to `most` of those from `first` on, whose segment is `last` at most.
+  std::vector<protocol::ObjectId> garbage(std::string_view server, protocol::ObjectId first, protocol::SegmentId last,
                                           std::size_t most);
   /// Fails if damage hides the answer.
   Result<protocol::Fate> fate_of(std::string_view server, protocol::ObjectId object);
+  /// Makes garbage of an object that fate_of() calls an orphan.
+  void reclaim(std::string_view server, protocol::ObjectId object);
   [[nodiscard]] std::size_t garbage_added() const { return garbage_added_; }
 
  private:
+  bool is_left_behind(const stored::Segment& segment);
   void drop(protocol::SegmentId id, const stored::Segment& segment);
 
   Records& records_;

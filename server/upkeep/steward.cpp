@@ -9,8 +9,8 @@ using protocol::Join;
 using protocol::Survey;
 
 constexpr rpc::Duration survey_interval = 1s;
-/// So few that a disk removes them well within the time that a survey may be late.
-constexpr std::size_t objects_per_discard = 64;
+/// A sweep finds what an earlier one could not remove.
+constexpr rpc::Duration sweep_interval = 5s;
 
 bool knows_only(const Member& member, protocol::Epoch epoch) {
   return std::ranges::all_of(member.survey->positions, [&](const auto& position) { return position.epoch == epoch; });
@@ -58,14 +58,32 @@ void Steward::take_reply(Keeper::Access& keeper, const std::string& name, Member
     if (!has_joined) dealing.join_at = now_ + survey_interval;
   } else {
     const auto& discard = std::get<Discard>(dealing.request);
-    const auto space = decode(discard);
-    if (space) member.survey->space = *space;
-    const auto forgotten = !space ? space.error() : keeper.names.transact(Store::Mode::remove, [&](Round& round) {
-      for (const protocol::ObjectId object : discard.objects) round.segments.forget_garbage(name, object);
-      return Result<void>();
-    });
-    if (!forgotten) dealing.discard_at = now_ + survey_interval;
+    const auto reply = decode(discard);
+    if (!reply) {
+      dealing.discard_at = now_ + survey_interval;
+      return;
+    }
+    member.survey->space = reply->space;
+    note_discarded(keeper, name, dealing, discard.objects, *reply);
   }
+}
+
+void Steward::note_discarded(Keeper::Access& keeper, const std::string& name, Dealing& dealing,
+                             std::span<const protocol::ObjectId> objects, const Discard::Reply& reply) const {
+  const auto forgotten = keeper.names.transact(Store::Mode::remove, [&](Round& round) {
+    for (const protocol::ObjectId object : objects) {
+      if (std::ranges::count(reply.kept, object) == 0) round.segments.forget_garbage(name, object);
+    }
+    return Result<void>();
+  });
+  if (!forgotten) dealing.discard_at = now_ + survey_interval;
+  Sweep& sweep = *dealing.sweep;
+  if (!reply.kept.empty() && log_ && now_ >= dealing.log_at) {
+    dealing.log_at = now_ + 1min;
+    log_(bmi::LogLevel::warning, fmt::format("the server {} cannot remove garbage: {}", name, reply.why));
+  }
+  sweep.next = {objects.back().segment, objects.back().generation + 1};
+  if (objects.size() < Discard::max_objects) dealing.last_sweep = *std::exchange(dealing.sweep, std::nullopt);
 }
 
 void Steward::log_change(const std::string& name, const Member& member, Dealing& dealing) const {
@@ -78,30 +96,45 @@ void Steward::log_change(const std::string& name, const Member& member, Dealing&
 
 // ---- Requests ----
 
+// The garbage of a server that has been given up is forgotten. If it returns, `pfs check --reclaim` finds that.
+bool Steward::may_sweep(const Keeper::Access& keeper, const Member& member, const Dealing& dealing) const {
+  const bool can_remove = member.state == ServerState::given_up || (member.answers() && member.is_confirmed);
+  return can_remove && may_change(keeper) && keeper.names.is_settled() && now_ >= dealing.discard_at;
+}
+
 // Garbage from before this epoch waits for every server: one that is down may know the namespace to be an old copy.
 std::vector<protocol::ObjectId> Steward::find_garbage(Keeper::Access& keeper, const std::string& name,
                                                       const Member& member, Dealing& dealing) const {
   Namespace& names = keeper.names;
   std::vector<protocol::ObjectId> garbage;
-  const bool may_remove = member.answers() && member.is_confirmed && names.is_settled() && now_ >= dealing.discard_at;
-  if (!may_remove || dealing.clean_at == names.wanted()) return garbage;
-  const auto [first, last] = keeper.roster.is_confirmed()
-                                 ? std::pair(protocol::SegmentId{}, protocol::SegmentId{UINT64_MAX})
-                                 : names.epochs().given();
-  const auto found = names.transact(Store::Mode::read, [&, from = first, to = last](Round& round) {
-    garbage = round.segments.garbage(name, from, to, objects_per_discard);
-    return round.records.check();
+  if (!may_sweep(keeper, member, dealing)) return garbage;
+  if (!dealing.sweep) {
+    const Sweep& last = dealing.last_sweep;
+    if (last.wanted == names.wanted() && last.covered == keeper.housekeeper.covered() && now_ < dealing.sweep_at)
+      return garbage;
+    dealing.sweep = Sweep{names.wanted(), keeper.housekeeper.covered()};
+    dealing.sweep_at = now_ + sweep_interval;
+  }
+  auto range = names.epochs().given();
+  if (keeper.roster.is_confirmed()) range = {protocol::SegmentId{}, protocol::SegmentId{UINT64_MAX}};
+  const auto found = names.transact(Store::Mode::read, [&](Round& round) {
+    garbage =
+        round.segments.garbage(name, std::max(dealing.sweep->next, {range.first}), range.second, Discard::max_objects);
+    return Result<void>();
   });
   if (!found) garbage.clear();
-  if (found && garbage.empty()) dealing.clean_at = names.wanted();
+  if (garbage.empty()) dealing.last_sweep = *std::exchange(dealing.sweep, std::nullopt);
   return garbage;
 }
 
 std::optional<Steward::Request> Steward::choose_request(Keeper::Access& keeper, const std::string& name, Member& member,
-                                                        Dealing& dealing, bool& has_garbage) {
-  std::vector<protocol::ObjectId> garbage;
-  if (may_change(keeper)) garbage = find_garbage(keeper, name, member, dealing);
-  has_garbage = has_garbage || !garbage.empty();
+                                                        Dealing& dealing) {
+  const bool is_discarding = dealing.call && std::holds_alternative<Discard>(dealing.request);
+  auto garbage = is_discarding ? std::vector<protocol::ObjectId>() : find_garbage(keeper, name, member, dealing);
+  if (member.state == ServerState::given_up && !garbage.empty()) {
+    note_discarded(keeper, name, dealing, std::exchange(garbage, {}), {});
+    has_work_->set();
+  }
   if (dealing.call) return std::nullopt;
   if (may_change(keeper) && member.answers() && std::exchange(dealing.needs_admission, false)) {
     const auto join = keeper.roster.admit(name, member);
@@ -158,16 +191,18 @@ rpc::Duration Steward::turn() {
     }
     keeper.roster.open_if_all_asked();
     is_house_kept = keep_house(keeper);
-    bool has_garbage = false;
+    std::uint64_t collected =
+        may_change(keeper) && keeper.names.is_settled() ? keeper.housekeeper.covered() : keeper.names.wanted();
     for (auto& [name, member] : keeper.roster.members()) {
       Dealing& dealing = dealings_[name];
-      auto request = choose_request(keeper, name, member, dealing, has_garbage);
+      auto request = choose_request(keeper, name, member, dealing);
+      if (may_sweep(keeper, member, dealing)) collected = std::min(collected, dealing.last_sweep.covered);
       log_change(name, member, dealing);
       if (!request) continue;
       dealing.request = *std::move(request);
       to_send.emplace_back(&dealing, member.listed.folder);
     }
-    if (is_house_kept && !has_garbage) keeper.names.note_collected();
+    keeper.names.note_collected(collected);
   }
   // The keeper's own server serves its call on this thread, and that must not hold up the namespace.
   for (const auto& [dealing, folder] : to_send) {

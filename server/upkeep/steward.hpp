@@ -20,6 +20,13 @@ class Steward {
  private:
   using Request = std::variant<protocol::Survey, protocol::Join, protocol::Discard>;
 
+  /// One way through a server's garbage, in the order of the ids.
+  struct Sweep {
+    std::uint64_t wanted = 0;   ///< Namespace::wanted() at its start,
+    std::uint64_t covered = 0;  ///< and Housekeeper::covered().
+    protocol::ObjectId next{};
+  };
+
   /// What is under way with one server.
   struct Dealing {
     rpc::RoutePtr route;
@@ -30,18 +37,24 @@ class Steward {
     rpc::Instant discard_at{};
     rpc::Instant join_at{};
     bool needs_admission = false;  ///< It has answered a survey, and the roster has yet to act on that.
-    std::uint64_t clean_at = 0;    ///< What Namespace::wanted() was when it last had no garbage to remove.
+    std::optional<Sweep> sweep;    ///< That is under way.
+    Sweep last_sweep;              ///< That has ended.
+    rpc::Instant sweep_at{};       ///< When the next is due, even with no new garbage.
+    rpc::Instant log_at{};
     ServerState logged = ServerState::up;
   };
 
   void follow(const std::string& name, const Member& member, Dealing& dealing);
   void take_reply(Keeper::Access& keeper, const std::string& name, Member& member, Dealing& dealing);
   void log_change(const std::string& name, const Member& member, Dealing& dealing) const;
+  void note_discarded(Keeper::Access& keeper, const std::string& name, Dealing& dealing,
+                      std::span<const protocol::ObjectId> objects, const protocol::Discard::Reply& reply) const;
+  [[nodiscard]] bool may_sweep(const Keeper::Access& keeper, const Member& member, const Dealing& dealing) const;
   bool keep_house(Keeper::Access& keeper);
   std::vector<protocol::ObjectId> find_garbage(Keeper::Access& keeper, const std::string& name, const Member& member,
                                                Dealing& dealing) const;
   std::optional<Request> choose_request(Keeper::Access& keeper, const std::string& name, Member& member,
-                                        Dealing& dealing, bool& has_garbage);
+                                        Dealing& dealing);
 
   Keeper& keeper_;
   std::shared_ptr<rpc::Signal> has_work_;

@@ -38,14 +38,15 @@ struct Make {
   std::string link_target{};
   std::vector<ExtendedAttribute> extended_attributes{};
   Striping striping{};
-  FileId draft{};          ///< One that this session owns.
-  NewData data{};          ///< It is spliced in first,
-  std::uint64_t size = 0;  ///< and then the file is cut or grown to this.
+  FileId draft{};                   ///< One that this session owns.
+  std::uint64_t draft_version = 0;  ///< With any other, it has lost edits to a restored namespace: Errc::upload_lost.
+  NewData data{};                   ///< It is spliced in first,
+  std::uint64_t size = 0;           ///< and then the file is cut or grown to this.
   std::uint32_t holes = 0;
   bool gives_id = false;  ///< As a value of the reply.
   static auto fields(auto& m) {
-    return std::tie(m.kind, m.if_taken, m.attributes, m.link_target, m.extended_attributes, m.striping, m.draft, m.data,
-                    m.size, m.holes, m.gives_id);
+    return std::tie(m.kind, m.if_taken, m.attributes, m.link_target, m.extended_attributes, m.striping, m.draft,
+                    m.draft_version, m.data, m.size, m.holes, m.gives_id);
   }
 };
 

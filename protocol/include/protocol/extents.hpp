@@ -56,6 +56,9 @@ void clip(const Extent& extent, std::uint64_t first, std::uint64_t end, Extents&
 /// Appends what `cover` leaves of `extent`. The cost follows the pieces of `cover` within the span of `extent`.
 void subtract(const Extent& extent, const Extent& cover, Extents& parts);
 
+/// What `covers`, which share no byte, leave of `extent`.
+[[nodiscard]] Extents uncovered(const Extent& extent, std::span<const Extent> covers);
+
 /// Gives the pieces of some extents that share no byte, in the file's order.
 class PieceCursor {
  public:

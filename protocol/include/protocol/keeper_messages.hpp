@@ -158,7 +158,7 @@ struct Allocate {
   Striping striping;
   std::uint64_t bytes = 0;            ///< The most that it may get.
   std::vector<std::string> prefer{};  ///< Those that the file has already.
-  std::vector<std::string> avoid{};   ///< They have failed this client, and are used only if no other can be.
+  std::vector<std::string> avoid{};   ///< They have failed this client. If no other can be used, the first is.
   std::vector<std::string> full{};    ///< They have had no room for it, and are not used.
   std::optional<Target> name{};       ///< That the file is to get, so that a copy which cannot succeed fails at once.
   bool lacks_room = false;            ///< An earlier try found a disk full, so it had better wait for room.
@@ -172,7 +172,8 @@ struct Draft {
     Errc outcome = Errc::ok;  ///< Why `name` could not take a file now.
     FileId file{};            ///< None, if there is nothing to resume.
     std::uint64_t size = 0;
-    static auto fields(auto& m) { return std::tie(m.outcome, m.file, m.size); }
+    std::uint64_t version = 0;
+    static auto fields(auto& m) { return std::tie(m.outcome, m.file, m.size, m.version); }
   };
   Target name;
   Striping striping;

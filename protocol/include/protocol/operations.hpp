@@ -82,7 +82,7 @@ inline constexpr std::array operations = std::to_array<Operation>({
     {Op::read, "read", Lane::disk, Scope::folder, buffer_bytes},
     {Op::digest, "digest", Lane::disk, Scope::folder, small_reply_bytes},
     {Op::complain, "complain", Lane::disk, Scope::folder, small_reply_bytes},
-    {Op::discard, "discard", Lane::disk, Scope::folder, small_reply_bytes},
+    {Op::discard, "discard", Lane::disk, Scope::folder, medium_reply_bytes},
     {Op::objects, "objects", Lane::disk, Scope::folder, buffer_bytes},
     {Op::witness, "witness", Lane::disk, Scope::folder, small_reply_bytes},
     {Op::look, "look", Lane::names, Scope::files, buffer_bytes},

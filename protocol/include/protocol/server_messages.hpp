@@ -213,7 +213,13 @@ struct Complain {
 /// Fails with Errc::stale, and removes nothing, while the server remembers another epoch than that of `decided`.
 struct Discard {
   static constexpr Op op = Op::discard;
-  using Reply = Space::Reply;
+  static constexpr std::size_t max_objects = 64;
+  struct Reply {
+    Space::Reply space;
+    std::vector<ObjectId> kept;  ///< Those that it could not remove,
+    std::string why;             ///< and what stopped the first.
+    static auto fields(auto& m) { return std::tie(m.space, m.kept, m.why); }
+  };
   std::vector<ObjectId> objects;
   Position decided{};  ///< Where the namespace stood when it had given them up.
   static auto fields(auto& m) { return std::tie(m.objects, m.decided); }
