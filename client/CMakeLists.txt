@@ -20,10 +20,10 @@ target_link_libraries(pfs_cli PUBLIC pfs pfs_protocol bmi_base_program)
 add_dependencies(pfs_cli bmi_methods)
 
 add_executable(pfs-cp
-  cp/access.cpp cp/arguments.cpp cp/compare.cpp cp/copier.cpp cp/deleter.cpp cp/draft.cpp cp/file_copier.cpp
-  cp/file_system.cpp cp/local.cpp cp/local_directory.cpp cp/local_io.cpp cp/local_sink.cpp cp/local_source.cpp
-  cp/main.cpp cp/plan.cpp cp/progress_bar.cpp cp/publisher.cpp cp/read_ahead.cpp cp/remote.cpp cp/remote_path.cpp
-  cp/rules.cpp cp/sides.cpp cp/sources.cpp cp/spellings.cpp cp/spool.cpp cp/syncer.cpp
+  cp/access.cpp cp/arguments.cpp cp/compare.cpp cp/copier.cpp cp/deleter.cpp cp/draft.cpp cp/extended.cpp
+  cp/file_copier.cpp cp/file_system.cpp cp/hard_links.cpp cp/local.cpp cp/local_directory.cpp cp/local_io.cpp
+  cp/local_sink.cpp cp/local_source.cpp cp/main.cpp cp/plan.cpp cp/progress_bar.cpp cp/publisher.cpp cp/read_ahead.cpp
+  cp/remote.cpp cp/remote_path.cpp cp/rules.cpp cp/sides.cpp cp/sources.cpp cp/spellings.cpp cp/spool.cpp cp/syncer.cpp
   cp/tally.cpp cp/tree_copier.cpp)
 target_link_libraries(pfs-cp PRIVATE pfs_cli Boost::json)
 set_target_properties(pfs-cp PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

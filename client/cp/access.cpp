@@ -10,18 +10,14 @@
 
 #include <base/descriptor.hpp>
 #include <cstring>
-#include <map>
 
+#include "extended.hpp"
 #include "local_io.hpp"
 
 namespace pfs::cp {
 namespace {
 
-constexpr const char* posix_acl_name = "system.posix_acl_access";
-constexpr const char* default_acl_name = "system.posix_acl_default";
 constexpr const char* nfs4_acl_name = "system.nfs4_acl";
-
-using ExtendedAttributes = std::map<std::string, std::string>;
 
 std::array<timespec, 2> times_of(const Attributes& attributes) {
   return {{{attributes.accessed.seconds, attributes.accessed.nanoseconds},
@@ -44,31 +40,6 @@ std::optional<Attributes> give_owner(int file, const Attributes& wanted) {
   if (fchown(file, wanted.user, wanted.group) != 0) std::ignore = fchown(file, static_cast<uid_t>(-1), wanted.group);
   if (fstat(file, &status) != 0) return std::nullopt;
   return attributes_of(status);
-}
-
-/// The kernel drops the first from a file that is written to, and the others vouch for the old contents.
-bool belongs_to_contents(std::string_view name) {
-  return name == "security.capability" || name == "security.ima" || name == "security.evm";
-}
-
-/// Leaves out those that this user may not read. An ACL is never among them.
-std::optional<ExtendedAttributes> read_extended_attributes(int file, bool is_path_only) {
-  const std::string path = is_path_only ? path_through_proc(file) : "";
-  thread_local std::vector<char> buffer(std::max(XATTR_LIST_MAX, XATTR_SIZE_MAX));
-  const ssize_t length = is_path_only ? listxattr(path.c_str(), buffer.data(), buffer.size())
-                                      : flistxattr(file, buffer.data(), buffer.size());
-  if (length < 0) return is_refusal() ? std::optional(ExtendedAttributes()) : std::nullopt;
-  const std::string names(buffer.data(), static_cast<std::size_t>(length));
-  ExtendedAttributes found;
-  for (std::size_t start = 0; start < names.size(); start += std::strlen(&names[start]) + 1) {
-    const char* const name = &names[start];
-    if (belongs_to_contents(name)) continue;
-    const ssize_t size = is_path_only ? getxattr(path.c_str(), name, buffer.data(), buffer.size())
-                                      : fgetxattr(file, name, buffer.data(), buffer.size());
-    if (size < 0 && errno != ENODATA && !is_refusal()) return std::nullopt;
-    if (size >= 0) found[name].assign(buffer.data(), static_cast<std::size_t>(size));
-  }
-  return found;
 }
 
 /// Empty if it has none, or if `file` is open only as a path.
@@ -121,8 +92,12 @@ void narrow_for_another_group(std::string& acl) {
   store_entries(entries, acl);
 }
 
-bool set_extended_attribute(int file, const std::string& name, const std::string& value) {
-  return fsetxattr(file, name.c_str(), value.data(), value.size(), 0) == 0;
+std::optional<ExtendedAttribute> take_named(ExtendedAttributes& attributes, std::string_view name) {
+  const auto found = std::ranges::find(attributes, name, &ExtendedAttribute::name);
+  if (found == attributes.end()) return std::nullopt;
+  ExtendedAttribute taken = std::move(*found);
+  attributes.erase(found);
+  return taken;
 }
 
 }  // namespace
@@ -189,7 +164,28 @@ bool hold_acl_to_mask(int file, std::uint32_t from, std::uint32_t to) {
   if (!acl) return false;
   if (acl->empty()) return true;
   apply_mask(*acl, from);
-  return set_extended_attribute(file, posix_acl_name, *acl);
+  return set_extended(file, {posix_acl_name, *acl});
+}
+
+ExtendedAttributes with_acl_fitted(ExtendedAttributes attributes, std::uint32_t mode) {
+  const auto acl = std::ranges::find(attributes, std::string_view(posix_acl_name), &ExtendedAttribute::name);
+  if (acl == attributes.end()) return attributes;
+  const auto rights_at = [mode](unsigned shift) { return htole16(static_cast<std::uint16_t>((mode >> shift) & 7U)); };
+  AclEntries entries = entries_of(acl->value);
+  std::uint16_t group_rights = 0;  // Its entry comes before the mask's.
+  for (auto& entry : entries) {
+    switch (le16toh(entry.e_tag)) {
+      case ACL_USER_OBJ: entry.e_perm = rights_at(6); break;
+      case ACL_GROUP_OBJ: group_rights = entry.e_perm; break;
+      case ACL_MASK:
+        if ((entry.e_perm & group_rights) != rights_at(3)) entry.e_perm = rights_at(3);
+        break;
+      case ACL_OTHER: entry.e_perm = rights_at(0); break;
+      default: break;
+    }
+  }
+  store_entries(entries, acl->value);
+  return attributes;
 }
 
 bool may_hand_down_acl(int directory) {
@@ -204,23 +200,21 @@ bool remove_acls(int file, Kind kind) {
 }
 
 bool inherit_access(int draft, int directory, const Item& old, Attributes* preserved) {
-  constexpr int flags = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-  base::Descriptor file(openat(directory, old.name.c_str(), O_RDONLY | flags));
-  const bool is_path_only = !file;
-  if (!file) file = base::Descriptor(openat(directory, old.name.c_str(), O_PATH | flags));
+  const base::Descriptor file = open_for_extended(directory, old.name, Kind::file);
   if (!file && errno != ENOENT) return false;
   struct stat status{};
   if (file && fstat(file.get(), &status) != 0) return false;
   // What counts is the access that it has now. If it has gone meanwhile, that is the access that it had.
   const bool is_there = file && S_ISREG(status.st_mode);
   const Attributes before = is_there ? attributes_of(status) : old.attributes;
-  auto extended = is_there ? read_extended_attributes(file.get(), is_path_only) : ExtendedAttributes();
+  const auto is_inherited = [](std::string_view name) { return !belongs_to_contents(name); };
+  auto extended = is_there ? read_extended(file.get(), is_inherited) : ExtendedAttributes();
   if (!extended) return false;
 
-  auto posix_acl = extended->extract(posix_acl_name);
-  const auto nfs4_acl = extended->extract(nfs4_acl_name);
-  for (const auto& [name, value] : *extended) {
-    if (!set_extended_attribute(draft, name, value) && !is_refusal()) return false;
+  auto posix_acl = take_named(*extended, posix_acl_name);
+  const auto nfs4_acl = take_named(*extended, nfs4_acl_name);
+  for (const ExtendedAttribute& attribute : *extended) {
+    if (!set_extended(draft, attribute) && !is_refusal()) return false;
   }
   // The directory may have handed the draft an ACL that the old file did not have.
   if (!posix_acl && !remove_acls(draft, Kind::file)) return false;
@@ -235,13 +229,13 @@ bool inherit_access(int draft, int directory, const Item& old, Attributes* prese
   const bool has_group = has_preserved_group || now->group == before.group;
   if (preserves && !has_group) preserved->mode = mode_for_another_group(preserved->mode);
   if (posix_acl) {
-    if (preserves && widens_mask(before.mode, preserved->mode)) apply_mask(posix_acl.mapped(), before.mode);
-    if (!has_group) narrow_for_another_group(posix_acl.mapped());
-    return set_extended_attribute(draft, posix_acl.key(), posix_acl.mapped());  // This sets the mode too.
+    if (preserves && widens_mask(before.mode, preserved->mode)) apply_mask(posix_acl->value, before.mode);
+    if (!has_group) narrow_for_another_group(posix_acl->value);
+    return set_extended(draft, *posix_acl);  // This sets the mode too.
   }
   const std::uint32_t mode = has_group ? before.mode & 0777U : mode_for_another_group(before.mode);
   if (!preserves && now->mode != mode && fchmod(draft, mode) != 0 && !is_refusal()) return false;
-  return !nfs4_acl || set_extended_attribute(draft, nfs4_acl.key(), nfs4_acl.mapped());
+  return !nfs4_acl || set_extended(draft, *nfs4_acl);
 }
 
 }  // namespace pfs::cp

@@ -23,6 +23,9 @@ namespace pfs::cp {
 [[nodiscard]] bool drop_acl_mask(int file, Attributes& attributes);
 /// Call this before a change of mode from `from` to `to`. Nobody whom the file's ACL names then gains by it.
 [[nodiscard]] bool hold_acl_to_mask(int file, std::uint32_t from, std::uint32_t to);
+/// Changes the ACL among `attributes` as chmod would, unless drop_acl_mask() makes `mode` of it. The file system keeps
+/// a mode and an ACL apart, so the one may have been changed without the other.
+[[nodiscard]] ExtendedAttributes with_acl_fitted(ExtendedAttributes attributes, std::uint32_t mode);
 /// Whether what is made in `directory` may get an ACL from it.
 [[nodiscard]] bool may_hand_down_acl(int directory);
 [[nodiscard]] bool remove_acls(int file, Kind kind);

@@ -42,13 +42,13 @@ void Arguments::declare(base::Program& program) {
   add("recursive,r", po::bool_switch(&rules.recursive), "copy directories, and links as links");
   add(",R", po::bool_switch(&also_recursive_), "the same as -r");
   add("preserve,p", po::bool_switch(&rules.preserve), "keep modes, owners and times");
-  add("archive,a", po::bool_switch(&archive_), "the same as -r -p");
+  add("archive,a", po::bool_switch(&rules.archive), "as -r -p, and keep hard links and extended attributes");
   add("dereference,L", po::bool_switch(&rules.follow_links), "follow symbolic links in the sources");
   add("update,u", po::bool_switch(&rules.update), "skip a file unless its source is newer");
   add("sync", po::bool_switch(&rules.sync), "as -a -T -f, but copy only what differs in kind, size or time");
   add("checksum", po::bool_switch(&rules.checksum), "with --sync, compare contents in place of times");
   add("delete", po::bool_switch(&rules.deletes), "with --sync, remove what the source lacks");
-  add("resume", po::bool_switch(&rules.resume), "skip the files that prove to hold the same bytes");
+  add("resume", po::bool_switch(&rules.resume), "skip what proves to be there, also inside a large file");
   add("no-target-directory,T", po::bool_switch(&rules.onto_destination), "DEST is the copy itself, not a place for it");
   add("force,f", po::bool_switch(&force), "replace local files that are write-protected");
   add("exclude", po::value(&rules.excluded)->value_name("GLOB"), "leave out names that match; may be repeated");
@@ -76,8 +76,9 @@ Result<void> Arguments::interpret(const base::Program& program) {
                 "--exclude \"{}\": ** is not supported; a pattern that does not start with / matches at any depth",
                 pattern);
   }
-  rules.recursive = rules.recursive || also_recursive_ || archive_ || rules.sync;
-  rules.preserve = rules.preserve || archive_ || rules.sync;
+  rules.archive = rules.archive || rules.sync;
+  rules.recursive = rules.recursive || also_recursive_ || rules.archive;
+  rules.preserve = rules.preserve || rules.archive;
   rules.onto_destination = rules.onto_destination || rules.sync;
   force = force || rules.sync;
   rules.verbose = program.verbosity() > 0;

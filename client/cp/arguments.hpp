@@ -27,7 +27,6 @@ struct Arguments {
   bool quiet = false;
 
  private:
-  bool archive_ = false;
   bool also_recursive_ = false;
   std::string strip_;
   std::string servers_;

@@ -80,14 +80,14 @@ void copy_all(const Plan& plan, const Rules& rules, Sides& sides, Tally& tally) 
       }
       if (plan.sources.may_share_names() && meetings.add(task)) {
         copier.copy(std::exchange(group, {}));
-        copier.settle();
+        copier.prepare_merge();
       }
       group.push_back(std::move(task));
     }
     copier.copy(std::move(group));
     return true;
   });
-  if (rules.deletes) copier.delete_extras();
+  copier.finish();
 }
 
 }  // namespace pfs::cp

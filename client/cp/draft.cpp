@@ -45,6 +45,29 @@ bool remove_if_abandoned(int directory, const std::string& name) {
          unlinkat(directory, name.c_str(), 0) == 0;
 }
 
+/// Whether nobody else can have written to it, or be holding it open.
+bool is_private(int file) {
+  struct stat status{};
+  return fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid() && status.st_nlink == 1 &&
+         (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+}
+
+/// `make` makes a link of either kind under the name that it is given, and `prepare` finishes it.
+template <class Make, class Prepare>
+bool place_by_hidden_name(int directory, const FileSystem& file_system, const std::string& name, const Make& make,
+                          const Prepare& prepare) {
+  const std::string hidden = hidden_link_name_of(file_system, name);
+  for (int attempts = 1;; ++attempts) {
+    const bool is_made = make(hidden);
+    if (is_made && prepare(hidden) && renameat(directory, hidden.c_str(), directory, name.c_str()) == 0) return true;
+    // A link cannot be locked, so one that is in the way counts as abandoned, and a rival may think so of ours.
+    const int cause = errno;
+    unlinkat(directory, hidden.c_str(), 0);
+    errno = cause;
+    if (cause != (is_made ? ENOENT : EEXIST) || attempts == max_rivals) return false;
+  }
+}
+
 bool lists_no_draft(int directory) {
   const base::Descriptor listed(openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   std::vector<std::string> names;
@@ -99,6 +122,26 @@ std::optional<Draft> Draft::create(int directory, FileSystem& file_system, std::
   return std::nullopt;
 }
 
+std::optional<Draft> Draft::resume(int directory, const FileSystem& file_system, std::string name) {
+  Draft draft(directory, file_system, std::move(name));
+  const auto claim = [&](const std::string& hidden) {
+    return draft.take_over(hidden) || draft.create_as(hidden, 0600);
+  };
+  if (!draft.take_hidden_name(claim)) return std::nullopt;
+  const int file = draft.descriptor();
+  if (flock(file, LOCK_EX | LOCK_NB) != 0 || fchmod(file, 0600) != 0 || !is_private(file)) return std::nullopt;
+  draft.is_kept_ = true;
+  return draft;
+}
+
+bool Draft::take_over(const std::string& name) {
+  base::Descriptor file(openat(directory_, name.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  if (!file || !is_private(file.get()) || flock(file.get(), LOCK_EX | LOCK_NB) != 0) return false;
+  if (!is_named(file.get(), directory_, name)) return false;
+  file_ = std::move(file);
+  return true;
+}
+
 bool Draft::create_as(const std::string& name, unsigned mode) {
   file_ = base::Descriptor(openat(directory_, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file_) return false;
@@ -114,11 +157,13 @@ Draft::Draft(Draft&& other) noexcept
       file_system_(other.file_system_),
       name_(std::move(other.name_)),
       hidden_name_(std::exchange(other.hidden_name_, {})),
-      file_(std::move(other.file_)) {}
+      file_(std::move(other.file_)),
+      is_kept_(std::exchange(other.is_kept_, false)) {}
 
 Draft::~Draft() {
   const int cause = errno;
-  if (!hidden_name_.empty()) unlinkat(directory_, hidden_name_.c_str(), 0);
+  const bool stays = is_kept_ && lseek(file_.get(), 0, SEEK_END) > 0;
+  if (!hidden_name_.empty() && !stays) unlinkat(directory_, hidden_name_.c_str(), 0);
   errno = cause;
 }
 
@@ -142,21 +187,27 @@ bool Draft::rename_in_place() {
 
 bool place_link(int directory, const FileSystem& file_system, const std::string& name, const std::string& target,
                 const Attributes* attributes) {
+  const auto make = [&](const std::string& as) { return symlinkat(target.c_str(), directory, as.c_str()) == 0; };
   if (attributes == nullptr) {
-    if (symlinkat(target.c_str(), directory, name.c_str()) == 0) return true;
+    if (make(name)) return true;
     if (errno != EEXIST) return false;
   }
-  const std::string hidden = hidden_link_name_of(file_system, name);
-  for (int attempts = 1;; ++attempts) {
-    const bool is_made = symlinkat(target.c_str(), directory, hidden.c_str()) == 0;
-    const bool is_ready = is_made && (attributes == nullptr || set_link_attributes(directory, hidden, *attributes));
-    if (is_ready && renameat(directory, hidden.c_str(), directory, name.c_str()) == 0) return true;
-    // A link cannot be locked, so one that is in the way counts as abandoned, and a rival may think so of ours.
-    const int cause = errno;
-    unlinkat(directory, hidden.c_str(), 0);
-    errno = cause;
-    if (cause != (is_made ? ENOENT : EEXIST) || attempts == max_rivals) return false;
-  }
+  return place_by_hidden_name(directory, file_system, name, make, [&](const std::string& hidden) {
+    return attributes == nullptr || set_link_attributes(directory, hidden, *attributes);
+  });
+}
+
+bool place_hard_link(int directory, const FileSystem& file_system, const std::string& name, int source_directory,
+                     const std::string& source) {
+  const auto make = [&](const std::string& as) {
+    return linkat(source_directory, source.c_str(), directory, as.c_str(), 0) == 0;
+  };
+  if (make(name)) return true;
+  if (errno != EEXIST) return false;
+  if (!place_by_hidden_name(directory, file_system, name, make, [](const std::string&) { return true; })) return false;
+  // A rename leaves both names if they were of one file.
+  unlinkat(directory, hidden_link_name_of(file_system, name).c_str(), 0);
+  return true;
 }
 
 // An entry takes some 32 bytes, and a search for a missing name costs as much as listing about 16.

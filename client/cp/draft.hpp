@@ -17,6 +17,9 @@ class Draft {
  public:
   /// Borrows `directory`.
   static std::optional<Draft> create(int directory, FileSystem& file_system, std::string name, unsigned mode);
+  /// Takes over the draft that an earlier run has left for this name, or else creates one. Either is private, and is
+  /// left in its turn unless it is empty. Nothing if the file system lacks locks or modes.
+  static std::optional<Draft> resume(int directory, const FileSystem& file_system, std::string name);
 
   Draft(Draft&& other) noexcept;
   Draft& operator=(Draft&&) = delete;
@@ -26,6 +29,8 @@ class Draft {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] bool is_unnamed() const { return hidden_name_.empty(); }
 
+  /// For one that resume() gave: it is to go like any other.
+  void stop_keeping() { is_kept_ = false; }
   /// Gives an unnamed draft its final name, if that is free.
   [[nodiscard]] bool link_in_place() const { return link_as(name_); }
   /// Gives an unnamed draft its hidden name.
@@ -41,6 +46,7 @@ class Draft {
   [[nodiscard]] bool open_unnamed(unsigned mode);
   [[nodiscard]] bool link_as(const std::string& name) const;
   [[nodiscard]] bool create_as(const std::string& name, unsigned mode);
+  [[nodiscard]] bool take_over(const std::string& name);
   template <class Claim>
   [[nodiscard]] bool take_hidden_name(const Claim& claim);
 
@@ -49,11 +55,16 @@ class Draft {
   std::string name_;
   std::string hidden_name_;
   base::Descriptor file_;
+  bool is_kept_ = false;
 };
 
 /// Makes a symbolic link, in one step even if it replaces something or is given `attributes`.
 [[nodiscard]] bool place_link(int directory, const FileSystem& file_system, const std::string& name,
                               const std::string& target, const Attributes* attributes);
+
+/// Gives `name` to the file that `source` names in `source_directory`, in one step even if that replaces something.
+[[nodiscard]] bool place_hard_link(int directory, const FileSystem& file_system, const std::string& name,
+                                   int source_directory, const std::string& source);
 
 /// What runs that were killed have left of their drafts in one directory. Safe from any thread.
 class Debris {

@@ -15,10 +15,22 @@ void announce(const Rules& rules, Tally& tally, const std::string& line);
 /// For one caller. The tally hears of what fails.
 class FileCopier {
  public:
+  struct Job {
+    Task task;
+    FolderPtr to;
+    std::string name;
+    std::optional<Item> old;  ///< The file or link that has `name` now.
+    Verdict verdict = Verdict::replace;
+    std::shared_ptr<std::atomic<bool>> is_kept{};  ///< If given, it is set once `old` is known to stay.
+    bool is_staged = false;
+  };
+
   FileCopier(const Rules& rules, Tally& tally) : rules_(rules), tally_(tally) {}
 
-  /// `old` is the file or link that has `name` now, if any. This may return before the work is done.
+  /// This may return before the work is done.
   void copy(Task task, const FolderPtr& to, std::string name, const Item* old);
+  /// The same, with a verdict that is not the rules' own.
+  void copy(Job job);
   /// As copy(), but to staged_name_of(name).
   void stage(Task task, const FolderPtr& to, std::string name);
   /// Says what a dry run would copy to `target`.
@@ -30,22 +42,31 @@ class FileCopier {
   void wait_for_changes();
 
  private:
-  struct Job {
-    Task task;
-    FolderPtr to;
-    std::string name;
-    std::optional<Item> old;
-    Verdict verdict;
-    bool is_staged = false;
-  };
-  using Opener = std::function<Result<std::unique_ptr<Sink>>(const Item& source)>;
+  using Opener = std::function<Result<std::unique_ptr<Sink>>(Source& source, Resuming resuming)>;
 
+  /// One file's way through its attempts.
+  struct Transfer {
+    Task& task;
+    Opener open;
+    bool is_to_stream = false;
+    std::unique_ptr<Source> source{};
+    std::unique_ptr<Sink> sink{};  ///< Of the last attempt that got so far.
+    std::uint64_t sent = 0;        ///< In this attempt.
+    int attempts = 0;
+    int lost_uploads = 0;
+  };
+
+  /// Whether `old` stays as it is, and that is known without reading anything.
+  [[nodiscard]] bool is_left(const Item& source, const Item* old, const Folder& to, Verdict verdict) const;
   void start(Job job);
   Result<void> carry_out(Job& job);
+  Result<Making> making_of(const Job& job, Source* source);
   Result<bool> try_to_keep(Job& job);
   Result<bool> is_same(Source& source, Job& job);
-  Result<void> transfer(Task& task, bool is_to_stream, const Opener& open);
-  Result<void> attempt(Task& task, const Opener& open, std::uint64_t& sent);
+  Result<void> run(Transfer transfer);
+  Result<void> attempt_until_done(Transfer& transfer);
+  Result<void> attempt(Transfer& transfer);
+  [[nodiscard]] Resuming resuming_for(const Transfer& transfer, const Item& source) const;
   void announce_copy(const Task& task, const std::string& target);
 
   static constexpr std::size_t files_at_once = 8;

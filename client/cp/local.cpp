@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "access.hpp"
+#include "extended.hpp"
 #include "local_sink.hpp"
 #include "local_source.hpp"
 
@@ -21,6 +22,14 @@ bool restrict_to(int directory, std::uint32_t found, std::uint32_t wanted) {
   const std::uint32_t excess = found & ~wanted & (S_IRWXG | S_IRWXO);
   struct stat status{};
   return excess == 0 || (fstat(directory, &status) == 0 && set_mode(directory, status.st_mode & 07777U & ~excess));
+}
+
+bool has_wanted_acl(int file, const Making& making) {
+  if (!making.extended) return false;
+  const ExtendedAttributes wanted = with_acl_fitted(*making.extended, making.source.mode);
+  const ExtendedAttribute* const acl = find_named(wanted, posix_acl_name);
+  if (acl == nullptr) return false;
+  return read_extended(file, [](std::string_view name) { return name == posix_acl_name; }) == ExtendedAttributes{*acl};
 }
 
 class LocalFolder final : public Folder {
@@ -60,20 +69,15 @@ class LocalFolder final : public Folder {
   // ---- Reading ----
 
   Result<Item> find(const std::string& path, bool follow) override {
-    Item item{{.name = path}};
-    item.followed = follow;
-    item.seen = just_past();
-    struct stat status{};
-    if (fstatat(at(), path.c_str(), &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) != 0) return error_of("find", path);
-    describe(item, status);
-    if (item.kind == Kind::link) {
-      std::array<char, max_link_bytes> target;
-      const ssize_t length = readlinkat(at(), path.c_str(), target.data(), target.size());
-      if (length < 0) return error_of("read", path);
-      item.link_target.assign(target.data(), static_cast<std::size_t>(length));
-      item.size = item.link_target.size();
-    }
+    auto item = find_in(at(), path, follow);
+    if (item && side_.finds_extended && may_have_extended(at(), path, follow)) item->extended_attributes = 1;
     return item;
+  }
+
+  Result<Item> find_below(const std::string& path) override {
+    const auto [parent, name] = open_parent_of(path);
+    if (!parent) return error_of("find", path);
+    return find_in(parent.get(), name, false);
   }
 
   std::vector<Result<Item>> look(std::span<const std::string> names) override {
@@ -87,6 +91,7 @@ class LocalFolder final : public Folder {
     base::Descriptor opened = open_directory(directory.name, directory.followed);
     struct stat status{};
     if (!opened || fstat(opened.get(), &status) != 0) return error_of("open", directory.name);
+    if (identity_of(status) != directory.identity() && side_.finds_extended) directory.extended_attributes = 1;
     describe(directory, status);
     if (!drop_acl_mask(opened.get(), directory.attributes)) return error_of("read the ACL of", directory.name);
     return {child(std::move(opened), directory.name, status)};
@@ -115,6 +120,16 @@ class LocalFolder final : public Folder {
   [[nodiscard]] bool is_at_hand(const Item& /*file*/) const override { return true; }
   Result<std::unique_ptr<Source>> open(Item& file) override { return open_local_file(*directory_, file); }
 
+  Result<ExtendedAttributes> extended_attributes(const Item& item) override {
+    if (item.extended_attributes == 0) return ExtendedAttributes();
+    const base::Descriptor file = open_for_extended(at(), item.name, item.kind);
+    // A directory that may not be searched has no ".".
+    const int subject = !file && item.name == "." ? at() : file.get();
+    auto found = subject >= 0 ? read_extended(subject, is_portable) : std::nullopt;
+    if (!found) return error_of("read the extended attributes of", item.name);
+    return *std::move(found);
+  }
+
   // ---- Judging what is there ----
 
   [[nodiscard]] TimeMatch match_time(Time wanted, const Item& copy) const override {
@@ -128,6 +143,15 @@ class LocalFolder final : public Folder {
 
   [[nodiscard]] bool has_attributes(const Item& copy, const Attributes& wanted) const override {
     return directory_->has_attributes(copy, wanted);
+  }
+
+  Result<bool> has_all_attributes(const Making& making) override {
+    if (!making.extended) return has_attributes(*making.old, making.source);
+    Item old = *making.old;
+    const base::Descriptor file = open_for_extended(at(), old.name, old.kind);
+    if (!file || !drop_acl_mask(file.get(), old.attributes)) return false;  // As a source's mode has it.
+    return has_attributes(old, making.source) &&
+           has_extended(file.get(), old.kind, with_acl_fitted(*making.extended, making.source.mode));
   }
 
   Result<void> claim(const std::string& name) override { return directory_->claim(name); }
@@ -144,18 +168,41 @@ class LocalFolder final : public Folder {
   }
 
   Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) override {
-    const bool replaces_file = making.old != nullptr && making.old->kind == Kind::file;
-    if (replaces_file && !side_.force && faccessat(at(), name.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) {
-      return fail(Errc::system, "{}: the local file is write-protected; pass -f to replace it", shown(name));
-    }
-    debris_.clear(file_system(), name, Kind::file);
-    return create_local_file(directory_, name, making, side_.publisher, side_.tally);
+    TRY(check_protection(name, making.old));
+    return create_local_file(directory_, name, making, debris_, side_.publisher, side_.tally);
   }
 
   Result<void> make_link(const std::string& name, const std::string& target, const Making& making) override {
-    return directory_->put(name, [&] {
+    TRY(directory_->put(name, [&] {
       return place_link(at(), file_system(), name, target, making.preserve ? &making.source : nullptr);
+    }));
+    if (!making.extended || making.extended->empty()) return {};
+    const base::Descriptor link = open_for_extended(at(), name, Kind::link);
+    struct stat status{};
+    if (!link || fstat(link.get(), &status) != 0) return error_of("give extended attributes to", name);
+    if (!S_ISLNK(status.st_mode)) return replaced(name);
+    directory_->give_extended(link.get(), name, *making.extended, making.source.mode);
+    return {};
+  }
+
+  Result<bool> make_hard_link(const std::string& name, const Item* old, Folder& top, const Item& file) override {
+    TRY(check_protection(name, old));
+    const auto source = dynamic_cast<LocalFolder&>(top).open_parent_of(file.name);
+    struct stat status{};
+    if (!source.first || fstatat(source.first.get(), source.second.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0 ||
+        !is_still(file, status)) {
+      return false;
+    }
+    debris_.clear(file_system(), name, Kind::file);
+    bool is_refused = false;
+    const auto placed = directory_->put(name, [&] {
+      if (place_hard_link(at(), file_system(), name, source.first.get(), source.second)) return true;
+      is_refused = is_refusal() || errno == EXDEV || errno == EMLINK;
+      if (is_refused) side_.tally.warn_of_loss("hard links", error_of("link", name));
+      return is_refused;
     });
+    TRY(placed);
+    return !is_refused;
   }
 
   Result<FolderPtr> make_directory(const std::string& name, const Making& making) override {
@@ -182,10 +229,13 @@ class LocalFolder final : public Folder {
     const std::uint32_t lent = while_filled & ~mode;
     const bool is_unfinished = status.st_uid == geteuid() && (found_mode & 01777U) == ((mode & ~side_.umask) | lent);
     if (making.preserve) {
+      // An ACL says all that there is to say of access, and to narrow its mask would shut people out meanwhile.
+      const bool has_its_acl = has_wanted_acl(directory.at(), making);
       const bool is_guarded = is_new ? !directory_->hands_down_acl() || remove_acls(directory.at(), Kind::directory)
-                                     : restrict_to(directory.at(), found_mode, mode);
+                                     : has_its_acl || restrict_to(directory.at(), found_mode, mode);
       if (!is_guarded && !is_refusal()) return error_of("give attributes to", name);
       directory.end_with(making.source, true);
+      if (making.extended) directory.end_with_extended(*making.extended);
     } else if (is_restricted && (is_new || is_unfinished)) {
       directory.end_with_mode(found_mode & ~lent);
     }
@@ -215,6 +265,7 @@ class LocalFolder final : public Folder {
     if (making.preserve) {
       if (!hold_acl_to_mask(file.get(), found.mode, making.source.mode)) return false;
       if (!set_attributes(file.get(), making.source)) return false;
+      if (making.extended) directory_->give_extended(file.get(), old.name, *making.extended, making.source.mode);
     } else {
       if (found.mode > 0777U && !set_mode(file.get(), found.mode & 0777U)) return false;
       if (!set_times(file.get(), making.source) && !is_refusal()) return false;
@@ -264,6 +315,40 @@ class LocalFolder final : public Folder {
   }
   [[nodiscard]] Error replaced(const std::string& name) const {
     return fail(Errc::changed, "{}: it was replaced during the copy", shown(name));
+  }
+
+  [[nodiscard]] Result<Item> find_in(int directory, const std::string& path, bool follow) const {
+    Item item{{.name = path}};
+    item.followed = follow;
+    item.seen = just_past();
+    struct stat status{};
+    if (fstatat(directory, path.c_str(), &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) != 0) return error_of("find", path);
+    describe(item, status);
+    if (item.kind == Kind::link) {
+      std::array<char, max_link_bytes> target;
+      const ssize_t length = readlinkat(directory, path.c_str(), target.data(), target.size());
+      if (length < 0) return error_of("read", path);
+      item.link_target.assign(target.data(), static_cast<std::size_t>(length));
+      item.size = item.link_target.size();
+    }
+    return item;
+  }
+
+  /// The directory that holds the last name of `path`, and that name. It follows no link.
+  [[nodiscard]] std::pair<base::Descriptor, std::string> open_parent_of(std::string_view path) const {
+    base::Descriptor parent(fcntl(at(), F_DUPFD_CLOEXEC, 0));
+    for (std::size_t slash = path.find('/'); parent && slash != std::string_view::npos; slash = path.find('/')) {
+      const std::string name(path.substr(0, slash));
+      parent = base::Descriptor(openat(parent.get(), name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+      path.remove_prefix(slash + 1);
+    }
+    return {std::move(parent), std::string(path)};
+  }
+
+  [[nodiscard]] Result<void> check_protection(const std::string& name, const Item* old) const {
+    if (old == nullptr || old->kind != Kind::file || side_.force) return {};
+    if (faccessat(at(), name.c_str(), W_OK, AT_EACCESS) == 0 || errno != EACCES) return {};
+    return fail(Errc::system, "{}: the local file is write-protected; pass -f to replace it", shown(name));
   }
 
   [[nodiscard]] bool is_still(const Item& item, const struct stat& status) const {

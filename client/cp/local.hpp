@@ -18,6 +18,7 @@ struct LocalSide {
   Publisher publisher;
   bool force = false;  ///< Whether a file that may not be written to is replaced all the same.
   bool dry_run = false;
+  bool finds_extended = false;  ///< Whether an item tells if it has extended attributes, which takes a system call.
   std::uint32_t umask = 0;
 };
 

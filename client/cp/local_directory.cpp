@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "access.hpp"
+#include "extended.hpp"
 
 namespace pfs::cp {
 
@@ -17,6 +18,7 @@ LocalDirectory::LocalDirectory(base::Descriptor opened, ShownPath shown, FileSys
 
 LocalDirectory::~LocalDirectory() {
   if (!finish() && (requires_attributes_ || !is_refusal())) tally_.fail(local_error("give attributes to", shown_));
+  if (final_extended_ && final_attributes_) give_extended(at(), ".", *final_extended_, final_attributes_->mode);
   if (needs_sync_) syncer_.add(std::move(opened_), file_system_, shown_);
 }
 
@@ -26,6 +28,8 @@ bool LocalDirectory::finish() {
   if (fstat(at(), &status) != 0) return false;
   Item now;
   describe(now, status);
+  const bool keeps_acl = final_extended_ && find_named(*final_extended_, posix_acl_name) != nullptr;
+  if (keeps_acl && !drop_acl_mask(at(), now.attributes)) return false;
   return has_attributes(now, *final_attributes_) || set_attributes(at(), *final_attributes_);
 }
 
@@ -47,6 +51,19 @@ bool LocalDirectory::has_attributes(const Item& copy, const Attributes& wanted) 
   const TimeMatch match = file_system_.match_time(wanted.modified, copy);
   const bool has_time = match == TimeMatch::exact || match == TimeMatch::rounded;
   return has_time && has_owner_and_mode(copy.attributes, wanted, copy.kind);
+}
+
+// As under cp -a, what a file system or this user cannot set is no failure.
+void LocalDirectory::give_extended(int file, const std::string& name, const ExtendedAttributes& wanted,
+                                   std::uint32_t mode) const {
+  if (cp::give_extended(file, with_acl_fitted(wanted, mode))) return;
+  const bool is_refused = is_refusal();
+  const Error error = error_of("give extended attributes to", name);
+  if (is_refused) {
+    tally_.warn_of_loss("attributes", error);
+  } else {
+    tally_.fail(error);
+  }
 }
 
 bool LocalDirectory::hands_down_acl() {

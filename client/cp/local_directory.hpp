@@ -26,6 +26,8 @@ class LocalDirectory {
   [[nodiscard]] Error error_of(std::string_view verb, const std::string& name) const;
   /// As Folder::has_attributes(), for what it holds.
   [[nodiscard]] bool has_attributes(const Item& copy, const Attributes& wanted) const;
+  /// Of `file`, which has or will have `name` and `mode`. The tally hears of those that it cannot have.
+  void give_extended(int file, const std::string& name, const ExtendedAttributes& wanted, std::uint32_t mode) const;
   /// Whether what is made in it may get an ACL from it. The file system is asked only once.
   [[nodiscard]] bool hands_down_acl();
 
@@ -41,6 +43,8 @@ class LocalDirectory {
   void end_with_mode(std::uint32_t mode) { final_mode_ = mode; }
   /// Failing to set `attributes` is an error only if `is_required`.
   void end_with(const Attributes& attributes, bool is_required);
+  /// Only after end_with().
+  void end_with_extended(ExtendedAttributes extended) { final_extended_ = std::move(extended); }
 
  private:
   [[nodiscard]] Error meeting_at(const std::string& name) const;
@@ -57,6 +61,7 @@ class LocalDirectory {
   std::atomic<bool> hands_down_acl_ = false;
   std::optional<std::uint32_t> final_mode_;
   std::optional<Attributes> final_attributes_;
+  std::optional<ExtendedAttributes> final_extended_;
   bool requires_attributes_ = false;
 };
 

@@ -105,7 +105,7 @@ void describe(Item& item, const struct stat& status) {
   item.attributes = attributes_of(status);
   item.status_changed = time_of(status.st_ctim);
   item.size = S_ISREG(status.st_mode) ? static_cast<std::uint64_t>(status.st_size) : 0;
-  item.has_other_names = !S_ISDIR(status.st_mode) && status.st_nlink > 1;
+  item.links = static_cast<std::uint32_t>(std::clamp<nlink_t>(status.st_nlink, 1, UINT32_MAX));
   item.kind = Kind::file;
   item.nature = Item::Nature::ordinary;
   if (S_ISDIR(status.st_mode)) {
@@ -128,6 +128,38 @@ Result<void> send_descriptor(int file, const struct stat& status, const ShownPat
   }
   TRY(send_run(file, status, UINT64_MAX, shown, sink, progress));
   return {};
+}
+
+LocalPieces::LocalPieces(int file, const struct stat& status, ShownPath shown)
+    : file_(file),
+      size_(static_cast<std::uint64_t>(status.st_size)),
+      is_sparse_(status.st_blocks < status.st_size / 512),
+      shown_(std::move(shown)) {}
+
+void LocalPieces::select(std::uint64_t offset, std::uint64_t size) {
+  offset_ = offset;
+  end_ = offset + std::min(size, max_file_bytes - offset);
+}
+
+// The end of the hole at the current offset, if there is one.
+std::uint64_t LocalPieces::next_data() const {
+  if (!is_sparse_ || offset_ >= size_) return offset_;
+  const off_t data = lseek(file_, static_cast<off_t>(offset_), SEEK_DATA);
+  if (data >= 0) return std::max(offset_, static_cast<std::uint64_t>(data));
+  return errno == ENXIO ? size_ : offset_;
+}
+
+Result<Reader::Piece> LocalPieces::next(std::size_t piece_bytes) {
+  const std::uint64_t start = offset_;
+  offset_ = std::min(next_data(), end_);
+  if (offset_ > start || offset_ == end_) return Reader::Piece{start, offset_ - start};
+  buffer_.resize(std::min<std::uint64_t>(piece_bytes, size_ + 1));  // A file of /proc has more than its size says.
+  const std::size_t wanted = std::min<std::uint64_t>(buffer_.size(), end_ - offset_);
+  const ssize_t count = pread(file_, buffer_.data(), wanted, static_cast<off_t>(offset_));
+  if (count < 0) return local_error("read", shown_);
+  const ConstBytes data = std::span(buffer_).first(static_cast<std::size_t>(count));
+  offset_ += data.size();
+  return Reader::Piece{start, data.size(), data};
 }
 
 Result<Bytes> StreamSink::room() {

@@ -34,6 +34,26 @@ void describe(Item& item, const struct stat& status);
 Result<void> send_descriptor(int file, const struct stat& status, const ShownPath& shown, Sink& sink,
                              const Step& progress);
 
+/// Reads a regular file, which it borrows, as a Reader does. It moves the file's offset.
+class LocalPieces {
+ public:
+  LocalPieces(int file, const struct stat& status, ShownPath shown);
+
+  void select(std::uint64_t offset, std::uint64_t size);
+  Result<Reader::Piece> next(std::size_t piece_bytes);
+
+ private:
+  [[nodiscard]] std::uint64_t next_data() const;
+
+  int file_;
+  std::uint64_t size_;
+  bool is_sparse_;
+  ShownPath shown_;
+  std::uint64_t offset_ = 0;
+  std::uint64_t end_ = max_file_bytes;
+  std::vector<std::byte> buffer_;
+};
+
 /// Writes to a descriptor that it borrows, and holes as zeros.
 class StreamSink : public Sink {
  public:
@@ -44,6 +64,7 @@ class StreamSink : public Sink {
   Result<void> write(ConstBytes data) override;
   Result<void> skip(std::uint64_t bytes) override;
   Result<void> commit() override;
+  void discard() override {}
 
  protected:
   [[nodiscard]] const ShownPath& shown() const { return shown_; }

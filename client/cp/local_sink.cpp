@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "access.hpp"
+#include "compare.hpp"
 
 namespace pfs::cp {
 namespace {
@@ -17,14 +18,33 @@ bool replaces_file(const Making& making) {
 
 class LocalSink final : public StreamSink {
  public:
-  LocalSink(Publisher::Finished file, const Making& making, Publisher& publisher, Tally& tally)
+  LocalSink(Publisher::Finished file, const Making& making, bool is_resumable, Publisher& publisher, Tally& tally)
       : StreamSink(file.draft.descriptor(), file.directory->shown() / file.draft.name(), tally),
         publisher_(publisher),
         file_(std::move(file)),
         source_(making.source),
-        preserves_(making.preserve) {
+        extended_(making.extended),
+        preserves_(making.preserve),
+        is_resumable_(is_resumable) {
     may_stall = false;
     if (replaces_file(making)) old_ = *making.old;
+  }
+
+  Result<void> fill(Source& source, const Step& progress) override {
+    struct stat status{};
+    if (is_resumable_ && fstat(descriptor(), &status) != 0) return local_error("read", shown());
+    if (status.st_size == 0) return source.send(*this, progress);
+    status.st_size = std::min(status.st_size, static_cast<off_t>(source.item().size));
+    if (ftruncate(descriptor(), status.st_size) != 0) return local_error("write", shown());
+    LocalPieces held(descriptor(), status, shown());
+    while (true) {
+      const auto piece = held.next(hashed_piece_bytes);
+      TRY(piece);
+      if (piece->size == 0) return copy_range(source, {piece->offset, max_file_bytes - piece->offset}, progress);
+      const auto is_same = piece->data.empty() ? Result<bool>(false) : source.holds(piece->offset, piece->data);
+      TRY(is_same);
+      TRY(*is_same ? progress(piece->size) : copy_range(source, *piece, progress));
+    }
   }
 
   Result<void> write(ConstBytes data) override {
@@ -47,16 +67,58 @@ class LocalSink final : public StreamSink {
     if (ends_in_hole_ && ftruncate(descriptor(), static_cast<off_t>(size)) != 0) return local_error("write", shown());
     // This comes before the times are set, as a write that reaches a server later would move them.
     if (!file_.directory->file_system().is_native() && !check_close(descriptor())) return local_error("write", shown());
+    // No later run takes over a draft that has its final attributes, so the long wait comes before those.
+    if (is_resumable_ && !sync_file(descriptor())) return local_error("sync", shown());
+    file_.draft.stop_keeping();
     TRY(give_attributes());
+    if (extended_) file_.directory->give_extended(descriptor(), file_.draft.name(), *extended_, source_.mode);
     file_.size = size;
     publisher_.add(std::move(file_));
     return {};
   }
 
+  void discard() override { file_.draft.stop_keeping(); }
+
  private:
   [[nodiscard]] int descriptor() const { return file_.draft.descriptor(); }
 
+  /// Puts the source's bytes in the place of what the draft has `held`.
+  Result<void> copy_range(Source& source, const Reader::Piece& held, const Step& progress) {
+    size = held.offset;
+    TRY(skip(0));
+    source.select(held.offset, held.size);
+    while (true) {
+      const auto piece = source.next(usual_piece_bytes);
+      TRY(piece);
+      if (piece->size == 0) return {};
+      if (piece->data.empty()) {
+        TRY(held.data.empty() ? skip(piece->size) : erase(piece->size));
+      } else {
+        TRY(write(piece->data));
+      }
+      TRY(progress(piece->size));
+    }
+  }
+
+  /// As skip(), where the draft has data.
+  Result<void> erase(std::uint64_t bytes) {
+    const bool is_punched = fallocate(descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                      static_cast<off_t>(size), static_cast<off_t>(bytes)) == 0;
+    return is_punched ? skip(bytes) : StreamSink::skip(bytes);
+  }
+
+  /// A draft that was created private gets the mode that the umask, or its directory's ACL, leaves to a new file.
+  [[nodiscard]] bool take_mode_of_new_file() const {
+    const LocalDirectory& directory = *file_.directory;
+    const auto model = Draft::create(directory.at(), directory.file_system(), file_.draft.name(), source_.mode & 0777U);
+    struct stat status{};
+    return model && fstat(model->descriptor(), &status) == 0 && set_mode(descriptor(), status.st_mode & 0777U);
+  }
+
   Result<void> give_attributes() {
+    if (is_resumable_ && !preserves_ && !old_ && !take_mode_of_new_file()) {
+      return local_error("give attributes to", shown());
+    }
     if (old_ && !inherit_access(descriptor(), file_.directory->at(), *old_, preserves_ ? &source_ : nullptr)) {
       return local_error("keep the access rights of", shown());
     }
@@ -73,7 +135,9 @@ class LocalSink final : public StreamSink {
   Publisher& publisher_;
   Publisher::Finished file_;
   Attributes source_;
+  std::optional<ExtendedAttributes> extended_;
   bool preserves_;
+  bool is_resumable_;
   std::optional<Item> old_;
   bool ends_in_hole_ = false;
 };
@@ -99,11 +163,16 @@ std::optional<Draft> create_draft(const LocalDirectory& directory, const std::st
 }  // namespace
 
 Result<std::unique_ptr<Sink>> create_local_file(std::shared_ptr<LocalDirectory> directory, const std::string& name,
-                                                const Making& making, Publisher& publisher, Tally& tally) {
-  auto draft = create_draft(*directory, name, making);
+                                                const Making& making, Debris& debris, Publisher& publisher,
+                                                Tally& tally) {
+  auto resumed =
+      making.resuming == Resuming::any ? Draft::resume(directory->at(), directory->file_system(), name) : std::nullopt;
+  debris.clear(directory->file_system(), name, Kind::file);
+  const bool is_resumable = resumed.has_value();
+  auto draft = is_resumable ? std::move(resumed) : create_draft(*directory, name, making);
   if (!draft) return directory->error_of("create", name);
   Publisher::Finished file{std::move(directory), *std::move(draft), making.old != nullptr};
-  return {std::make_unique<LocalSink>(std::move(file), making, publisher, tally)};
+  return {std::make_unique<LocalSink>(std::move(file), making, is_resumable, publisher, tally)};
 }
 
 }  // namespace pfs::cp

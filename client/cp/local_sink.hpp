@@ -5,8 +5,9 @@
 
 namespace pfs::cp {
 
-/// A commit hands the file to `publisher`.
+/// It clears the `debris` for that name, but for a draft that it takes over. A commit hands the file to `publisher`.
 Result<std::unique_ptr<Sink>> create_local_file(std::shared_ptr<LocalDirectory> directory, const std::string& name,
-                                                const Making& making, Publisher& publisher, Tally& tally);
+                                                const Making& making, Debris& debris, Publisher& publisher,
+                                                Tally& tally);
 
 }  // namespace pfs::cp

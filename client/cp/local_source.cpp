@@ -3,50 +3,90 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <protocol/rules.hpp>
 #include <thread>
 
 #include "access.hpp"
+#include "compare.hpp"
+#include "extended.hpp"
 
 namespace pfs::cp {
 namespace {
 
-constexpr std::uint64_t most_piece_bytes = std::uint64_t{256} << 10U;
 /// The clock that stamps files ticks at least every 10 ms.
 constexpr int most_milliseconds_to_a_tick = 20;
 
 class LocalSource final : public Source {
  public:
   LocalSource(base::Descriptor file, const struct stat& status, Item item, ShownPath shown)
-      : file_(std::move(file)), status_(status), item_(std::move(item)), shown_(std::move(shown)) {}
+      : file_(std::move(file)),
+        status_(status),
+        item_(std::move(item)),
+        shown_(std::move(shown)),
+        pieces_(file_.get(), status, shown_) {}
 
   [[nodiscard]] const Item& item() const override { return item_; }
+
+  Result<ExtendedAttributes> extended_attributes() override {
+    if (item_.extended_attributes == 0) return ExtendedAttributes();
+    auto found = read_extended(file_.get(), is_portable);
+    if (!found) return local_error("read the extended attributes of", shown_);
+    return *std::move(found);
+  }
 
   Result<void> send(Sink& sink, const Step& progress) override {
     TRY(send_descriptor(file_.get(), status_, shown_, sink, progress));
     return check_unchanged();
   }
 
-  Result<Reader::Piece> next() override {
-    const std::uint64_t start = offset_;
-    offset_ = next_data();
-    if (offset_ > start) return Reader::Piece{start, offset_ - start};
-    buffer_.resize(std::min(most_piece_bytes, item_.size + 1));
-    const ssize_t count = pread(file_.get(), buffer_.data(), buffer_.size(), static_cast<off_t>(offset_));
-    if (count < 0) return local_error("read", shown_);
-    if (count == 0) TRY(check_unchanged());
-    const ConstBytes data = std::span(buffer_).first(static_cast<std::size_t>(count));
-    offset_ += data.size();
-    return Reader::Piece{start, data.size(), data};
+  // A smaller file may be one of /proc or /sys, which read differently each time.
+  [[nodiscard]] Reread rereader() override {
+    if (item_.nature != Item::Nature::ordinary || item_.size <= max_inline_bytes) return {};
+    return [this](std::uint64_t offset, Bytes room) -> Result<void> {
+      const auto is_whole = read_at(offset, room);
+      TRY(is_whole);
+      // This may come during the commit, when send() has made its own check.
+      return *is_whole ? check_unchanged() : changed();
+    };
+  }
+
+  void select(std::uint64_t offset, std::uint64_t size) override { pieces_.select(offset, size); }
+
+  Result<Reader::Piece> next(std::size_t piece_bytes) override {
+    auto piece = pieces_.next(piece_bytes);
+    if (piece && piece->size == 0) TRY(check_unchanged());
+    return piece;
+  }
+
+  Result<bool> holds(std::uint64_t offset, ConstBytes data) override {
+    buffer_.resize(usual_piece_bytes);
+    while (!data.empty()) {
+      const Bytes ours = std::span(buffer_).first(std::min(buffer_.size(), data.size()));
+      const auto is_whole = read_at(offset, ours);
+      TRY(is_whole);
+      if (!*is_whole || std::memcmp(ours.data(), data.data(), ours.size()) != 0) return false;
+      offset += ours.size();
+      data = data.subspan(ours.size());
+    }
+    return true;
   }
 
  private:
-  /// The end of the hole at the current offset, if there is one.
-  [[nodiscard]] std::uint64_t next_data() const {
-    if (status_.st_blocks >= status_.st_size / 512 || offset_ >= item_.size) return offset_;
-    const off_t data = lseek(file_.get(), static_cast<off_t>(offset_), SEEK_DATA);
-    if (data >= 0) return std::max(offset_, static_cast<std::uint64_t>(data));
-    return errno == ENXIO ? item_.size : offset_;
+  /// False if the file ends before `room` is full.
+  [[nodiscard]] Result<bool> read_at(std::uint64_t offset, Bytes room) const {
+    while (!room.empty()) {
+      const ssize_t count = pread(file_.get(), room.data(), room.size(), static_cast<off_t>(offset));
+      if (count < 0) return local_error("read", shown_);
+      if (count == 0) return false;
+      offset += static_cast<std::size_t>(count);
+      room = room.subspan(static_cast<std::size_t>(count));
+    }
+    return true;
+  }
+
+  [[nodiscard]] Error changed() const {
+    return fail(Errc::changed, "{}: it changed while it was being copied", shown_.text());
   }
 
   [[nodiscard]] Result<void> check_unchanged() const {
@@ -58,14 +98,14 @@ class LocalSource final : public Source {
     // A writer can put the time back, but not that of the last status change. Losing a name moves that one too.
     const bool is_touched = now.status_changed != item_.status_changed && status.st_nlink == status_.st_nlink;
     if (now.size == item_.size && now.attributes.modified == item_.attributes.modified && !is_touched) return {};
-    return fail(Errc::changed, "{}: it changed while it was being copied", shown_.text());
+    return changed();
   }
 
   base::Descriptor file_;
   struct stat status_;
   Item item_;
   ShownPath shown_;
-  std::uint64_t offset_ = 0;
+  LocalPieces pieces_;
   std::vector<std::byte> buffer_;
 };
 
@@ -113,6 +153,7 @@ Result<std::unique_ptr<Source>> open_local_file(const LocalDirectory& directory,
   }
   Item item = file;
   describe(item, status);
+  if (item.identity() != file.identity() || item.status_changed != file.status_changed) item.extended_attributes = 1;
   if (is_input) {
     item.nature = file.nature;
     item.attributes = file.attributes;

@@ -94,6 +94,7 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
   const auto began = bmi::Clock::now();
   const auto& operands = program.operands();
   arguments.client.announce_waits = isatty(STDERR_FILENO) != 0;
+  arguments.client.skips_lost_servers = true;
 
   Tally tally(program);
   cli::Clients clients(
@@ -102,6 +103,7 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
   LocalSide local(tally, drafts);
   local.force = arguments.force;
   local.dry_run = arguments.rules.dry_run;
+  local.finds_extended = arguments.rules.archive;
   local.umask = current_umask();
   Sides sides(clients, local, arguments.layout);
   auto plan = make_plan(operands, arguments.rules, sides, tally);
@@ -116,6 +118,7 @@ base::Exit run(const base::Program& program, Arguments& arguments, std::span<con
     sides.finish();
   }
 
+  tally.sum_up();
   const int number = caught_signal;
   if (number != 0 && number != SIGPIPE) tally.say("interrupted");
   const bool is_partial = tally.failures > 0 && tally.files > 0;

@@ -3,8 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cli/operand.hpp>
 #include <protocol/fail.hpp>
+#include <protocol/rules.hpp>
 
+#include "extended.hpp"
 #include "remote_path.hpp"
 
 namespace pfs::cp {
@@ -19,6 +22,7 @@ class RemoteSink final : public Sink {
   Result<void> write(ConstBytes data) override { return writer_.write(data); }
   Result<void> skip(std::uint64_t bytes) override { return writer_.skip(bytes); }
   Result<void> commit() override { return writer_.commit(); }
+  void discard() override { writer_.discard(); }
 
  private:
   Writer writer_;
@@ -26,10 +30,31 @@ class RemoteSink final : public Sink {
 
 class RemoteSource final : public Source {
  public:
-  RemoteSource(Reader reader, Item item) : reader_(std::move(reader)), item_(std::move(item)) {}
+  RemoteSource(Client& client, Directory directory, Reader reader, Item item)
+      : client_(client), directory_(std::move(directory)), reader_(std::move(reader)), item_(std::move(item)) {}
 
   [[nodiscard]] const Item& item() const override { return item_; }
-  Result<Reader::Piece> next() override { return reader_.next(); }
+  void select(std::uint64_t offset, std::uint64_t size) override { reader_.select(offset, size); }
+  Result<Reader::Piece> next(std::size_t /*piece_bytes*/) override { return reader_.next(); }
+  Result<bool> holds(std::uint64_t offset, ConstBytes data) override { return reader_.holds(offset, data); }
+
+  Result<ExtendedAttributes> extended_attributes() override {
+    return client_.extended_attributes(directory_, reader_.entry());
+  }
+
+  // It takes a reader of its own, since the first one's last piece may be in the middle of being written.
+  [[nodiscard]] Reread rereader() override {
+    if (item_.storage.extents == 0) return {};
+    return [this](std::uint64_t offset, Bytes room) -> Result<void> {
+      if (!second_reader_) {
+        auto opened = client_.read(directory_, reader_.entry());
+        TRY(opened);
+        second_reader_ = *std::move(opened);
+      }
+      TRY(second_reader_->read(offset, room));  // It has the same version, so that is never short.
+      return {};
+    };
+  }
 
   Result<void> send(Sink& sink, const Step& progress) override {
     while (true) {
@@ -42,7 +67,10 @@ class RemoteSource final : public Source {
   }
 
  private:
+  Client& client_;
+  Directory directory_;
   Reader reader_;
+  std::optional<Reader> second_reader_;
   Item item_;
 };
 
@@ -82,6 +110,12 @@ class RemoteFolder final : public Folder {
     item.followed = follow;
     item.place = std::make_shared<const RemotePlace>(*std::move(place));
     return item;
+  }
+
+  Result<Item> find_below(const std::string& path) override {
+    const auto relative = protocol::normalise(path);
+    TRY(relative);
+    return std::move(look({&*relative, 1}).front());
   }
 
   std::vector<Result<Item>> look(std::span<const std::string> names) override {
@@ -140,15 +174,22 @@ class RemoteFolder final : public Folder {
 
   [[nodiscard]] bool listing_may_shift() const override { return false; }
   Result<void> check_history() override { return side_.client.check_history(); }
-  [[nodiscard]] bool is_at_hand(const Item& file) const override { return file.contents.size() == file.storage.bytes; }
+  [[nodiscard]] bool is_at_hand(const Item& file) const override {
+    return file.storage.extents == 0 && file.contents.size() == file.storage.bytes;
+  }
 
   Result<std::unique_ptr<Source>> open(Item& file) override {
     auto contents = std::exchange(file.contents, {});
     Entry entry = file.place ? file.place->entry : file;
     entry.contents = std::move(contents);
-    auto reader = side_.client.read(file.place ? file.place->path.last().directory : directory(), std::move(entry));
+    const Directory& parent = file.place ? file.place->path.last().directory : directory();
+    auto reader = side_.client.read(parent, std::move(entry));
     TRY(reader);
-    return {std::make_unique<RemoteSource>(*std::move(reader), file)};
+    return {std::make_unique<RemoteSource>(side_.client, parent, *std::move(reader), file)};
+  }
+
+  Result<ExtendedAttributes> extended_attributes(const Item& item) override {
+    return side_.client.extended_attributes(directory(), item);
   }
 
   // ---- Judging what is there ----
@@ -163,6 +204,15 @@ class RemoteFolder final : public Folder {
            found.group == wanted.group && found.modified == wanted.modified;
   }
 
+  Result<bool> has_all_attributes(const Making& making) override {
+    if (!has_attributes(*making.old, making.source)) return false;
+    if (!making.extended) return true;
+    if (making.extended->size() != making.old->extended_attributes) return false;
+    const auto found = extended_attributes(*making.old);
+    if (!found && cli::ends_the_run(found.error())) return found.error();
+    return found && *found == *making.extended;
+  }
+
   Result<void> claim(const std::string& /*name*/) override { return {}; }
   Result<bool> is_alias(const std::string& /*name*/) override { return false; }
 
@@ -175,6 +225,11 @@ class RemoteFolder final : public Folder {
     WriteOptions options = side_.layout;
     options.attributes = attributes_for(making, 0777);
     options.if_taken = if_taken(making);
+    options.unfinished = making.resuming == Resuming::none ? Unfinished::keep : Unfinished::resume;
+    options.reread = making.reread;
+    auto extended = extended_for_file(name, making);
+    TRY(extended);
+    options.extended_attributes = *std::move(extended);
     auto writer = side_.batch.create(directory(), name, std::move(options));
     TRY(writer);
     return {std::make_unique<RemoteSink>(*std::move(writer))};
@@ -184,22 +239,39 @@ class RemoteFolder final : public Folder {
     Attributes attributes = attributes_for(making, 0777);
     attributes.mode = 0777;
     side_.batch.make_link(directory(), name, target, attributes, IfTaken::replace);
+    if (making.extended && !making.extended->empty()) {
+      side_.batch.set_extended_attributes(directory(), name, std::nullopt, *making.extended);
+    }
     return {};
+  }
+
+  Result<bool> make_hard_link(const std::string& name, const Item* /*old*/, Folder& top, const Item& file) override {
+    const auto path = protocol::normalise(file.name);
+    if (!path) return false;
+    if (file.links >= max_hard_links) {
+      side_.tally.warn_of_loss("hard links",
+                               fail(Errc::limit, "{}: a file has at most {} names", shown(name), max_hard_links));
+      return false;
+    }
+    side_.batch.make_hard_link(directory(), name, dynamic_cast<RemoteFolder&>(top).directory(), *path, file.id,
+                               IfTaken::replace);
+    return true;
   }
 
   Result<FolderPtr> make_directory(const std::string& name, const Making& making) override {
     if (name == ".") {
-      if (making.preserve) set_own_attributes(making.source);
+      if (making.preserve) set_own_attributes(making);
       return folder_at(path_);
     }
     if (making.old == nullptr) {
       const Entry entry{.name = name, .kind = Kind::directory, .attributes = attributes_for(making, 01777)};
       Directory made = side_.batch.make_directory(directory(), name, entry.attributes, if_taken(making));
+      if (making.extended) side_.batch.set_extended_attributes(directory(), name, std::nullopt, *making.extended);
       return folder_at(path_.with({std::move(made), entry}));
     }
-    if (making.preserve && !has_attributes(*making.old, making.source)) {
-      side_.batch.set_attributes(directory(), name, making.old->id, making.source);
-    }
+    const auto is_current = making.preserve ? has_all_attributes(making) : Result<bool>(true);
+    TRY(is_current);
+    if (!*is_current) TRY(mend(making));
     return reopen(*making.old);
   }
 
@@ -215,6 +287,7 @@ class RemoteFolder final : public Folder {
       attributes.group = old.attributes.group;
     }
     side_.batch.set_attributes(directory(), old.name, old.id, attributes);
+    if (making.extended) side_.batch.set_extended_attributes(directory(), old.name, old.id, *making.extended);
     return true;
   }
 
@@ -253,13 +326,30 @@ class RemoteFolder final : public Folder {
     return item;
   }
 
-  void set_own_attributes(const Attributes& attributes) {
+  Result<ExtendedAttributes> extended_for_file(const std::string& name, const Making& making) {
+    if (making.extended) {
+      const auto allowed = protocol::check_extended_attributes(*making.extended);
+      if (allowed) return *making.extended;
+      side_.tally.fail(about(shown(name), allowed.error()));  // Its data is copied all the same.
+      return ExtendedAttributes();
+    }
+    if (making.old == nullptr || making.old->kind != Kind::file) return ExtendedAttributes();
+    auto inherited = extended_attributes(*making.old);
+    if (!inherited) return cli::ends_the_run(inherited.error()) ? inherited : ExtendedAttributes();
+    std::erase_if(*inherited, [](const ExtendedAttribute& attribute) { return belongs_to_contents(attribute.name); });
+    return inherited;
+  }
+
+  void set_own_attributes(const Making& making) {
     const RemotePath above = path_.without_last();
     const Entry& entry = path_.last().entry;
     if (above.is_empty()) {
-      side_.batch.make_directory("/", attributes, IfTaken::replace);
+      side_.batch.make_directory("/", making.source, IfTaken::replace);
+      if (making.extended) side_.batch.set_extended_attributes(Directory::root(), "/", std::nullopt, *making.extended);
     } else {
-      side_.batch.set_attributes(above.last().directory, entry.name, entry.id, attributes);
+      const Directory& parent = above.last().directory;
+      side_.batch.set_attributes(parent, entry.name, entry.id, making.source);
+      if (making.extended) side_.batch.set_extended_attributes(parent, entry.name, entry.id, *making.extended);
     }
     side_.batch.flush();  // This goes by its name, which may be another's later in the walk.
   }
@@ -283,17 +373,18 @@ class RemoteFolder final : public Folder {
 
 }  // namespace
 
-RemoteSide::RemoteSide(Client& opened, std::string prefix, WriteOptions options, std::uint32_t mask, Tally& tally)
+RemoteSide::RemoteSide(Client& opened, std::string prefix, WriteOptions options, std::uint32_t mask, Tally& heard_by)
     : client(opened),
       shown_prefix(std::move(prefix)),
       layout(std::move(options)),
       umask(mask),
-      batch(opened.batch([&tally](const Batch::Outcome& outcome) {
+      tally(heard_by),
+      batch(opened.batch([&heard_by](const Batch::Outcome& outcome) {
         const bool was_gone =
             outcome.action == Batch::Action::remove && outcome.error && outcome.error->code == Errc::not_found;
         if (was_gone) return;
-        if (outcome.error) return tally.fail(*outcome.error);
-        if (outcome.action == Batch::Action::make && outcome.kind == Kind::file) tally.count_file(outcome.size);
+        if (outcome.error) return heard_by.fail(*outcome.error);
+        if (outcome.action == Batch::Action::make && outcome.kind == Kind::file) heard_by.count_file(outcome.size);
       })) {}
 
 Result<FolderPtr> RemoteSide::root() {

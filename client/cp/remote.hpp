@@ -8,7 +8,7 @@ namespace pfs::cp {
 
 struct RemoteSide {
   /// Of `options`, the layout matters.
-  RemoteSide(Client& opened, std::string prefix, WriteOptions options, std::uint32_t mask, Tally& tally);
+  RemoteSide(Client& opened, std::string prefix, WriteOptions options, std::uint32_t mask, Tally& heard_by);
 
   /// Its folders must end before this object does.
   Result<FolderPtr> root();
@@ -17,6 +17,7 @@ struct RemoteSide {
   std::string shown_prefix;
   WriteOptions layout;
   std::uint32_t umask;
+  Tally& tally;
   Batch batch;
 };
 

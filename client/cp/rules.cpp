@@ -3,6 +3,10 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cli/operand.hpp>
+#include <protocol/fail.hpp>
+
+#include "extended.hpp"
 
 namespace pfs::cp {
 namespace {
@@ -59,7 +63,8 @@ Verdict Rules::judge(const Item& source, const Item& copy, const Folder& folder)
   if (source.kind == Kind::link) {
     if (!sync) return update && is_same_time ? Verdict::leave : Verdict::replace;
     const bool is_current = source.link_target == copy.link_target && folder.has_attributes(copy, source.attributes);
-    return is_current ? Verdict::leave : Verdict::replace;
+    if (!is_current) return Verdict::replace;
+    return minds_extended(source, &copy) ? Verdict::mend : Verdict::leave;
   }
   // A coarse time hides a change to the source that came just after the copy was made.
   const bool is_time_unsure = match == TimeMatch::rounded &&
@@ -68,8 +73,8 @@ Verdict Rules::judge(const Item& source, const Item& copy, const Folder& folder)
   if (sync && (checksum || resume)) return Verdict::mend_if_same;
   if (sync && is_same_time) return is_time_unsure ? Verdict::mend_if_same : Verdict::mend;
   if (update && is_same_time) return is_time_unsure ? Verdict::leave_if_same : Verdict::leave;
-  // A run that copied it would have parted the name from its hard links.
-  if (copy.has_other_names) return Verdict::replace;
+  // A run that copied it would have parted the name from its hard links, and given it at most the source's.
+  if (copy.links > (archive ? source.links : 1)) return Verdict::replace;
   return resume || match == TimeMatch::perhaps_rounded ? Verdict::mend_if_same : Verdict::replace;
 }
 
@@ -83,6 +88,23 @@ Making Rules::making(const Item& source, const Item* old) const {
     how.source.modified = std::min(source.seen, source.attributes.modified);
   }
   return how;
+}
+
+// cp -a writes over a file, which so keeps the attributes that its source lacks, but not its ACL.
+Result<void> Rules::add_extended(Making& making, Result<ExtendedAttributes> own, Folder& to) const {
+  TRY(own);
+  if (!sync && making.old != nullptr && making.old->kind != Kind::link) {
+    auto old = to.extended_attributes(*making.old);
+    if (!old && cli::ends_the_run(old.error())) return old.error();
+    for (ExtendedAttribute& attribute : old ? *std::move(old) : ExtendedAttributes()) {
+      const std::string& name = attribute.name;
+      const bool goes = name == posix_acl_name || name == default_acl_name || belongs_to_contents(name);
+      if (!goes && find_named(*own, name) == nullptr) own->push_back(std::move(attribute));
+    }
+    std::ranges::sort(*own);
+  }
+  making.extended = *std::move(own);
+  return {};
 }
 
 }  // namespace pfs::cp

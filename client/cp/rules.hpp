@@ -17,6 +17,7 @@ enum class Verdict {
 struct Rules {
   bool recursive = false;
   bool preserve = false;
+  bool archive = false;  ///< Hard links and extended attributes are preserved too.
   bool follow_links = false;
   bool update = false;
   bool sync = false;
@@ -37,6 +38,13 @@ struct Rules {
   /// `copy` is in `folder`.
   [[nodiscard]] Verdict judge(const Item& source, const Item& copy, const Folder& folder) const;
   [[nodiscard]] Making making(const Item& source, const Item* old) const;
+  /// Whether the extended attributes of either have to be read.
+  [[nodiscard]] bool minds_extended(const Item& source, const Item* old) const {
+    return archive && source.nature == Item::Nature::ordinary &&
+           (source.extended_attributes > 0 || (old != nullptr && old->extended_attributes > 0));
+  }
+  /// Gives `making` the extended attributes for a copy in `to`, where the source has `own`.
+  Result<void> add_extended(Making& making, Result<ExtendedAttributes> own, Folder& to) const;
 };
 
 }  // namespace pfs::cp

@@ -3,6 +3,11 @@
 #include <cli/operand.hpp>
 
 namespace pfs::cp {
+namespace {
+
+constexpr std::uint64_t most_named_unavailable = 100;
+
+}  // namespace
 
 void Tally::stop() {
   stopped_ = true;
@@ -18,6 +23,10 @@ void Tally::fail(const Error& error) {
   const std::scoped_lock lock(mutex_);
   if (stopped_ && cli::ends_the_run(error)) return;
   ++failures;
+  if (error.code == Errc::unavailable && program_.verbosity() == 0) {
+    ++unavailable_files_;
+    if (unavailable_files_ > most_named_unavailable) return;
+  }
   clear_line();
   if (report(program_, error) == base::Exit::usage) misused_ = true;
   if (cli::ends_the_run(error)) stop();
@@ -36,6 +45,21 @@ void Tally::log(bmi::LogLevel level, std::string_view line) {
 }
 
 void Tally::say(std::string_view line) { log(bmi::LogLevel::warning, line); }
+
+void Tally::warn_of_loss(std::string_view what, const Error& first) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!losses_.emplace(what).second) return;
+  }
+  say(fmt::format("{}; going on without such {}", first.message, what));
+}
+
+void Tally::sum_up() {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t unnamed = unavailable_files_ - std::min(unavailable_files_, most_named_unavailable);
+  lock.unlock();
+  if (unnamed > 0) say(fmt::format("a lost server has a part of {} more; -v names each file", unnamed));
+}
 
 void Tally::show(const std::string& line) {
   const std::scoped_lock lock(mutex_);

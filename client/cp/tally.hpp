@@ -5,6 +5,7 @@
 #include <mutex>
 #include <pfs/client.hpp>
 #include <protocol/program.hpp>
+#include <set>
 
 namespace pfs::cp {
 
@@ -25,7 +26,8 @@ class Tally {
     ++files;
     bytes += size;
   }
-  /// Reports the error. One that ends the run stops it, and is the last that is reported.
+  /// Reports the error. One that ends the run stops it, and is the last that is reported. Of the files that
+  /// need a lost server, only the first are named, unless the run is verbose.
   void fail(const Error& error);
   void note(const Result<void>& outcome) {
     if (!outcome) fail(outcome.error());
@@ -48,6 +50,10 @@ class Tally {
 
   void log(bmi::LogLevel level, std::string_view line);
   void say(std::string_view line);
+  /// Says that `what` is not kept, for the first file that this befalls.
+  void warn_of_loss(std::string_view what, const Error& first);
+  /// Says how many failures have not been reported.
+  void sum_up();
   /// Keeps `line` at the foot of the terminal, until another replaces it.
   void show(const std::string& line);
 
@@ -71,6 +77,8 @@ class Tally {
   std::vector<Client*> watched_;
   std::mutex mutex_;
   bool line_is_shown_ = false;
+  std::uint64_t unavailable_files_ = 0;
+  std::set<std::string, std::less<>> losses_;
 };
 
 }  // namespace pfs::cp

@@ -23,6 +23,7 @@ TreeCopier::TreeCopier(FolderPtr to, std::optional<std::string> new_name, const 
       tally_(tally),
       read_ahead_(rules),
       files_(rules, tally),
+      hard_links_(to, rules, files_, sides, tally),
       deleter_(rules, tally) {
   ShownPath shown(to->shown("."));
   levels_.push_back({.to = std::move(to), .shown = std::move(shown)});
@@ -45,11 +46,19 @@ void TreeCopier::copy(std::vector<Task> sources) {
 
 void TreeCopier::settle() {
   read_ahead_.wait();
+  hard_links_.finish();
   files_.wait();
   sides_.flush();
 }
 
-void TreeCopier::delete_extras() {
+void TreeCopier::prepare_merge() {
+  settle();
+  hard_links_.forget();
+}
+
+void TreeCopier::finish() {
+  hard_links_.finish();
+  if (!rules_.deletes) return;
   settle();
   if (!deleter_.has_work()) return;
   if (!tally_.is_stopped() && !rules_.dry_run) {
@@ -178,7 +187,11 @@ Result<void> TreeCopier::copy_next() {
     return enter(task, old, take_preview(index));
   }
   std::string name = target_name(task);
-  if (level.to) {
+  if (hard_links_.concerns(task.item, old)) {
+    ShownPath path = level.way / name;
+    hard_links_.copy({std::move(task), level.to, std::move(name), std::move(path),
+                      old != nullptr ? std::optional(*old) : std::nullopt});
+  } else if (level.to) {
     files_.copy(std::move(task), level.to, std::move(name), old);
   } else {
     files_.pretend(task, (level.shown / name).text());
@@ -292,7 +305,8 @@ Result<void> TreeCopier::enter(Task& task, Item* old, std::optional<Preview> pre
   TRY(from);
   TRY(check_for_loop(task, old));
   Level level{*from, nullptr, levels_.back().shown / target_name(task), old == nullptr, task.item.identity()};
-  const auto to = open_target(task, old, level.shown);
+  if (rules_.archive) level.way = levels_.back().way / target_name(task);
+  const auto to = open_target(task, old, level);
   TRY(to);
   level.to = *to;
   if (level.is_new) tally_.has_made_directories = true;
@@ -321,16 +335,24 @@ Result<void> TreeCopier::enter(Task& task, Item* old, std::optional<Preview> pre
   return {};
 }
 
-Result<FolderPtr> TreeCopier::open_target(const Task& task, Item* old, const ShownPath& shown) {
+Result<FolderPtr> TreeCopier::open_target(const Task& task, Item* old, const Level& level) {
   const FolderPtr& parent = levels_.back().to;
+  Making making = rules_.making(task.item, old);
+  if (parent && rules_.minds_extended(task.item, old)) {
+    Item itself = task.item;
+    itself.name = ".";
+    tally_.note(rules_.add_extended(making, level.from->extended_attributes(itself), *parent));
+  }
   if (rules_.verbose || rules_.dry_run) {
     if (old == nullptr) {
-      announce(rules_, tally_, fmt::format("{} -> {}", task.from->shown(task.item.name), shown.text()));
-    } else if (rules_.sync && !parent->has_attributes(*old, task.item.attributes)) {
-      announce(rules_, tally_, "set attributes of " + shown.text());
+      announce(rules_, tally_, fmt::format("{} -> {}", task.from->shown(task.item.name), level.shown.text()));
+    } else if (rules_.sync) {
+      const auto is_current = parent->has_all_attributes(making);
+      TRY(is_current);
+      if (!*is_current) announce(rules_, tally_, "set attributes of " + level.shown.text());
     }
   }
-  if (!rules_.dry_run) return parent->make_directory(target_name(task), rules_.making(task.item, old));
+  if (!rules_.dry_run) return parent->make_directory(target_name(task), making);
   return old != nullptr ? parent->enter(*old) : FolderPtr();
 }
 

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "deleter.hpp"
+#include "hard_links.hpp"
 #include "read_ahead.hpp"
 
 namespace pfs::cp {
@@ -15,10 +16,10 @@ class TreeCopier {
   TreeCopier(FolderPtr to, std::optional<std::string> new_name, const Rules& rules, Sides& sides, Tally& tally);
 
   void copy(std::vector<Task> sources);
-  /// Waits until all that has been copied is in place.
-  void settle();
-  /// For --delete, after all sources.
-  void delete_extras();
+  /// Comes before a source that may go to the same names as earlier ones.
+  void prepare_merge();
+  /// Comes after all sources.
+  void finish();
 
  private:
   /// A source directory, and the one that it is copied to. The first level has only the latter.
@@ -36,6 +37,7 @@ class TreeCopier {
     std::size_t next = 0;
     NameSet source_names;  ///< For --delete.
     bool replaces_damage = false;
+    ShownPath way;  ///< To `to`, from that of the first level.
 
     std::map<std::size_t, std::future<std::optional<Preview>>> previews;  ///< By the index of their tasks.
     std::size_t next_preview = 0;
@@ -47,6 +49,8 @@ class TreeCopier {
   [[nodiscard]] Error refusal_of(const Task& task, Errc code, std::string_view why) const;
   [[nodiscard]] Contents contents_for(bool is_new) const;
   [[nodiscard]] bool reads_ahead() const;
+  /// Waits until all that has been copied is in place.
+  void settle();
   void set_page(std::vector<Task> tasks, std::vector<Result<Item>> olds = {});
   void turn_page();
   void take_page(Result<TaskPage> page, std::vector<Result<Item>> olds = {});
@@ -57,7 +61,7 @@ class TreeCopier {
   bool remove_if_stub(const Task& task, const Item& old);
   Result<void> check_for_loop(const Task& task, const Item* old);
   Result<void> enter(Task& task, Item* old, std::optional<Preview> preview);
-  Result<FolderPtr> open_target(const Task& task, Item* old, const ShownPath& shown);
+  Result<FolderPtr> open_target(const Task& task, Item* old, const Level& level);
   void leave();
 
   std::optional<std::string> new_name_;
@@ -71,6 +75,7 @@ class TreeCopier {
   std::vector<Identity> lineage_;  ///< Of the first level, once a directory is copied.
   ReadAhead read_ahead_;
   FileCopier files_;
+  HardLinks hard_links_;
   Deleter deleter_;
 };
 
