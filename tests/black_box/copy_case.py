@@ -69,13 +69,14 @@ def fetch(operand):
 
 
 class CopyCase(unittest.TestCase):
-    """Runs in a scratch folder, with one server."""
+    """Runs in a scratch folder, with so many servers."""
 
+    SERVERS = 1
     maxDiff = None
 
     def setUp(self):
         self.folder = self.enterContext(scratch_folder())
-        self.cluster = self.enterContext(Cluster(self.folder, 1))
+        self.cluster = self.enterContext(Cluster(self.folder, self.SERVERS))
         self.cluster.start()
 
     def assert_fails(self, outcome, *parts, status=1):

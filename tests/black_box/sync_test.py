@@ -357,7 +357,7 @@ class Deleting(CopyCase):
 class Access(CopyCase):
     def test_a_replaced_file_keeps_its_acl(self):
         write("new", "new", 0o660)
-        for options in ([], ["-p"], ["--sync"]):
+        for options in ([], ["-p"]):
             write("f", "older")
             os.setxattr("f", ACL, acl(6, 6, 0, 6, 0))
             self.assertEqual(copied(*options, "new", "f"), 1)
@@ -371,7 +371,7 @@ class Access(CopyCase):
                     os.makedirs(f"{top}/d", exist_ok=True)
                 os.setxattr(f"to/{path}", ACL, acl(6, 6, 0, 0, 0))
                 os.chmod("s/d", 0o640)
-                copied("--sync", "s", "to")
+                copied("-rpT", "--resume", "s", "to")
                 self.assertEqual(os.getxattr(f"to/{path}", ACL), acl(6, 0, 0, 4, 0))
 
     def test_the_mask_of_a_source_is_no_right_of_its_group(self):
@@ -379,7 +379,7 @@ class Access(CopyCase):
         os.setxattr("s/f", ACL, acl(6, 6, 0, 6, 0))
         os.setxattr("s", ACL, acl(7, 7, 5, 7, 0))
         for side in SIDES:
-            self.assertEqual([copied("--sync", "s", f"{side}to") for _ in range(2)], [1, 0])
+            self.assertEqual([copied("-rpT", "--resume", "s", f"{side}to") for _ in range(2)], [1, 0])
             self.assertEqual({path: node.mode for path, node in fetch(f"{side}to").items()}, {".": 0o750, "f": 0o600})
 
     def test_p_takes_no_acl_from_the_directory(self):

@@ -35,7 +35,7 @@ TEST_CASE("-s and -n choose the layout, and -b changes no byte") {
   CHECK(cluster.objects().size() == 6);
   CHECK((cluster.remote("/two") == data && cluster.remote("/all") == data));
   succeeds(cluster.shell("echo small | pfs-cp - pfs:/two; pfs rm /all"));
-  CHECK(cluster.objects().empty());
+  cluster.await_objects(0);
 }
 
 TEST_CASE("DEST follows cp's rules") {
@@ -305,7 +305,7 @@ TEST_CASE("the system's headers and documents cross four servers unchanged", "[s
     facts() { (cd "$1"; find . -printf '%p %y %m %T@\n' | sort); }
     pfs-cp -rp $tree pfs:/tree; pfs-cp -rp pfs:/tree out
     diff -r --no-dereference $tree out; diff <(facts $tree) <(facts out); pfs check; pfs rm -r /tree)sh"));
-  CHECK(cluster.objects().empty());
+  cluster.await_objects(0);
 }
 
 TEST_CASE("a file above 2 GiB streams in and out in little memory", "[slow]") {
@@ -313,9 +313,10 @@ TEST_CASE("a file above 2 GiB streams in and out in little memory", "[slow]") {
   cluster.make_file("piece", 13 * mib + 7);
   succeeds(cluster.shell(R"sh(
     stream() { for _ in {1..160}; do cat piece; done; }
-    stream | pfs-cp - pfs:/f; pfs-cp pfs:/f - | cmp - <(stream))sh"));
+    stream | command time -f %M -o in pfs-cp - pfs:/f; command time -f %M -o out pfs-cp pfs:/f - | cmp - <(stream))sh"));
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   CHECK(cluster.server(0).status_field("VmHWM") < 128 * kib);
+  for (const char* const peak : {"in", "out"}) CHECK(std::stoul(cluster.local(peak)) < 128 * kib);
 #endif
 }
 

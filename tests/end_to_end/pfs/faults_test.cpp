@@ -15,13 +15,16 @@ using Catch::Contains;
 
 namespace {
 
+/// The keeper then soon collects what a client has left that was killed.
+constexpr const char* short_leases = "[network]\ntimeout = '2s'";
+
 void flip_bit(const fs::path& file, std::size_t offset) {
   std::string contents = read_file(file);
   contents.at(offset) ^= 0x10;
   write_file(file, contents);
 }
 
-void await_objects(const Cluster& cluster, std::size_t count) {
+void await_at_least(const Cluster& cluster, std::size_t count) {
   wait_until("objects to appear", [&] { return cluster.objects().size() >= count; });
 }
 
@@ -41,19 +44,19 @@ void forbid_unnamed_files() { refuse_call(SYS_openat, EOPNOTSUPP, O_TMPFILE); }
 
 TEST_CASE("an upload that is cut off leaves the old file, and a rerun no debris") {
   const int number = GENERATE(SIGINT, SIGTERM, SIGKILL);
-  const Cluster cluster(2);
+  const Cluster cluster(2, short_leases);
   const std::string old = cluster.make_file("old", 3 * mib, 1);
   const std::string fresh = cluster.make_file("new", 3 * mib, 2);
   succeeds(cluster.cp({"old", "pfs:/f"}));
   const Feed feed(cluster.folder / "pipe");
   const auto copy = cluster.launch("pfs-cp", {"pipe", "pfs:/f"}, cluster.setup());
   feed.write(fresh);
-  await_objects(cluster, 4);
+  await_at_least(cluster, 4);
   copy->signal(number);
   CHECK(copy->wait().status == -number);
   CHECK((cluster.remote("/f") == old));
   if (number == SIGKILL) succeeds(cluster.cp({"new", "pfs:/f"}));
-  wait_until("the debris to go", [&] { return cluster.objects().size() == 2; });
+  cluster.await_objects(2);
   CHECK((cluster.remote("/f") == (number == SIGKILL ? fresh : old)));
 }
 
@@ -121,17 +124,41 @@ TEST_CASE("a client rides out a restart of any server") {
   Cluster cluster(3);
   const std::string data = cluster.make_file("f", 40 * mib);
   succeeds(cluster.pfs({"ls"}));
+  for (const std::size_t server : {1U, 2U}) cluster.await_up(server);
   // The last server holds the upload in mid-flight.
-  cluster.kill(2);
+  cluster.server(2).signal(SIGSTOP);
   const auto copy = cluster.launch("pfs-cp", {"-s", "64k", "f", "pfs:/f"}, cluster.setup());
-  await_objects(cluster, 2);
+  await_at_least(cluster, 2);
   cluster.server(victim).signal(number);
   CHECK(cluster.server(victim).wait().status == (number == SIGTERM ? 0 : -SIGKILL));
   cluster.start(victim);
-  cluster.start(2);
+  cluster.server(2).signal(SIGCONT);
   succeeds(copy->wait());
   CHECK((cluster.remote("/f") == data));
-  CHECK(cluster.objects().size() == 3);
+  succeeds(cluster.pfs({"rm", "/f"}));
+  cluster.await_objects(0);
+}
+
+TEST_CASE("a source is read again for a server that fails, and is not torn if it has changed by then") {
+  const bool is_remote = GENERATE(false, true);
+  const Cluster there;
+  Cluster cluster(2);
+  std::string data = cluster.make_file("f", mib, 1);
+  succeeds(cluster.cp({"f", there.address(0) + "/f"}));
+  succeeds(cluster.pfs({"ls"}));
+  cluster.await_up(1);
+  cluster.server(1).signal(SIGSTOP);
+  const std::string source = is_remote ? there.address(0) + "/f" : "f";
+  const auto copy = cluster.launch("pfs-cp", {"-p", "-s", "64k", source, "pfs:/f"}, cluster.setup());
+  await_at_least(cluster, 1);
+  if (!is_remote) {
+    data = cluster.make_file("new", mib, 2);
+    succeeds(cluster.shell("dd if=new of=f bs=1M conv=notrunc status=none; touch -d 2020-01-01 f"));
+  }
+  cluster.kill(1);
+  succeeds(copy->wait());
+  CHECK((cluster.remote("/f") == data));
+  if (!is_remote) succeeds(cluster.shell("pfs-cp -p pfs:/f back; test ! back -nt f"));
 }
 
 TEST_CASE("a change whose keeper dies between the commit and the reply is not made again") {
@@ -147,18 +174,23 @@ TEST_CASE("a change whose keeper dies between the commit and the reply is not ma
   CHECK(succeeds(cluster.pfs({"ls"})) == "a\nb\nc\n");
 }
 
-TEST_CASE("a pipe cannot be read again, so a restart fails its copy") {
-  Cluster cluster;
+TEST_CASE("a pipe outlives the restart of any server") {
+  const std::size_t victim = GENERATE(0U, 1U);
+  Cluster cluster(2);
+  const std::string data = cluster.make_file("f", 44 * mib);
+  succeeds(cluster.pfs({"ls"}));
+  cluster.await_up(1);
   Feed feed(cluster.folder / "pipe");
   Setup how = cluster.setup();
   how.input = cluster.folder / "pipe";
   const auto copy = cluster.launch("pfs-cp", {"-", "pfs:/f"}, how);
-  feed.write(std::string(mib, 'x'));
-  await_objects(cluster, 1);
-  cluster.start(0);
+  // By then there is a draft, and a segment that is half sent.
+  feed.write(std::string_view(data).substr(0, 40 * mib));
+  cluster.start(victim);
+  feed.write(std::string_view(data).substr(40 * mib));
   feed.close();
-  fails(copy->wait(), 1, {"pfs:/f", "restarted"});
-  CHECK(succeeds(cluster.pfs({"ls"})).empty());
+  succeeds(copy->wait());
+  CHECK((cluster.remote("/f") == data));
 }
 
 TEST_CASE("a server that freezes in mid-copy ends it with one error") {
@@ -176,7 +208,7 @@ TEST_CASE("a server that freezes in mid-copy ends it with one error") {
   CHECK(succeeds(cluster.pfs({"ls"})).empty());
 }
 
-TEST_CASE("a lost server ends a run with one error, and the command that continues it") {
+TEST_CASE("a lost keeper ends a run with one error, and the command that continues it") {
   const bool is_overwrite = GENERATE(false, true);
   Cluster cluster(2);
   for (int number = 0; number < 20; ++number)
@@ -187,12 +219,13 @@ TEST_CASE("a lost server ends a run with one error, and the command that continu
     succeeds(
         cluster.shell("mkdir -p to/it\\'s$'\\n'; head -c 200k /dev/zero >to/it\\'s$'\\n'/1; touch -d 2021-01-01 "
                       "to/*/1; pfs-cp -rp to pfs:/"));
-  cluster.kill(1);
+  // It dies at its second commit, which is when it first renames its note of how far it has come.
+  cluster.start(0, {.before = [] { die_at_call(SYS_renameat); }});
   const Outcome outcome = cluster.cp({"-r", "-s", "64k", "it's\n", "pfs:/to"}, {"BMI_TIMEOUT=2s"});
   CHECK(outcome.status == 1);
   CHECK(std::ranges::count(outcome.err, '\n') == 2);
-  CHECK_THAT(outcome.err, Contains("server s1") && Contains(" --resume "));
-  cluster.start(1);
+  CHECK_THAT(outcome.err, Contains("server s0") && Contains(" --resume "));
+  cluster.start(0);
   succeeds(cluster.shell(continuation_in(outcome)));
   succeeds(cluster.shell(is_overwrite ? "pfs-cp -r 'pfs:/to/it*' back; diff -r it* back"
                                       : "pfs-cp -r pfs:/to back; diff -r it* back"));
@@ -268,7 +301,7 @@ TEST_CASE("a bit that flips in transit fails the copy") {
 TEST_CASE("kill -9 at any moment of an overwrite leaves the old file or the new", "[slow]") {
   const char* const wanted = std::getenv("PFS_KILL_ROUNDS");
   const unsigned long rounds = wanted != nullptr ? std::stoul(wanted) : 20;
-  Cluster cluster(3);
+  Cluster cluster(3, short_leases);
   std::string current = cluster.make_file("f", 8 * mib, 0);
   succeeds(cluster.cp({"f", "pfs:/f"}));
   const auto start = std::chrono::steady_clock::now();
@@ -292,9 +325,8 @@ TEST_CASE("kill -9 at any moment of an overwrite leaves the old file or the new"
     REQUIRE((found == fresh || (outcome.status != 0 && found == current)));
     current = found;
   }
-  CHECK_THAT(succeeds(cluster.pfs({"check", "--reclaim"})), Contains("0 damaged"));
-  CHECK_THAT(succeeds(cluster.pfs({"check"})), Contains("\n0 orphans"));
-  CHECK(cluster.objects().size() <= 3);
+  wait_until("the garbage to go", [&] { return cluster.objects().size() <= 3; });
+  CHECK_THAT(succeeds(cluster.pfs({"check"})), Contains("0 damaged") && Contains("\n0 orphans"));
   CHECK((cluster.remote("/f") == current));
 }
 
@@ -326,13 +358,13 @@ TEST_CASE("clients that race on the same names never see a mix, and reclaiming h
   CHECK(std::ranges::count(reads, '\n') > 16);
 }
 
-TEST_CASE("check spares a live upload, and reclaims a dead one") {
-  Cluster cluster(2);
+TEST_CASE("check spares a live upload, and the servers collect a dead one") {
+  Cluster cluster(2, short_leases);
   const std::string data = cluster.make_file("f", 3 * mib);
   Feed feed(cluster.folder / "pipe");
   const auto copy = cluster.launch("pfs-cp", {"pipe", "pfs:/f"}, cluster.setup());
   feed.write(data);
-  await_objects(cluster, 2);
+  await_at_least(cluster, 2);
   CHECK_THAT(succeeds(cluster.pfs({"check", "--reclaim"})), Contains("0 orphans") && Contains("2 objects are still"));
   SECTION("live") {
     feed.close();
@@ -342,9 +374,7 @@ TEST_CASE("check spares a live upload, and reclaims a dead one") {
   SECTION("dead") {
     copy->signal(SIGKILL);
     copy->wait();
-    CHECK_THAT(succeeds(cluster.pfs({"check"})), Contains("2 orphans"));
-    CHECK(cluster.objects().size() == 2);
-    CHECK_THAT(succeeds(cluster.pfs({"check", "--reclaim"})), Contains("2 orphans") && Contains("removed"));
-    CHECK(cluster.objects().empty());
+    cluster.await_objects(0);
+    CHECK_THAT(succeeds(cluster.pfs({"check"})), Contains("0 orphans"));
   }
 }
