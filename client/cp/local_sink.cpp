@@ -34,8 +34,10 @@ class LocalSink final : public StreamSink {
     struct stat status{};
     if (is_resumable_ && fstat(descriptor(), &status) != 0) return local_error("read", shown());
     if (status.st_size == 0) return source.send(*this, progress);
-    status.st_size = std::min(status.st_size, static_cast<off_t>(source.item().size));
-    if (ftruncate(descriptor(), status.st_size) != 0) return local_error("write", shown());
+    const off_t wanted_bytes = std::min(status.st_size, static_cast<off_t>(source.item().size));
+    if (ftruncate(descriptor(), wanted_bytes) != 0 || fstat(descriptor(), &status) != 0) {
+      return local_error("write", shown());
+    }
     LocalPieces held(descriptor(), status, shown());
     while (true) {
       const auto piece = held.next(hashed_piece_bytes);

@@ -67,7 +67,8 @@ class Uploads(ResumeCase):
         with open("f", "r+b") as file:  # It now has a hole, and ends before the draft does.
             file.seek(10 * MIB)
             file.write(changed[10 * MIB:15 * MIB + 1])
-        self.assertLess(traffic_of("--resume", "f", "pfs:/f"), 5)
+        # The lot of 4 MiB that differs is sent, and what lies in place of the hole is looked at.
+        self.assertLess(traffic_of("--resume", "f", "pfs:/f"), 7)
         self.assert_holds("pfs:/f", pathlib.Path("f").read_bytes())
 
     def test_a_pipe_or_a_remote_file_takes_over_too(self):
