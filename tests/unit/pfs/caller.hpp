@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <support/lone_server.hpp>
 
 #include "model_disk.hpp"
 #include "servers.hpp"
@@ -11,32 +12,37 @@ namespace test {
 using namespace pfs::protocol;
 using pfs::Errc;
 using pfs::FileId;
-using pfs::server::SessionId;
+using pfs::server::Table;
+
+inline Target at_path(std::string path) { return {root_id, std::move(path)}; }
+
+inline Edit edit_at(std::string path, Action action) {
+  Edit edit = edit_of(root_id, std::move(action));
+  edit.target.path = std::move(path);
+  return edit;
+}
+
+inline Edit directory_at(std::string path) { return edit_at(std::move(path), Make{pfs::Kind::directory}); }
+inline Edit removal_of(std::string path) { return edit_at(std::move(path), Remove{}); }
 
 class Caller {
  public:
-  explicit Caller(const Image& image = {}) : disk(image, [this] { return disk_faults-- > 0; }) {
-    start();
-    const Hello::Reply identity = must(ask(Join{}));
-    file_system_ = identity.file_system;
-    folder_ = identity.folder;
-    confirm();
-  }
+  static constexpr Striping striping{4096};
+  /// By then a lease has run out, and so has the grace time after a start.
+  static constexpr std::chrono::seconds past_lease = LoneServer::lease_term + std::chrono::seconds(2);
 
-  void start() { service = must(pfs::server::Service::open({}, {"s0"}, disk.backing())); }
-  /// As a client does for a keeper that has just started. There is no other server to ask.
-  void confirm() { (void)ask(Confirm{.source = Confirm::Source::all}); }
+  explicit Caller(const Image& image = {}) : disk(image, [this] { return disk_faults-- > 0; }) { restart(); }
+
   void restart() {
-    start();
-    confirm();
+    server.reset();
+    server = std::make_unique<LoneServer>(disk.backing(), runtime);
+    permit = must(ask(Survey{})).permit;
   }
 
+  /// With a `serial`, it is marked as a repeat.
   ConstBytes send(Op op, ConstBytes body, std::uint64_t serial = 0) {
-    const auto message =
-        encode_request({op, {1, serial > 0 ? serial : ++serial_}, file_system_, "", folder_, serial > 0}, body);
-    pfs::server::Exchange exchange{session, must(decode_request(message)).header, body, room_, absent};
-    service->serve(std::array{&exchange});
-    return std::span(room_).first(exchange.reply_bytes);
+    return server->send({.op = op, .id = {session, Serial{serial > 0 ? serial : ++serial_}}, .is_repeat = serial > 0},
+                        body);
   }
 
   template <class Message>
@@ -46,37 +52,52 @@ class Caller {
 
   Errc edit(const Edit& one, std::uint64_t serial = 0) { return must(ask(Change{{one}}, serial)).outcomes.front(); }
 
-  /// Writes one full block, and returns its term of the digest.
-  pfs::Result<std::uint64_t> write(FileId file, std::uint64_t block, std::uint64_t confirmed = 0) {
-    std::vector<std::byte> slot(slot_bytes, std::byte{7});
-    const std::uint64_t term = close_slot({file, 0, block}, slot);
-    TRY(ask(Write{{file, 0, block}, confirmed, {slot}}));
+  /// Writes one block, and returns its term of the digest.
+  pfs::Result<std::uint64_t> write(ObjectId object, std::uint64_t block, std::uint64_t confirmed = 0,
+                                   std::size_t bytes = block_bytes) {
+    std::vector<std::byte> slot(bytes + checksum_bytes, std::byte{7});
+    const std::uint64_t term = close_slot({object.segment, 0, block}, slot);
+    TRY(ask(Write{object, 0, block, confirmed, permit, {slot}}));
     return term;
   }
 
-  FileId begin(const std::string& path = "/f") { return must(ask(Begin{path, {"s0"}})).file; }
-
-  Errc commit(FileId file) {
-    return edit({Action::put,
-                 pfs::IfTaken::replace,
-                 "/f",
-                 "",
-                 {.id = file, .size = 2 * block_bytes, .storage = {2 * block_bytes, 0, 0, {4096, {"s0"}}}}});
+  ObjectId begin() {
+    const Allocate::Reply placed = must(ask(Allocate{striping}));
+    return {placed.segment, placed.columns.at(0).generation};
   }
+
+  /// Makes /f of the object's first two blocks.
+  Errc commit(ObjectId object) {
+    const NewData data{object.segment, 2 * block_bytes, {}, {Extent{0, 2 * block_bytes}}};
+    return edit(
+        edit_at("/f", Make{.if_taken = pfs::IfTaken::replace, .striping = striping, .data = data, .size = data.bytes}));
+  }
+
+  /// All the steps that make /f.
+  ObjectId upload() {
+    const ObjectId object = begin();
+    const std::uint64_t digest = must(write(object, 0)) + must(write(object, 1));
+    must(ask(Seal{object, 2 * block_bytes, digest}));
+    REQUIRE(commit(object) == Errc::ok);
+    return object;
+  }
+
+  Fate fate_of(ObjectId object) { return must(ask(Classify{"s0", {object}})).fates.at(0); }
+  std::size_t objects() { return must(ask(Objects{})).objects.size(); }
 
   /// Serves each edit as a request of its own, and all in one commit. Returns what each request failed with.
   std::vector<std::optional<pfs::Error>> edit_together(const std::vector<Edit>& edits) {
     std::deque<std::vector<std::byte>> buffers;
     std::deque<pfs::server::Exchange> exchanges;
     std::vector<pfs::server::Exchange*> group;
+    group.reserve(edits.size());
     for (const Edit& one : edits) {
       const ConstBytes body = buffers.emplace_back(encode(Change{{one}}));
-      const Header header =
-          must(decode_request(encode_request({Op::change, {1, ++serial_}, file_system_}, body))).header;
-      exchanges.push_back({session, header, body, buffers.emplace_back(buffer_bytes)});
+      const Header header = server->stamp({Op::change, {session, Serial{++serial_}}}, body);
+      exchanges.push_back({{}, header, body, buffers.emplace_back(buffer_bytes)});
       group.push_back(&exchanges.back());
     }
-    service->serve(group);
+    server->service->serve(group);
     std::vector<std::optional<pfs::Error>> failures;
     std::ranges::transform(exchanges, std::back_inserter(failures), &pfs::server::Exchange::failure);
     return failures;
@@ -86,19 +107,20 @@ class Caller {
     return disk.after_power_loss([] { return true; });
   }
 
+  [[nodiscard]] std::ptrdiff_t rows(Table table) const {
+    return std::ranges::count(image().rows, table, [](const auto& row) { return Table{row.first.front()}; });
+  }
+
   int disk_faults = 0;  ///< So many of the next changes and syncs fail.
   ModelDisk disk;
-  std::unique_ptr<pfs::server::Service> service;
-  SessionId session{1};
-  std::vector<SessionId> absent;
+  ManualRuntime runtime{++callers_};  ///< No two callers draw the same numbers.
+  std::unique_ptr<LoneServer> server;
+  SessionId session{runtime.random()};
+  Permit permit;
 
  private:
-  FileSystemId file_system_{};
-  FolderId folder_{};
+  static inline std::uint64_t callers_ = 0;
   std::uint64_t serial_ = 1000;
-  std::vector<std::byte> room_ = std::vector<std::byte>(buffer_bytes);
 };
-
-inline Edit directory_at(const std::string& path) { return {.path = path, .entry = {.kind = pfs::Kind::directory}}; }
 
 }  // namespace test

@@ -9,14 +9,14 @@ using namespace test;
 
 namespace {
 
-struct Node;
-using NodePtr = std::shared_ptr<Node>;
+struct Item;
+using ItemPtr = std::shared_ptr<Item>;
 
-struct Node {
+struct Item {
   pfs::Kind kind = pfs::Kind::directory;
   std::uint32_t mode = 0755;
   std::string data;  // A file's bytes, or a link's target.
-  std::map<std::string, NodePtr> children;
+  std::map<std::string, ItemPtr> children;
   bool is_removed = false;
 
   [[nodiscard]] bool is_directory() const { return kind == pfs::Kind::directory; }
@@ -24,20 +24,20 @@ struct Node {
 
 /// A name in the model, whose directory may not exist.
 struct Spot {
-  NodePtr directory;
+  ItemPtr directory;
   std::string name;
 
-  [[nodiscard]] NodePtr node() const {
+  [[nodiscard]] ItemPtr node() const {
     return directory && directory->children.contains(name) ? directory->children.at(name) : nullptr;
   }
 
-  void set(NodePtr fresh) const {
-    if (const NodePtr old = node()) old->is_removed = true;
+  void set(ItemPtr fresh) const {
+    if (const ItemPtr old = node()) old->is_removed = true;
     directory->children[name] = std::move(fresh);
   }
 };
 
-Spot spot_of(NodePtr directory, std::string_view path) {
+Spot spot_of(ItemPtr directory, std::string_view path) {
   for (std::size_t slash = 0; directory && (slash = path.find('/')) != std::string_view::npos;) {
     directory = Spot{directory, std::string(path.substr(0, slash))}.node();
     path.remove_prefix(slash + 1);
@@ -47,8 +47,8 @@ Spot spot_of(NodePtr directory, std::string_view path) {
 }
 
 /// The node that then has the name, or none if the put is refused.
-NodePtr model_put(const Spot& spot, Node fresh, pfs::IfTaken if_taken) {
-  const NodePtr old = spot.node();
+ItemPtr model_put(const Spot& spot, Item fresh, pfs::IfTaken if_taken) {
+  const ItemPtr old = spot.node();
   if (!spot.directory) return nullptr;
   if (old && (if_taken == pfs::IfTaken::fail || old->is_directory() != fresh.is_directory())) return nullptr;
   if (old && if_taken == pfs::IfTaken::keep_mode && old->kind == fresh.kind && fresh.kind != pfs::Kind::link) {
@@ -57,25 +57,25 @@ NodePtr model_put(const Spot& spot, Node fresh, pfs::IfTaken if_taken) {
   if (old && old->is_directory()) {
     old->mode = fresh.mode;
   } else {
-    spot.set(std::make_shared<Node>(std::move(fresh)));
+    spot.set(std::make_shared<Item>(std::move(fresh)));
   }
   return spot.node();
 }
 
 bool model_remove(const Spot& spot) {
-  const NodePtr old = spot.node();
+  const ItemPtr old = spot.node();
   if (!old || !old->children.empty()) return false;
   old->is_removed = true;
   spot.directory->children.erase(spot.name);
   return true;
 }
 
-bool model_rename(const NodePtr& start, const std::string& from, const std::string& to) {
+bool model_rename(const ItemPtr& start, const std::string& from, const std::string& to) {
   const Spot source = spot_of(start, from);
   const Spot target = spot_of(start, to);
-  const NodePtr moved = source.node();
+  const ItemPtr moved = source.node();
   if (!moved || from == to) return moved != nullptr;
-  const NodePtr old = target.node();
+  const ItemPtr old = target.node();
   if (!target.directory || to.starts_with(from + "/")) return false;
   if (old && (old->is_directory() != moved->is_directory() || !old->children.empty())) return false;
   source.directory->children.erase(source.name);
@@ -135,7 +135,7 @@ class Play {
   void make_directory(const pfs::Directory& directory, const std::string& path, const Spot& spot, std::uint32_t mode,
                       pfs::IfTaken if_taken) {
     const pfs::Directory made = batch_.make_directory(directory, path, {mode}, if_taken);
-    const NodePtr node = model_put(spot, {.mode = mode}, if_taken);
+    const ItemPtr node = model_put(spot, {.mode = mode}, if_taken);
     expect(node != nullptr);
     if (node || random_() % 4 == 0) handles_.emplace_back(made, node);
   }
@@ -151,7 +151,7 @@ class Play {
     if (has_joined) expect(succeeds);
   }
 
-  void rename(const pfs::Directory& directory, const NodePtr& node, const std::string& from, const std::string& to) {
+  void rename(const pfs::Directory& directory, const ItemPtr& node, const std::string& from, const std::string& to) {
     settle();
     REQUIRE(static_cast<bool>(client_.rename(directory, from, to)) == model_rename(node, from, to));
   }
@@ -167,15 +167,18 @@ class Play {
     expect(is_right_id);
   }
 
-  std::size_t compare(const pfs::Directory& directory, const Node& node) {
+  std::size_t compare(const pfs::Directory& directory, const Item& node) {
     INFO("in " << directory.path());
     std::size_t objects = 0;
     auto expected = node.children.begin();
     for (const auto& item : must(client_.list(directory).next())) {
       const pfs::Entry entry = must(pfs::Result<pfs::Entry>(item));
       REQUIRE((expected != node.children.end() && entry.name == expected->first));
-      const Node& child = *expected++->second;
+      const Item& child = *expected++->second;
       REQUIRE((entry.kind == child.kind && entry.attributes.mode == child.mode));
+      const auto directories =
+          std::ranges::count_if(child.children, [](auto& one) { return one.second->is_directory(); });
+      REQUIRE(entry.links == (child.is_directory() ? 2 + directories : 1));
       if (child.is_directory()) objects += compare(directory.child(entry), child);
       if (child.kind == pfs::Kind::file) REQUIRE((must(get(client_, directory.path_of(entry.name))) == child.data));
       objects += entry.storage.layout.servers.size();
@@ -186,20 +189,12 @@ class Play {
 
   pfs::Client& client_;
   std::mt19937_64 random_;
-  NodePtr root_ = std::make_shared<Node>();
-  std::vector<std::pair<pfs::Directory, NodePtr>> handles_{{pfs::Directory::root(), root_}};
+  ItemPtr root_ = std::make_shared<Item>();
+  std::vector<std::pair<pfs::Directory, ItemPtr>> handles_{{pfs::Directory::root(), root_}};
   std::vector<bool> expected_;
   std::vector<bool> heard_;
   pfs::Batch batch_ = client_.batch([this](const pfs::Batch::Outcome& outcome) { heard_.push_back(!outcome.error); });
 };
-
-std::size_t count_objects(const Folder& folder) {
-  const auto is_object = [](const std::filesystem::directory_entry& entry) {
-    return entry.path().filename().string().size() == 16;
-  };
-  const std::filesystem::recursive_directory_iterator all(folder.path());
-  return static_cast<std::size_t>(std::count_if(begin(all), end(all), is_object));
-}
 
 }  // namespace
 
@@ -211,9 +206,7 @@ TEST_CASE("libpfs does what a model does, in the order given") {
   for (std::uint64_t seed = 0; seed < seeds; ++seed) {
     INFO("seed " << seed);
     const Folder folder;
-    std::vector<pfs::server::Backing> backings;
-    for (const char* const name : {"s0", "s1"}) backings.push_back(backing_in(folder / name, name));
-    const Servers servers(std::move(backings));
+    const Servers servers(backings_in(folder, 2));
     std::size_t objects = 0;
     {
       pfs::Client client = servers.client();
@@ -223,7 +216,7 @@ TEST_CASE("libpfs does what a model does, in the order given") {
       successes += play.successes;
       must(client.check_namespace());
     }
-    CHECK(count_objects(folder) == objects);
+    CHECK(objects_in(folder).size() == objects);
   }
   CHECK(successes > 20 * seeds);
 }

@@ -72,7 +72,15 @@ struct Overwrite {
 
   void verify(const Servers& servers, bool has_succeeded) const {
     pfs::Client client = servers.client();
-    for (const char* const server : {"s0", "s1"}) must(client.find_orphans(server, true));
+    for (const char* const server : {"s0", "s1"}) {
+      // If its disk failed as it was joining, the keeper tries again a little later.
+      wait_until("the server to join", [&] {
+        const auto reclaimed = client.find_orphans(server, true);
+        if (!reclaimed && reclaimed.error().code == pfs::Errc::wrong_server) return false;
+        must(reclaimed);
+        return true;
+      });
+    }
     const auto found = get(client, "/f");
     INFO((found ? "another file is there" : found.error().message));
     const bool is_old = found ? *found == old_data : !old_data && found.error().code == pfs::Errc::not_found;

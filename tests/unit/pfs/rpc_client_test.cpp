@@ -1,12 +1,18 @@
 // The client's network thread, against a server that the test plays by hand.
-#include <client/src/rpc_client.hpp>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <deque>
+#include <rpc/rpc_client.hpp>
 #include <support/process.hpp>
 
 #include "servers.hpp"
 
 using namespace test;
 using namespace std::chrono_literals;
-using pfs::client::CallPtr;
+using namespace pfs::protocol;
+using pfs::rpc::Call;
+using pfs::rpc::CallPtr;
 
 namespace {
 
@@ -19,38 +25,70 @@ struct HandPlayed {
     return options;
   }
 
-  CallPtr send(bmi::ConstBytes body) {
-    auto call = std::make_shared<pfs::client::Call>();
-    call->message = pfs::protocol::encode_request({pfs::protocol::Op::hello}, body);
+  explicit HandPlayed(std::chrono::milliseconds timeout = patience) {
+    bmi::Options network = over_tcp();
+    network.timeout = timeout;
+    client.emplace(must(bmi::Context::open(network)), network, bmi::LogLevel::info);
+  }
+
+  CallPtr send(Op op, Call::Need need = Call::Need::awaited, bmi::ConstBytes body = {}) {
+    auto call = std::make_shared<Call>();
+    call->route = route;
+    call->op = op;
+    call->need = need;
+    call->message = encode_request({op}, body);
     call->body = body;
-    call->small_room.resize(reply.size());
+    call->small_room.resize(small_reply_bytes);
     call->room = call->small_room;
-    client.send(call);
+    client->send(call);
     return call;
   }
 
-  /// Answers every request, probes included, and takes no body.
-  void serve_until_settled(pfs::client::Call& call) {
+  /// Answers every request but a read, probes included, and takes no body.
+  void serve_until(const std::function<bool()>& is_done) {
     const auto deadline = bmi::Clock::now() + patience;
     std::array<bmi::Completion, 4> completions;
-    pfs::protocol::close_reply(pfs::protocol::Op::hello, 0, reply);
-    while (!call.is_settled()) {
+    while (!is_done()) {
       REQUIRE(bmi::Clock::now() < deadline);
       (void)server.wait(completions, 1ms);
       while (const auto arrival = server.take_arrival()) {
-        (void)server.post_send(arrival->peer, arrival->tag, reply);  // It fails once the server has hung up.
-        if (!first) first = arrival;
+        if (!arrival->departure) answer(*arrival);
       }
     }
   }
 
-  std::array<std::byte, pfs::protocol::reply_header_bytes> reply{};
+  pfs::Result<bmi::ConstBytes> serve(const CallPtr& call) {
+    serve_until([&] { return call->is_settled(); });
+    return outcome_of(call);
+  }
+
+  void answer(const bmi::Arrival& arrival) {
+    const Header header = must(decode_request(arrival.data)).header;
+    if (!first) first = arrival;
+    if (header.op != Op::hello) heard.push_back(header);
+    if (header.op == Op::read) return;
+    std::vector<std::byte>& reply = replies.emplace_back(small_reply_bytes);
+    const bool refuses = header.op != Op::hello && heard.size() <= refusals.size();
+    reply.resize(refuses ? encode_failure({refusals.at(heard.size() - 1), "not now"}, reply)
+                         : close_reply(header.op, 0, reply));
+    (void)server.post_send(arrival.peer, arrival.tag, reply);  // It fails once the server has hung up.
+  }
+
+  static pfs::Result<bmi::ConstBytes> outcome_of(const CallPtr& call) { return call->wait(pfs::rpc::system_runtime()); }
+
+  static pfs::rpc::RoutePtr route_to(std::vector<std::string> addresses) {
+    return std::make_shared<pfs::rpc::Route>(pfs::rpc::Route{0, "s", std::move(addresses)});
+  }
+
+  std::vector<pfs::Errc> refusals;  ///< Of the first requests.
+  std::vector<Header> heard;        ///< Without the probes.
+  std::deque<std::vector<std::byte>> replies;
   std::optional<bmi::Arrival> first;
-  std::vector<std::byte> sent = std::vector<std::byte>(pfs::protocol::buffer_bytes);
+  std::vector<std::byte> sent = std::vector<std::byte>(buffer_bytes);
   std::vector<std::byte> taken = sent;
   bmi::Context server = must(bmi::Context::open(over_tcp("tcp://127.0.0.1:0")));
-  pfs::Config config{.network = over_tcp(), .servers = {{"s", bmi::to_string(server.addresses().front())}}};
-  pfs::client::RpcClient client{must(bmi::Context::open(config.network)), config, {}};
+  pfs::rpc::RoutePtr route = route_to({bmi::to_string(server.addresses().front())});
+  std::optional<pfs::rpc::RpcClient> client;
 };
 
 }  // namespace
@@ -58,15 +96,56 @@ struct HandPlayed {
 // A reply can overtake, on another rail, the word that frees the body. A caller that went on then would need more
 // buffers than its window has.
 TEST_CASE_METHOD(HandPlayed, "a call that has its reply lasts until its body is free, and then has succeeded") {
-  const CallPtr call = send(sent);
-  serve_until_settled(*send({}));
+  const CallPtr call = send(Op::write, Call::Need::awaited, sent);
+  must(serve(send(Op::write)));
   const bmi::Arrival request = first.value();
   CHECK_FALSE(call->is_settled());
 
   SECTION("the server takes the body") { must(server.post_receive(request.peer, request.tag, taken)); }
   SECTION("the server refuses the body") { must(server.post_receive(request.peer, request.tag, {})); }
   SECTION("the server hangs up") { server.release(request.peer); }
-  SECTION("the caller is interrupted") { client.interrupt(); }
-  serve_until_settled(*call);
-  CHECK(must(call->wait()).size() == reply.size());
+  SECTION("the caller is interrupted") { client->interrupt(); }
+  CHECK(must(serve(call)).size() == reply_header_bytes);
+}
+
+TEST_CASE_METHOD(HandPlayed, "a request for a name does not wait behind a full window of stalled reads") {
+  for (std::size_t count = 0; count < max_open_requests + 10; ++count) send(Op::read);
+  serve_until([&] { return heard.size() >= max_open_requests; });
+  must(serve(send(Op::look)));
+  CHECK(heard.size() == max_open_requests + 1);
+}
+
+TEST_CASE_METHOD(HandPlayed, "a request is marked as a repeat only if an earlier try may have done something") {
+  refusals = {pfs::Errc::busy, pfs::Errc::busy, pfs::Errc::again, pfs::Errc::busy};
+  CHECK_FALSE(failure_in(must(serve(send(Op::change)))));
+  CHECK(std::ranges::equal(heard, std::array{false, false, false, true, true}, {}, &Header::is_repeat));
+}
+
+TEST_CASE_METHOD(HandPlayed, "an impatient call gives up on a silent server, and the others wait on", "[slow]") {
+  must(serve(send(Op::look)));
+  const CallPtr awaited = send(Op::look);
+  const CallPtr unless_lost = send(Op::look, Call::Need::unless_lost);
+  CHECK(error_of(outcome_of(send(Op::write, Call::Need::impatient))).code == pfs::Errc::unreachable);
+  must(serve(awaited));
+  must(serve(unless_lost));
+}
+
+TEST_CASE("a call can skip a server that has been lost, until that answers again") {
+  HandPlayed play(500ms);
+  CHECK(error_of(HandPlayed::outcome_of(play.send(Op::look))).code == pfs::Errc::unreachable);
+  CHECK(error_of(HandPlayed::outcome_of(play.send(Op::look, Call::Need::unless_lost))).message == "still no answer");
+  wait_until("the server to be found",
+             [&] { return static_cast<bool>(play.serve(play.send(Op::look, Call::Need::unless_lost))); });
+}
+
+TEST_CASE_METHOD(HandPlayed, "a server is found at its second address") {
+  // A port of our own, at which nothing listens.
+  const base::Descriptor holder(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in unused{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof unused;
+  REQUIRE(bind(holder.get(), reinterpret_cast<sockaddr*>(&unused), size) == 0);
+  REQUIRE(getsockname(holder.get(), reinterpret_cast<sockaddr*>(&unused), &size) == 0);
+  route = route_to({fmt::format("tcp://127.0.0.1:{}", ntohs(unused.sin_port)), route->addresses.front()});
+  must(serve(send(Op::look)));
+  CHECK(heard.size() == 1);
 }

@@ -106,7 +106,7 @@ TEST_CASE_METHOD(OneServer, "stopped clients give up their buffers, and are told
   constexpr std::size_t clients = 48;
   constexpr std::size_t requests_each = 8;
   for (const char* name : {"/a", "/b", "/c"}) must(put(client, name, seeded_text(30000, 2)));
-  const auto listing = request(Op::list, encode(List{.path = "/", .with_contents = true}));
+  const auto listing = request(Op::list, encode(List{.with_contents = true}));
   const auto batch = request(Op::change, std::vector<std::byte>(100000));
   const std::array<ConstBytes, 3> kinds{write_request, listing, batch};
   std::array<bmi::PeerId, clients> peers{};
@@ -141,7 +141,7 @@ TEST_CASE_METHOD(OneServer, "a look passes the same client's stalled writes") {
   const auto look = request(Op::look, encode(Look{{"/d"}}));
   must(context.post_unexpected(peer, bmi::Tag{writes}, look));
   const auto reply = receive_reply(context, peer, writes);
-  CHECK(must(decode_reply<Look>(reply)).found.at(0).entry.kind == pfs::Kind::directory);
+  CHECK(must(decode_reply<Look>(reply)).found.at(0).node.kind == pfs::Kind::directory);
   for (std::size_t tag = 0; tag < writes; ++tag) CHECK_FALSE(context.probe(peer, bmi::Tag{tag}));
 }
 

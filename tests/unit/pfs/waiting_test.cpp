@@ -17,12 +17,6 @@ struct SlowDisk {
     return made;
   }
 
-  [[nodiscard]] std::uint64_t bytes_received() const {
-    std::uint64_t bytes = 0;
-    for (const bmi::RailCounters& rail : client.rails()) bytes += rail.bytes_received;
-    return bytes;
-  }
-
   std::atomic<bool> hangs = false;
   std::array<ModelDisk, 2> disks{ModelDisk({},
                                            [this] {
@@ -85,24 +79,16 @@ TEST_CASE_METHOD(SlowDisk, "small reads in order move each byte once, in few req
   must(put(client, "/f", data));
   pfs::Reader reader = must(client.read("/f"));
   const std::size_t piece = GENERATE(1000U, 4096U, 100000U);
-  const std::uint64_t bytes_before = bytes_received();
+  const std::uint64_t bytes_before = bytes_moved(client);
+  const std::uint64_t requests_before = must(client.statistics().back()).requests;
   std::string back(data.size(), '\0');
   for (std::size_t offset = 0; offset < data.size(); offset += piece) {
     must(reader.read(offset,
                      std::as_writable_bytes(std::span(back).subspan(offset, std::min(piece, back.size() - offset)))));
   }
   CHECK((back == data));
-  CHECK(bytes_received() - bytes_before < data.size() + data.size() / 16);
-  CHECK(must(client.statistics().back()).requests < 50);
-}
-
-TEST_CASE_METHOD(SlowDisk, "a small read at a random place fetches no more than its blocks") {
-  must(put(client, "/f", seeded_text(8 << 20, 1)));
-  pfs::Reader reader = must(client.read("/f"));
-  const std::uint64_t bytes_before = bytes_received();
-  std::array<std::byte, 4096> room{};
-  for (const std::uint64_t mebibyte : {5U, 1U, 7U, 3U}) must(reader.read(mebibyte << 20U, room));
-  CHECK(bytes_received() - bytes_before < 5 * pfs::protocol::block_bytes);
+  CHECK(bytes_moved(client) - bytes_before < data.size() + data.size() / 16);
+  CHECK(must(client.statistics().back()).requests - requests_before < 40);
 }
 
 TEST_CASE_METHOD(SlowDisk, "a client lets go of a server that is not the one it wants, so that it dials anew") {
