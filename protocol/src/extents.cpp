@@ -46,12 +46,24 @@ class Remainder {
   void finish() { keep_up_to(extent_.end()); }
 
  private:
+  // What cuts leave at the start and at the end of a piece may be equally long by chance. Paired with one another,
+  // they would take in no later fragment, so each waits for its like in another piece.
+  [[nodiscard]] bool may_pair(const Extent& row, const Extent& fragment) const {
+    if (row.count > 1 || extent_.count == 1 || (fragment.offset - row.offset) % extent_.stride == 0) return true;
+    const auto is_inner = [&](const Extent& part) {
+      const std::uint64_t phase = (part.offset - extent_.offset) % extent_.stride;
+      return phase > 0 && phase + part.length < extent_.length;
+    };
+    return is_inner(row) && is_inner(fragment);
+  }
+
   void keep_up_to(std::uint64_t end) {
     fragments_.clear();
     clip(extent_, position_, end, fragments_);
     for (const Extent& fragment : fragments_) {
       const auto open = std::span(parts_).last(std::min(open_rows, parts_.size() - first_part_));
-      const bool has_joined = std::ranges::any_of(open, [&](Extent& row) { return extend(row, fragment); });
+      const bool has_joined =
+          std::ranges::any_of(open, [&](Extent& row) { return may_pair(row, fragment) && extend(row, fragment); });
       if (!has_joined) parts_.push_back(fragment);
     }
   }
