@@ -91,10 +91,12 @@ Result<void> Download::plan_span(std::uint64_t ahead_end) {
     size = std::min(size, place.left_in_strip);
   }
 
+  // A small read is to move about its own size, so it would rather make another request.
+  const std::uint64_t skippable = std::min(max_skipped_bytes, (ahead_end - position_) / 8);
   auto open = std::ranges::find_if(open_, [&](const auto& fetch) {
     const protocol::ObjectRange& asked = fetch->range;
     return asked.object == range.object && asked.column == range.column && range.offset >= asked.end() &&
-           range.offset - asked.end() <= max_skipped_bytes && range.offset < chunk_end(asked.offset);
+           range.offset - asked.end() <= skippable && range.offset < chunk_end(asked.offset);
   });
   if (open == open_.end()) {
     if (open_.size() == max_open_fetches) TRY(send_open());
