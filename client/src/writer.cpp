@@ -181,6 +181,7 @@ struct Writer::State {
 
   /// The outer error does not name the file.
   Result<Result<void>> finish() {
+    TRY(prepare());  // An empty file has yet to take over what was kept for its name.
     if (resumption) TRY(resumption->settle());
     if (draft == FileId{} && !stream->has_several_segments()) {
       return stream->finish_with([this](protocol::NewData data) { return publish(std::move(data)); });
