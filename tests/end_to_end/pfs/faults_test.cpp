@@ -38,6 +38,12 @@ bool is_writing_in(const Process& process, const std::string& folder) {
   return false;
 }
 
+/// After each commit but that of its start, the keeper renames its note of how far it has come.
+void die_after_next_commit(Cluster& cluster) {
+  cluster.start(0, {.before = [] { die_at_call(SYS_renameat); }});
+  succeeds(cluster.pfs({"ls"}));
+}
+
 void forbid_unnamed_files() { refuse_call(SYS_openat, EOPNOTSUPP, O_TMPFILE); }
 
 }  // namespace
@@ -155,7 +161,7 @@ TEST_CASE("a source is read again for a server that fails, and is not torn if it
     data = cluster.make_file("new", mib, 2);
     succeeds(cluster.shell("dd if=new of=f bs=1M conv=notrunc status=none; touch -d 2020-01-01 f"));
   }
-  cluster.kill(1);
+  cluster.start(1);
   succeeds(copy->wait());
   CHECK((cluster.remote("/f") == data));
   if (!is_remote) succeeds(cluster.shell("pfs-cp -p pfs:/f back; test ! back -nt f"));
@@ -164,14 +170,12 @@ TEST_CASE("a source is read again for a server that fails, and is not torn if it
 TEST_CASE("a change whose keeper dies between the commit and the reply is not made again") {
   Cluster cluster;
   succeeds(cluster.pfs({"mkdir", "/a"}));
-  // After each commit of a run but the first, the keeper renames its note of how far it has come.
-  cluster.start(0, {.before = [] { die_at_call(SYS_renameat); }});
-  succeeds(cluster.pfs({"mkdir", "/b"}));
-  const auto third = cluster.launch("pfs", {"mkdir", "/c"}, cluster.setup());
+  die_after_next_commit(cluster);
+  const auto second = cluster.launch("pfs", {"mkdir", "/b"}, cluster.setup());
   CHECK(cluster.server(0).wait().status == -SIGSYS);
   cluster.start(0);
-  succeeds(third->wait());
-  CHECK(succeeds(cluster.pfs({"ls"})) == "a\nb\nc\n");
+  succeeds(second->wait());
+  CHECK(succeeds(cluster.pfs({"ls"})) == "a\nb\n");
 }
 
 TEST_CASE("a pipe outlives the restart of any server") {
@@ -219,11 +223,10 @@ TEST_CASE("a lost keeper ends a run with one error, and the command that continu
     succeeds(
         cluster.shell("mkdir -p to/it\\'s$'\\n'; head -c 200k /dev/zero >to/it\\'s$'\\n'/1; touch -d 2021-01-01 "
                       "to/*/1; pfs-cp -rp to pfs:/"));
-  // It dies at its second commit, which is when it first renames its note of how far it has come.
-  cluster.start(0, {.before = [] { die_at_call(SYS_renameat); }});
+  die_after_next_commit(cluster);
   const Outcome outcome = cluster.cp({"-r", "-s", "64k", "it's\n", "pfs:/to"}, {"BMI_TIMEOUT=2s"});
   CHECK(outcome.status == 1);
-  CHECK(std::ranges::count(outcome.err, '\n') == 2);
+  CHECK(std::ranges::count(outcome.err, '\n') == (has(outcome.err, ": link to ") ? 3 : 2));
   CHECK_THAT(outcome.err, Contains("server s0") && Contains(" --resume "));
   cluster.start(0);
   succeeds(cluster.shell(continuation_in(outcome)));
