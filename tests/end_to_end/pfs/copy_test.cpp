@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 
 #include <csignal>
 
@@ -111,6 +112,17 @@ TEST_CASE("modes, times and links are treated as cp treats them") {
     chmod -R u+w .)sh"));
   fails(cluster.cp({"mine", "t/dangling"}), 1, {"leads nowhere"});
   fails(cluster.cp({"mine", "pfs:/kept/dangling"}), 1, {"leads nowhere"});
+}
+
+TEST_CASE("-a finds extended attributes where the kernel, or a container, has no listxattrat") {
+  const int error = GENERATE(ENOSYS, EPERM);
+  const Cluster cluster(0);
+  cluster.make_file("s/d/f", 1);
+  REQUIRE(setxattr((cluster.folder / "s/d/f").c_str(), "user.a", "b", 1, 0) == 0);
+  Setup how = cluster.setup();
+  how.before = [error] { refuse_call(SYS_openat2 + 28, error); };
+  succeeds(cluster.launch("pfs-cp", {"-a", "s", "to"}, how)->wait());
+  CHECK(getxattr((cluster.folder / "to/d/f").c_str(), "user.a", nullptr, 0) == 1);
 }
 
 TEST_CASE("any name that Linux allows survives, and none reaches a terminal raw") {
