@@ -62,6 +62,9 @@ RpcClient::~RpcClient() {
 }
 
 void RpcClient::send(CallPtr call) {
+  if (call->route->addresses.empty()) {
+    return call->settle(Error{Errc::unlisted, "no address is known for it; add it to pfs.toml, and start it"});
+  }
   Call& sent = *call;
   sent.transit.self = std::move(call);
   std::unique_lock lock(mutex_);
