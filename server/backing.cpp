@@ -5,6 +5,7 @@
 #include <protocol/fail.hpp>
 #include <protocol/network_fs.hpp>
 #include <server/metadata/lmdb_store.hpp>
+#include <server/migration/migration.hpp>
 
 namespace pfs::server {
 
@@ -32,6 +33,7 @@ Result<Backing> open_backing(const Config& config, const ServerConfig& self) {
     return open_lmdb_store({.folder = folder, .sync = sync, .if_missing = if_missing});
   };
   Backing backing{*std::move(disk), open_store, unfit};
+  TRY(migrate(config, self, backing));
   return backing;
 }
 

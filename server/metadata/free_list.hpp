@@ -2,16 +2,17 @@
 // overruns the heap or overwrites pages that are in use.
 #pragma once
 
-#include <cstddef>
-#include <pfs/result.hpp>
+#include <server/metadata/lmdb_pages.hpp>
 
-namespace pfs::server {
+namespace pfs::server::lmdb {
 
-/// Checks the list of the newest commit in the file that LMDB has open as `descriptor`. No write may be under way.
 /// An error's message is a clause about the list, such as "page 7 is listed twice, or is in use".
 ///
 /// It reads only the list's own pages. So it misses damage that leaves the list well formed, but with a page of
 /// another table in it.
-[[nodiscard]] Result<void> check_free_list(int descriptor, std::size_t page_bytes);
+[[nodiscard]] Result<void> check_free_list(const Pages& pages);
 
-}  // namespace pfs::server
+/// Checks the list likewise, and gives the pages on it, in order.
+[[nodiscard]] Result<std::vector<Word>> list_free_pages(const Pages& pages);
+
+}  // namespace pfs::server::lmdb

@@ -1,16 +1,21 @@
 #include "lmdb_store.hpp"
 
+#include <fcntl.h>
 #include <lmdb.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <base/descriptor.hpp>
 #include <csignal>
 #include <protocol/fail.hpp>
+#include <rpc/guard.hpp>
+#include <thread>
 
 #include "free_list.hpp"
 #include "reserve.hpp"
+#include "shrinker.hpp"
 
 namespace pfs::server {
 namespace {
@@ -75,6 +80,7 @@ class LmdbStore final : public Store {
   Result<void> transact(Mode mode, const std::function<Result<void>(Transaction&)>& work) override;
   [[nodiscard]] Result<void> check_writable() const override { return writable_; }
   [[nodiscard]] bool is_nearly_full() const override { return is_nearly_full_; }
+  void tidy() override;
 
  private:
   friend class LmdbTransaction;
@@ -109,15 +115,25 @@ class LmdbStore final : public Store {
 
   // Only a write uses the list, so damage to it leaves the store open for reading.
   Result<void> inspect_free_list() {
-    int descriptor = -1;
-    MDB_stat pages{};
-    TRY(check(mdb_env_get_fd(environment_.get(), &descriptor)));
-    TRY(check(mdb_env_stat(environment_.get(), &pages)));
-    writable_ = check_free_list(descriptor, pages.ms_psize);
+    MDB_stat shape{};
+    TRY(check(mdb_env_get_fd(environment_.get(), &descriptor_)));
+    TRY(check(mdb_env_stat(environment_.get(), &shape)));
+    page_bytes_ = shape.ms_psize;
+    const auto pages = lmdb::Pages::open(descriptor_, page_bytes_);
+    writable_ = pages ? lmdb::check_free_list(*pages) : pages.error();
     if (!writable_) {
       writable_ = namespace_is_damaged(
           fmt::format("{} is read-only, as its list of free pages is corrupt: {}", path_, writable_.error().message));
     }
+    return {};
+  }
+
+  // The file may have got its name from a rename, in this run or the last, that a loss of power could still undo.
+  Result<void> sync_name() {
+    if (is_name_synced_ || !options_.sync || options_.is_draft) return {};
+    const base::Descriptor folder(::open(options_.folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!folder || fsync(folder.get()) != 0) return fail_errno(errno, "cannot sync {}", options_.folder);
+    is_name_synced_ = true;
     return {};
   }
 
@@ -135,11 +151,14 @@ class LmdbStore final : public Store {
     MDB_stat table{};
     (void)mdb_stat(transaction, table_, &table);
     const std::uint64_t live = (table.ms_branch_pages + table.ms_leaf_pages + table.ms_overflow_pages) * table.ms_psize;
-    const std::uint64_t capacity = file_bytes() + reserve_.held_bytes() + reserve_.available_bytes();
-    return capacity - std::min(capacity, live);
+    struct stat status{};
+    (void)fstat(descriptor_, &status);
+    // Free pages may have been punched out.
+    const auto held = static_cast<std::uint64_t>(std::min<std::int64_t>(status.st_size, status.st_blocks * S_BLKSIZE));
+    return held - std::min(held, live) + reserve_.held_bytes() + reserve_.available_bytes();
   }
 
-  // The file never shrinks, so a reserve that removals have used lives on as free pages inside it. Those must stay
+  // Until the file is shrunk, a reserve that removals have used lives on as free pages inside it. Those must stay
   // free, or the next removal would find no room.
   Result<void> check_room(MDB_txn* transaction, Mode mode) {
     is_nearly_full_ = false;
@@ -201,8 +220,13 @@ class LmdbStore final : public Store {
   LmdbOptions options_;
   std::string path_;
   Reserve reserve_;
+  Shrinker shrinker_{options_, reserve_};
+  std::jthread closer_;
   std::unique_ptr<MDB_env, void (*)(MDB_env*)> environment_{nullptr, close_environment};
   MDB_dbi table_{};
+  int descriptor_ = -1;  ///< The environment's.
+  std::size_t page_bytes_ = 0;
+  bool is_name_synced_ = false;
   Result<void> writable_;
   bool is_nearly_full_ = false;
   char* lowest_seen_ = nullptr;
@@ -226,11 +250,13 @@ class LmdbTransaction final : public Transaction {
     MDB_val place = value_of(key);
     MDB_val data = value_of(value);
     store_.touch(value.size());
+    store_.shrinker_.note_change(key);
     if (failure_ == 0) failure_ = mdb_put(handle_.get(), store_.table_, &place, &data, 0);
   }
 
   void erase(std::string_view key) override {
     MDB_val place = value_of(key);
+    store_.shrinker_.note_change(key);
     if (failure_ == 0) found(mdb_del(handle_.get(), store_.table_, &place, nullptr));
   }
 
@@ -299,9 +325,10 @@ Result<TransactionHandle> LmdbStore::begin(Mode mode) {
   const UsingLmdb using_lmdb;
   if (!environment_) TRY(open());
   if (mode != Mode::read) TRY(check_writable());
+  if (mode != Mode::read) TRY(sync_name());
   TRY(make_room());
   find_map();
-  if (mode == Mode::write) reserve_.refill();
+  if (mode == Mode::write && !options_.is_draft) reserve_.refill();
   MDB_txn* begun = nullptr;
   const int code = mdb_txn_begin(environment_.get(), nullptr, mode == Mode::read ? MDB_RDONLY : 0U, &begun);
   if (code == MDB_PANIC) {  // A meta page could not be written, and only a fresh start mends that.
@@ -321,8 +348,25 @@ Result<void> LmdbStore::transact(Mode mode, const std::function<Result<void>(Tra
     auto outcome = work(transaction);
     if (outcome) outcome = transaction.finish();
     const bool may_use_reserve = !outcome && outcome.error().code == Errc::no_space && mode == Mode::remove;
-    if (!may_use_reserve || !reserve_.release_slice()) return outcome;
+    if (!may_use_reserve || options_.is_draft || !reserve_.release_slice()) return outcome;
   }
+}
+
+// A file whose list of free pages is damaged is left as it is, for the administrator to restore.
+void LmdbStore::tidy() {
+  if (!environment_ || !writable_ || options_.is_draft || !shrinker_.step(descriptor_, page_bytes_)) return;
+  // The last close of a large file takes long, so that is left to a thread, if there is one to be had.
+  base::Descriptor old_file(fcntl(descriptor_, F_DUPFD_CLOEXEC, 0));
+  environment_.reset();  // The next transaction opens the new file.
+  is_name_synced_ = false;
+  is_nearly_full_ = false;
+  (void)sync_name();
+  rpc::attempt([&] {
+    closer_ = std::jthread([file = std::move(old_file)]() mutable {
+      rpc::block_signals();
+      file = base::Descriptor();
+    });
+  });
 }
 
 }  // namespace

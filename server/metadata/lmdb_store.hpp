@@ -13,6 +13,8 @@ struct LmdbOptions {
   bool sync = true;
   IfMissing if_missing = IfMissing::fail;
   std::string table{};  ///< One of LMDB's named tables, which must exist. Empty: its main table.
+  /// It is filled and then renamed. It leaves the reserve alone, never shrinks, and runs no transaction twice.
+  bool is_draft = false;
 };
 
 Result<std::unique_ptr<Store>> open_lmdb_store(const LmdbOptions& options);

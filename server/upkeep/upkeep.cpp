@@ -1,5 +1,7 @@
 #include "upkeep.hpp"
 
+#include <server/migration/finisher.hpp>
+
 #include "compactor.hpp"
 #include "steward.hpp"
 
@@ -86,6 +88,7 @@ Result<void> Upkeep::announce() {
 void Upkeep::run_errands() {
   rpc::Runtime& runtime = hub_.runtime();
   rpc::Instant announce_at = runtime.now();
+  std::optional<Finisher> finisher;
   while (true) {
     const bool has_compaction = service_.compactor_has_work.take();
     if (hub_.is_interrupted()) return;
@@ -94,7 +97,15 @@ void Upkeep::run_errands() {
       if (!service_.was_surveyed.take()) (void)rpc::catching([this] { return announce(); });
       announce_at = runtime.now() + announcement_interval;
     }
-    runtime.wait(service_.compactor_has_work, service_.keeper() == nullptr ? announce_at - runtime.now() : 1h);
+    Keeper* const keeper = service_.keeper();
+    rpc::Duration pause = keeper == nullptr ? announce_at - runtime.now() : 1s;
+    rpc::attempt([&] {
+      if (keeper == nullptr) return;
+      const auto connect = [this](const Finisher::Work& work) { return with_connection(work); };
+      if (!finisher) finisher.emplace(*keeper, runtime, connect, config_.network.log);
+      pause = finisher->is_done() ? 1h : finisher->turn();
+    });
+    runtime.wait(service_.compactor_has_work, pause);
   }
 }
 

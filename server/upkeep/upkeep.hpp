@@ -1,5 +1,5 @@
 // The threads by which a server looks after itself: it makes itself known to the keeper, compacts files when it is
-// asked to and, if it is the keeper, runs the steward.
+// asked to and, if it is the keeper, runs the steward and finishes a migration.
 #pragma once
 
 #include <client/src/connection.hpp>
