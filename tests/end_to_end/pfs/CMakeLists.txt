@@ -1,12 +1,12 @@
 bmi_add_test_program(pfs-end-to-end
   SOURCES cluster.cpp copy_test.cpp faults_test.cpp health_test.cpp isolated_test.cpp migration_test.cpp namespace_test.cpp
-          proxy.cpp servers_test.cpp suspended_test.cpp tool_test.cpp
+          mishap.cpp proxy.cpp servers_test.cpp shrink_test.cpp suspended_test.cpp tool_test.cpp
   LIBRARIES pfs)
 target_compile_definitions(pfs-end-to-end PRIVATE STORED_TREES="${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(pfs-end-to-end pfs-server pfs-cp pfs-tool)
 
-foreach(part copy faults health migration namespace servers suspended tool)
-  add_test(NAME pfs.${part} COMMAND pfs-end-to-end --filenames-as-tags "[#${part}_test]~[slow]")
+foreach(part copy faults health migration namespace servers shrink suspended tool)
+  add_test(NAME pfs.${part} COMMAND pfs-end-to-end --filenames-as-tags "[#${part}_test]~[slow]~[full-keeper]")
 endforeach()
 add_test(NAME pfs.isolated COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate $<TARGET_FILE:pfs-end-to-end> [isolated])
 add_test(NAME pfs.full-keeper COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate $<TARGET_FILE:pfs-end-to-end> [full-keeper])

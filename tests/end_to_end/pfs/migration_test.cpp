@@ -1,9 +1,17 @@
-// Data folders that the first release wrote.
+// Data folders that the first release wrote. Each archive holds those of two servers, and the tree that they store.
+//
+// format-1-shapes has a directory that was moved into a younger one, a file that reaches one server only, and holes of
+// every kind. The list of /tree/holes takes two transactions, and lies on both servers in strips of 512 bytes.
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "cluster.hpp"
+#include <csignal>
+#include <pfs/client.hpp>
+#include <support/must.hpp>
+
+#include "mishap.hpp"
 
 using namespace test;
 using Catch::Contains;
@@ -11,14 +19,14 @@ using Catch::Contains;
 namespace {
 
 struct OldCluster {
-  OldCluster() {
+  explicit OldCluster(const std::string& archive = "format-1") {
     cluster.configure({0, 1});
-    succeeds(cluster.shell("tar xzf " STORED_TREES "/format-1.tar.gz; cp -a data released"));
+    succeeds(cluster.shell("tar xzf " STORED_TREES "/" + archive + ".tar.gz; cp -a data released"));
   }
 
   void start() {
-    cluster.start(0);
     cluster.start(1);
+    cluster.start(0);
   }
 
   [[nodiscard]] Outcome try_keeper(std::function<void()> before = nullptr) const {
@@ -27,11 +35,15 @@ struct OldCluster {
     return cluster.launch("pfs-server", {"--name", "s0"}, how)->wait();
   }
 
+  [[nodiscard]] pfs::Client connect() const {
+    return must(pfs::Client::open(must(pfs::load_config(cluster.folder / "pfs.toml"))));
+  }
+
   void check_whole() const {
     succeeds(cluster.shell(R"sh(
       pfs check --reclaim | grep -x '0 orphans, 0 B'; pfs-cp -rp pfs:/tree out; diff -r --no-dereference tree out
       facts() { (cd "$1"; find . -printf '%p %y %m %T@\n' | sort); }
-      diff <(facts tree) <(facts out); test "$(find out | wc -l)" = 8; rm -r out
+      diff <(facts tree) <(facts out); test "$(find out | wc -l)" -ge 8; rm -r out
       for server in s0 s1; do diff -r released/$server/objects data/$server/objects; done)sh"));
   }
 
@@ -44,20 +56,130 @@ struct OldCluster {
     write_file(cluster.data(0) / "namespace.mdb", bytes);
   }
 
+  /// The object of a file, as the release wrote it.
+  [[nodiscard]] fs::path object_of(const std::string& path, std::size_t server) const {
+    const std::string name = fmt::format("{:016x}", static_cast<std::uint64_t>(must(connect().stat(path)).id));
+    const std::vector<fs::path> objects = cluster.objects(server);
+    const auto found = std::ranges::find(objects, fs::path(name), &fs::path::filename);
+    REQUIRE(found != objects.end());
+    return *found;
+  }
+
+  void await_damaged_files(std::uint64_t count) const {
+    pfs::Client client = connect();
+    wait_until("the count of damaged files", [&] { return must(client.status()).damaged_files == count; });
+  }
+
   Cluster cluster{0};
+};
+
+struct OldShapes : OldCluster {
+  OldShapes() : OldCluster("format-1-shapes") {}
+
+  /// As check_whole(), with no further process.
+  void check_whole_quickly() const {
+    pfs::Client client = connect();
+    std::size_t entries = 0;
+    for (const auto& local : fs::recursive_directory_iterator(cluster.folder / "tree")) {
+      const std::string path = local.path().lexically_relative(cluster.folder.path());
+      CAPTURE(path);
+      ++entries;
+      CHECK(must(client.stat(path)).attributes.mode == static_cast<std::uint32_t>(local.status().permissions()));
+      if (local.is_directory()) continue;
+      std::string bytes(local.file_size() + 1, '\0');
+      bytes.resize(must(must(client.read(path)).read(0, std::as_writable_bytes(std::span(bytes)))));
+      CHECK((bytes == read_file(local)));
+    }
+    CHECK(entries == 11);
+    must(client.check_namespace());
+    for (const char* const server : {"s0", "s1"}) CHECK(must(client.find_orphans(server, false)).objects == 0);
+  }
+
+  /// So that the space of what is removed returns soon.
+  void start_impatient_keeper() { cluster.start(0, {.environment = {"BMI_TIMEOUT=1s"}}); }
 };
 
 }  // namespace
 
-TEST_CASE_METHOD(OldCluster, "a tree in stored format 1 opens whole, and can be changed") {
+TEST_CASE("a tree in stored format 1 opens whole, and removing it frees every object") {
+  OldCluster old(GENERATE("format-1", "format-1-shapes"));
+  old.start();
+  old.check_whole();
+  CHECK_THAT(read_file(old.cluster.data(1) / "identity"), Catch::StartsWith("pfs-format 2\n"));
+  old.cluster.start(0, {.environment = {"BMI_TIMEOUT=1s"}});
+  old.check_whole();
+  succeeds(old.cluster.pfs({"rm", "-r", "/tree"}));
+  old.cluster.await_objects(0);
+  succeeds(old.cluster.pfs({"check"}));
+}
+
+TEST_CASE_METHOD(OldShapes, "migrated files and directories have the right counts, and can be changed") {
   start();
-  check_whole();
-  CHECK_THAT(read_file(cluster.data(1) / "identity"), Catch::StartsWith("pfs-format 2\n"));
-  start();
-  check_whole();
-  succeeds(cluster.shell("pfs-cp tree/striped pfs:/tree/small; pfs-cp pfs:/tree/small - | cmp - tree/striped"));
-  succeeds(cluster.pfs({"rm", "-r", "/tree"}));
-  CHECK(cluster.objects().empty());
+  pfs::Client client = connect();
+  CHECK(must(client.stat("/")).links == 3);
+  CHECK(must(client.stat("/tree/young/old")).links == 3);
+  CHECK(error_of(client.rename("/tree", "/tree/young/old/empty/loop")).code == pfs::Errc::loop);
+  must(client.rename("/tree/young/old/page", "/tree/page"));
+  fs::rename(cluster.folder / "tree/young/old/page", cluster.folder / "tree/page");
+
+  struct Shape {
+    std::string name;
+    std::uint64_t data_bytes;
+    std::uint64_t extents;
+  };
+  for (const Shape& shape : {Shape{"all-hole", 0, 0}, Shape{"small-then-hole", 100, 0}, Shape{"page", 4096, 0},
+                             Shape{"largest-small", 65536, 0}, Shape{"small-holes", 600, 300}, Shape{"short", 70000, 1},
+                             Shape{"regular-holes", 70000, 1}, Shape{"holes", 18009, 9001}}) {
+    CAPTURE(shape.name);
+    pfs::File file = must(client.open_file("/tree/" + shape.name));
+    const pfs::Storage storage = must(file.stat()).storage;
+    CHECK(storage.bytes == shape.data_bytes);
+    CHECK(storage.extents == shape.extents);
+    std::string expected = cluster.local("tree/" + shape.name);
+    must(file.write(1000, std::as_bytes(std::span("new", 3))));
+    must(file.punch_hole(10, 50));
+    expected.replace(1000, 3, "new").replace(10, 50, 50, '\0');
+    CHECK((cluster.remote("/tree/" + shape.name) == expected));
+    must(file.truncate(0));
+    CHECK(must(file.stat()).storage.bytes == 0);
+  }
+  cluster.await_objects(0);
+}
+
+// ---- Mishaps ----
+
+TEST_CASE("a migration that is killed, or whose disk fills, at each step in turn loses nothing", "[each-step]") {
+  const Mishap mishap = GENERATE(Mishap::kill, Mishap::full_disk);
+  OldShapes old;
+  Cluster& cluster = old.cluster;
+  for (std::size_t step = 0;; ++step) {
+    cluster.start(1);
+    std::unique_ptr<Process> reader;  // Of the file that is finished last.
+    const Accident accident = run_keeper_into(cluster, mishap, step, {}, [&](Process& keeper) {
+      if (!reader && has(keeper.out(), "ready")) {
+        reader = cluster.launch("pfs-cp", {"pfs:/tree/holes", "-"}, cluster.setup());
+      }
+      return reader && !reader->is_running();
+    });
+    reader.reset();
+    CAPTURE(mishap, accident.steps, accident.outcome.err);
+    if (accident.outcome.status != -SIGKILL) fails(accident.outcome, 1, {"No space left"});
+    if (cluster.local("data/s0/identity").starts_with("pfs-format 1")) {  // The release can still serve it.
+      CHECK((cluster.local("data/s0/namespace.mdb") == cluster.local("released/s0/namespace.mdb")));
+    }
+    if (mishap == Mishap::full_disk) CHECK(!fs::exists(cluster.data(0) / "namespace.new"));
+    cluster.start(0);
+    old.check_whole_quickly();
+    cluster.kill(0);
+    cluster.kill(1);
+    fs::remove_all(cluster.folder / "data");
+    fs::copy(cluster.folder / "released", cluster.folder / "data", fs::copy_options::recursive);
+    if (accident.has_happened) continue;
+    // A loss of power would keep only what is synced.
+    CHECK(has_in_order(accident.steps, {"write namespace.new", "sync namespace.new", "sync identity.new", "rename",
+                                        "sync s0", "rename", "sync s0", "write namespace.mdb"}));
+    break;
+  }
 }
 
 TEST_CASE_METHOD(OldCluster, "a migration that cannot finish leaves format 1 as it was") {
@@ -66,7 +188,7 @@ TEST_CASE_METHOD(OldCluster, "a migration that cannot finish leaves format 1 as 
     fails(try_keeper([&] { setrlimit(RLIMIT_FSIZE, &small); }), 1, {"namespace.new"});
   }
   SECTION("it cannot be synced") {
-    fails(try_keeper([] { refuse_call(SYS_fdatasync, ENOSPC); }), 1, {"room for a second copy", "changed nothing"});
+    fails(try_keeper([] { refuse_call(SYS_fsync, ENOSPC); }), 1, {"room for a second copy", "lost nothing"});
   }
   SECTION("the folder is another server's") {
     fails(cluster.launch("pfs-server", {"--name", "s1", "--data", "data/s0"}, cluster.setup())->wait(), 2,
@@ -77,19 +199,74 @@ TEST_CASE_METHOD(OldCluster, "a migration that cannot finish leaves format 1 as 
   check_whole();
 }
 
-TEST_CASE_METHOD(OldCluster, "a migration that was cut short at any step starts again") {
-  SECTION("in the draft") { succeeds(cluster.shell("head -c 9000 /dev/urandom >data/s0/namespace.new")); }
-  SECTION("before the identity") {
-    CHECK(try_keeper([] { refuse_call(SYS_renameat, EIO); }).status == 1);
-  }
-  SECTION("between the identity and the namespace") {
-    cluster.start(0);
-    cluster.kill(0);
-    succeeds(cluster.shell("cd data/s0; mv namespace.mdb namespace.new; cp ../../released/s0/namespace.mdb ."));
-  }
+TEST_CASE_METHOD(OldCluster, "a draft that a loss of power has torn is made anew") {
+  succeeds(cluster.shell("head -c 9000 /dev/urandom >data/s0/namespace.new"));
   start();
   check_whole();
 }
+
+TEST_CASE_METHOD(OldShapes, "a data server whose disk is too full to migrate still serves, so that it can be emptied") {
+  cluster.start(1, {.before = [] { refuse_call(SYS_openat, ENOSPC, O_CREAT | O_TRUNC | O_NOFOLLOW); }});
+  start_impatient_keeper();
+  check_whole();
+  succeeds(cluster.pfs({"rm", "-r", "/tree"}));
+  cluster.await_objects(0);
+  CHECK_THAT(cluster.local("data/s1/identity"), Catch::StartsWith("pfs-format 1\n"));
+  cluster.join(1);
+}
+
+// ---- Lists of holes ----
+
+TEST_CASE_METHOD(OldShapes, "files whose holes are listed on a server that is down wait for it, and no others do") {
+  start_impatient_keeper();
+  succeeds(cluster.shell("for name in small-holes short; do pfs-cp pfs:/tree/$name - | cmp - tree/$name; done"));
+  fails(cluster.cp({"pfs:/tree/holes", "-"}, {"BMI_TIMEOUT=300ms"}), 1, {"its upgrade waits"});
+  pfs::Client client = connect();
+  must(client.open_file("/tree/regular-holes"));  // Its list lies on s0 alone.
+  CHECK(!must(client.stat("/tree/holes")).known_damaged);
+  const std::size_t objects = cluster.objects(0).size() + cluster.objects(1).size();
+
+  SECTION("it is renamed and linked") {
+    must(client.rename("/tree/holes", "/moved"));
+    must(client.make_hard_link("/linked", "/moved"));
+    must(client.remove("/moved"));
+    cluster.start(1);
+    CHECK((cluster.remote("/linked") == cluster.local("tree/holes")));
+    must(client.remove("/linked"));
+  }
+  SECTION("it is removed") {
+    must(client.remove("/tree/holes"));
+    cluster.start(1);
+  }
+  SECTION("the server is given up") {
+    must(client.give_up("s1"));
+    await_damaged_files(1);
+    cluster.start(1);
+    await_damaged_files(0);
+    check_whole();
+    must(client.remove("/tree/holes"));
+  }
+  cluster.await_objects(objects - 2);
+  succeeds(cluster.pfs({"check"}));
+}
+
+TEST_CASE_METHOD(OldShapes, "a file whose list of holes is damaged says so, and is finished once that is mended") {
+  start_impatient_keeper();
+  const fs::path object = object_of("/tree/holes", 1);
+  const std::string sound = read_file(object);
+  std::string damaged = sound;
+  damaged[sound.size() - 10] ^= 1;
+  write_file(object, damaged);
+  cluster.start(1);
+  await_damaged_files(1);
+  fails(cluster.cp({"pfs:/tree/holes", "-"}), 1, {"pfs:/tree/holes", "damaged"});
+  CHECK_THAT(cluster.server(0).err(), Contains("list of holes") && Contains("checksum mismatch"));
+  write_file(object, sound);
+  await_damaged_files(0);
+  check_whole();
+}
+
+// ---- The roster ----
 
 TEST_CASE_METHOD(OldCluster, "a server that format 1 knew is refused on a blank folder") {
   succeeds(cluster.shell("mv data/s1 unmounted"));
@@ -97,22 +274,45 @@ TEST_CASE_METHOD(OldCluster, "a server that format 1 knew is refused on a blank 
   fails(cluster.pfs({"ping"}), 1, {"server s1", "blank"});
 }
 
+TEST_CASE_METHOD(OldCluster,
+                 "a server that only old layouts name is waited for, and joins when it makes itself known") {
+  cluster.configure({0});
+  cluster.start(0);
+  const pfs::Status status = must(connect().status());
+  CHECK(status.unconfirmed == Words{"s1"});
+  CHECK(status.servers.back().state == pfs::ServerState::down);
+  fails(cluster.cp({"pfs:/tree/striped", "copy"}), 1, {"no address", "s1"});
+  cluster.configure({0, 1});
+  cluster.join(1);
+  cluster.configure({0});
+  check_whole();
+}
+
 TEST_CASE_METHOD(OldCluster, "a backup in format 1 that comes back after the upgrade is judged like any other") {
   start();
-  succeeds(cluster.pfs({"ls"}));
+  cluster.await_up(1);
+  succeeds(cluster.pfs({"mkdir", "/later"}));
   cluster.kill(0);
   cluster.kill(1);
-  SECTION("a data server's is still its own") {
+  SECTION("a data server's is an old copy of its folder") {
     succeeds(cluster.shell("rm -r data/s1; cp -a released/s1 data/"));
     start();
+    fails(cluster.pfs({"ping"}), 1, {"server s1", "old copy", "--replace"});
+    cluster.kill(1);
+    const auto replacing = cluster.launch("pfs-server", {"--name", "s1", "--replace"}, cluster.setup());
+    cluster.await_up(1);
     check_whole();
   }
   SECTION("the keeper's may be older than it looks") {
     succeeds(cluster.shell("rm -r data/s0; cp -a released/s0 data/"));
     start();
     fails(cluster.pfs({"check", "--reclaim"}), 1, {"older than the servers remember"});
+    must(connect().recover());
+    check_whole();
   }
 }
+
+// ---- Damage ----
 
 TEST_CASE_METHOD(OldCluster, "a page that gives one sound row twice, in place of another, stops the migration") {
   // After its header of 16 bytes, a page of LMDB's lists where its rows are, in two bytes each.
@@ -125,22 +325,36 @@ TEST_CASE_METHOD(OldCluster, "a page that gives one sound row twice, in place of
   fails(try_keeper(), 1, {"has lost rows", "previous release"});
 }
 
-TEST_CASE_METHOD(OldCluster,
-                 "a data server whose disk is too full to migrate still serves, so that it can be emptied") {
-  cluster.start(0);
-  cluster.start(1, {.before = [] { refuse_call(SYS_openat, ENOSPC, O_CREAT | O_TRUNC | O_NOFOLLOW); }});
-  check_whole();
-  succeeds(cluster.pfs({"rm", "-r", "/tree"}));
-  CHECK(cluster.objects().empty());
-}
-
-TEST_CASE_METHOD(OldCluster, "an entry that was damaged in format 1 still shows, and keeps its objects") {
-  damage("small-sparse", GENERATE(-8, -1, 3, 20));  // In its directory's id, in its name, and in its value.
+TEST_CASE_METHOD(OldShapes, "an entry that was damaged in format 1 still shows, and keeps its objects") {
+  damage("regular-holes", GENERATE(-8, -1, 3, 20));  // In its directory's id, in its name, and in its value.
   start();
   const Outcome listed = cluster.pfs({"ls", "/tree"});
   CHECK(listed.status == 1);
   CHECK(std::ranges::count(listed.err, '\n') == 1);
   CHECK(cluster.pfs({"check", "--reclaim"}).status == 1);
-  CHECK((cluster.remote("/tree/striped") == cluster.local("tree/striped")));
-  CHECK(cluster.objects().size() == 4);
+  CHECK((cluster.remote("/tree/holes") == cluster.local("tree/holes")));
+  for (const char* const server : {"s0", "s1"}) CHECK(must(connect().find_orphans(server, false)).objects == 0);
+  CHECK(must(connect().status()).garbage_objects == 0);
+  CHECK(cluster.objects().size() == 5);
+}
+
+TEST_CASE_METHOD(OldShapes, "a directory whose entry was damaged in format 1 comes back when it is made again") {
+  damage("young", 30);  // In its attributes.
+  start();
+  pfs::Client client = connect();
+  CHECK(error_of(client.stat("/tree/young")).code == pfs::Errc::damaged);
+  client.batch([](const pfs::Batch::Outcome&) {}).make_directory("/tree/young", {0755}, pfs::IfTaken::replace);
+  CHECK((cluster.remote("/tree/young/old/page") == cluster.local("tree/young/old/page")));
+  CHECK(must(client.stat("/tree")).links == 3);
+}
+
+TEST_CASE_METHOD(OldShapes, "small files that were damaged in format 1 get no new checksum") {
+  std::string data = cluster.local("tree/small-holes");
+  std::erase(data, '\0');
+  damage(data.substr(0, 6), 1);  // This is in the larger ones too.
+  start();
+  for (const std::string name : {"small-holes", "largest-small"}) {
+    CHECK(must(connect().stat("/tree/" + name)).known_damaged);
+    fails(cluster.cp({"pfs:/tree/" + name, "-"}), 1, {name, "checksum mismatch"});
+  }
 }

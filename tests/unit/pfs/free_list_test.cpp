@@ -77,6 +77,11 @@ std::unique_ptr<Store> open_store(const test::Folder& folder) {
   return must(pfs::server::open_lmdb_store({.folder = folder.path(), .sync = false}));
 }
 
+/// A transaction that does nothing.
+pfs::Result<void> try_mode(Store& store, Store::Mode mode) {
+  return store.transact(mode, [](pfs::server::Transaction& /*transaction*/) { return pfs::Result<void>(); });
+}
+
 /// A 64-bit host's file, whose free list has a branch page and ends with a record on overflow pages. The members are
 /// offsets in it.
 struct Specimen {
@@ -178,7 +183,7 @@ TEST_CASE_METHOD(Specimen, "a store with a damaged free list can be read, and re
       {"a wrong depth", [&] { add<uint16_t>(meta + 46, 1); }},
       {"a table marked as having duplicates", [&] { add<uint16_t>(meta + 44, MDB_DUPSORT); }},
   };
-  REQUIRE(open_store(folder)->begin(Store::Mode::write));
+  REQUIRE(try_mode(*open_store(folder), Store::Mode::write));
   const std::string healthy = image;
   for (const auto& [name, injure] : injuries) {
     INFO(name);
@@ -187,14 +192,17 @@ TEST_CASE_METHOD(Specimen, "a store with a damaged free list can be read, and re
     test::write_file(path, image);
     const auto store = open_store(folder);
     for (const Store::Mode mode : {Store::Mode::write, Store::Mode::remove}) {
-      const auto begun = store->begin(mode);
+      const auto begun = try_mode(*store, mode);
       const pfs::Error refusal = begun ? pfs::Error{pfs::Errc::ok, "it takes writes"} : begun.error();
       CHECK(refusal.code == pfs::Errc::damaged);
       CHECK_THAT(refusal.message, Catch::Contains("list of free pages") && Catch::Contains("restore"));
     }
-    const auto reader = must(store->begin(Store::Mode::read));
-    CHECK(reader->get("kept") == "vvv");
-    must(reader->finish());
+    store->tidy();
+    CHECK((test::read_file(path) == image));
+    must(store->transact(Store::Mode::read, [](pfs::server::Transaction& reader) {
+      CHECK(reader.get("kept") == "vvv");
+      return pfs::Result<void>();
+    }));
   }
 }
 
@@ -202,9 +210,10 @@ TEST_CASE_METHOD(Specimen, "a free list's record may be larger than its count ne
   set(record + 16, GENERATE(0U, 1U));
   test::write_file(path, image);
   const auto store = open_store(folder);
-  const auto writer = must(store->begin(Store::Mode::write));
-  writer->put("new", "row");
-  CHECK(writer->finish());
+  CHECK(store->transact(Store::Mode::write, [](pfs::server::Transaction& writer) {
+    writer.put("new", "row");
+    return pfs::Result<void>();
+  }));
 }
 
 TEST_CASE("a healthy store takes writes after any commit, and after a crash in any", "[free-list]") {
@@ -223,7 +232,7 @@ TEST_CASE("a healthy store takes writes after any commit, and after a crash in a
   };
   const auto check_with = [&](const std::string& metas) {
     REQUIRE(file.seekp(0).write(metas.data(), std::ssize(metas)));
-    must(open_store(folder)->begin(Store::Mode::remove));
+    must(try_mode(*open_store(folder), Store::Mode::remove));
   };
 
   bool had_branch = false;
