@@ -3,9 +3,11 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <pfs/client.hpp>
 #include <random>
 #include <support/must.hpp>
+#include <thread>
 
 #include "cluster.hpp"
 
@@ -105,7 +107,7 @@ TEST_CASE("a disk that turns read-only stops no new data, serves its files, and 
 TEST_CASE("a keeper's full disk can be emptied again and again, and its clients go on", "[.full-keeper]") {
   Cluster cluster(0);
   cluster.configure({0, 1});
-  const SmallDisk disk(cluster.data(0), "12m");
+  const SmallDisk disk(cluster.folder / "data", "12m");  // For both, or a large file would find room on the other.
   cluster.start(0);
   cluster.start(1);
   pfs::Client client = must(pfs::Client::open(must(pfs::load_config(cluster.folder / "pfs.toml"))));
@@ -128,7 +130,18 @@ TEST_CASE("a keeper's full disk can be emptied again and again, and its clients 
     batch.flush();
     CHECK((is_full && made > 100));
     succeeds(cluster.shell("cat /dev/zero >>data/s0/filler 2>/dev/null || true"));
-    for (int failures = 0; failures < 400;) failures += write(client.create("/d/large"), data.size()) ? 0 : 1;
+    // Each failure first waits for the garbage that it has made, so many come at once.
+    std::atomic<int> failures_left = size == 2000 ? 400 : 20;
+    std::atomic<int> names = 0;
+    const auto write_until_done = [&] {
+      while (failures_left > 0) {
+        if (!write(client.create(fmt::format("/d/large-{}", ++names)), data.size())) --failures_left;
+      }
+    };
+    {
+      std::array<std::jthread, 16> writers;
+      for (std::jthread& writer : writers) writer = std::jthread(write_until_done);
+    }
     succeeds(cluster.pfs({"rm", "-r", "/d"}));
     CHECK(write(client.create("/small"), 2000));
   }
