@@ -34,8 +34,10 @@ void Faults::strike_soon() {
   stage_.on_moment = idle;
 }
 
-void Faults::excuse_trouble(Duration time) {
-  excuses_.trouble_until = std::max(excuses_.trouble_until, stage_.world.now() + time + recovery_time);
+void Faults::excuse_trouble(Host server, Duration time) {
+  const Instant until = stage_.world.now() + time + recovery_time;
+  excuses_.any_trouble_until = std::max(excuses_.any_trouble_until, until);
+  if (server == keeper_host) excuses_.keeper_trouble_until = std::max(excuses_.keeper_trouble_until, until);
 }
 
 void Faults::excuse_absence(Host client, Duration time) {
@@ -75,21 +77,23 @@ void Faults::strike(Kind kind, Host at, Moment moment) {
       return excuse_absence(client_host, time);
     case Kind::partition_client:
       network_.partition(client_host, server_host, time);
-      return excuse_absence(client_host, time);
+      if (server_host == keeper_host) return excuse_absence(client_host, time);
+      break;
     case Kind::restart_server:
       // Several in a row may keep a server away for long.
-      if (world.now() < std::exchange(last_restart_at_, world.now()) + recovery_time) excuse_trouble(quick_restart);
+      if (world.now() < std::exchange(last_restart_at_, world.now()) + recovery_time)
+        excuse_trouble(keeper_host, quick_restart);
       return kill(server, power, stage_.any_time(quick_restart));
     case Kind::stop_server: kill(server, power, time); break;
     case Kind::cut_all_power:
       for (ServerHost& each : servers_) kill(each, Power::is_cut, stage_.any_time(time));
-      break;
+      return excuse_trouble(keeper_host, time);
     case Kind::suspend_server: server.suspend(time); break;
     case Kind::partition_servers: network_.partition(server_host, world.below(servers_.size()), time); break;
     case Kind::spoil_disk: server.spoil_disk(world.percent(30) ? 100 : 15, time); break;
     case Kind::fill_disks: {
       const bool fills_all = world.percent(50);
-      const bool fills_store = world.percent(30);
+      const bool fills_store = (fills_all || server_host == keeper_host) && world.percent(30);
       for (ServerHost& each : servers_) {
         if (fills_all || &each == &server) each.fill_disk(world.below(100 * kib), fills_store, time);
       }
@@ -97,11 +101,12 @@ void Faults::strike(Kind kind, Host at, Moment moment) {
       for (const auto& each : clients_) {
         if (fills_store) excuse_absence(each.first, time);
       }
+      if (fills_all) excuse_trouble(keeper_host, time);
       break;
     }
     case Kind::count: break;
   }
-  excuse_trouble(time);
+  excuse_trouble(server_host, time);
 }
 
 }  // namespace sim

@@ -36,7 +36,7 @@ class Faults {
 
   void strike(Kind kind, Host at, Moment moment);
   void kill(ServerHost& server, Power power, Duration downtime);
-  void excuse_trouble(Duration time);
+  void excuse_trouble(Host server, Duration time);
   void excuse_absence(Host client, Duration time);
 
   Network& network_;

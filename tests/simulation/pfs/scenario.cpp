@@ -46,7 +46,7 @@ class Scenario {
     Window taken;
   };
 
-  [[nodiscard]] ServerHost& keeper() { return servers_.front(); }
+  [[nodiscard]] ServerHost& keeper() { return servers_.at(keeper_host); }
   [[nodiscard]] Window now() { return {model_.tick(), model_.tick()}; }
   void sleep_until(Instant time) { stage_.director.sleep(time - world_.now()); }
 
@@ -93,7 +93,7 @@ class Scenario {
   }
 
   void work_in_calm() {
-    Workplace workplace{network_, model_, excuses_};
+    Workplace workplace{network_, model_, excuses_, choose_habits(world_)};
     const Instant end = world_.now() + calm_time;
     start_users(workplace, end).clear();
   }
@@ -105,7 +105,8 @@ class Scenario {
         const Instant start = world_.now();
         const auto made = client.make_directory(directory_path);
         is_made = made || made.error().code == Errc::exists;
-        if (!is_made && !excuses_.may_fail(administrator_host, start)) require_success(made, "the first use");
+        if (!is_made && !excuses_.may_fail(administrator_host, Needs::all_servers, start))
+          require_success(made, "the first use");
       });
       stage_.director.sleep(is_made ? 0ms : 300ms);
     }
@@ -124,14 +125,14 @@ class Scenario {
       }
     });
     make_directory();
-    Workplace workplace{network_, model_, excuses_};
+    Workplace workplace{network_, model_, excuses_, choose_habits(world_)};
     const Instant users_end = std::max(end, world_.now()) + stage_.any_time(stage_.timeout());
     auto users = start_users(workplace, users_end);
     stage_.director.sleep(stage_.any_time(faulty_time));
     backup_ = {keeper().copy_folder(), now()};
     striker.reset();
     users.clear();
-    sleep_until(std::max({faults.over_at() + survey_time, excuses_.trouble_until, world_.now()}) + 1ms);
+    sleep_until(std::max({faults.over_at() + survey_time, excuses_.any_trouble_until, world_.now()}) + 1ms);
     excuses_ = {};
     if (world_.percent(30)) work_in_calm();
   }
@@ -265,6 +266,9 @@ void choose_setting(Stage& stage) {
   for (std::size_t index = 0; index < config.servers.size(); ++index) {
     config.servers[index] = {fmt::format("s{}", index), fmt::format("sim://{}", index), "folder"};
   }
+  // A file is compacted once it has been left alone for some seconds of the day. If those fly by, writers are still at
+  // it.
+  stage.scheduler.clock_rate = world.percent(50) ? 1 : 30;
   stage.longest_delay = std::array{1ms, 20ms, 100ms}.at(world.below(3));
   world.trace("{} servers, strips of {} bytes, a timeout of {} ms", config.servers.size(), config.strip_bytes,
               config.network.timeout.count());

@@ -128,7 +128,7 @@ void Process::await(rpc::Signal& signal) { wait(signal, 2 * longest_run); }
 
 pfs::Time Process::time_of_day() {
   constexpr std::int64_t first_second = 1'800'000'000;
-  const Duration time = now().time_since_epoch() + scheduler_.clock_skew;
+  const Duration time = now().time_since_epoch() * scheduler_.clock_rate + scheduler_.clock_skew;
   return {first_second + time / 1s, static_cast<std::uint32_t>(time % 1s / 1ns)};
 }
 

@@ -33,7 +33,8 @@ class Scheduler {
   [[nodiscard]] std::unique_ptr<rpc::Thread> start(Process& process, std::function<void()> work);
   bool wait(rpc::Signal& signal, Duration limit);
 
-  /// How far the time of day has jumped ahead.
+  /// How many times too fast the time of day runs, and how far it has jumped ahead.
+  int clock_rate = 1;
   Duration clock_skew{};
 
  private:

@@ -13,6 +13,19 @@ constexpr std::size_t max_open_files = 2;
 
 }  // namespace
 
+Habits choose_habits(World& world) {
+  Habits habits{.long_pauses = world.between(12, 30), .favourite = world.below(paths.size())};
+  const std::size_t choice = world.below(100);
+  if (choice < 6) return {.whole_files = 25, .fragmented_files = 30, .long_pauses = 40};
+  if (choice < 20) habits.whole_files = 30;
+  if (choice >= 20 && choice < 35) habits.names = 40;
+  if (choice >= 35 && choice < 60) {
+    habits.whole_files = habits.names = 1;
+    habits.scattered_writes = 20;
+  }
+  return habits;
+}
+
 pfs::Client open_client(Network& network, Process& process) {
   return pfs::Client(*pfs::Client::State::open(network.stage().config, {}, network.environment_of(process)));
 }
@@ -43,8 +56,8 @@ User::Start User::begin(fmt::format_string<Args...> format, Args&&... args) {
   return start;
 }
 
-/// `held_since` is when the file that the call needs was opened.
-void User::judge(const Error& error, Instant since, std::optional<Instant> held_since) {
+void User::judge(const Error& error, const Exposure& exposure) {
+  const auto& [since, needs, held_since] = exposure;
   world_.trace("{} fails: {}", process_.name(), error.message);
   if (process_.is_dead()) return;
   stage_.counts.add(Seen::failure);
@@ -54,13 +67,13 @@ void User::judge(const Error& error, Instant since, std::optional<Instant> held_
   }
   const bool is_of_a_fault = error.code == Errc::unreachable || error.code == Errc::system ||
                              error.code == Errc::no_space || error.code == Errc::upload_lost;
-  require(is_of_a_fault && excuses.may_fail(process_.host(), since), "a call of {} has failed for no good reason: {}",
-          process_.name(), error.message);
+  require(is_of_a_fault && excuses.may_fail(process_.host(), needs, since),
+          "a call of {} has failed for no good reason: {}", process_.name(), error.message);
 }
 
 template <class Value>
-bool User::succeeded(const Result<Value>& result, Instant since, std::optional<Instant> held_since) {
-  if (!result) judge(result.error(), since, held_since);
+bool User::succeeded(const Result<Value>& result, const Exposure& exposure) {
+  if (!result) judge(result.error(), exposure);
   return static_cast<bool>(result);
 }
 
@@ -74,12 +87,20 @@ void User::conclude(Period& change, bool is_made) {
   change.end = model_.tick();
 }
 
+/// For when a change that began after them has been made.
+void User::bound_doubts() {
+  for (Period* const change : std::exchange(in_doubt_, {})) change->end = model_.tick();
+}
+
+Name User::some_name() { return world_.percent(50) ? workplace_.habits.favourite : world_.below(paths.size()); }
+
 // Most calls come in bursts. The pauses between are long enough for compaction to begin.
 void User::work_until(Instant end) {
   while (world_.now() < end && !process_.is_dead()) {
     step();
     std::erase_if(files_, [](const OpenFile& open) { return open.has_failed; });
-    process_.wait(is_disturbed_, world_.percent(80) ? world_.up_to(20ms) : stage_.any_time(5s));
+    process_.wait(is_disturbed_,
+                  world_.percent(workplace_.habits.long_pauses) ? stage_.any_time(4s) : world_.up_to(20ms));
   }
   for (OpenFile& open : files_) sync(open);
 }
@@ -97,11 +118,10 @@ void User::step() {
     use(*disturbed);
     return sync(*disturbed);
   }
-  const std::size_t choice = world_.below(100);
-  if (choice < 6) return write_whole_file();
-  if (choice < 12) return change_name();
-  if (choice < 22) return reader_ ? use_reader() : open_reader();
-  if (choice < 28 || files_.empty()) return open_file();
+  if (world_.percent(workplace_.habits.whole_files)) return write_whole_file();
+  if (world_.percent(workplace_.habits.names)) return change_name();
+  if (world_.percent(12)) return reader_ ? use_reader() : open_reader();
+  if (world_.percent(7) || files_.empty()) return open_file();
   use(world_.percent(50) ? files_.front() : files_.back());
 }
 
@@ -112,7 +132,7 @@ void User::open_file() {
     sync(files_.front());
     files_.pop_front();
   }
-  const Name name = world_.percent(50) ? 0 : world_.below(paths.size());
+  const Name name = some_name();
   const FileNumber fresh = model_.add_file();
   const pfs::OpenOptions options{.create = pfs::Create::if_missing,
                                  .cache_time = world_.percent(15) ? 500ms : 0ms,
@@ -122,7 +142,7 @@ void User::open_file() {
   NameChange& creation = model_.add({{start.tick}, name, {fresh}});
   auto file = client_.open_file(paths.at(name), options);
   const auto entry = file ? file->stat() : file.error();
-  if (!succeeded(entry, start.time, start.time)) return conclude(creation, false);
+  if (!succeeded(entry, {start.time, Needs::keeper, start.time})) return conclude(creation, false);
   const FileNumber number = number_of(*entry);
   const Window window{start.tick, model_.tick()};
   // If it has got another file, it may still have made its own, which was then replaced.
@@ -141,21 +161,22 @@ std::uint64_t User::some_length() {
 
 void User::use(OpenFile& open) {
   const std::size_t choice = world_.below(100);
-  if (choice < 25) {
+  if (world_.percent(workplace_.habits.scattered_writes)) {  // These leave a map worth compacting.
+    for (std::size_t count = world_.between(10, 30); count > 0 && !open.has_failed; --count) {
+      write(open, {.offset = world_.below(pfs::max_inline_bytes), .length = world_.between(1, 6000)});
+    }
+  } else if (choice < 25) {
     write(open, {.offset = world_.percent(20) ? 0 : world_.below(busy_bytes), .length = some_length()});
   } else if (choice < 33) {  // Each user has its own share of a row of records, as the ranks of a job have.
     const std::uint64_t length = world_.percent(30) ? 4700 : 470;
     const std::uint64_t offset = process_.host() % 4 * length;
     write(open, {.offset = offset, .length = length, .records = world_.between(2, 16), .stride = 4 * length});
-  } else if (choice < 39) {  // These leave a map worth compacting.
-    for (std::size_t count = world_.between(5, 25); count > 0 && !open.has_failed; --count) {
-      write(open, {.offset = world_.below(pfs::max_inline_bytes), .length = world_.between(1, 3000)});
-    }
-  } else if (choice < 57) {
+
+  } else if (choice < 53) {
     sync(open);
-  } else if (choice < 65) {
+  } else if (choice < 61) {
     append(open);
-  } else if (choice < 73) {
+  } else if (choice < 70) {
     cut(open);
   } else {
     read(open);
@@ -173,8 +194,9 @@ DataChange& User::add_change(OpenFile& open, const Start& start, DataChange chan
 
 /// For a call that makes all the changes so far durable, or has failed.
 template <class Value>
-bool User::settle(OpenFile& open, const Start& start, const Result<Value>& result) {
-  const bool is_made = succeeded(result, open.unsynced.empty() ? start.time : open.unsynced_since, open.opened_at);
+bool User::settle(OpenFile& open, const Start& start, const Result<Value>& result, Needs needs) {
+  const bool is_made =
+      succeeded(result, {open.unsynced.empty() ? start.time : open.unsynced_since, needs, open.opened_at});
   open.has_failed = !is_made && (!open.unsynced.empty() || result.error().code == Errc::changed);
   for (Period* const change : std::exchange(open.unsynced, {})) conclude(*change, is_made);
   return is_made;
@@ -204,7 +226,9 @@ void User::append(OpenFile& open) {
   DataChange& change = add_change(open, start, {.kind = Change::append, .length = data.size(), .data = data});
   const auto offset = open.file.append(data);
   if (offset) model_.file(open.number).place_append({start.tick, model_.tick(), open.handle}, change, *offset);
-  if (settle(open, start, offset)) stage_.counts.add(Seen::append);
+  if (!settle(open, start, offset)) return;
+  stage_.counts.add(Seen::append);
+  bound_doubts();
 }
 
 void User::cut(OpenFile& open) {
@@ -214,7 +238,7 @@ void User::cut(OpenFile& open) {
   const Start start = begin("{} file {} at {}", truncates ? "truncate" : "punch", open.number, offset);
   add_change(open, start, {.kind = truncates ? Change::truncate : Change::punch, .offset = offset, .length = length});
   if (!settle(open, start, truncates ? open.file.truncate(offset) : open.file.punch_hole(offset, length))) return;
-  for (Period* const change : std::exchange(in_doubt_, {})) change->end = model_.tick();
+  bound_doubts();
 }
 
 void User::read(OpenFile& open) {
@@ -225,7 +249,7 @@ void User::read(OpenFile& open) {
     const Start start = begin("read {} bytes at {} of file {}", room.size(), offset, open.number);
     const auto bytes = open.file.read(offset, room);
     if (!bytes) {
-      settle(open, start, bytes);
+      settle(open, start, bytes, Needs::all_servers);
       return;
     }
     const Window window{open.caches ? open.handle : start.tick, model_.tick(), open.handle};
@@ -239,12 +263,12 @@ void User::read(OpenFile& open) {
 // ---- Reader ----
 
 void User::open_reader() {
-  const Name name = world_.below(paths.size());
+  const Name name = some_name();
   const Start start = begin("open a reader of {}", paths.at(name));
   auto reader = client_.read(paths.at(name));
   const Window window{start.tick, model_.tick()};
   if (!reader && reader.error().code == Errc::not_found) return model_.check_name(name, window, no_file);
-  if (!succeeded(reader, start.time)) return;
+  if (!succeeded(reader, {start.time})) return;
   model_.check_name(name, window, number_of(reader->entry()));
   model_.file(number_of(reader->entry())).check_size(window, reader->entry().size);
   reader_.emplace(OpenReader{*std::move(reader), window, start.time});
@@ -261,7 +285,7 @@ void User::use_reader() {
   const auto bytes = reader_->reader.read(offset, room);
   const bool is_overtaken =
       !bytes && bytes.error().code == Errc::changed && file.may_have_changed_since(reader_->opening.start);
-  if (!is_overtaken && succeeded(bytes, start.time, reader_->opened_at)) {
+  if (!is_overtaken && succeeded(bytes, {start.time, Needs::all_servers, reader_->opened_at})) {
     require(*bytes == std::min(room.size(), size - offset), "a reader of {} has come short", file.label());
     file.check_read(reader_->opening, offset, room.size(), room.first(*bytes));
     stage_.counts.add(Seen::read);
@@ -293,7 +317,7 @@ Source User::make_source(bool is_fragmented) {
 void User::write_whole_file() {
   const bool resumes = !workplace_.unfinished.empty() && world_.percent(70);
   const Name name = resumes ? workplace_.unfinished.begin()->first : world_.below(paths.size());
-  const bool is_fragmented = !resumes && world_.percent(3);
+  const bool is_fragmented = !resumes && world_.percent(workplace_.habits.fragmented_files);
   Source source = resumes ? std::move(workplace_.unfinished.extract(name).mapped()) : make_source(is_fragmented);
   if (resumes && world_.percent(50)) source.contents[world_.below(source.runs.front().bytes)] ^= std::byte{1};
   if (resumes && world_.percent(30)) {  // A run has become a hole.
@@ -323,15 +347,16 @@ void User::write_whole_file() {
     position = run.offset + run.bytes;
   }
   if (outcome && world_.percent(20)) process_.sleep(stage_.any_time(2s));
-  if (outcome && world_.percent(is_fragmented ? 30 : 90)) {
+  const bool commits = outcome && world_.percent(is_fragmented ? 30 : 90);
+  if (commits) {
     NameChange& change = model_.add({{model_.tick()}, name, {number}});
     outcome = writer->commit();
     conclude(change, static_cast<bool>(outcome));
   } else if (world_.percent(20)) {
     writer->discard();
   }
-  if (is_fragmented) workplace_.unfinished[name] = std::move(source);
-  succeeded(outcome, start.time);
+  if (is_fragmented && !(commits && outcome)) workplace_.unfinished[name] = std::move(source);
+  succeeded(outcome, {start.time});
 }
 
 // ---- Names ----
@@ -353,10 +378,10 @@ void User::change_name() {
   const Window window{start.tick, model_.tick()};
   const Errc code = outcome ? Errc::ok : outcome.error().code;
   if (code != Errc::not_found && !(links && code == Errc::exists)) {
-    const bool is_made = succeeded(outcome, start.time);
+    const bool is_made = succeeded(outcome, {start.time});
     for (NameChange* const change : changes) conclude(*change, is_made);
     if (!is_made) return;
-    for (Period* const change : std::exchange(in_doubt_, {})) change->end = model_.tick();
+    bound_doubts();
     return;
   }
   for (NameChange* const change : changes) change->is_refused = true;

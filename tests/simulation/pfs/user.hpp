@@ -22,11 +22,24 @@ struct Source {
   std::vector<Run> runs;
 };
 
+/// In percent. They differ from run to run, so that each kind of work gets runs in which it is dense.
+struct Habits {
+  std::size_t whole_files = 6;
+  std::size_t names = 6;
+  std::size_t fragmented_files = 1;  ///< Of the whole files.
+  std::size_t scattered_writes = 5;  ///< Of the uses of a File.
+  std::size_t long_pauses = 15;
+  Name favourite = 0;
+};
+
+[[nodiscard]] Habits choose_habits(World& world);
+
 /// What the users of one run share.
 struct Workplace {
   Network& network;
   Model& model;
   const Excuses& excuses;
+  Habits habits;
   std::map<Name, Source> unfinished{};  ///< What a Writer may have left to be resumed.
 };
 
@@ -65,20 +78,30 @@ class User {
     Instant time;
   };
 
+  /// Which faults a call has been exposed to.
+  struct Exposure {
+    Instant since;
+    Needs needs = Needs::keeper;
+    std::optional<Instant> held_since{};  ///< When the file that it uses was opened.
+  };
+
   template <class... Args>
   Start begin(fmt::format_string<Args...> format, Args&&... args);
   template <class Value>
-  bool succeeded(const Result<Value>& result, Instant since, std::optional<Instant> held_since = std::nullopt);
-  void judge(const Error& error, Instant since, std::optional<Instant> held_since);
+  bool succeeded(const Result<Value>& result, const Exposure& exposure);
+  void judge(const Error& error, const Exposure& exposure);
+  void bound_doubts();
   void conclude(Period& change, bool is_made);
   void step();
+
+  [[nodiscard]] Name some_name();
 
   void open_file();
   void use(OpenFile& open);
   [[nodiscard]] std::uint64_t some_length();
   DataChange& add_change(OpenFile& open, const Start& start, DataChange change);
   template <class Value>
-  bool settle(OpenFile& open, const Start& start, const Result<Value>& result);
+  bool settle(OpenFile& open, const Start& start, const Result<Value>& result, Needs needs = Needs::keeper);
   void write(OpenFile& open, DataChange records);
   void sync(OpenFile& open);
   void append(OpenFile& open);
