@@ -5,8 +5,6 @@ namespace {
 
 using protocol::Op;
 
-constexpr std::size_t disk_threads = 3;
-
 /// All runs share it, so that its pages stay warm.
 protocol::Pool& reply_buffers() {
   static protocol::Pool pool;
@@ -35,71 +33,70 @@ Connection::~Connection() {
   server->submit(farewell);
 }
 
-void Dispatcher::start() {
-  threads_.reserve(1 + disk_threads);
-  threads_.push_back(process_->start([this] { run_names(); }));
-  for (std::size_t count = 0; count < disk_threads; ++count)
-    threads_.push_back(process_->start([this] { run_disk(); }));
-}
-
 void Dispatcher::join() {
-  names_.has_changed.set();
-  disk_.has_changed.set();
-  threads_.clear();
+  for (Lane* const lane : {&names_, &disk_}) {
+    for (Worker& worker : lane->workers) worker.has_work.set();
+    lane->workers.clear();
+    lane->requests.clear();
+  }
   process_ = nullptr;
-  names_.requests.clear();
-  disk_.requests.clear();
 }
 
+// Each thread costs the scheduler time, so one is started only when it is needed.
 void Dispatcher::submit(RequestPtr request) {
   if (!is_running()) return;
   const bool is_for_names = request->via && protocol::lane_of(request->header.op) == protocol::Lane::names;
-  Queue& queue = is_for_names ? names_ : disk_;
-  queue.requests.push_back(std::move(request));
-  queue.has_changed.set();
-}
-
-// The pause stands for the last commit, during which requests gather.
-void Dispatcher::run_names() {
-  while (is_running()) {
-    names_.has_changed.take();
-    if (names_.requests.empty()) {
-      process_->await(names_.has_changed);
-      continue;
-    }
-    const std::vector<RequestPtr> group(names_.requests.begin(), names_.requests.end());
-    names_.requests.clear();
-    if (group.size() > 1) stage_.counts.add(Seen::group);
-    serve(group);
-    if (stage_.world.percent(30)) process_->sleep(stage_.world.up_to(stage_.longest_delay));
+  Lane& lane = is_for_names ? names_ : disk_;
+  lane.requests.push_back(std::move(request));
+  if (const auto idle = std::ranges::find_if(lane.workers, &Worker::is_idle); idle != lane.workers.end()) {
+    idle->is_idle = false;
+    idle->has_work.set();
+  } else if (lane.workers.size() < lane.max_workers) {
+    Worker& worker = lane.workers.emplace_back();
+    worker.thread = process_->start([this, &lane, &worker] { work(lane, worker); });
   }
 }
 
-void Dispatcher::run_disk() {
+void Dispatcher::work(Lane& lane, Worker& worker) {
+  while (is_running()) {
+    if (&lane == &names_ ? serve_names() : serve_disk()) continue;
+    worker.is_idle = true;
+    process_->await(worker.has_work);
+    worker.has_work.take();
+  }
+}
+
+// The pause stands for a commit, during which requests gather.
+bool Dispatcher::serve_names() {
+  if (names_.requests.empty()) return false;
+  const std::vector<RequestPtr> group(names_.requests.begin(), names_.requests.end());
+  names_.requests.clear();
+  if (group.size() > 1) stage_.counts.add(Seen::group);
+  serve(group);
+  if (stage_.world.percent(30)) process_->sleep(stage_.world.up_to(stage_.longest_delay));
+  return true;
+}
+
+bool Dispatcher::serve_disk() {
   const auto object_of = [](const RequestPtr& request) {
     return request->via ? pfs::server::strand_of(*request) : std::nullopt;
   };
-  while (is_running()) {
-    const auto next = std::ranges::find_if(disk_.requests, [&](const RequestPtr& request) {
-      const auto object = object_of(request);
-      return !object || !busy_objects_.contains(*object);
-    });
-    if (next == disk_.requests.end()) {
-      disk_.has_changed.take();
-      process_->await(disk_.has_changed);
-      continue;
-    }
-    const RequestPtr request = *next;
-    disk_.requests.erase(next);
+  const auto next = std::ranges::find_if(disk_.requests, [&](const RequestPtr& request) {
     const auto object = object_of(request);
-    if (object) busy_objects_.insert(*object);
-    if (request->via) {
-      serve({&request, 1});
-    } else {
-      service_.end_connection(request->connection);
-    }
-    if (object) busy_objects_.erase(*object);
+    return !object || !busy_objects_.contains(*object);
+  });
+  if (next == disk_.requests.end()) return false;
+  const RequestPtr request = *next;
+  disk_.requests.erase(next);
+  const auto object = object_of(request);
+  if (object) busy_objects_.insert(*object);
+  if (request->via) {
+    serve({&request, 1});
+  } else {
+    service_.end_connection(request->connection);
   }
+  if (object) busy_objects_.erase(*object);
+  return true;
 }
 
 void Dispatcher::serve(std::span<const RequestPtr> requests) {

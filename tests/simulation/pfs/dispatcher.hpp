@@ -42,7 +42,7 @@ class Dispatcher {
   [[nodiscard]] Host host() const { return host_; }
   [[nodiscard]] bool is_running() const { return process_ != nullptr && !process_->is_dead(); }
   [[nodiscard]] bool is_responsive() const { return is_running() && !process_->is_suspended(); }
-  void start();
+
   /// Waits for its threads, once its process is dead. Only then may that and the service end.
   void join();
   void submit(RequestPtr request);
@@ -50,13 +50,22 @@ class Dispatcher {
  private:
   friend Connection;
 
-  struct Queue {
-    std::deque<RequestPtr> requests;
-    rpc::Signal has_changed;
+  struct Worker {
+    rpc::Signal has_work;
+    bool is_idle = false;
+    std::unique_ptr<rpc::Thread> thread;
   };
 
-  void run_names();
-  void run_disk();
+  struct Lane {
+    std::size_t max_workers;
+    std::deque<RequestPtr> requests{};
+    std::list<Worker> workers{};
+  };
+
+  void work(Lane& lane, Worker& worker);
+  // These are false if there was nothing to do.
+  bool serve_names();
+  bool serve_disk();
   void serve(std::span<const RequestPtr> requests);
   void observe(const Request& request);
   void observe(const protocol::Edit& edit, Errc outcome);
@@ -65,13 +74,12 @@ class Dispatcher {
   Process* process_;
   pfs::server::Service& service_;
   Host host_;
-  Queue names_;
-  Queue disk_;
+  Lane names_{1};
+  Lane disk_{3};
   std::set<protocol::ObjectId> busy_objects_;
   std::map<pfs::server::ConnectionId, const Connection*> connections_;
   std::uint64_t connections_made_ = 0;
   std::set<pfs::FileId> written_;  ///< Since their compaction began.
-  std::vector<std::unique_ptr<rpc::Thread>> threads_;
 };
 
 }  // namespace sim

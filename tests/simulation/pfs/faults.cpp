@@ -61,8 +61,8 @@ void Faults::strike(Kind kind, Host at, Moment moment) {
   const Power power = world.percent(50) ? Power::is_cut : Power::stays;
   world.trace("fault {} strikes {} or host {}, for {} ms", static_cast<int>(kind), server.name(), client_host,
               time / 1ms);
-  over_at_ =
-      std::max(over_at_, world.now() + time + (kind == Kind::flaky_network ? 2 * stage_.timeout() : quick_restart));
+  over_at_ = std::max(over_at_,
+                      world.now() + time + (kind == Kind::flaky_network ? 2 * stage_.timeout() : longest_overtaking));
   const bool kills_server = kind == Kind::restart_server || kind == Kind::stop_server || kind == Kind::cut_all_power;
   if (kills_server && moment == Moment::disk_step) stage_.counts.add(Seen::kill_between_disk_steps);
 

@@ -71,6 +71,10 @@ void Model::check_name(Name name, const Window& window, FileNumber number) {
           window.end, paths.at(name), number, files);
 }
 
+void Model::check_taken(Name name, const Window& window) {
+  require(files_at(name, window) != std::set{no_file}, "{} is said to be taken, and is free", paths.at(name));
+}
+
 bool Model::may_have_name(FileNumber number, const Window& window) {
   follow_moves();
   for (Name name = 0; name < paths.size(); ++name) {

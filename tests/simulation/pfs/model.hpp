@@ -39,14 +39,15 @@ class Model {
   /// The reference stays valid.
   NameChange& add(NameChange change) { return names_.emplace_back(std::move(change)); }
 
-  /// Those that `name` may have led to at some time in `window`.
-  [[nodiscard]] std::set<FileNumber> files_at(Name name, const Window& window);
-  /// Reports a violation unless that includes `number`.
+  /// Reports a violation unless `name` may have led to that file at some time in `window`.
   void check_name(Name name, const Window& window, FileNumber number);
+  /// Likewise, to any file.
+  void check_taken(Name name, const Window& window);
   [[nodiscard]] bool may_have_name(FileNumber number, const Window& window);
 
  private:
   [[nodiscard]] std::set<FileNumber> known_files_at(Name name, const Window& window) const;
+  [[nodiscard]] std::set<FileNumber> files_at(Name name, const Window& window);
   void follow_moves();
 
   Tick now_ = 2;  ///< The first ticks are for what is there from the start.

@@ -7,7 +7,7 @@
 namespace sim {
 namespace {
 
-constexpr Duration faulty_time = 14s;
+constexpr Duration faulty_time = 10s;
 constexpr Duration calm_time = 3s;
 /// Within this time of the last fault, each server has been surveyed and told how far the namespace has come.
 constexpr Duration survey_time = 4s;
@@ -148,12 +148,28 @@ class Scenario {
     keeper().stop();
   }
 
-  // With its whole folder restored and the others down, the keeper cannot know, and serves the old namespace.
+  /// Asks for every file to be removed, which must be refused unless the keeper cannot know that it is old.
+  void abuse_old_namespace(bool is_known_to_be_old) {
+    administer([&](pfs::Client& client) {
+      for (const std::string_view path : paths) {
+        const auto removed = client.remove(path);
+        require(!is_known_to_be_old || (!removed && removed.error().code == Errc::stale), "an old namespace is served");
+      }
+    });
+  }
+
+  // With its whole folder restored, and those that know better down, the keeper serves the old namespace. One server
+  // may have slept since the backup, and would remove what it is told to.
   void restore_by_mistake() {
+    ServerHost* const sleeper = servers_.size() > 2 && world_.percent(60) ? &servers_.back() : nullptr;
+    if (sleeper != nullptr) {
+      sleeper->stop();
+      backup_ = {keeper().copy_folder(), now()};
+    }
     outdate_backup();
     const test::Image right = keeper().copy_folder();
-    const bool is_whole_folder = servers_.size() > 1 && world_.percent(70);
-    const bool are_others_down = is_whole_folder && world_.percent(70);
+    const bool is_whole_folder = servers_.size() > 1 && world_.percent(80);
+    const bool are_others_down = is_whole_folder && world_.percent(80);
     world_.trace("the keeper gets an old {}", is_whole_folder ? "folder" : "namespace");
     if (is_whole_folder) keeper().replace_folder(backup_.folder);
     keeper().disk().replace_rows(backup_.folder.rows);
@@ -161,22 +177,21 @@ class Scenario {
       if (are_others_down) server.stop();
     }
     keeper().start();
-    administer([&](pfs::Client& client) {
-      for (const std::string_view path : paths) {
-        const auto removed = client.remove(path);
-        require(are_others_down || (!removed && removed.error().code == Errc::stale), "an old namespace is served");
-      }
-    });
-    for (ServerHost& server : servers_) {
-      stage_.director.sleep(stage_.any_time(stage_.timeout()));
-      server.start();
-    }
-    stage_.director.sleep(survey_time + stage_.timeout());
+    if (sleeper != nullptr) sleeper->start();
+    abuse_old_namespace(!are_others_down);
+    stage_.director.sleep(stage_.any_time(2 * stage_.timeout()));
+    for (ServerHost& server : servers_) server.start();
+    stage_.director.sleep(stage_.any_time(2 * stage_.timeout()));
+
+    world_.trace("the keeper gets the right one back");
     keeper().stop();
     if (is_whole_folder) keeper().replace_folder(right);
     keeper().disk().replace_rows(right.rows);
     keeper().start();
     stage_.director.sleep(survey_time);
+    // The sleeper has heard of a history that the right namespace lacks.
+    if (sleeper != nullptr && are_others_down)
+      administer([](pfs::Client& client) { require_success(client.recover(), "recovery"); });
     stage_.counts.add(Seen::mistaken_restore);
   }
 
@@ -241,7 +256,7 @@ class Scenario {
       if (!garbage) return check_records(rows, servers_);
       require(world_.now() < deadline, "nothing collects {}", *garbage);
       stage_.scheduler.clock_skew += 25h;
-      stage_.director.sleep(3s);
+      stage_.director.sleep(2s);
     }
   }
 

@@ -108,7 +108,7 @@ void ServerHost::run_once() {
     return kill(Power::stays, 300ms);
   }
   const auto dispatcher = std::make_shared<Dispatcher>(stage_, *process_, **service);
-  dispatcher->start();
+
   network_.listen(self.address, dispatcher);
   const pfs::server::Upkeep upkeep(**service, stage_.config, network_.environment_of(*process_));
   for (has_news_.take(); !process_->is_dead(); has_news_.take()) stage_.director.await(has_news_);

@@ -81,7 +81,13 @@ class Channel : public std::enable_shared_from_this<Channel> {
       });
     };
     const auto arrive = [request] { request->via->server->submit(request); };
-    if (!network_.breaks_connection(call.op)) return network_.carry(*connection_, arrive);
+    if (!network_.breaks_connection(call.op)) {
+      return network_.carry(*connection_, [&stage = stage_, request, arrive] {
+        // What is left on a connection that its client has given up may be overtaken by the next.
+        if (request->via->is_open) return arrive();
+        stage.world.after(stage.any_time(longest_overtaking), arrive);
+      });
+    }
     // It is lost, or is held up for so long that its repeat and later requests overtake it.
     if (stage_.world.percent(75)) stage_.world.after(stage_.any_time(2 * stage_.timeout()), arrive);
     hang_up();

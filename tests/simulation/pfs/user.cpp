@@ -16,7 +16,7 @@ constexpr std::size_t max_open_files = 2;
 Habits choose_habits(World& world) {
   Habits habits{.long_pauses = world.between(12, 30), .favourite = world.below(paths.size())};
   const std::size_t choice = world.below(100);
-  if (choice < 6) return {.whole_files = 25, .fragmented_files = 30, .long_pauses = 40};
+  if (choice < 6) return {.whole_files = 30, .fragmented_files = 30, .long_pauses = 50};
   if (choice < 20) habits.whole_files = 30;
   if (choice >= 20 && choice < 35) habits.names = 40;
   if (choice >= 35 && choice < 60) {
@@ -118,9 +118,9 @@ void User::step() {
     use(*disturbed);
     return sync(*disturbed);
   }
-  if (world_.percent(workplace_.habits.whole_files)) return write_whole_file();
+  if (world_.percent(name_in_doubt_ ? 60 : workplace_.habits.whole_files)) return write_whole_file();
   if (world_.percent(workplace_.habits.names)) return change_name();
-  if (world_.percent(12)) return reader_ ? use_reader() : open_reader();
+  if (world_.percent(12)) return reader_ ? use_reader() : open_reader(some_name());
   if (world_.percent(7) || files_.empty()) return open_file();
   use(world_.percent(50) ? files_.front() : files_.back());
 }
@@ -262,8 +262,7 @@ void User::read(OpenFile& open) {
 
 // ---- Reader ----
 
-void User::open_reader() {
-  const Name name = some_name();
+void User::open_reader(Name name) {
   const Start start = begin("open a reader of {}", paths.at(name));
   auto reader = client_.read(paths.at(name));
   const Window window{start.tick, model_.tick()};
@@ -272,7 +271,7 @@ void User::open_reader() {
   model_.check_name(name, window, number_of(reader->entry()));
   model_.file(number_of(reader->entry())).check_size(window, reader->entry().size);
   reader_.emplace(OpenReader{*std::move(reader), window, start.time});
-  if (world_.percent(50)) use_reader();
+  use_reader();
 }
 
 // Whenever it is read, it gives the file as it was when it was opened.
@@ -280,7 +279,7 @@ void User::use_reader() {
   FileModel& file = model_.file(number_of(reader_->reader.entry()));
   const std::uint64_t size = reader_->reader.entry().size;
   const std::uint64_t offset = world_.percent(50) ? 0 : world_.below(size + 1);
-  const Bytes room = read_buffer(process_.host(), world_.between(1, size + 1));
+  const Bytes room = read_buffer(process_.host(), world_.percent(50) ? size + 1 : world_.between(1, size + 1));
   const Start start = begin("read {} bytes at {} of {}, with a reader", room.size(), offset, file.label());
   const auto bytes = reader_->reader.read(offset, room);
   const bool is_overtaken =
@@ -304,31 +303,34 @@ Source User::make_source(bool is_fragmented) {
     source.runs.push_back({source.contents.size(), bytes});
     source.contents.insert(source.contents.end(), data.begin(), data.end());
   };
-  add(0, world_.percent(4) ? world_.between(520 * kib, 1100 * kib) : some_length());
+  add(0, world_.percent(2) ? world_.between(520 * kib, 1100 * kib) : some_length());
   for (std::size_t count = world_.below(3); count > 0; --count) add(world_.below(20 * kib), some_length());
   if (is_fragmented) {
     for (std::size_t count = 0; count < protocol::max_splice_extents; ++count) add(1, 1 + count % 2);
-    add(1, 520 * kib);  // The first segment is spliced in while the second grows.
+    if (world_.percent(15)) add(1, 520 * kib);  // The first segment is sealed while the second grows.
   }
   if (world_.percent(20)) add(world_.below(20 * kib), 0);
   return source;
 }
 
 void User::write_whole_file() {
-  const bool resumes = !workplace_.unfinished.empty() && world_.percent(70);
-  const Name name = resumes ? workplace_.unfinished.begin()->first : world_.below(paths.size());
-  const bool is_fragmented = !resumes && world_.percent(workplace_.habits.fragmented_files);
+  const bool resumes = !name_in_doubt_ && !workplace_.unfinished.empty() && world_.percent(70);
+  const Name name =
+      resumes ? workplace_.unfinished.begin()->first : name_in_doubt_.value_or(world_.below(paths.size()));
+  const bool is_fragmented = !resumes && !name_in_doubt_ && world_.percent(workplace_.habits.fragmented_files);
   Source source = resumes ? std::move(workplace_.unfinished.extract(name).mapped()) : make_source(is_fragmented);
   if (resumes && world_.percent(50)) source.contents[world_.below(source.runs.front().bytes)] ^= std::byte{1};
-  if (resumes && world_.percent(30)) {  // A run has become a hole.
-    const auto run = source.runs.begin() + static_cast<std::ptrdiff_t>(world_.below(3));
+  if (resumes && world_.percent(50)) {  // A run has become a hole.
+    const auto run = source.runs.begin() + static_cast<std::ptrdiff_t>(world_.below(2));
     std::ranges::fill(Bytes(source.contents).subspan(run->offset, run->bytes), std::byte{});
     source.runs.erase(run);
   }
   const FileNumber number = model_.add_file(source.contents);
   const ConstBytes contents = model_.file(number).first_contents();
   pfs::WriteOptions options{.attributes = attributes_for(number), .servers = world_.below(3)};
-  if (resumes || world_.percent(75)) options.unfinished = resumes ? pfs::Unfinished::resume : pfs::Unfinished::keep;
+  // A commit that is refused leaves all of a draft to be resumed.
+  if (world_.percent(is_fragmented ? 80 : 10)) options.if_taken = pfs::IfTaken::fail;
+  if (resumes || world_.percent(85)) options.unfinished = resumes ? pfs::Unfinished::resume : pfs::Unfinished::keep;
   if (world_.percent(50)) {
     options.reread = [this, contents](std::uint64_t offset, Bytes room) {
       if (offset == 0) stage_.counts.add(Seen::resent_segment);
@@ -347,16 +349,27 @@ void User::write_whole_file() {
     position = run.offset + run.bytes;
   }
   if (outcome && world_.percent(20)) process_.sleep(stage_.any_time(2s));
-  const bool commits = outcome && world_.percent(is_fragmented ? 30 : 90);
-  if (commits) {
-    NameChange& change = model_.add({{model_.tick()}, name, {number}});
-    outcome = writer->commit();
-    conclude(change, static_cast<bool>(outcome));
-  } else if (world_.percent(20)) {
-    writer->discard();
+  const bool commits = succeeded(outcome, {start.time}) && world_.percent(90);
+  if (commits && commit(*writer, name, number, start)) {
+    if (resumes) open_reader(name);
+    return;
   }
-  if (is_fragmented && !(commits && outcome)) workplace_.unfinished[name] = std::move(source);
-  succeeded(outcome, {start.time});
+  if (world_.percent(15)) writer->discard();
+  if (is_fragmented) workplace_.unfinished[name] = std::move(source);
+}
+
+bool User::commit(pfs::Writer& writer, Name name, FileNumber number, const Start& start) {
+  NameChange& change = model_.add({{model_.tick()}, name, {number}});
+  const auto outcome = writer.commit();
+  if (!outcome && outcome.error().code == Errc::exists) {
+    change.is_refused = true;
+    model_.check_taken(name, {change.start, model_.tick()});
+    return false;
+  }
+  conclude(change, succeeded(outcome, {start.time}));
+  name_in_doubt_ = outcome ? std::nullopt : std::optional(name);
+  if (outcome) bound_doubts();
+  return change.is_made;
 }
 
 // ---- Names ----
@@ -380,13 +393,13 @@ void User::change_name() {
   if (code != Errc::not_found && !(links && code == Errc::exists)) {
     const bool is_made = succeeded(outcome, {start.time});
     for (NameChange* const change : changes) conclude(*change, is_made);
-    if (!is_made) return;
-    bound_doubts();
+    if (is_made) return bound_doubts();
+    name_in_doubt_ = changes.back()->name;
     return;
   }
   for (NameChange* const change : changes) change->is_refused = true;
   if (code == Errc::not_found) return model_.check_name(from, window, no_file);
-  require(model_.files_at(to, window) != std::set{no_file}, "{} is said to be taken", paths.at(to));
+  model_.check_taken(to, window);
 }
 
 }  // namespace sim

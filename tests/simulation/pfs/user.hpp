@@ -26,7 +26,7 @@ struct Source {
 struct Habits {
   std::size_t whole_files = 6;
   std::size_t names = 6;
-  std::size_t fragmented_files = 1;  ///< Of the whole files.
+  std::size_t fragmented_files = 0;  ///< Of the whole files.
   std::size_t scattered_writes = 5;  ///< Of the uses of a File.
   std::size_t long_pauses = 15;
   Name favourite = 0;
@@ -108,10 +108,11 @@ class User {
   void cut(OpenFile& open);
   void read(OpenFile& open);
 
-  void open_reader();
+  void open_reader(Name name);
   void use_reader();
   [[nodiscard]] Source make_source(bool is_fragmented);
   void write_whole_file();
+  bool commit(pfs::Writer& writer, Name name, FileNumber number, const Start& start);
   void change_name();
 
   Workplace& workplace_;
@@ -123,6 +124,7 @@ class User {
   std::list<OpenFile> files_;
   std::optional<OpenReader> reader_;
   std::vector<Period*> in_doubt_;
+  std::optional<Name> name_in_doubt_;  ///< It is written anew, which a change that comes late must not undo.
   std::optional<pfs::FileId> disturbed_;
   rpc::Signal is_disturbed_;
 };
