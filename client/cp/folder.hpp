@@ -141,8 +141,8 @@ class Folder {
 
   /// Looks up a path. Use the item's name from then on.
   virtual Result<Item> find(const std::string& path, bool follow) = 0;
-  /// Looks up a path of plain names, and follows no link on the way.
-  virtual Result<Item> find_below(const std::string& path) = 0;
+  /// Looks up paths of plain names, and follows no link on the way.
+  virtual std::vector<Result<Item>> look_below(std::span<const std::string> paths) = 0;
   virtual std::vector<Result<Item>> look(std::span<const std::string> names) = 0;
   /// Brings `directory` up to date with what was opened.
   virtual Result<FolderPtr> enter(Item& directory) = 0;
@@ -183,7 +183,7 @@ class Folder {
   [[nodiscard]] virtual bool keep_from_drafts(const std::string& name) = 0;
   virtual Result<std::unique_ptr<Sink>> create(const std::string& name, const Making& making) = 0;
   virtual Result<void> make_link(const std::string& name, const std::string& target, const Making& making) = 0;
-  /// Gives `name`, which `old` may have now, to `file`, as find_below() of `top` describes it. `top` is on this side.
+  /// Gives `name`, which `old` may have now, to `file`, as look_below() of `top` describes it. `top` is on this side.
   /// False if that file can have no name here.
   virtual Result<bool> make_hard_link(const std::string& name, const Item* old, Folder& top, const Item& file) = 0;
   /// The directory gets its attributes by the time that the last pointer to it ends.

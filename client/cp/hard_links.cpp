@@ -6,7 +6,8 @@
 namespace pfs::cp {
 namespace {
 
-/// The names that wait share one sync or commit. Each of their folders holds two descriptors.
+/// The names that wait share one sync or commit, and one request for proofs. Each of their folders holds two
+/// descriptors.
 constexpr std::size_t most_waiting_names = 1024;
 constexpr std::size_t most_waiting_folders = 16;
 
@@ -33,12 +34,15 @@ void HardLinks::copy(Name name) {
 
 void HardLinks::finish() {
   while (!waiting_.empty()) {
-    files_.wait();
-    sides_.flush();
-    ++round_;
+    if (std::ranges::any_of(waiting_, [this](const Waiting& one) { return one.first->round == round_; })) {
+      files_.wait();
+      sides_.flush();
+      ++round_;
+    }
+    prove_awaited();
     waiting_folders_ = 0;
-    for (Name& name : std::exchange(waiting_, {})) {
-      if (!tally_.is_stopped()) place(std::move(name));
+    for (Waiting& one : std::exchange(waiting_, {})) {
+      if (!tally_.is_stopped()) place(std::move(one.name));
     }
   }
 }
@@ -61,9 +65,9 @@ void HardLinks::place(Name name) {
 
   if (known != firsts_.end() && known->second->stamp == stamp_of(source)) {
     const std::shared_ptr<First> first = known->second;
-    if (!is_skipped && !first->is_kept && first->round == round_ && !rules_.dry_run) {
-      if (waiting_.empty() || waiting_.back().to != name.to) ++waiting_folders_;
-      waiting_.push_back(std::move(name));
+    if (!is_skipped && !first->is_kept && first->proof == Proof::none && !rules_.dry_run) {
+      if (waiting_.empty() || waiting_.back().name.to != name.to) ++waiting_folders_;
+      waiting_.push_back({std::move(name), first});
       return;
     }
     // Under -L the walk may meet a file more often than it has names.
@@ -112,15 +116,27 @@ void HardLinks::copy_first(Name name, Verdict verdict, std::uint32_t names_left)
 }
 
 // If the copy has failed, its name still has the old file, and if the source has changed, some other version.
-Result<bool> HardLinks::prove(First& first, const Name& name) {
-  if (first.is_kept || first.is_proven) return true;
-  const auto copy = top_->find_below(first.path.text());
-  if (!copy && cli::ends_the_run(copy.error())) return copy.error();
-  if (!copy || copy->identity() == first.found || !has_stamp_of(*copy, name.task.item, *name.to)) return false;
-  first.found = copy->identity();
-  first.links = copy->links;
-  first.is_proven = true;
-  return true;
+void HardLinks::prove_awaited() {
+  std::vector<const Waiting*> askers;
+  std::vector<std::string> paths;
+  for (const Waiting& one : waiting_) {
+    if (one.first->is_kept || one.first->proof != Proof::none) continue;
+    one.first->proof = Proof::asked_for;
+    askers.push_back(&one);
+    paths.push_back(one.first->path.text());
+  }
+  const std::vector<Result<Item>> copies = top_->look_below(paths);
+  for (std::size_t index = 0; index < copies.size(); ++index) {
+    const Result<Item>& copy = copies[index];
+    const Name& name = askers[index]->name;
+    First& first = *askers[index]->first;
+    if (!copy && cli::ends_the_run(copy.error())) tally_.fail(copy.error());
+    const bool is_good = copy && copy->identity() != first.found && has_stamp_of(*copy, name.task.item, *name.to);
+    first.proof = is_good ? Proof::good : Proof::bad;
+    if (!is_good) continue;
+    first.found = copy->identity();
+    first.links = copy->links;
+  }
 }
 
 // False if the name needs a copy of its own.
@@ -134,8 +150,7 @@ Result<bool> HardLinks::link(First& first, const Name& name) {
     if (!first.is_kept || !has_copy()) tell();
     return true;
   }
-  auto is_proven = prove(first, name);
-  if (!is_proven || !*is_proven) return is_proven;
+  if (!first.is_kept && first.proof != Proof::good) return false;
   if (has_copy()) {
     TRY(name.to->keep(*name.old));
     return true;

@@ -43,16 +43,24 @@ class HardLinks {
     friend bool operator==(const Stamp&, const Stamp&) = default;
   };
 
+  /// What a look at the first name has shown, once its copy was over.
+  enum class Proof : std::uint8_t { none, asked_for, good, bad };
+
   struct First {
     Stamp stamp;
     ShownPath path;
-    /// Of the file that had its name. Once `is_proven`, of the copy.
+    /// Of the file that had its name. Once the proof is good, of the copy.
     std::optional<Identity> found;
     std::uint64_t round = 0;
     std::uint32_t names_left = 0;  ///< That the source has, and the walk has yet to meet.
     std::uint32_t links = 0;       ///< That `found` has.
-    bool is_proven = false;
+    Proof proof = Proof::none;
     std::atomic<bool> is_kept = false;  ///< The file that had its name has stayed, as a good copy.
+  };
+
+  struct Waiting {
+    Name name;
+    std::shared_ptr<First> first;
   };
 
   [[nodiscard]] static Stamp stamp_of(const Item& source);
@@ -60,7 +68,7 @@ class HardLinks {
   void copy_alone(Name name, Verdict verdict, std::shared_ptr<std::atomic<bool>> is_kept = nullptr);
   void copy_first(Name name, Verdict verdict, std::uint32_t names_left);
   [[nodiscard]] bool takes_old(const Name& name);
-  Result<bool> prove(First& first, const Name& name);
+  void prove_awaited();
   Result<bool> link(First& first, const Name& name);
   [[nodiscard]] std::string shown(const Name& name) const { return top_->shown(name.path.text()); }
 
@@ -72,7 +80,7 @@ class HardLinks {
   std::map<Identity, std::shared_ptr<First>> firsts_;  ///< By their sources.
   /// From each old file with several names that may be kept, to the source that it is kept for. Both are hashed.
   boost::unordered_flat_map<std::size_t, std::size_t> takers_;
-  std::vector<Name> waiting_;
+  std::vector<Waiting> waiting_;
   std::size_t waiting_folders_ = 0;
   std::uint64_t round_ = 0;  ///< The copies of earlier rounds are in place, or have failed.
 };

@@ -74,10 +74,14 @@ class LocalFolder final : public Folder {
     return item;
   }
 
-  Result<Item> find_below(const std::string& path) override {
-    const auto [parent, name] = open_parent_of(path);
-    if (!parent) return error_of("find", path);
-    return find_in(parent.get(), name, false);
+  std::vector<Result<Item>> look_below(std::span<const std::string> paths) override {
+    std::vector<Result<Item>> items;
+    items.reserve(paths.size());
+    for (const std::string& path : paths) {
+      const auto [parent, name] = open_parent_of(path);
+      items.push_back(parent ? find_in(parent.get(), name, false) : error_of("find", path));
+    }
+    return items;
   }
 
   std::vector<Result<Item>> look(std::span<const std::string> names) override {

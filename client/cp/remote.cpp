@@ -112,11 +112,7 @@ class RemoteFolder final : public Folder {
     return item;
   }
 
-  Result<Item> find_below(const std::string& path) override {
-    const auto relative = protocol::normalise(path);
-    TRY(relative);
-    return std::move(look({&*relative, 1}).front());
-  }
+  std::vector<Result<Item>> look_below(std::span<const std::string> paths) override { return look(paths); }
 
   std::vector<Result<Item>> look(std::span<const std::string> names) override {
     const Time seen = just_past();
@@ -246,14 +242,12 @@ class RemoteFolder final : public Folder {
   }
 
   Result<bool> make_hard_link(const std::string& name, const Item* /*old*/, Folder& top, const Item& file) override {
-    const auto path = protocol::normalise(file.name);
-    if (!path) return false;
     if (file.links >= max_hard_links) {
       side_.tally.warn_of_loss("hard links",
                                fail(Errc::limit, "{}: a file has at most {} names", shown(name), max_hard_links));
       return false;
     }
-    side_.batch.make_hard_link(directory(), name, dynamic_cast<RemoteFolder&>(top).directory(), *path, file.id,
+    side_.batch.make_hard_link(directory(), name, dynamic_cast<RemoteFolder&>(top).directory(), file.name, file.id,
                                IfTaken::replace);
     return true;
   }

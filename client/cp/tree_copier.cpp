@@ -305,7 +305,7 @@ Result<void> TreeCopier::enter(Task& task, Item* old, std::optional<Preview> pre
   TRY(from);
   TRY(check_for_loop(task, old));
   Level level{*from, nullptr, levels_.back().shown / target_name(task), old == nullptr, task.item.identity()};
-  if (rules_.archive) level.way = levels_.back().way / target_name(task);
+  if (rules_.archive && target_name(task) != ".") level.way = levels_.back().way / target_name(task);
   const auto to = open_target(task, old, level);
   TRY(to);
   level.to = *to;
