@@ -57,7 +57,7 @@ Result<void> migrate_keeper(const Config& config, const ServerConfig& self, Back
   (void)backing.disk->remove(converted_file);
   if (replaced.error().code != Errc::no_space) return replaced;
   return fail(Errc::no_space,
-              "{}; the upgrade to stored format {} needs room for a second copy of {}, up to three times its size, and "
+              "{}; the upgrade to stored format {} needs room for a second copy of {}, up to four times its size, and "
               "has lost nothing",
               replaced.error().message, stored_format, namespace_file);
 }

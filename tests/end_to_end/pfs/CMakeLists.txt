@@ -6,13 +6,14 @@ target_compile_definitions(pfs-end-to-end PRIVATE STORED_TREES="${CMAKE_CURRENT_
 add_dependencies(pfs-end-to-end pfs-server pfs-cp pfs-tool)
 
 foreach(part copy faults health migration namespace servers shrink suspended tool)
-  add_test(NAME pfs.${part} COMMAND pfs-end-to-end --filenames-as-tags "[#${part}_test]~[slow]~[full-keeper]")
+  add_test(NAME pfs.${part} COMMAND pfs-end-to-end --filenames-as-tags "[#${part}_test]~[slow]~[full-keeper]~[each-step]")
 endforeach()
 add_test(NAME pfs.isolated COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate $<TARGET_FILE:pfs-end-to-end> [isolated])
 add_test(NAME pfs.full-keeper COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate $<TARGET_FILE:pfs-end-to-end> [full-keeper])
 set_tests_properties(pfs.isolated pfs.full-keeper PROPERTIES SKIP_RETURN_CODE 77)
 add_test(NAME pfs.slow COMMAND pfs-end-to-end [slow])
-set_tests_properties(pfs.slow pfs.full-keeper PROPERTIES LABELS slow)
+add_test(NAME pfs.each-step COMMAND pfs-end-to-end [each-step])
+set_tests_properties(pfs.slow pfs.each-step pfs.full-keeper PROPERTIES LABELS slow)
 
 # The thread sanitizer allows no new thread after a fork.
 if(NOT BMI_SANITIZE MATCHES thread)

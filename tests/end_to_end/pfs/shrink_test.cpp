@@ -76,7 +76,8 @@ TEST_CASE_METHOD(Shrinking, "the namespace shrinks after many small files are re
   check_kept();
 }
 
-TEST_CASE_METHOD(Shrinking, "a keeper that is killed, or whose disk fills, at each step of shrinking loses nothing") {
+TEST_CASE_METHOD(Shrinking, "a keeper that is killed, or whose disk fills, at each step of shrinking loses nothing",
+                 "[each-step]") {
   // A running keeper may shrink the file at any time, which would spoil the specimen.
   for (bool is_specimen = false; !is_specimen; is_specimen = !is_small()) {
     cluster.start(0);
