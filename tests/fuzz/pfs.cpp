@@ -95,7 +95,8 @@ class RequestMaker {
   }
   void complete(protocol::Write& request) {
     slot_.resize(protocol::checksum_bytes + 1 + input_.number() % protocol::block_bytes);
-    const std::uint64_t term = close_slot({request.object.segment, request.column, request.first_block}, slot_);
+    const std::uint64_t term =
+        protocol::close_slot({request.object.segment, request.column, request.first_block}, slot_);
     request.slots.bytes = slot_;
     last_ = {request.object, slot_.size() - protocol::checksum_bytes, term};
   }
