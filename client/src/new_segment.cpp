@@ -13,6 +13,8 @@ constexpr unsigned max_losses = 16;
 constexpr unsigned losses_before_avoiding = 10;
 /// How many servers may fail it otherwise.
 constexpr unsigned max_failures = 64;
+/// How often one server may lack room for it. Each try leaves garbage, whose collection looks like room for the next.
+constexpr std::ptrdiff_t max_tries_on_full_server = 3;
 
 }  // namespace
 
@@ -112,6 +114,8 @@ Result<void> NewSegment::judge(const SegmentUpload::Failure& failure) {
   if (++failures_ > max_failures || (failure.is_final && code != Errc::no_space)) return failure.error;
   if (code == Errc::no_space) {
     lack_of_space_ = failure.error;
+    full_servers_.push_back(failure.server);
+    if (std::ranges::count(full_servers_, failure.server) >= max_tries_on_full_server) return failure.error;
   } else {
     failed_servers_.push_back(failure.server);
   }

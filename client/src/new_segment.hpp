@@ -58,6 +58,7 @@ class NewSegment {
   unsigned losses_ = 0;
   unsigned failures_ = 0;
   std::vector<std::string> failed_servers_;
+  std::vector<std::string> full_servers_;  ///< Once for each time.
   bool has_retried_full_ = false;
   std::optional<Error> lack_of_space_;
 };

@@ -46,6 +46,10 @@ TEST_CASE("a server's full disk fails the copy, and the server keeps serving", "
   succeeds(cluster.cp({"old", "pfs:/f"}));
   fails(cluster.cp({"large", "pfs:/f"}), 1, {"pfs:/f", "server s0", "No space left"});
   CHECK(cluster.objects().size() == 1);
+  std::uint64_t received = 0;
+  const pfs::Statistics statistics = must(cluster.client().statistics().at(0));
+  for (const bmi::RailCounters& rail : statistics.rails) received += rail.bytes_received;
+  CHECK(received < 35 * mib);  // It is sent three times at most.
   CHECK((cluster.remote("/f") == old));
 
   for (std::size_t seed = 0; seed < 200; ++seed) cluster.make_file("many/" + std::to_string(seed), 60 * kib, seed);
