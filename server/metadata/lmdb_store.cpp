@@ -26,6 +26,8 @@ constexpr std::size_t headroom_bytes = std::size_t{256} << 20U;
 constexpr std::size_t resident_bytes = std::size_t{8} << 20U;
 /// What a lookup counts for. It may fault in many pages, but neighbouring lookups share them.
 constexpr std::size_t lookup_bytes = 8192;
+/// The same, when a whole namespace is copied. Its ids may be in any order, and the kernel maps so much at each fault.
+constexpr std::size_t bulk_lookup_bytes = 65536;
 /// The largest transactions copy about this much.
 constexpr std::uint64_t ample_bytes = std::uint64_t{32} << 20U;
 
@@ -230,6 +232,7 @@ class LmdbStore final : public Store {
   Result<void> writable_;
   bool is_nearly_full_ = false;
   char* lowest_seen_ = nullptr;
+  std::size_t lookup_bytes_ = options_.is_draft || !options_.table.empty() ? bulk_lookup_bytes : lookup_bytes;
   std::size_t touched_bytes_ = 0;
 };
 
@@ -241,7 +244,7 @@ class LmdbTransaction final : public Transaction {
   std::optional<std::string_view> get(std::string_view key) override {
     MDB_val wanted = value_of(key);
     MDB_val value{};
-    store_.touch(lookup_bytes);
+    store_.touch(store_.lookup_bytes_);
     if (failure_ != 0 || !found(mdb_get(handle_.get(), store_.table_, &wanted, &value))) return std::nullopt;
     return seen(value);
   }
@@ -261,7 +264,7 @@ class LmdbTransaction final : public Transaction {
   }
 
   Neighbours seek(std::string_view key) override {
-    store_.touch(lookup_bytes);
+    store_.touch(store_.lookup_bytes_);
     MDB_cursor* opened = nullptr;
     if (!cursor_ && failure_ == 0 && found(mdb_cursor_open(handle_.get(), store_.table_, &opened)))
       cursor_.reset(opened);
