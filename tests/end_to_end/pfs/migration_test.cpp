@@ -208,7 +208,8 @@ TEST_CASE_METHOD(OldCluster, "a draft that a loss of power has torn is made anew
 TEST_CASE_METHOD(OldShapes, "a data server whose disk is too full to migrate still serves, so that it can be emptied") {
   cluster.start(1, {.before = [] { refuse_call(SYS_openat, ENOSPC, O_CREAT | O_TRUNC | O_NOFOLLOW); }});
   start_impatient_keeper();
-  check_whole();
+  check_whole_quickly();
+  wait_until("the check to name s1", [&] { return has(cluster.pfs({"check"}).err, "s1: it takes no data"); });
   succeeds(cluster.pfs({"rm", "-r", "/tree"}));
   cluster.await_objects(0);
   CHECK_THAT(cluster.local("data/s1/identity"), Catch::StartsWith("pfs-format 1\n"));
