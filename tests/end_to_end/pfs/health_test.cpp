@@ -91,8 +91,12 @@ TEST_CASE("a server that is gone for good holds up collection until it is forgot
   CHECK_THAT(succeeds(cluster.pfs({"stats", "--prometheus"})),
              Contains(R"(pfs_server_state{server="s1",state="forgotten"} 1)") && !Contains("pfs_up{server=\"s1\"}"));
 
+  // The keeper keeps no list of a forgotten server's garbage, so what that one brings back are orphans.
+  wait_until("the garbage to go",
+             [&] { return has(cluster.pfs({"status", "--json"}).out, R"("garbage_objects":0,)"); });
   cluster.configure({0, 1});
   cluster.join(1);
+  succeeds(cluster.pfs({"check", "--reclaim"}));
   cluster.await_objects(0);
 }
 

@@ -131,6 +131,7 @@ TEST_CASE("an old copy of the keeper is refused though its first client came bef
   cluster.start(0);
   (void)cluster.pfs({"ls"}, {"BMI_TIMEOUT=200ms"});
   cluster.start(1);
+  wait_until("the keeper to hear from it", [&] { return cluster.pfs({"ls"}).status != 0; });
   fails(cluster.pfs({"ls"}), 1, {"older than the servers remember"});
 }
 
