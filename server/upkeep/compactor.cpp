@@ -13,6 +13,8 @@ using protocol::Extent;
 
 /// Rewriting one part of a segment can leave the rest of it wasteful, so the first pass may not be the last.
 constexpr int max_passes = 3;
+/// Reading so many bytes that stay where they are costs less than waiting for another request.
+constexpr std::uint64_t max_gap_bytes = std::uint64_t{32} << 10U;
 
 struct Range {
   std::uint64_t first;
@@ -67,10 +69,9 @@ class Pass {
       if (reply->outcome != Errc::ok) return bare_refusal(reply->outcome);
       if (reply->node.links == 0 || reply->end <= offset) return bare_refusal(Errc::changed);
       const MapWindow window{*std::move(reply), offset};
-      for (const Range& range : worth_moving(window, is_first)) {
-        TRY(copy(range));
-        has_moved = true;
-      }
+      const std::vector<Range> ranges = worth_moving(window, is_first);
+      TRY(copy(ranges));
+      has_moved = has_moved || !ranges.empty();
       offset = window.end;
     }
     TRY(stream_.flush());
@@ -78,9 +79,21 @@ class Pass {
   }
 
  private:
-  Result<void> copy(Range range) {
+  // Ranges that lie close together are read ahead as one, or each would cost a round trip.
+  Result<void> copy(std::span<const Range> ranges) {
+    const auto are_apart = [](const Range& one, const Range& next) { return next.first - one.end > max_gap_bytes; };
+    while (!ranges.empty()) {
+      const auto before_gap = std::ranges::adjacent_find(ranges, are_apart);
+      const std::span neighbours(ranges.begin(), before_gap == ranges.end() ? before_gap : before_gap + 1);
+      for (const Range& range : neighbours) TRY(copy(range, neighbours.back().end));
+      ranges = ranges.subspan(neighbours.size());
+    }
+    return {};
+  }
+
+  Result<void> copy(Range range, std::uint64_t ahead_end) {
     while (true) {
-      const auto piece = source_.next(range.first, range.end, range.end);
+      const auto piece = source_.next(range.first, range.end, ahead_end);
       TRY(piece);
       if (piece->size == 0) return {};
       TRY(stream_.write(piece->offset, piece->data));
