@@ -19,6 +19,16 @@ bool keeps_objects(const protocol::Edit& edit) {
          std::holds_alternative<protocol::HardLink>(edit.action);
 }
 
+/// Waits for the call. The keeper remembers no failure, so one that answers a repeat says nothing of an earlier
+/// attempt, which may still be on its way.
+bool may_yet_be_made(rpc::Call& call, rpc::Runtime& runtime) {
+  const auto reply = call.wait(runtime);
+  if (!reply) return true;
+  if (protocol::open_reply(call.op, *reply)) return false;
+  const auto request = protocol::decode_request(call.message);
+  return !request || request->header.is_repeat;
+}
+
 }  // namespace
 
 Result<PendingChange> PendingChange::start(Connection& connection, protocol::Change& request) {
@@ -40,9 +50,9 @@ PendingChange::~PendingChange() {
 
 Result<protocol::Change::Reply> PendingChange::finish() {
   Connection& connection = *connection_;
-  const bool is_answered = static_cast<bool>(call_->wait(connection.runtime()));
+  const bool is_open = may_yet_be_made(*call_, connection.runtime());
   const CallPtr call = std::move(call_);
-  if (!is_answered) connection.give_up(call->serial);
+  if (is_open) connection.give_up(call->serial);
   auto reply = connection.caller().await<protocol::Change>(call);
   TRY(reply);
   std::size_t values = 0;
