@@ -122,7 +122,7 @@ void Dispatcher::serve(std::span<const RequestPtr> requests) {
 
 void Dispatcher::observe(const protocol::Edit& edit, Errc outcome) {
   stage_.world.trace("    edit {} of {:x} {}: {}", edit.action.index(), static_cast<std::uint64_t>(edit.target.start),
-                     edit.target.path, pfs::words_for(outcome));
+                     edit.target.path, outcome == Errc::ok ? "ok" : pfs::words_for(outcome));
   const auto* const splice = std::get_if<protocol::Splice>(&edit.action);
   if (splice == nullptr || outcome != Errc::ok) return;
   if (splice->mode != protocol::Splice::Mode::move) {

@@ -17,6 +17,8 @@ enum class Needs : bool {
 struct Excuses {
   Instant keeper_trouble_until{};
   Instant any_trouble_until{};
+  /// Of any kind, with the requests that it has held up.
+  Instant any_fault_until{};
   /// A client that is suspended, or cut off from the keeper, may lose its lease too.
   std::map<Host, Instant> absence_until;
 

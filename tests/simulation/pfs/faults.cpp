@@ -61,10 +61,11 @@ void Faults::strike(Kind kind, Host at, Moment moment) {
   const Power power = world.percent(50) ? Power::is_cut : Power::stays;
   world.trace("fault {} strikes {} or host {}, for {} ms", static_cast<int>(kind), server.name(), client_host,
               time / 1ms);
-  over_at_ = std::max(over_at_,
-                      world.now() + time + (kind == Kind::flaky_network ? 2 * stage_.timeout() : longest_overtaking));
+  excuses_.any_fault_until = std::max(excuses_.any_fault_until, world.now() + time + 2 * stage_.timeout());
   const bool kills_server = kind == Kind::restart_server || kind == Kind::stop_server || kind == Kind::cut_all_power;
   if (kills_server && moment == Moment::disk_step) stage_.counts.add(Seen::kill_between_disk_steps);
+
+  if (world.percent(25)) network_.make_flaky(time);
 
   switch (kind) {
     case Kind::flaky_network: return network_.make_flaky(time);

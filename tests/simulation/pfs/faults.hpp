@@ -15,8 +15,6 @@ class Faults {
 
   /// Strikes once, within the next few messages or steps on a disk.
   void strike_soon();
-  /// When the last fault ends, and the last request that it has held up has arrived.
-  [[nodiscard]] Instant over_at() const { return over_at_; }
 
  private:
   enum class Kind : std::uint8_t {
@@ -45,7 +43,7 @@ class Faults {
   const ClientProcesses& clients_;
   Excuses& excuses_;
   std::vector<Kind> kinds_;  ///< Each run has only some, so that the rare ones meet each other.
-  Instant over_at_{};
+
   Instant last_restart_at_{};
 };
 

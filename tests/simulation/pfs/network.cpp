@@ -37,9 +37,10 @@ void Network::carry(const Connection& connection, std::function<void()> arrive) 
   world.at(start + 10us + world.up_to(stage_.longest_delay), std::move(arrive));
 }
 
-// Discards are few, and one that comes late is of special interest.
+// A change or a discard that comes late is of special interest.
 bool Network::breaks_connection(protocol::Op op) {
-  return stage_.world.now() < flaky_until_ && stage_.world.percent(op == protocol::Op::discard ? 30 : 6);
+  const bool is_of_interest = op == protocol::Op::change || op == protocol::Op::discard;
+  return stage_.world.now() < flaky_until_ && stage_.world.percent(is_of_interest ? 30 : 6);
 }
 
 }  // namespace sim

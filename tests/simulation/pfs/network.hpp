@@ -7,9 +7,6 @@
 
 namespace sim {
 
-/// How long a request may linger once its way is free again.
-inline constexpr Duration longest_overtaking = 2s;
-
 class Network {
  public:
   explicit Network(Stage& stage) : stage_(stage) {}

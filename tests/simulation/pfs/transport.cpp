@@ -85,7 +85,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
       return network_.carry(*connection_, [&stage = stage_, request, arrive] {
         // What is left on a connection that its client has given up may be overtaken by the next.
         if (request->via->is_open) return arrive();
-        stage.world.after(stage.any_time(longest_overtaking), arrive);
+        stage.world.after(stage.any_time(stage.timeout()), arrive);
       });
     }
     // It is lost, or is held up for so long that its repeat and later requests overtake it.

@@ -57,7 +57,7 @@ User::Start User::begin(fmt::format_string<Args...> format, Args&&... args) {
 }
 
 void User::judge(const Error& error, const Exposure& exposure) {
-  const auto& [since, needs, held_since] = exposure;
+  const auto& [since, needs, held_since, draft_for] = exposure;
   world_.trace("{} fails: {}", process_.name(), error.message);
   if (process_.is_dead()) return;
   stage_.counts.add(Seen::failure);
@@ -65,6 +65,9 @@ void User::judge(const Error& error, const Exposure& exposure) {
   if (error.code == Errc::changed && held_since && excuses.may_have_lost_lease(process_.host(), *held_since)) {
     return stage_.counts.add(Seen::lost_lease);
   }
+  // A writer whose connection has broken looks dead, so one that resumes its name may take its draft.
+  const bool has_rival = draft_for && workplace_.resumptions.at(*draft_for) > 0 && excuses.any_fault_until >= since;
+  if (error.code == Errc::upload_lost && has_rival) return;
   const bool is_of_a_fault = error.code == Errc::unreachable || error.code == Errc::system ||
                              error.code == Errc::no_space || error.code == Errc::upload_lost;
   require(is_of_a_fault && excuses.may_fail(process_.host(), needs, since),
@@ -340,6 +343,8 @@ void User::write_whole_file() {
   }
   const Start start =
       begin("{} file {} of {} bytes as {}", resumes ? "resume" : "write", number, contents.size(), paths.at(name));
+  if (resumes) ++workplace_.resumptions.at(name);
+  const Exposure exposure{.since = start.time, .draft_for = name};
   auto writer = client_.create(paths.at(name), options);
   Result<void> outcome;
   std::uint64_t position = 0;
@@ -349,8 +354,8 @@ void User::write_whole_file() {
     position = run.offset + run.bytes;
   }
   if (outcome && world_.percent(20)) process_.sleep(stage_.any_time(2s));
-  const bool commits = succeeded(outcome, {start.time}) && world_.percent(90);
-  if (commits && commit(*writer, name, number, start)) {
+  const bool commits = succeeded(outcome, exposure) && world_.percent(90);
+  if (commits && commit(*writer, name, number, exposure)) {
     if (resumes) open_reader(name);
     return;
   }
@@ -358,7 +363,7 @@ void User::write_whole_file() {
   if (is_fragmented) workplace_.unfinished[name] = std::move(source);
 }
 
-bool User::commit(pfs::Writer& writer, Name name, FileNumber number, const Start& start) {
+bool User::commit(pfs::Writer& writer, Name name, FileNumber number, const Exposure& exposure) {
   NameChange& change = model_.add({{model_.tick()}, name, {number}});
   const auto outcome = writer.commit();
   if (!outcome && outcome.error().code == Errc::exists) {
@@ -366,7 +371,7 @@ bool User::commit(pfs::Writer& writer, Name name, FileNumber number, const Start
     model_.check_taken(name, {change.start, model_.tick()});
     return false;
   }
-  conclude(change, succeeded(outcome, {start.time}));
+  conclude(change, succeeded(outcome, exposure));
   name_in_doubt_ = outcome ? std::nullopt : std::optional(name);
   if (outcome) bound_doubts();
   return change.is_made;

@@ -41,6 +41,7 @@ struct Workplace {
   const Excuses& excuses;
   Habits habits;
   std::map<Name, Source> unfinished{};  ///< What a Writer may have left to be resumed.
+  std::array<std::size_t, paths.size()> resumptions{};
 };
 
 /// One process's life. It has one thread, beside those of its client.
@@ -83,6 +84,7 @@ class User {
     Instant since;
     Needs needs = Needs::keeper;
     std::optional<Instant> held_since{};  ///< When the file that it uses was opened.
+    std::optional<Name> draft_for{};
   };
 
   template <class... Args>
@@ -112,7 +114,7 @@ class User {
   void use_reader();
   [[nodiscard]] Source make_source(bool is_fragmented);
   void write_whole_file();
-  bool commit(pfs::Writer& writer, Name name, FileNumber number, const Start& start);
+  bool commit(pfs::Writer& writer, Name name, FileNumber number, const Exposure& exposure);
   void change_name();
 
   Workplace& workplace_;
