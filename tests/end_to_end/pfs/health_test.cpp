@@ -153,7 +153,7 @@ TEST_CASE("a server that only its own pfs.toml lists joins, and clients find it,
   cluster.kill(1);
   succeeds(cluster.shell("sed s/:23401/:23409/ pfs.toml >moved.toml"));
   cluster.join(1, {{"PFS_CONFIG=moved.toml"}});
-  const auto ping = cluster.launch("pfs", {"ping"}, cluster.setup({"BMI_METHODS=tcp"}));
+  const auto ping = cluster.launch("pfs", {"ping"}, cluster.setup({"BMI_METHODS=tcp", "BMI_TIMEOUT=2s"}));
   CHECK(reads_whole(reader, data));
   CHECK((cluster.remote("/f") == data));
   CHECK_THAT(succeeds(ping->wait()), Contains(":23409"));
