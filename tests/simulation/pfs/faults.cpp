@@ -57,7 +57,9 @@ void Faults::strike(Kind kind, Host at, Moment moment) {
   ServerHost& server = servers_[server_host];
   const auto any_client = std::next(clients_.begin(), static_cast<std::ptrdiff_t>(world.below(clients_.size())));
   const auto [client_host, client] = clients_.contains(at) ? *clients_.find(at) : *any_client;
-  const Duration time = stage_.any_time(world.percent(50) ? 2s : 2 * stage_.timeout());
+  const bool outlasts_lease = (kind == Kind::suspend_client || kind == Kind::partition_client) && world.percent(40);
+  const Duration time =
+      outlasts_lease ? 2 * stage_.timeout() : stage_.any_time(world.percent(50) ? 2s : 2 * stage_.timeout());
   const Power power = world.percent(50) ? Power::is_cut : Power::stays;
   world.trace("fault {} strikes {} or host {}, for {} ms", static_cast<int>(kind), server.name(), client_host,
               time / 1ms);

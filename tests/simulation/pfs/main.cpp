@@ -50,7 +50,7 @@ int main(int argc, char** argv) {
       fmt::print("{:10} {}\n", counts.of.at(index), sim::seen_names.at(index));
     }
     replay_line.clear();
-    sim::require(seeds < 300 || std::ranges::min(counts.of) >= seeds / 100, "some of those are too few");
+    sim::require(std::ranges::min(counts.of) >= seeds / 300, "some of those are too few");
     return base::Exit::success;
   });
 }

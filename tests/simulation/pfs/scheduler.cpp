@@ -5,6 +5,7 @@
 extern "C" {
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** fake_stack, const void* bottom, std::size_t bytes);
 [[gnu::weak]] void __sanitizer_finish_switch_fiber(void* fake_stack, const void** bottom, std::size_t* bytes);
+[[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* start, std::size_t bytes);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
@@ -17,6 +18,15 @@ constexpr Duration longest_run = 30min;
 
 Scheduler* running_scheduler = nullptr;  // makecontext() passes no pointer.
 std::vector<std::vector<std::byte>> spare_stacks;
+
+std::vector<std::byte> take_stack() {
+  if (spare_stacks.empty()) return std::vector<std::byte>(fiber_stack_bytes);
+  std::vector<std::byte> stack = std::move(spare_stacks.back());
+  spare_stacks.pop_back();
+  // The first frame of its last fiber never returned.
+  if (__asan_unpoison_memory_region != nullptr) __asan_unpoison_memory_region(stack.data(), stack.size());
+  return stack;
+}
 
 void begin_switch(void** fake_stack, const void* bottom, std::size_t bytes) {
   if (__sanitizer_start_switch_fiber != nullptr) __sanitizer_start_switch_fiber(fake_stack, bottom, bytes);
@@ -43,9 +53,7 @@ std::shared_ptr<rpc::Signal> Scheduler::add_fiber(Process& process, std::functio
   Fiber& fiber = fibers_.emplace_back();
   fiber.process = &process;
   fiber.work = std::move(work);
-  if (spare_stacks.empty()) spare_stacks.emplace_back(fiber_stack_bytes);
-  fiber.stack = std::move(spare_stacks.back());
-  spare_stacks.pop_back();
+  fiber.stack = take_stack();
   getcontext(&fiber.context);
   fiber.context.uc_stack = {.ss_sp = fiber.stack.data(), .ss_size = fiber.stack.size()};
   makecontext(&fiber.context, enter, 0);
