@@ -139,6 +139,7 @@ Result<protocol::Survey::Reply> Service::handle(Exchange& exchange, const protoc
   if (is_meant) (void)health_.note(history_.advance(request.reached, request.confirmed));
   if (request.has_compaction) compactor_has_work.set();
   was_surveyed.set();
+  objects_.remove_a_stray();
   const auto space = backing_.disk->space();
   TRY(space);
   return protocol::Survey::Reply{std::move(identity), *space,  history_.positions(), objects_.permit(),

@@ -15,6 +15,8 @@ using protocol::slot_bytes;
 constexpr std::uint64_t writeback_bytes = std::uint64_t{8} << 20U;
 /// How many writes may wait for one that they overtook.
 constexpr std::size_t max_runs_ahead = 4096;
+/// Any more wait for the next start. They are empty.
+constexpr std::size_t max_strays = 1024;
 
 std::optional<ObjectId> id_of(const std::string& name) {
   std::uint64_t segment = 0;
@@ -120,12 +122,26 @@ Result<std::shared_ptr<Objects::Unsealed>> Objects::find_or_create(ConnectionId 
   auto object = std::make_shared<Unsealed>(Unsealed{connection, *std::move(file)});
   lock.lock();
   if (!removals_.allows(id, request.permit)) {
+    if (strays_.size() < max_strays) strays_.insert(id);
     lock.unlock();
-    (void)disk_.remove(incoming_path(id));
+    if (disk_.remove(incoming_path(id))) forget_stray(id);
     return upload_lost();
   }
   by_owner_[connection].insert(id);
   return unsealed_[id] = std::move(object);
+}
+
+void Objects::forget_stray(ObjectId id) {
+  const std::scoped_lock lock(mutex_);
+  strays_.erase(id);
+}
+
+void Objects::remove_a_stray() {
+  std::unique_lock lock(mutex_);
+  if (strays_.empty()) return;
+  const ObjectId id = *strays_.begin();
+  lock.unlock();
+  if (disk_.remove(incoming_path(id))) forget_stray(id);
 }
 
 void Objects::disown(ConnectionId owner, ObjectId id) {

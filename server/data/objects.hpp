@@ -37,6 +37,9 @@ class Objects {
   [[nodiscard]] protocol::Permit permit();
   Result<protocol::Objects::Reply> list(protocol::Objects::Cursor cursor);
   void end_connection(ConnectionId connection);
+  /// Tries again to remove a file that a late write has made after its object was discarded. No other discard will
+  /// come.
+  void remove_a_stray();
 
  private:
   static constexpr std::size_t folders = 256;
@@ -49,6 +52,7 @@ class Objects {
   Result<std::shared_ptr<Unsealed>> find_or_create(ConnectionId connection, const protocol::Write& request);
   std::shared_ptr<Unsealed> take(ObjectId id);
   void disown(ConnectionId owner, ObjectId id);
+  void forget_stray(ObjectId id);
   RecentSeal& recent_seal(ObjectId id);
   Result<void> check_repeat(File& sealed, const protocol::Seal& request);
   Result<void> publish(Unsealed& object, const protocol::Seal& request);
@@ -60,6 +64,7 @@ class Objects {
   Removals removals_;
   std::map<ObjectId, std::shared_ptr<Unsealed>> unsealed_;
   std::map<ConnectionId, std::set<ObjectId>> by_owner_;
+  std::set<ObjectId> strays_;
   std::array<RecentSeal, 1024> recent_seals_{};  ///< So that a repeat seldom has to read the object.
 };
 
