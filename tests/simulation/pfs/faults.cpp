@@ -5,6 +5,8 @@ namespace {
 
 /// A server that is back has been found and has joined within this time.
 constexpr Duration recovery_time = 3s;
+/// A disk that has failed gets no new data for so long.
+constexpr Duration disk_probation = 5s;
 /// A restart that takes no longer must make no call fail.
 constexpr Duration quick_restart = 500ms;
 
@@ -93,7 +95,9 @@ void Faults::strike(Kind kind, Host at, Moment moment) {
       return excuse_trouble(keeper_host, time);
     case Kind::suspend_server: server.suspend(time); break;
     case Kind::partition_servers: network_.partition(server_host, world.below(servers_.size()), time); break;
-    case Kind::spoil_disk: server.spoil_disk(world.percent(30) ? 100 : 15, time); break;
+    case Kind::spoil_disk:
+      server.spoil_disk(world.percent(30) ? 100 : 15, time);
+      return excuse_trouble(server_host, time + disk_probation);
     case Kind::fill_disks: {
       const bool fills_all = world.percent(50);
       const bool fills_store = (fills_all || server_host == keeper_host) && world.percent(30);

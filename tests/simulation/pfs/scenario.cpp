@@ -132,7 +132,7 @@ class Scenario {
     backup_ = {keeper().copy_folder(), now()};
     striker.reset();
     users.clear();
-    sleep_until(std::max(excuses_.any_fault_until, world_.now()) + 1ms);
+    sleep_until(std::max({excuses_.any_fault_until, excuses_.any_trouble_until, world_.now()}) + 1ms);
     excuses_ = {};
     if (world_.percent(30)) work_in_calm();
   }
