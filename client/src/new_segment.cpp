@@ -63,6 +63,11 @@ Result<void> NewSegment::advance(std::uint64_t offset, std::size_t bytes) {
   return upload_->failure() ? upload(upload_->failure()) : Result<void>();
 }
 
+void NewSegment::share_window_with(NewSegment& earlier) {
+  if (!upload_ || !earlier.upload_) return;
+  while (earlier.upload_->writes_in_flight() > upload_->free_window()) earlier.upload_->await_oldest();
+}
+
 void NewSegment::close() {
   end_piece();
   is_closed_ = true;

@@ -21,6 +21,8 @@ class NewSegment {
   /// A caller that knows how many bytes it has says so, and a few then take no large buffer.
   Result<Bytes> room(std::optional<std::size_t> wanted);
   Result<void> advance(std::uint64_t offset, std::size_t bytes);
+  /// Waits until the writes that `earlier` has in flight fit in the window beside its own.
+  void share_window_with(NewSegment& earlier);
   /// No bytes may follow.
   void close();
   /// Whether it is ready to be spliced in. It waits only if it has to start again elsewhere.

@@ -34,6 +34,11 @@ Need SegmentUpload::need_for(const Column& column) const {
   return has_choice_ && !column.is_last_resort ? Need::impatient : Need::awaited;
 }
 
+std::size_t SegmentUpload::free_window() const {
+  const std::size_t window = connection_.window(objects_.size(), strip_bytes_);
+  return window - std::min(window, sent_.size());
+}
+
 // ---- Filling ----
 
 Result<Bytes> SegmentUpload::room() {
@@ -65,7 +70,7 @@ void SegmentUpload::close_last_block(std::uint16_t index) {
 }
 
 void SegmentUpload::send(std::uint16_t index) {
-  while (!failure_ && sent_.size() >= connection_.window(objects_.size(), strip_bytes_)) await_oldest();
+  while (!failure_ && free_window() == 0) await_oldest();
   Object& object = objects_[index];
   const std::uint64_t blocks = protocol::blocks_in(object.filled);
   CallPtr call;

@@ -35,6 +35,11 @@ class SegmentUpload {
   /// Fill its front, which is never empty, and pass the count to advance(). That may wait for the window.
   Result<Bytes> room();
   void advance(std::size_t bytes);
+  /// How many more writes its window has room for.
+  [[nodiscard]] std::size_t free_window() const;
+  [[nodiscard]] std::size_t writes_in_flight() const { return stage_ <= Stage::closed ? sent_.size() : 0; }
+  /// Waits for the oldest request in flight.
+  void await_oldest();
   /// Sends what is left. No bytes may follow.
   void close();
   /// Moves on towards the seal, as far as the replies so far allow.
@@ -70,7 +75,6 @@ class SegmentUpload {
   void close_last_block(std::uint16_t index);
   void send(std::uint16_t index);
   void send_seals();
-  void await_oldest();
 
   Connection& connection_;
   protocol::SegmentId id_;

@@ -47,6 +47,7 @@ Result<void> WriteStream::advance(std::uint64_t offset, std::size_t bytes) {
   if (!transfer_ && before + bytes > max_inline_bytes) transfer_ = connection_.begin_transfer();
   TRY(segment.advance(offset, bytes));
   if (before / protocol::chunk_bytes == segment.bytes() / protocol::chunk_bytes) return {};
+  if (!ended_.empty()) segment.share_window_with(ended_.back());
   if (segment.bytes() > segment.capacity() / 2) placer_.ask_ahead(segment.capacity());
   return move_on();
 }

@@ -24,10 +24,8 @@ namespace {
 constexpr std::size_t headroom_bytes = std::size_t{256} << 20U;
 /// About how much of the map may become resident before it is dropped.
 constexpr std::size_t resident_bytes = std::size_t{8} << 20U;
-/// What a lookup counts for. It may fault in many pages, but neighbouring lookups share them.
-constexpr std::size_t lookup_bytes = 8192;
-/// The same, when a whole namespace is copied. Its ids may be in any order, and the kernel maps so much at each fault.
-constexpr std::size_t bulk_lookup_bytes = 65536;
+/// A fault maps about so much around its address, so the rows of one such region count only once.
+constexpr std::size_t region_bytes = std::size_t{64} << 10U;
 /// The largest transactions copy about this much.
 constexpr std::uint64_t ample_bytes = std::uint64_t{32} << 20U;
 
@@ -208,10 +206,17 @@ class LmdbStore final : public Store {
     touched_bytes_ += bytes;
     if (touched_bytes_ < resident_bytes || lowest_seen_ == nullptr) return;
     touched_bytes_ = 0;
+    recent_regions_ = {};
     const auto [used, mapped] = extent();
     if (mapped < 2 * used) return;
     const auto page_bytes = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
     (void)madvise(lowest_seen_ - reinterpret_cast<std::uintptr_t>(lowest_seen_) % page_bytes, used, MADV_DONTNEED);
+  }
+
+  void touch(const MDB_val& value) {
+    const std::uintptr_t region = reinterpret_cast<std::uintptr_t>(value.mv_data) / region_bytes;
+    const bool is_new = std::exchange(recent_regions_.at(region % recent_regions_.size()), region) != region;
+    if (is_new) touch(std::max(value.mv_size, region_bytes));
   }
 
   void note_mapped(const MDB_val& value) {
@@ -232,8 +237,8 @@ class LmdbStore final : public Store {
   Result<void> writable_;
   bool is_nearly_full_ = false;
   char* lowest_seen_ = nullptr;
-  std::size_t lookup_bytes_ = options_.is_draft || !options_.table.empty() ? bulk_lookup_bytes : lookup_bytes;
   std::size_t touched_bytes_ = 0;
+  std::array<std::uintptr_t, 256> recent_regions_{};
 };
 
 class LmdbTransaction final : public Transaction {
@@ -244,8 +249,15 @@ class LmdbTransaction final : public Transaction {
   std::optional<std::string_view> get(std::string_view key) override {
     MDB_val wanted = value_of(key);
     MDB_val value{};
-    store_.touch(store_.lookup_bytes_);
     if (failure_ != 0 || !found(mdb_get(handle_.get(), store_.table_, &wanted, &value))) return std::nullopt;
+    return seen(value);
+  }
+
+  std::optional<std::string_view> get_nearby(std::string_view key) override {
+    MDB_cursor* const cursor = cursor_for(key, readers_);
+    MDB_val wanted = value_of(key);
+    MDB_val value{};
+    if (failure_ != 0 || !found(mdb_cursor_get(cursor, &wanted, &value, MDB_SET))) return std::nullopt;
     return seen(value);
   }
 
@@ -254,20 +266,20 @@ class LmdbTransaction final : public Transaction {
     MDB_val data = value_of(value);
     store_.touch(value.size());
     store_.shrinker_.note_change(key);
-    if (failure_ == 0) failure_ = mdb_put(handle_.get(), store_.table_, &place, &data, 0);
+    MDB_cursor* const cursor = cursor_for(key, seekers_);
+    if (failure_ == 0) failure_ = mdb_cursor_put(cursor, &place, &data, 0);
   }
 
+  // A removal can merge pages, and it is cheaper to forget the cursors' places than to have LMDB keep them all.
   void erase(std::string_view key) override {
     MDB_val place = value_of(key);
     store_.shrinker_.note_change(key);
+    close_cursors();
     if (failure_ == 0) found(mdb_del(handle_.get(), store_.table_, &place, nullptr));
   }
 
   Neighbours seek(std::string_view key) override {
-    store_.touch(store_.lookup_bytes_);
-    MDB_cursor* opened = nullptr;
-    if (!cursor_ && failure_ == 0 && found(mdb_cursor_open(handle_.get(), store_.table_, &opened)))
-      cursor_.reset(opened);
+    cursor_ = cursor_for(key, seekers_);
     Neighbours rows;
     rows.at_or_after = move(MDB_SET_RANGE, key);
     is_past_end_ = !rows.at_or_after;
@@ -287,7 +299,7 @@ class LmdbTransaction final : public Transaction {
   [[nodiscard]] Result<void> status() const override { return store_.check(failure_); }
 
   Result<void> finish() {
-    cursor_.reset();
+    close_cursors();
     if (failure_ == 0 && mode_ != Store::Mode::read) {
       TRY(store_.check_room(handle_.get(), mode_));
       failure_ = mdb_txn_commit(handle_.release());  // It frees the handle whether or not it succeeds.
@@ -297,10 +309,29 @@ class LmdbTransaction final : public Transaction {
   }
 
  private:
+  /// One for each first byte of a key. LMDB looks first in the page that a cursor is on, and the edits of a batch go to
+  /// neighbouring rows of a few tables in turn.
+  using Cursors = std::vector<std::pair<char, CursorHandle>>;
+
+  MDB_cursor* cursor_for(std::string_view key, Cursors& cursors) {
+    const auto known = std::ranges::find(cursors, key.front(), &Cursors::value_type::first);
+    if (known != cursors.end()) return known->second.get();
+    MDB_cursor* opened = nullptr;
+    if (failure_ != 0 || !found(mdb_cursor_open(handle_.get(), store_.table_, &opened))) return nullptr;
+    cursors.emplace_back(key.front(), CursorHandle(opened, mdb_cursor_close));
+    return opened;
+  }
+
+  void close_cursors() {
+    seekers_.clear();
+    readers_.clear();
+    is_past_end_ = true;
+  }
+
   std::optional<Row> move(MDB_cursor_op step, std::string_view wanted = {}) {
     MDB_val key = value_of(wanted);
     MDB_val value{};
-    if (failure_ != 0 || !found(mdb_cursor_get(cursor_.get(), &key, &value, step))) return std::nullopt;
+    if (failure_ != 0 || !found(mdb_cursor_get(cursor_, &key, &value, step))) return std::nullopt;
     return Row{view_of(key), seen(value)};
   }
 
@@ -311,14 +342,16 @@ class LmdbTransaction final : public Transaction {
 
   std::string_view seen(const MDB_val& value) {
     if (mode_ == Store::Mode::read) store_.note_mapped(value);  // A writer's results may be on the heap.
-    store_.touch(value.mv_size + 256);
+    store_.touch(value);
     return view_of(value);
   }
 
   UsingLmdb using_lmdb_;
   LmdbStore& store_;
   TransactionHandle handle_;
-  CursorHandle cursor_{nullptr, mdb_cursor_close};
+  Cursors seekers_;
+  Cursors readers_;
+  MDB_cursor* cursor_ = nullptr;  ///< That of the last seek.
   Store::Mode mode_;
   bool is_past_end_ = true;
   int failure_ = 0;

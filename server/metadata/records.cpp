@@ -89,7 +89,7 @@ Record Records::get(Table table, std::string_view key) {
 
 Record Records::get_expected(Table table, std::string_view key) {
   const std::string wanted = row_key(table, key);
-  return record_in({wanted, transaction_.get(wanted).value_or("")});
+  return record_in({wanted, transaction_.get_nearby(wanted).value_or("")});
 }
 
 std::vector<std::string> Records::keys(Table table, std::string_view prefix, std::string_view first, std::size_t most) {
@@ -153,7 +153,7 @@ std::vector<std::byte> Records::contents(std::string_view key, std::size_t size)
   std::vector<std::byte> bytes;
   bytes.reserve(size);
   const auto add = [&](const std::string& row) {
-    const auto part = bytes_of(transaction_.get(row).value_or("").substr(0, max_inline_bytes - bytes.size()));
+    const auto part = bytes_of(transaction_.get_nearby(row).value_or("").substr(0, max_inline_bytes - bytes.size()));
     bytes.insert(bytes.end(), part.begin(), part.end());
   };
   add(contents_key(key));

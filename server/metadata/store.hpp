@@ -29,10 +29,12 @@ class Transaction {
 
   /// Keys are never empty, and sort by their bytes.
   virtual std::optional<std::string_view> get(std::string_view key) = 0;
+  /// As get(), and faster for a key that lies near the last such with its first byte.
+  virtual std::optional<std::string_view> get_nearby(std::string_view key) { return get(key); }
   virtual void put(std::string_view key, std::string_view value) = 0;
   virtual void erase(std::string_view key) = 0;
   virtual Neighbours seek(std::string_view key) = 0;
-  /// The row after the last that seek() or next() gave. Only get() may come in between.
+  /// The row after the last that seek() or next() gave. Only the gets may come in between.
   virtual std::optional<Row> next() = 0;
   [[nodiscard]] virtual std::uint64_t count_rows() = 0;
   /// The first failure so far.

@@ -10,7 +10,7 @@ namespace pfs::protocol {
 /// Holds any body or reply.
 inline constexpr std::size_t buffer_bytes = chunk_bytes + 4096;
 inline constexpr std::size_t small_reply_bytes = 1024;
-inline constexpr std::size_t medium_reply_bytes = std::size_t{20} << 10U;
+inline constexpr std::size_t medium_reply_bytes = std::size_t{28} << 10U;
 
 /// These numbers travel between hosts, so new ones go at the end.
 enum class Op : std::uint8_t {
@@ -90,7 +90,7 @@ inline constexpr std::array operations = std::to_array<Operation>({
     {Op::map, "map", Lane::names, Scope::files, buffer_bytes},
     {Op::peek, "peek", Lane::names, Scope::files, buffer_bytes},
     {Op::extended_attributes, "extended_attributes", Lane::names, Scope::files, buffer_bytes},
-    {Op::allocate, "allocate", Lane::names, Scope::files, buffer_bytes},
+    {Op::allocate, "allocate", Lane::names, Scope::files, medium_reply_bytes},
     {Op::draft, "draft", Lane::names, Scope::files, small_reply_bytes},
     {Op::change, "change", Lane::names, Scope::files, buffer_bytes},
     {Op::renew, "renew", Lane::names, Scope::keeper, small_reply_bytes},

@@ -65,8 +65,7 @@ class Copies(Case):
 
         sizes = 25_000_000, 250_000_000
         once, ten_times = (copy(f"{self.made_file(size)} pfs:/{size}", size, "reads", "writes") for size in sizes)
-        # The larger has several segments. While two overlap, each end may need one more slab on each rail.
-        self.assertLessEqual(ten_times, once + 2 * len(RAILS))
+        self.assertLessEqual(ten_times, once)
         self.assertLessEqual(copy(f"pfs:/{sizes[0]} - >/dev/null", sizes[0], "writes", "reads"), once)
 
     def test_a_tree_comes_out_as_it_went_in(self):
