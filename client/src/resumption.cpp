@@ -14,7 +14,9 @@ Resumption::Resumption(Connection& connection, FileId draft, std::uint64_t draft
 }
 
 Result<void> Resumption::edit_draft(protocol::Action action) {
-  auto pending = start_edit(connection_, protocol::edit_of(draft_, std::move(action)));
+  protocol::Edit edit = protocol::edit_of(draft_, std::move(action));
+  edit.is_for_draft = true;
+  auto pending = start_edit(connection_, std::move(edit));
   const auto edited = pending ? finish_edit(*pending) : pending.error();
   TRY(edited);
   if (edited->outcome != Errc::ok) return bare_refusal(edited->outcome);

@@ -22,6 +22,7 @@ class WriteStream {
     Reread reread{};
     protocol::Splice::Mode mode = protocol::Splice::Mode::write;
     std::uint64_t copied_at = 0;
+    bool is_for_draft = false;
   };
 
   WriteStream(Connection& connection, Options options);

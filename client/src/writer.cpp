@@ -13,7 +13,10 @@ struct Writer::State {
         options(std::move(chosen)),
         striping(layout),
         stream(std::in_place, opened,
-               client::WriteStream::Options{layout, [this] { return draft_id(); }, std::move(options.reread)}),
+               client::WriteStream::Options{.striping = layout,
+                                            .file = [this] { return draft_id(); },
+                                            .reread = std::move(options.reread),
+                                            .is_for_draft = true}),
         must_look_for_draft(options.unfinished == Unfinished::resume) {
     stream->placer().check_name([this](bool is_second_try) { return target(is_second_try); });
   }

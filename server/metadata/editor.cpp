@@ -27,9 +27,10 @@ protocol::Change::Reply Editor::apply(std::span<const protocol::Edit> edits) {
   for (const protocol::Edit& edit : edits) {
     target = edit.target;
     if (edit.start_edit != 0) target.start = edit.start_edit < made.size() ? made[edit.start_edit] : FileId{};
-    const Errc outcome = protocol::is_valid(edit)
-                             ? std::visit([&](const auto& action) { return apply(target, action); }, edit.action)
-                             : Errc::protocol;
+    Errc outcome = protocol::is_valid(edit) ? Errc::ok : Errc::protocol;
+    if (outcome == Errc::ok && edit.is_for_draft) outcome = round_.drafts.load(target.start).outcome;
+    if (outcome == Errc::ok)
+      outcome = std::visit([&](const auto& action) { return apply(target, action); }, edit.action);
     reply.outcomes.push_back(outcome);
     const bool has_value = outcome == Errc::ok && protocol::gives_value(edit);
     if (has_value) reply.values.push_back(value_);

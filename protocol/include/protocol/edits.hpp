@@ -141,7 +141,9 @@ struct Edit {
   Action action;
   /// If not 0, the target starts instead at the directory that this edit of the same request made, counting from 1.
   std::uint32_t start_edit = 0;
-  static auto fields(auto& m) { return std::tie(m.target, m.action, m.start_edit); }
+  /// The outcome is Errc::not_found unless the target is a draft still. Another writer may have resumed and named it.
+  bool is_for_draft = false;
+  static auto fields(auto& m) { return std::tie(m.target, m.action, m.start_edit, m.is_for_draft); }
 };
 
 /// An edit of the inode itself, with or without a name.
