@@ -81,7 +81,8 @@ void run(std::span<const std::string> words) {
     }
     need(file.sync());
   } else if (words[0] == "read") {
-    for (std::uint64_t next = 0; next * record_bytes < bytes; ++next) expect(file, next * record_bytes, record(next, bytes));
+    for (std::uint64_t next = 0; next * record_bytes < bytes; ++next)
+      expect(file, next * record_bytes, record(next, bytes));
     fmt::print("{}\n", need(file.stat()).storage.extents);
   } else if (words[0] == "overwrite" && words.size() == 5) {
     overwrite(file, bytes, number(3), number(4));
