@@ -74,7 +74,7 @@ Result<bool> WriteStream::step(Pace pace) {
       for (NewSegment& segment : ended_) TRY(segment.poll());  // So that their seals overlap.
       TRY(oldest.wait());
     }
-    const auto is_ready = oldest.poll();
+    auto is_ready = oldest.poll();
     if (!is_ready || !*is_ready) return is_ready;
     const auto file = options_.file();
     TRY(file);

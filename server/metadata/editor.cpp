@@ -80,8 +80,9 @@ Errc Editor::apply(const Target& target, const Make& make) {
   stored::Inode inode{.kind = make.kind, .size = make.link_target.size(), .link_target = make.link_target};
   if (make.draft != FileId{}) {
     LoadedInode draft = round_.inodes.load(make.draft);
-    if (draft && !draft->is_draft) return Errc::exists;
-    if (!draft || draft->version != make.draft_version || !round_.drafts.claim(make.draft, request_))
+
+    if (!draft || !draft->is_draft || draft->version != make.draft_version ||
+        !round_.drafts.claim(make.draft, request_))
       return Errc::upload_lost;
     inode = std::move(draft.value);
   }

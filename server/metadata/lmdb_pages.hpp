@@ -70,7 +70,7 @@ inline constexpr unsigned max_tree_depth = 32;
 template <class T>
 T load_at(std::string_view bytes, std::size_t offset) {
   T value{};
-  std::memcpy(&value, bytes.substr(offset).data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value, offset);
   return value;
 }
 

@@ -50,8 +50,9 @@ void Steward::take_reply(Keeper::Access& keeper, const std::string& name, Member
   };
   if (const auto* const survey = std::get_if<Survey>(&dealing.request)) {
     auto reply = decode(*survey);
-    if (reply) keeper.roster.note_survey(member, *std::move(reply));
-    dealing.needs_admission = reply && member.answers();
+    const bool has_answered = static_cast<bool>(reply);
+    if (has_answered) keeper.roster.note_survey(member, *std::move(reply));
+    dealing.needs_admission = has_answered && member.answers();
   } else if (const auto* const join = std::get_if<Join>(&dealing.request)) {
     const bool has_joined = static_cast<bool>(decode(*join));
     if (has_joined) dealing.survey_at = now_;

@@ -18,7 +18,7 @@ constexpr std::size_t page_bytes = 4096;
 constexpr std::size_t variety = std::size_t{1} << 20U;
 
 template <class T>
-T need(pfs::Result<T> result) {
+T need(pfs::Result<T>&& result) {
   if (!result) throw std::runtime_error(result.error().message);
   if constexpr (!std::is_void_v<T>) return *std::move(result);
 }

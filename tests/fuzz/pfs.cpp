@@ -17,7 +17,7 @@ using protocol::Op;
 template <class Visit>
 void with_message(Op op, Visit visit) {
   using namespace protocol;
-  const auto one_of = [&](auto... message) {
+  const auto one_of = [&](auto&&... message) {
     static_assert(sizeof...(message) == operations.size());
     ((message.op == op ? visit(message) : void()), ...);
   };

@@ -47,7 +47,7 @@ class LoneServer {
   }
 
   /// Fills in the header's file system and folder. The reply lasts until the next one, of any server.
-  bmi::ConstBytes send(pfs::protocol::Header header, bmi::ConstBytes body) const {
+  bmi::ConstBytes send(const pfs::protocol::Header& header, bmi::ConstBytes body) const {
     static std::vector<std::byte> memory(pfs::protocol::buffer_bytes);
     // Each session has a connection of its own. A sanitizer sees where the room ends.
     pfs::server::Exchange exchange{static_cast<pfs::server::ConnectionId>(header.id.session), stamp(header, body), body,

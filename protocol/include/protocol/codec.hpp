@@ -61,12 +61,17 @@ class Encoder {
   explicit Encoder(Bytes room) : room_(room) {}
   [[nodiscard]] std::size_t size() const { return size_; }
 
+  // A record has dozens of these, and a call for each would be most of a listing's cost.
+  template <Scalar T>
+  [[gnu::always_inline]] void put(const T& value) {
+    const std::uint64_t little = boost::endian::native_to_little(static_cast<std::uint64_t>(value));
+    if (size_ < room_.size() && sizeof value <= room_.size() - size_) std::memcpy(&room_[size_], &little, sizeof value);
+    size_ += sizeof value;
+  }
+
   template <class T>
   void put(const T& value) {
-    if constexpr (Scalar<T>) {
-      const std::uint64_t little = boost::endian::native_to_little(static_cast<std::uint64_t>(value));
-      append(&little, sizeof value);
-    } else if constexpr (std::is_same_v<T, Tail>) {
+    if constexpr (std::is_same_v<T, Tail>) {
       append(value.bytes.data(), value.bytes.size());
     } else if constexpr (Blob<T>) {
       put(static_cast<std::uint32_t>(value.size()));
@@ -136,15 +141,18 @@ class Decoder {
   explicit Decoder(ConstBytes bytes) : rest_(bytes) {}
   [[nodiscard]] bool is_done() const { return rest_.empty(); }
 
+  template <Scalar T>
+  [[nodiscard, gnu::always_inline]] bool get(T& value) {
+    std::uint64_t little = 0;
+    if (rest_.size() < sizeof value) return false;
+    std::memcpy(&little, take(sizeof value).data(), sizeof value);
+    value = static_cast<T>(boost::endian::little_to_native(little));
+    return true;
+  }
+
   template <class T>
   [[nodiscard]] bool get(T& value) {
-    if constexpr (Scalar<T>) {
-      std::uint64_t little = 0;
-      if (rest_.size() < sizeof value) return false;
-      std::memcpy(&little, take(sizeof value).data(), sizeof value);
-      value = static_cast<T>(boost::endian::little_to_native(little));
-      return true;
-    } else if constexpr (std::is_same_v<T, Tail>) {
+    if constexpr (std::is_same_v<T, Tail>) {
       value.bytes = take(rest_.size());
       return true;
     } else if constexpr (Tuple<T>) {

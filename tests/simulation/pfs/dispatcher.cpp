@@ -86,7 +86,7 @@ bool Dispatcher::serve_disk() {
     return !object || !busy_objects_.contains(*object);
   });
   if (next == disk_.requests.end()) return false;
-  const RequestPtr request = *next;
+  const RequestPtr request = std::move(*next);
   disk_.requests.erase(next);
   const auto object = object_of(request);
   if (object) busy_objects_.insert(*object);

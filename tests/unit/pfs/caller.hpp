@@ -113,13 +113,13 @@ class Caller {
 
   int disk_faults = 0;  ///< So many of the next changes and syncs fail.
   ModelDisk disk;
-  ManualRuntime runtime{++callers_};  ///< No two callers draw the same numbers.
+  ManualRuntime runtime{++callers};  ///< No two callers draw the same numbers.
   std::unique_ptr<LoneServer> server;
   SessionId session{runtime.random()};
   Permit permit;
 
  private:
-  static inline std::uint64_t callers_ = 0;
+  static inline std::uint64_t callers = 0;
   std::uint64_t serial_ = 1000;
 };
 

@@ -147,7 +147,7 @@ TEST_CASE("a row stays a few extents when another row cuts each of its pieces, a
   Extent row{0, 100, SegmentId{1}, 0, max_splice_pieces, 1000, 100};
   Extents parts;
   subtract(row, {40, 20, SegmentId{2}, 0, max_splice_pieces, 1000, 20}, parts);
-  CHECK(bytes_in(parts) == 80 * max_splice_pieces);
+  CHECK(bytes_in(parts) == std::uint64_t{80} * max_splice_pieces);
   CHECK(parts.size() <= 4);
   CHECK_FALSE(extend(row, row.piece(row.count)));
 }
