@@ -235,8 +235,14 @@ class RemoteFolder final : public Folder {
     Attributes attributes = attributes_for(making, 0777);
     attributes.mode = 0777;
     side_.batch.make_link(directory(), name, target, attributes, IfTaken::replace);
-    if (making.extended && !making.extended->empty()) {
-      side_.batch.set_extended_attributes(directory(), name, std::nullopt, *making.extended);
+    if (!making.extended || making.extended->empty()) return {};
+    // If it was refused, the tally has heard, and its name is another's. Few links have any, so the wait is rare.
+    side_.batch.flush();
+    const auto made = std::move(side_.client.stat(directory(), {&name, 1}).front());
+    if (!made) return made.error().code == Errc::not_found ? Result<void>() : made.error();
+    const bool is_old = making.old != nullptr && making.old->id == made->id;
+    if (made->kind == Kind::link && made->link_target == target && !is_old) {
+      side_.batch.set_extended_attributes(directory(), name, made->id, *making.extended);
     }
     return {};
   }
@@ -260,7 +266,8 @@ class RemoteFolder final : public Folder {
     if (making.old == nullptr) {
       const Entry entry{.name = name, .kind = Kind::directory, .attributes = attributes_for(making, 01777)};
       Directory made = side_.batch.make_directory(directory(), name, entry.attributes, if_taken(making));
-      if (making.extended) side_.batch.set_extended_attributes(directory(), name, std::nullopt, *making.extended);
+      // Not by its name, which is another's if it could not be made.
+      if (making.extended) side_.batch.set_extended_attributes(made, ".", std::nullopt, *making.extended);
       return folder_at(path_.with({std::move(made), entry}));
     }
     const auto is_current = making.preserve ? has_all_attributes(making) : Result<bool>(true);

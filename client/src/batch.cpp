@@ -41,7 +41,8 @@ void Batch::State::add(const Directory& directory, std::string_view name, FileId
     outcome.error = client::belongs_to_parent();
     return listener_(outcome);
   }
-  auto place = client::place_in(directory, name);
+  const bool is_itself = name == "." && action && std::holds_alternative<protocol::SetExtendedAttributes>(*action);
+  auto place = is_itself ? Result<client::Place>(client::Place{directory, "/"}) : client::place_in(directory, name);
   protocol::Edit edit;
   if (!place) {
     outcome.error = place.error();
@@ -266,7 +267,7 @@ void Batch::set_extended_attributes(const Directory& directory, std::string_view
   protocol::SetExtendedAttributes action{protocol::SetExtendedAttributes::Mode::replace_all, std::move(attributes)};
   state_->add(directory, name, only.value_or(FileId{}),
               checked ? Result<protocol::Action>(std::move(action)) : checked.error(),
-              {.path = directory.path_of(name), .action = Action::set_attributes});
+              {.path = name == "." ? directory.path() : directory.path_of(name), .action = Action::set_attributes});
 }
 
 void Batch::flush() { state_->flush(); }

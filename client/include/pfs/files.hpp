@@ -140,7 +140,7 @@ class PFS_EXPORT Batch {
   void remove(const Directory& directory, std::string_view name, std::optional<FileId> only = std::nullopt);
   /// Fails with Errc::changed if the name has another file than `file` by then.
   void set_attributes(const Directory& directory, std::string_view name, FileId file, const Attributes& attributes);
-  /// They take the place of all that it has. `only` is as for remove().
+  /// They take the place of all that it has. `only` is as for remove(). The name "." is `directory` itself.
   void set_extended_attributes(const Directory& directory, std::string_view name, std::optional<FileId> only,
                                std::vector<ExtendedAttribute> attributes);
 
