@@ -110,7 +110,7 @@ Result<void> FileCopier::carry_out(Job& job) {
     const auto is_kept = try_to_keep(job);
     TRY(is_kept);
     if (*is_kept) {
-      if (job.is_kept) *job.is_kept = true;
+      if (job.report) job.report->is_kept = true;
       tally_.skipped_bytes += item.size;
       return {};
     }
@@ -126,7 +126,9 @@ Result<void> FileCopier::carry_out(Job& job) {
     TRY(making);
     return job.to->make_link(job.name, item.link_target, *making);
   }
+  const Identity listed = item.identity();  // A later attempt changes `item`.
   return run({job.task, [&](Source& source, Resuming resuming) -> Result<std::unique_ptr<Sink>> {
+                if (job.report) job.report->has_other_source = source.item().identity() != listed;
                 auto making = making_of(job, &source);
                 TRY(making);
                 making->resuming = resuming;
@@ -160,6 +162,7 @@ Result<bool> FileCopier::try_to_keep(Job& job) {
     auto opened = job.task.from->open(listed);
     if (!opened) return false_unless_final(opened.error());
     source = *std::move(opened);
+    if (job.report && source->item().identity() != listed.identity()) return false;
     if (source->item().size != listed.size || source->item().attributes.modified != listed.attributes.modified) {
       return false;
     }

@@ -15,13 +15,19 @@ void announce(const Rules& rules, Tally& tally, const std::string& line);
 /// For one caller. The tally hears of what fails.
 class FileCopier {
  public:
+  /// What a job has found out.
+  struct Report {
+    std::atomic<bool> is_kept = false;           ///< `old` stays, as a good copy.
+    std::atomic<bool> has_other_source = false;  ///< It has copied another file than the one that was listed.
+  };
+
   struct Job {
     Task task;
     FolderPtr to;
     std::string name;
     std::optional<Item> old;  ///< The file or link that has `name` now.
     Verdict verdict = Verdict::replace;
-    std::shared_ptr<std::atomic<bool>> is_kept{};  ///< If given, it is set once `old` is known to stay.
+    std::shared_ptr<Report> report{};  ///< May be null.
     bool is_staged = false;
   };
 

@@ -65,7 +65,7 @@ void HardLinks::place(Name name) {
 
   if (known != firsts_.end() && known->second->stamp == stamp_of(source)) {
     const std::shared_ptr<First> first = known->second;
-    if (!is_skipped && !first->is_kept && first->proof == Proof::none && !rules_.dry_run) {
+    if (!is_skipped && !first->report.is_kept && first->proof == Proof::none && !rules_.dry_run) {
       if (waiting_.empty() || waiting_.back().name.to != name.to) ++waiting_folders_;
       waiting_.push_back({std::move(name), first});
       return;
@@ -96,9 +96,9 @@ bool HardLinks::takes_old(const Name& name) {
   return takers_.try_emplace(hash_of_identity(name.old->identity()), source).first->second == source;
 }
 
-void HardLinks::copy_alone(Name name, Verdict verdict, std::shared_ptr<std::atomic<bool>> is_kept) {
+void HardLinks::copy_alone(Name name, Verdict verdict, std::shared_ptr<FileCopier::Report> report) {
   if (!name.to) return files_.pretend(name.task, shown(name));
-  files_.copy({std::move(name.task), name.to, std::move(name.name), std::move(name.old), verdict, std::move(is_kept)});
+  files_.copy({std::move(name.task), name.to, std::move(name.name), std::move(name.old), verdict, std::move(report)});
 }
 
 void HardLinks::copy_first(Name name, Verdict verdict, std::uint32_t names_left) {
@@ -112,7 +112,7 @@ void HardLinks::copy_first(Name name, Verdict verdict, std::uint32_t names_left)
     first->links = name.old->links;
   }
   firsts_[name.task.item.identity()] = first;
-  copy_alone(std::move(name), verdict, {first, &first->is_kept});
+  copy_alone(std::move(name), verdict, {first, &first->report});
 }
 
 // If the copy has failed, its name still has the old file, and if the source has changed, some other version.
@@ -120,7 +120,7 @@ void HardLinks::prove_awaited() {
   std::vector<const Waiting*> askers;
   std::vector<std::string> paths;
   for (const Waiting& one : waiting_) {
-    if (one.first->is_kept || one.first->proof != Proof::none) continue;
+    if (one.first->report.is_kept || one.first->proof != Proof::none) continue;
     one.first->proof = Proof::asked_for;
     askers.push_back(&one);
     paths.push_back(one.first->path.text());
@@ -131,7 +131,8 @@ void HardLinks::prove_awaited() {
     const Name& name = askers[index]->name;
     First& first = *askers[index]->first;
     if (!copy && cli::ends_the_run(copy.error())) tally_.fail(copy.error());
-    const bool is_good = copy && copy->identity() != first.found && has_stamp_of(*copy, name.task.item, *name.to);
+    const bool is_good = copy && !first.report.has_other_source && copy->identity() != first.found &&
+                         has_stamp_of(*copy, name.task.item, *name.to);
     first.proof = is_good ? Proof::good : Proof::bad;
     if (!is_good) continue;
     first.found = copy->identity();
@@ -147,10 +148,10 @@ Result<bool> HardLinks::link(First& first, const Name& name) {
   };
   const auto has_copy = [&] { return name.old && name.old->identity() == first.found; };
   if (rules_.dry_run) {
-    if (!first.is_kept || !has_copy()) tell();
+    if (!first.report.is_kept || !has_copy()) tell();
     return true;
   }
-  if (!first.is_kept && first.proof != Proof::good) return false;
+  if (!first.report.is_kept && first.proof != Proof::good) return false;
   if (has_copy()) {
     TRY(name.to->keep(*name.old));
     return true;

@@ -55,7 +55,7 @@ class HardLinks {
     std::uint32_t names_left = 0;  ///< That the source has, and the walk has yet to meet.
     std::uint32_t links = 0;       ///< That `found` has.
     Proof proof = Proof::none;
-    std::atomic<bool> is_kept = false;  ///< The file that had its name has stayed, as a good copy.
+    FileCopier::Report report;
   };
 
   struct Waiting {
@@ -65,7 +65,7 @@ class HardLinks {
 
   [[nodiscard]] static Stamp stamp_of(const Item& source);
   void place(Name name);
-  void copy_alone(Name name, Verdict verdict, std::shared_ptr<std::atomic<bool>> is_kept = nullptr);
+  void copy_alone(Name name, Verdict verdict, std::shared_ptr<FileCopier::Report> report = nullptr);
   void copy_first(Name name, Verdict verdict, std::uint32_t names_left);
   [[nodiscard]] bool takes_old(const Name& name);
   void prove_awaited();
