@@ -77,6 +77,18 @@ void apply_mask(std::string& acl, std::uint32_t mode) {
   store_entries(entries, acl);
 }
 
+/// Changes `acl` as chmod would. Every ACL that is stored has a mask.
+void apply_mode(std::string& acl, std::uint32_t mode) {
+  const auto rights_at = [mode](unsigned shift) { return htole16(static_cast<std::uint16_t>((mode >> shift) & 7U)); };
+  AclEntries entries = entries_of(acl);
+  for (auto& entry : entries) {
+    if (le16toh(entry.e_tag) == ACL_USER_OBJ) entry.e_perm = rights_at(6);
+    if (le16toh(entry.e_tag) == ACL_MASK) entry.e_perm = rights_at(3);
+    if (le16toh(entry.e_tag) == ACL_OTHER) entry.e_perm = rights_at(0);
+  }
+  store_entries(entries, acl);
+}
+
 bool widens_mask(std::uint32_t from, std::uint32_t to) { return (to & ~from & S_IRWXG) != 0; }
 
 /// As mode_for_another_group(). In an ACL the mode's group bits are a mask, and the group has an entry of its own.
@@ -115,12 +127,19 @@ bool has_owner_and_mode(const Attributes& copy, const Attributes& wanted, Kind k
 
 bool set_times(int file, const Attributes& attributes) { return futimens(file, times_of(attributes).data()) == 0; }
 
-bool set_attributes(int file, const Attributes& attributes) {
+bool set_attributes(int file, const Attributes& attributes, const std::optional<ExtendedAttributes>& extended) {
   const bool has_times = set_times(file, attributes);
   const int cause = errno;
-  const auto now = give_owner(file, attributes);
+  auto now = give_owner(file, attributes);
   if (!now) return false;
-  const std::uint32_t mode = mode_to_give(*now, attributes);
+  std::uint32_t mode = mode_to_give(*now, attributes);
+  const ExtendedAttribute* const acl = extended ? find_named(*extended, posix_acl_name) : nullptr;
+  if (acl != nullptr && set_extended(file, with_acl_fitted({*acl}, mode).front())) {
+    struct stat status{};
+    if (fstat(file, &status) != 0) return false;
+    now = attributes_of(status);
+    mode = (mode & 07000U) | (now->mode & 0777U);  // The ACL has set the rest, and its mask must stay.
+  }
   if (now->mode != mode && fchmod(file, mode) != 0) return false;
   errno = cause;
   return has_times;
@@ -199,7 +218,7 @@ bool remove_acls(int file, Kind kind) {
   return remove(posix_acl_name) && (kind != Kind::directory || remove(default_acl_name));
 }
 
-bool inherit_access(int draft, int directory, const Item& old, Attributes* preserved) {
+bool inherit_access(int draft, int directory, const Item& old, Attributes* preserved, bool takes_acl) {
   const base::Descriptor file = open_for_extended(directory, old.name, Kind::file);
   if (!file && errno != ENOENT) return false;
   struct stat status{};
@@ -212,6 +231,7 @@ bool inherit_access(int draft, int directory, const Item& old, Attributes* prese
   if (!extended) return false;
 
   auto posix_acl = take_named(*extended, posix_acl_name);
+  if (!takes_acl) posix_acl.reset();
   const auto nfs4_acl = take_named(*extended, nfs4_acl_name);
   for (const ExtendedAttribute& attribute : *extended) {
     if (!set_extended(draft, attribute) && !is_refusal()) return false;
@@ -231,6 +251,7 @@ bool inherit_access(int draft, int directory, const Item& old, Attributes* prese
   if (posix_acl) {
     if (preserves && widens_mask(before.mode, preserved->mode)) apply_mask(posix_acl->value, before.mode);
     if (!has_group) narrow_for_another_group(posix_acl->value);
+    if (preserves) apply_mode(posix_acl->value, preserved->mode);
     return set_extended(draft, *posix_acl);  // This sets the mode too.
   }
   const std::uint32_t mode = has_group ? before.mode & 0777U : mode_for_another_group(before.mode);

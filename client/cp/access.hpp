@@ -9,8 +9,10 @@ namespace pfs::cp {
 [[nodiscard]] bool has_owner_and_mode(const Attributes& copy, const Attributes& wanted, Kind kind);
 
 /// As cp -p does, this gives what ownership it may, and no set-id bit to a file that it could not give away.
-/// It sets the times even if it fails to set the mode.
-[[nodiscard]] bool set_attributes(int file, const Attributes& attributes);
+/// It sets the times even if it fails to set the mode. An ACL among `extended` comes before the mode, which alone
+/// would let in those whom the ACL shuts out. It is left to give_extended() to report a failure to set that.
+[[nodiscard]] bool set_attributes(int file, const Attributes& attributes,
+                                  const std::optional<ExtendedAttributes>& extended = std::nullopt);
 [[nodiscard]] bool set_times(int file, const Attributes& attributes);
 [[nodiscard]] bool set_link_attributes(int directory, const std::string& name, const Attributes& attributes);
 /// Works for a descriptor that was opened with O_PATH too.
@@ -33,6 +35,7 @@ namespace pfs::cp {
 /// Gives `draft` the ACL and extended attributes of the file `old.name` in `directory`, which it is to replace.
 /// It gets that file's owner and mode too, unless it is about to be given the `preserved` ones. It must be open to its
 /// owner alone until then. The `preserved` mode is narrowed if the draft can have neither that group nor the old one.
-[[nodiscard]] bool inherit_access(int draft, int directory, const Item& old, Attributes* preserved);
+/// Without `takes_acl` it gets no POSIX ACL.
+[[nodiscard]] bool inherit_access(int draft, int directory, const Item& old, Attributes* preserved, bool takes_acl);
 
 }  // namespace pfs::cp

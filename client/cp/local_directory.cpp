@@ -30,7 +30,7 @@ bool LocalDirectory::finish() {
   describe(now, status);
   const bool keeps_acl = final_extended_ && find_named(*final_extended_, posix_acl_name) != nullptr;
   if (keeps_acl && !drop_acl_mask(at(), now.attributes)) return false;
-  return has_attributes(now, *final_attributes_) || set_attributes(at(), *final_attributes_);
+  return has_attributes(now, *final_attributes_) || set_attributes(at(), *final_attributes_, final_extended_);
 }
 
 void LocalDirectory::end_with(const Attributes& attributes, bool is_required) {

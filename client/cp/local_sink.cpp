@@ -121,13 +121,14 @@ class LocalSink final : public StreamSink {
     if (is_resumable_ && !preserves_ && !old_ && !take_mode_of_new_file()) {
       return local_error("give attributes to", shown());
     }
-    if (old_ && !inherit_access(descriptor(), file_.directory->at(), *old_, preserves_ ? &source_ : nullptr)) {
+    if (old_ &&
+        !inherit_access(descriptor(), file_.directory->at(), *old_, preserves_ ? &source_ : nullptr, !extended_)) {
       return local_error("keep the access rights of", shown());
     }
     if (!old_ && preserves_ && file_.directory->hands_down_acl() && !remove_acls(descriptor(), Kind::file)) {
       return local_error("give attributes to", shown());
     }
-    if (preserves_ ? set_attributes(descriptor(), source_) : set_times(descriptor(), source_)) return {};
+    if (preserves_ ? set_attributes(descriptor(), source_, extended_) : set_times(descriptor(), source_)) return {};
     if (!is_refusal()) return local_error("give attributes to", shown());
     // As under cp, a file system that refuses attributes still gets the data, and only -p makes that a failure.
     if (preserves_) tally().fail(local_error("give attributes to", shown()));

@@ -125,6 +125,19 @@ TEST_CASE("-a finds extended attributes where the kernel, or a container, has no
   CHECK(getxattr((cluster.folder / "to/d/f").c_str(), "user.a", nullptr, 0) == 1);
 }
 
+TEST_CASE("the ACL of a replaced file never opens the draft of a private one") {
+  const std::string option = GENERATE("-p", "-a");
+  const Cluster cluster(0);
+  succeeds(cluster.shell("echo secret > secret; chmod 600 secret; echo old > f"));
+  // u::rw-,u:0:r--,g::r--,m::r--,o::r--
+  constexpr std::array<std::uint32_t, 11> acl{2, 0x60001, ~0U, 0x40002, 0, 0x40004, ~0U, 0x40010, ~0U, 0x40020, ~0U};
+  REQUIRE(setxattr((cluster.folder / "f").c_str(), "system.posix_acl_access", acl.data(), sizeof acl, 0) == 0);
+  Setup how = cluster.setup();
+  how.before = [] { refuse_call(SYS_fchmod, EPERM); };  // So the copy stays as the draft was before any chmod.
+  succeeds(cluster.launch("pfs-cp", {option, "secret", "f"}, how)->wait());
+  succeeds(cluster.shell("cmp secret f; test $(stat -c %a f) = 600"));
+}
+
 TEST_CASE("any name that Linux allows survives, and none reaches a terminal raw") {
   const Cluster cluster;
   const Words names{"new\nline",
