@@ -384,7 +384,10 @@ Result<void> LmdbStore::transact(Mode mode, const std::function<Result<void>(Tra
     auto outcome = work(transaction);
     if (outcome) outcome = transaction.finish();
     const bool may_use_reserve = !outcome && outcome.error().code == Errc::no_space && mode == Mode::remove;
-    if (!may_use_reserve || options_.is_draft || !reserve_.release_slice()) return outcome;
+    if (!may_use_reserve || options_.is_draft) return outcome;
+    if (reserve_.release_slice()) continue;
+    shrinker_.stop_resting();
+    return outcome;
   }
 }
 

@@ -27,6 +27,8 @@ constexpr unsigned min_steps_after_failure = 2;
 constexpr unsigned max_steps_after_failure = 1024;
 /// A copy that falls so far behind is given up.
 constexpr std::size_t max_changed_keys = 100'000;
+/// So is one that spends so many steps in a row on rows that have changed.
+constexpr unsigned max_stalled_steps = 60;
 /// No record is so long. Damage can claim any size.
 constexpr std::size_t max_copied_value_bytes = std::size_t{16} << 20U;
 
@@ -61,6 +63,11 @@ bool Shrinker::step(int descriptor, std::size_t page_bytes) {
   return static_cast<bool>(has_replaced);
 }
 
+void Shrinker::stop_resting() {
+  live_bytes_at_failure_ = 0;
+  steps_to_rest_ = steps_after_failure_ = 0;
+}
+
 Result<bool> Shrinker::advance(int descriptor, std::size_t page_bytes) {
   const auto pages = lmdb::Pages::open(descriptor, page_bytes);
   TRY(pages);
@@ -83,10 +90,7 @@ Result<bool> Shrinker::advance(int descriptor, std::size_t page_bytes) {
 bool Shrinker::is_due(std::uint64_t file_bytes) {
   const bool is_mostly_free = file_bytes > live_bytes_ + std::max(live_bytes_, min_shrink_bytes);
   steps_mostly_free_ = is_mostly_free ? steps_mostly_free_ + 1 : 0;
-  if (live_bytes_ < live_bytes_at_failure_ / 2) {  // What has failed may well work now.
-    live_bytes_at_failure_ = 0;
-    steps_to_rest_ = steps_after_failure_ = 0;
-  }
+  if (live_bytes_ < live_bytes_at_failure_ / 2) stop_resting();  // What has failed may well work now.
   if (steps_to_rest_ > 0) {
     --steps_to_rest_;
     return false;
@@ -108,6 +112,7 @@ void Shrinker::stop() {
   stage_ = Stage::idle;
   steps_mostly_free_ = 0;
   next_page_ = 0;
+  stalled_steps_ = 0;
   copy_.reset();
   changed_.clear();
   pages_in_use_ = std::vector<bool>();
@@ -175,7 +180,9 @@ Result<void> Shrinker::punch(int descriptor, const lmdb::Pages& pages) {
 
 /// Whether the copy has all that the file has.
 Result<bool> Shrinker::copy(const lmdb::Pages& pages) {
-  if (changed_.size() > max_changed_keys) return Error{Errc::busy, "the namespace changes too fast to be copied"};
+  if (changed_.size() > max_changed_keys || stalled_steps_ >= max_stalled_steps) {
+    return Error{Errc::busy, "the namespace changes too fast to be copied"};
+  }
   if (!copy_) {
     unlink(copy_path_.c_str());
     auto opened =
@@ -190,7 +197,9 @@ Result<bool> Shrinker::copy(const lmdb::Pages& pages) {
     rows = copy.count_rows();
     return {};
   };
+  const std::optional<std::string> key_before = next_key_;
   TRY(copy_->transact(Store::Mode::remove, copy_some));
+  stalled_steps_ = next_key_ == key_before ? stalled_steps_ + 1 : 0;
   if (next_key_ || !changed_.empty()) return false;
   if (rows != pages.meta().main_table.rows) return Error{Errc::damaged, "the namespace has lost rows"};
   return true;

@@ -26,6 +26,8 @@ class Shrinker {
   /// Call this about once a second, between transactions. True if it has replaced the file, so that `descriptor` is
   /// that of the old one.
   bool step(int descriptor, std::size_t page_bytes);
+  /// Ends the wait after a failed try. For when only a shrink can give removals the room that they need.
+  void stop_resting();
 
  private:
   //   idle      -> copying    most of the file is free, and the disk has room for a copy
@@ -69,6 +71,7 @@ class Shrinker {
   std::optional<std::string> next_key_;  ///< Where the scan goes on. None once it has reached the end.
   std::vector<bool> pages_in_use_;       ///< At some time during the survey.
   lmdb::Word next_page_ = 0;             ///< To punch.
+  unsigned stalled_steps_ = 0;           ///< Of the copy, since `next_key_` last moved.
   std::unique_ptr<Store> copy_;
   std::set<std::string, std::less<>> changed_;  ///< Since the scan passed them.
 };

@@ -149,3 +149,22 @@ TEST_CASE_METHOD(ShrinkingStore, "shrinking survives any damage, and changes no 
   }
   CHECK((refusals > 15 && refusals < 135));
 }
+
+TEST_CASE_METHOD(ShrinkingStore, "a copy that never catches up with the changes is given up", "[shrink]") {
+  Rows load;
+  for (int number = 0; number < 5000; ++number) load[std::to_string(number)] = "busy";
+  commit(load);
+  for (char last = 'a'; last < 'g'; ++last) commit({{{'z', last}, std::string(std::size_t{4} << 20U, last)}});
+  add_free_space(std::size_t{32} << 20U);
+  const std::string copy = path + ".compact";
+  // Until the copy has passed the small rows.
+  for (int steps = 0; !std::filesystem::exists(copy) || std::filesystem::file_size(copy) < 4U << 20U; ++steps) {
+    REQUIRE((steps < 1000 && !tidy()));
+  }
+  for (int steps = 0; std::filesystem::exists(copy); ++steps) {
+    commit(load);
+    REQUIRE((steps < 70 && !tidy()));
+  }
+  CHECK(tidies_within(1000));
+  CHECK((rows() == model));
+}
