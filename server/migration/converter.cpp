@@ -55,6 +55,8 @@ class Converter {
     });
   }
 
+  [[nodiscard]] bool has_met_damage() const { return has_met_damage_; }
+
  private:
   using CopyRow = Result<void> (Converter::*)(Round& round, const Row& row);
 
@@ -121,6 +123,7 @@ class Converter {
     const std::string_view name = row.key.substr(sizeof directory);
     const auto entry = format1::parse_entry(row);
     if (!entry) {
+      has_met_damage_ = true;
       if (row.key == key_of(0)) return {};  // The root keeps the attributes that it was given.
       if (damaged_.size() == max_damaged_entries) {
         return namespace_is_damaged("thousands of its entries cannot be read");
@@ -215,6 +218,7 @@ class Converter {
       if (!entry.servers.empty()) {
         add_striped_data(round, entry, inode);
       } else if (inode.stored_bytes > 0 && !add_small_data(round, entry, inode)) {
+        has_met_damage_ = true;
         round.files.mark_damaged(entry.id, inode, true);  // It gets no contents, so every read fails as it did.
       }
     }
@@ -291,13 +295,16 @@ class Converter {
   std::vector<DamagedEntry> damaged_;
   std::size_t enclosed_ = 0;  ///< How many of them a sound row has followed.
   std::size_t unnamed_ = 0;
+  bool has_met_damage_ = false;
 };
 
 }  // namespace
 
-Result<void> convert_namespace(const std::string& folder, const Identity& keeper, std::uint32_t strip_bytes,
+Result<bool> convert_namespace(const std::string& folder, const Identity& keeper, std::uint32_t strip_bytes,
                                Store& draft) {
-  return Converter(folder, keeper, strip_bytes, draft).convert();
+  Converter converter(folder, keeper, strip_bytes, draft);
+  TRY(converter.convert());
+  return converter.has_met_damage();
 }
 
 }  // namespace pfs::server

@@ -7,8 +7,9 @@
 namespace pfs::server {
 
 /// Reads the namespace in `folder`, and fills `draft`, which is empty and runs no transaction twice. Its memory does
-/// not grow with the namespace. A file that had no layout gets `strip_bytes`.
-Result<void> convert_namespace(const std::string& folder, const Identity& keeper, std::uint32_t strip_bytes,
+/// not grow with the namespace. A file that had no layout gets `strip_bytes`. True if it has met damage, and so
+/// has left bytes behind.
+Result<bool> convert_namespace(const std::string& folder, const Identity& keeper, std::uint32_t strip_bytes,
                                Store& draft);
 
 }  // namespace pfs::server

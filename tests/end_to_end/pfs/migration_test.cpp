@@ -267,6 +267,13 @@ TEST_CASE_METHOD(OldShapes, "a file whose list of holes is damaged says so, and 
   check_whole();
 }
 
+TEST_CASE_METHOD(OldShapes, "a namespace behind a symbolic link is converted where it is") {
+  succeeds(cluster.shell("mkdir fast; mv data/s0/namespace.mdb fast; ln -s ../../fast/namespace.mdb data/s0"));
+  start();
+  check_whole_quickly();
+  succeeds(cluster.shell("test -L data/s0/namespace.mdb; test \"$(ls fast)\" = namespace.mdb"));
+}
+
 // ---- The roster ----
 
 TEST_CASE_METHOD(OldCluster, "a server that format 1 knew is refused on a blank folder") {
@@ -353,7 +360,10 @@ TEST_CASE_METHOD(OldShapes, "small files that were damaged in format 1 get no ne
   std::string data = cluster.local("tree/small-holes");
   std::erase(data, '\0');
   damage(data.substr(0, 6), 1);  // This is in the larger ones too.
+  const std::string old = read_file(cluster.data(0) / "namespace.mdb");
   start();
+  CHECK((read_file(cluster.data(0) / "namespace.format-1") == old));
+  CHECK_THAT(cluster.server(0).err(), Contains("namespace.format-1"));
   for (const std::string name : {"small-holes", "largest-small"}) {
     CHECK(must(connect().stat("/tree/" + name)).known_damaged);
     fails(cluster.cp({"pfs:/tree/" + name, "-"}), 1, {name, "checksum mismatch"});
