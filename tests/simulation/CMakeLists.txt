@@ -1,5 +1,8 @@
+add_library(simulation_seeds STATIC seeds.cpp)
+target_link_libraries(simulation_seeds PUBLIC bmi_base_program test_tools)
+
 add_executable(bmi-simulation connection.cpp exposure.cpp ledger.cpp main.cpp network.cpp program.cpp scenario.cpp)
-target_link_libraries(bmi-simulation PRIVATE bmi_core bmi_base_program test_tools)
+target_link_libraries(bmi-simulation PRIVATE bmi_core simulation_seeds)
 set_target_properties(bmi-simulation PROPERTIES UNITY_BUILD ON)
 
 if(BMI_SANITIZE)

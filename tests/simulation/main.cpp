@@ -1,50 +1,12 @@
 // Runs the real core over a seeded, faulty, in-memory network with a fake clock.
-#include <malloc.h>
-#include <unistd.h>
-
-#include <base/program.hpp>
-#include <csignal>
-
 #include "simulation/scenario.hpp"
+#include "simulation/seeds.hpp"
 #include "simulation/world.hpp"
 
-namespace {
-
-// Made in advance, so that a signal handler can print it.
-std::string replay_line;
-
-void print_replay_line(int /*signal*/) {
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, replay_line.data(), replay_line.size());
-  _exit(1);
-}
-
-}  // namespace
-
-void sim::report_violation(const std::string& what) {
-  std::fflush(stdout);
-  fmt::print(stderr, "{}\n", what);
-  std::abort();
-}
-
 int main(int argc, char** argv) {
-  base::Program program("bmi-simulation", "bmi-simulation [--first SEED] [--seeds N]",
-                        "  bmi-simulation --seeds 2000\n  bmi-simulation --first 17 -v    # every event of one run");
-  std::uint64_t first = 1;
-  std::uint64_t seeds = 1;
-  program.add_options()("first", boost::program_options::value(&first), "the first seed")(
-      "seeds", boost::program_options::value(&seeds), "how many to run");
-  return program.run([&] {
-    if (const auto done = program.parse(argc, argv)) return *done;
-    // Reusing warm pages halves the time of a run.
-    mallopt(M_MMAP_THRESHOLD, 32 * sim::mib);
-    mallopt(M_TRIM_THRESHOLD, 256 * sim::mib);
-    for (const int number : {SIGABRT, SIGSEGV, SIGALRM}) std::signal(number, print_replay_line);
-    sim::Counts counts;
-    for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
-      replay_line = fmt::format("Seed {0} failed. To replay it: bmi-simulation --first {0} -v\n", seed);
-      alarm(120);
-      sim::run_scenario(seed, program.verbosity() > 0, counts);
-    }
+  sim::Counts counts;
+  const auto run = [&](std::uint64_t seed, bool is_traced) { sim::run_scenario(seed, is_traced, counts); };
+  const auto conclude = [&](std::uint64_t seeds) {
     const auto& [whole, denied, broken_off] = counts.accesses;
     fmt::print(
         "{} seeds, {} with a group; {} messages left by the short way; of gets and puts, {} were whole, {} denied and "
@@ -53,6 +15,6 @@ int main(int argc, char** argv) {
     const bool is_covered =
         counts.short_sends > seeds && std::min({counts.groups, whole, denied, broken_off}) > seeds / 20;
     sim::require(seeds < 100 || is_covered, "some of those are too few");
-    return base::Exit::success;
-  });
+  };
+  return sim::run_seeds({"bmi-simulation", run, conclude}, argc, argv);
 }

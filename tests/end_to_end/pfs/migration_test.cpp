@@ -113,6 +113,24 @@ TEST_CASE("a tree in stored format 1 opens whole, and removing it frees every ob
   succeeds(old.cluster.pfs({"check"}));
 }
 
+TEST_CASE_METHOD(OldCluster, "a read across two strips of a migrated file takes each from its own column") {
+  start();
+  pfs::Client client = connect();
+  int crossings = 0;
+  for (const pfs::Entry& entry : must(client.list("/tree")).entries) {
+    if (entry.storage.layout.servers.size() < 2 || entry.storage.holes > 0) continue;
+    const std::string whole = cluster.local("tree/" + entry.name);
+    pfs::Reader reader = must(client.read("/tree/" + entry.name));
+    const std::size_t strip = entry.storage.layout.strip_bytes;
+    for (std::size_t edge = strip; edge + 100 <= whole.size(); edge += strip, ++crossings) {
+      std::string bytes(200, '\0');
+      must(reader.read(edge - 100, std::as_writable_bytes(std::span(bytes))));
+      CHECK((bytes == whole.substr(edge - 100, 200)));
+    }
+  }
+  CHECK(crossings > 1);
+}
+
 TEST_CASE_METHOD(OldShapes, "migrated files and directories have the right counts, and can be changed") {
   start();
   pfs::Client client = connect();

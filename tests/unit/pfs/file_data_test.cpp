@@ -201,8 +201,7 @@ TEST_CASE_METHOD(MappedFile, "a small file passes between contents and a map, an
   remove_and_check_nothing_is_left();
 }
 
-TEST_CASE_METHOD(MappedFile, "hundreds of interleaved writers take an extent each") {
-  // The larger crowd overfills a page, which then has to be cut through every row.
+TEST_CASE_METHOD(MappedFile, "thousands of interleaved writers take an extent each") {
   const auto [writers, per_splice] = GENERATE(table<std::size_t, std::size_t>({{300, 1}, {4200, 2100}}));
   constexpr std::uint64_t record = 3;
   const std::uint32_t records = writers < 1000 ? 50 : 4;
@@ -217,13 +216,23 @@ TEST_CASE_METHOD(MappedFile, "hundreds of interleaved writers take an extent eac
   }
   const Node node = verify();
   CHECK(node.stored_bytes == node.size);
-  CHECK(node.extents <= (writers < 1000 ? writers : writers * records));
+  CHECK(node.extents == writers);
 
   splice(draw_extents(20, model.size()));
   punch(model.size() / 3, model.size() / 3);
   verify();
   resize(model.size() / 5);
   verify();
+  remove_and_check_nothing_is_left();
+}
+
+TEST_CASE_METHOD(MappedFile, "a cut through many segments leaves their freeing to the housekeeper") {
+  constexpr std::uint64_t segments = 200;
+  for (std::uint64_t index = 0; index < segments; ++index) splice({Extent{index * 10, 10}});
+  resize(15);
+  CHECK(rows(Table::garbage) == 0);
+  server->work();
+  CHECK(verify().extents == 2);
   remove_and_check_nothing_is_left();
 }
 
