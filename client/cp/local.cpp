@@ -268,7 +268,7 @@ class LocalFolder final : public Folder {
     if (found.modified != old.attributes.modified) return false;
     if (making.preserve) {
       if (!hold_acl_to_mask(file.get(), found.mode, making.source.mode)) return false;
-      if (!set_attributes(file.get(), making.source)) return false;
+      if (!set_attributes(file.get(), making.source, making.extended)) return false;
       if (making.extended) directory_->give_extended(file.get(), old.name, *making.extended, making.source.mode);
     } else {
       if (found.mode > 0777U && !set_mode(file.get(), found.mode & 0777U)) return false;

@@ -19,7 +19,7 @@ class Machine {
       disks_.emplace_back(image, [this, failing_step] {
         const std::scoped_lock lock(mutex_);
         if (on_step) on_step();
-        return is_armed && steps++ == failing_step;
+        return is_broken || (is_armed && steps++ == failing_step);
       });
     }
   }
@@ -42,6 +42,7 @@ class Machine {
   }
 
   std::atomic<bool> is_armed = false;
+  std::atomic<bool> is_broken = false;
   std::atomic<std::size_t> steps = 0;
   std::function<void()> on_step;
 
@@ -122,8 +123,8 @@ TEST_CASE("a loss of power at any step leaves the old file or the new", "[slow]"
 
 TEST_CASE("a disk error at any step leaves the old file or the new, even after a loss of power", "[slow]") {
   Overwrite overwrite = each_overwrite();
-  std::size_t failed_runs = 0;
-  for (std::size_t step = 0;; ++step) {
+  std::size_t step = 0;
+  for (;; ++step) {
     INFO("step " << step);
     Machine machine(overwrite.start, step);
     const auto servers = machine.boot();
@@ -131,12 +132,21 @@ TEST_CASE("a disk error at any step leaves the old file or the new, even after a
     const bool has_succeeded = overwrite.run(*servers);
     machine.is_armed = false;
     if (machine.steps <= step) break;
-    if (!has_succeeded) ++failed_runs;
     overwrite.verify(machine.lose_power(), has_succeeded);
     overwrite.verify(*servers, has_succeeded);
     overwrite.verify({machine.lose_power().at(1)}, has_succeeded);
     REQUIRE(overwrite.run(*servers));
     overwrite.verify({machine.lose_power().front()}, true);
   }
-  CHECK(failed_runs > 0);
+  CHECK(step > 8);
+}
+
+// A single error may be ridden out, wherever it falls.
+TEST_CASE("a disk that goes on failing fails the overwrite, and leaves the old file", "[slow]") {
+  Overwrite overwrite = each_overwrite();
+  Machine machine(overwrite.start);
+  const auto servers = machine.boot();
+  machine.is_broken = true;
+  REQUIRE(!overwrite.run(*servers));
+  overwrite.verify(machine.lose_power(), false);
 }
