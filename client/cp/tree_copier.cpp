@@ -140,7 +140,7 @@ void TreeCopier::take_page(Result<TaskPage> page, std::vector<Result<Item>> olds
   const Level& level = levels_.back();
   if (!page) {
     tally_.fail(page.error());
-  } else if (rules_.deletes && !level.is_new) {
+  } else if (rules_.deletes && !level.is_new && level.unmatched != 0U) {
     if (level.replaces_damage) settle();                           // Until then the listing would not be whole.
     if (level.to->listing_may_shift()) files_.wait_for_changes();  // Until then drafts are losing their names.
     tally_.note(deleter_.note_extras(level.from, *level.to, level.source_names, path_));
@@ -170,6 +170,7 @@ Result<void> TreeCopier::copy_next() {
     if (outcome != Errc::ok && outcome != Errc::not_found && outcome != Errc::damaged) return found.error();
     if (outcome == Errc::damaged) level.replaces_damage = true;
     if (found) old = &*found;
+    if (found && level.unmatched) --*level.unmatched;
   }
   if (old != nullptr) {
     TRY(check_pair(task, *old));
@@ -305,6 +306,7 @@ Result<void> TreeCopier::enter(Task& task, Item* old, std::optional<Preview> pre
   TRY(from);
   TRY(check_for_loop(task, old));
   Level level{*from, nullptr, levels_.back().shown / target_name(task), old == nullptr, task.item.identity()};
+  if (old != nullptr && old->is_remote) level.unmatched = old->children;
   if (rules_.archive && target_name(task) != ".") level.way = levels_.back().way / target_name(task);
   const auto to = open_target(task, old, level);
   TRY(to);

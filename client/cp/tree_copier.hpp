@@ -36,6 +36,8 @@ class TreeCopier {
     std::vector<Result<Item>> olds;  ///< What has their names in `to`, unless that is new.
     std::size_t next = 0;
     NameSet source_names;  ///< For --delete.
+    /// How many of the names in `to` the source has not matched yet, if that side counts them. At 0 there is no extra.
+    std::optional<std::uint64_t> unmatched;
     bool replaces_damage = false;
     ShownPath way;  ///< To `to`, from that of the first level.
 

@@ -226,7 +226,8 @@ Entry to_entry(std::string name, protocol::Node node) {
           .links = node.links,
           .changed = node.changed,
           .version = node.version,
-          .extended_attributes = node.extended_attributes};
+          .extended_attributes = node.extended_attributes,
+          .children = node.children};
 }
 
 Attributes fresh_attributes(rpc::Runtime& runtime, std::uint32_t mode) {

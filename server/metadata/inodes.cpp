@@ -118,7 +118,8 @@ protocol::Node to_node(FileId file, stored::Inode inode) {
           .holes = inode.holes,
           .striping = {inode.strip_bytes, inode.width},
           .servers = std::move(inode.servers),
-          .known_damaged = inode.known_damaged};
+          .known_damaged = inode.known_damaged,
+          .children = inode.entries};
 }
 
 }  // namespace pfs::server

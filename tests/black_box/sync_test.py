@@ -336,6 +336,21 @@ class Deleting(CopyCase):
             self.assertEqual(re.findall("^delete (.*)", said, re.MULTILINE), [f"{side}to/d/f", f"{side}to/d"])
             self.assert_same_tree("old", f"{side}to")
 
+    def test_delete_finds_an_extra_however_the_names_add_up(self):
+        for top in ["pfs:/", "pfs:/to", "pfs:/to/.", "pfs:/to/d/.."]:
+            for names in [[], ["new"], ["kept"], ["kept", "new"]]:
+                with self.subTest(top=top, names=names):
+                    for name in ["kept", "extra", "d/kept", "d/extra"]:
+                        write(f"old/{name}", "x")
+                    copied("-aT", "old", "pfs:/" if top == "pfs:/" else "pfs:/to")
+                    shutil.rmtree("s", ignore_errors=True)
+                    os.makedirs("s/d" if names else "s")
+                    for name in names:
+                        write(f"s/{name}", "x")
+                        write(f"s/d/{name}", "x")
+                    copied("--sync", "--delete", "s", top)
+                    self.assert_same_tree("s", "pfs:/" if top == "pfs:/" else "pfs:/to")
+
     def test_a_source_inside_the_destination_is_spared(self):
         write("top/inner/s/f", "x")
         write("top/extra", "gone")

@@ -30,10 +30,11 @@ struct Node {
   Striping striping;
   std::vector<std::string> servers;
   bool known_damaged = false;
+  std::uint64_t children = 0;
   static auto fields(auto& m) {
     return std::tie(m.kind, m.id, m.size, m.attributes, m.changed, m.links, m.link_target, m.extended_attributes,
                     m.version, m.map_version, m.stored_bytes, m.extents, m.checksum, m.holes, m.striping, m.servers,
-                    m.known_damaged);
+                    m.known_damaged, m.children);
   }
 };
 

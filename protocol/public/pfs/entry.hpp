@@ -100,6 +100,7 @@ struct Entry {
   Time changed{};                         ///< When anything about it last changed, by the keeper's clock.
   std::uint64_t version = 0;              ///< It grows with each change to a file's bytes or size.
   std::uint32_t extended_attributes = 0;  ///< How many it has.
+  std::uint64_t children = 0;             ///< The names in a directory.
 };
 
 /// These numbers travel between hosts.

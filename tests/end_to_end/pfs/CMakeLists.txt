@@ -5,7 +5,12 @@ bmi_add_test_program(pfs-end-to-end
 target_compile_definitions(pfs-end-to-end PRIVATE STORED_TREES="${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(pfs-end-to-end pfs-server pfs-cp pfs-tool)
 
-foreach(part copy faults health migration namespace servers shrink suspended tool)
+set(parts copy faults health servers shrink suspended tool)
+# These vary what lies in the folders, and show the thread sanitizer nothing that the others do not.
+if(NOT BMI_SANITIZE MATCHES thread)
+  list(APPEND parts migration namespace)
+endif()
+foreach(part IN LISTS parts)
   add_test(NAME pfs.${part} COMMAND pfs-end-to-end --filenames-as-tags "[#${part}_test]~[slow]~[full-keeper]~[each-step]")
 endforeach()
 add_test(NAME pfs.isolated COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate $<TARGET_FILE:pfs-end-to-end> [isolated])

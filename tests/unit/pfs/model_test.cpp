@@ -179,6 +179,7 @@ class Play {
       const auto directories =
           std::ranges::count_if(child.children, [](auto& one) { return one.second->is_directory(); });
       REQUIRE(entry.links == (child.is_directory() ? 2 + directories : 1));
+      REQUIRE(entry.children == child.children.size());
       if (child.is_directory()) objects += compare(directory.child(entry), child);
       if (child.kind == pfs::Kind::file) REQUIRE((must(get(client_, directory.path_of(entry.name))) == child.data));
       objects += entry.storage.layout.servers.size();
