@@ -21,6 +21,7 @@ add_subdirectory(protocol)
 add_subdirectory(rpc)
 add_subdirectory(client)
 add_subdirectory(server)
+add_subdirectory(mount)
 
 include(cmake/Install.cmake)
 if(PROJECT_IS_TOP_LEVEL)

@@ -76,5 +76,13 @@ install_manual(pfs.toml 5 pfs "the configuration of a parallel file system" ${PR
 install(FILES packaging/pfs.toml DESTINATION ${CMAKE_INSTALL_DATADIR}/pfs COMPONENT pfs)
 install(FILES packaging/pfs-server.service DESTINATION lib/systemd/system COMPONENT pfs)
 
+if(TARGET pfs-mount)
+  install_program(pfs-mount mount "mount a parallel file system")
+  # mount(8) looks for its helpers in /sbin, so this one is found only under the prefix /usr.
+  cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_BINDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_SBINDIR} OUTPUT_VARIABLE sbin_to_bin)
+  file(CREATE_LINK ${sbin_to_bin}/pfs-mount ${generated}/mount.pfs SYMBOLIC)
+  install(FILES ${generated}/mount.pfs TYPE SBIN COMPONENT mount)
+endif()
+
 install(DIRECTORY bmi/include/ client/include/ protocol/public/ TYPE INCLUDE COMPONENT dev)
 install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT dev)

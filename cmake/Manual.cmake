@@ -27,5 +27,5 @@ endif()
 
 string(TOUPPER ${page} title)
 file(WRITE ${output} ".TH ${title} ${section} \"\" \"libbmi ${version}\"\n.SH NAME\n${page} \\- ${summary}\n${text}"
-  ".SH SEE ALSO\nbmi\\-info(1), bmi\\-perf(1), pfs(1), pfs\\-cp(1), pfs\\-server(1), pfs.toml(5), "
+  ".SH SEE ALSO\nbmi\\-info(1), bmi\\-perf(1), pfs(1), pfs\\-cp(1), pfs\\-mount(1), pfs\\-server(1), pfs.toml(5), "
   "and the manual in share/doc/bmi.\n")

@@ -32,6 +32,11 @@ set(CPACK_DEBIAN_PFS_PACKAGE_DEPENDS "${libbmi} ${same_version}, ${libpfs} ${sam
 set(CPACK_DEBIAN_PFS_PACKAGE_RECOMMENDS bmi-tools)
 set(CPACK_DEBIAN_PFS_DESCRIPTION "The parallel file system: pfs-server, pfs-cp and pfs.")
 
+set(CPACK_DEBIAN_MOUNT_PACKAGE_NAME pfs-mount)
+set(CPACK_DEBIAN_MOUNT_PACKAGE_DEPENDS "${libbmi} ${same_version}, ${libpfs} ${same_version}, fuse3")
+set(CPACK_DEBIAN_MOUNT_PACKAGE_RECOMMENDS pfs)
+set(CPACK_DEBIAN_MOUNT_DESCRIPTION "Mounts the parallel file system: pfs-mount, and mount -t pfs.")
+
 set(CPACK_DEBIAN_DEV_PACKAGE_NAME libbmi-dev)
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "${libbmi} ${same_version}, ${libpfs} ${same_version}")
 set(CPACK_DEBIAN_DEV_DESCRIPTION "Headers, CMake and pkg-config files for libbmi and libpfs, and examples.")

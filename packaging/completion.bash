@@ -10,4 +10,4 @@ _bmi_complete() {
   fi
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$2")
 }
-complete -o default -F _bmi_complete bmi-info bmi-perf pfs pfs-cp pfs-server
+complete -o default -F _bmi_complete bmi-info bmi-perf pfs pfs-cp pfs-mount pfs-server

@@ -25,15 +25,26 @@ inline constexpr std::chrono::seconds short_patience{2};
 struct Call;
 using CallPtr = std::shared_ptr<Call>;
 
+/// A transport that puts a waiting thread to work.
+class Attended {
+ public:
+  /// It may return before the call is settled, and does so within about `limit`.
+  virtual void attend(const Call& call, Duration limit) noexcept = 0;
+
+ protected:
+  ~Attended() = default;
+};
+
 /// One request, until it has its reply. Whoever made it may let go of it at any time.
 struct Call : boost::intrusive::list_base_hook<> {
   enum class Need {
     awaited,
-    unless_lost,  ///< As awaited, but fails at once if the server has been silent for `timeout`, and still is.
-    impatient,    ///< Soon gives up on a silent server, and after `timeout` on a slow one: there is another to turn to.
-    cleanup,      ///< Outlasts an interrupt, but soon gives up on a silent server.
-    notice,       ///< As cleanup, and gives up as soon on a server that answers others.
-    probe,        ///< Only there to hear from the server.
+    brief_if_lost,  ///< As awaited, but as impatient if the server has been silent for `timeout`, and still is.
+    unless_lost,    ///< As awaited, but fails at once if the server has been silent for `timeout`, and still is.
+    impatient,  ///< Soon gives up on a silent server, and after `timeout` on a slow one: there is another to turn to.
+    cleanup,    ///< Outlasts an interrupt, but soon gives up on a silent server.
+    notice,     ///< As cleanup, and gives up as soon on a server that answers others.
+    probe,      ///< Only there to hear from the server.
   };
 
   /// What the network thread knows of the call. It lies here so that the thread allocates nothing for it.
@@ -63,6 +74,7 @@ struct Call : boost::intrusive::list_base_hook<> {
   protocol::Pool::Lease reply_buffer;
   std::vector<std::byte> small_room;
   std::shared_ptr<Signal> listener;  ///< Is set too when the call is settled.
+  Attended* carrier = nullptr;
   Transit transit;
 
   [[nodiscard]] bool is_background() const { return need == Need::cleanup || need == Need::notice; }
@@ -76,7 +88,13 @@ struct Call : boost::intrusive::list_base_hook<> {
   }
 
   [[nodiscard]] bool is_settled() const { return settled_.is_set(); }
-  bool wait_for(Runtime& runtime, Duration limit) { return runtime.wait(settled_, limit); }
+
+  bool wait_for(Runtime& runtime, Duration limit) {
+    if (carrier == nullptr || is_settled()) return runtime.wait(settled_, limit);
+    const Instant ends = runtime.now() + limit;
+    carrier->attend(*this, limit);
+    return is_settled() || runtime.wait(settled_, ends - runtime.now());
+  }
 
   /// The reply, which lasts as long as the call. The transport bounds this wait.
   Result<bmi::ConstBytes> wait(Runtime& runtime) {

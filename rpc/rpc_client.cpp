@@ -20,6 +20,8 @@ constexpr auto first_dial_patience = 500ms;
 constexpr auto head_start = 200ms;
 /// A server that answers at all has this many timeouts for one request: its disk may be slow, but not hung.
 constexpr int timeouts_per_request = 10;
+/// A longer body may take several steps to send.
+constexpr std::size_t max_unattended_bytes = std::size_t{16} << 10U;
 /// An operation's user value is its call's address, with the number of its part in these bits.
 constexpr std::uint64_t part_mask = 3;
 constexpr std::size_t reply_part = 0;
@@ -51,7 +53,7 @@ RpcClient::~RpcClient() {
     const std::scoped_lock lock(mutex_);
     closing_ = true;
   }
-  context_.wake();
+  call_for_turn();
   thread_.join();
   for (Server& server : servers_) {
     for (Calls& queued : server.queued) {
@@ -66,12 +68,46 @@ void RpcClient::send(CallPtr call) {
     return call->settle(Error{Errc::unlisted, "no address is known for it; add it to pfs.toml, and start it"});
   }
   Call& sent = *call;
+  const bool is_plain = sent.body.size() <= max_unattended_bytes && !sent.listener;
+  sent.carrier = this;
   sent.transit.self = std::move(call);
   std::unique_lock lock(mutex_);
   mail_.push_back(sent);
   const bool is_first = mail_.size() == 1;
   lock.unlock();
-  if (is_first) context_.wake();
+  if (!is_first) return;
+  is_plain&& baton_.try_take() ? post_mail() : call_for_turn();
+}
+
+// A lone call that has gone out needs nothing more until its caller waits for it.
+void RpcClient::post_mail() noexcept {
+  advance_clock();
+  move_calls();
+  context_.flush();
+  lay_down_baton(open_calls_ > 1);
+}
+
+void RpcClient::attend(const Call& call, Duration limit) noexcept {
+  if (limit < watch_interval) return (void)baton_.summon_deputy();
+  if (!baton_.try_take()) return is_baton_wanted_.store(true);
+  advance_clock();
+  move_calls();
+  for (const Age ends = now_ + limit - watch_interval; !call.is_settled() && now_ <= ends;) turn(watch_interval);
+  context_.flush();
+  lay_down_baton(open_calls_ > 0);
+}
+
+void RpcClient::call_for_turn() {
+  if (!baton_.summon_deputy()) context_.wake();
+}
+
+// Under the mutex, so that whoever leaves mail later finds the baton lying, or with someone who has yet to look.
+void RpcClient::lay_down_baton(bool has_work) {
+  std::unique_lock lock(mutex_);
+  baton_.lay_down();
+  has_work = has_work || !mail_.empty() || !rail_queries_.empty() || closing_;
+  lock.unlock();
+  if (has_work) baton_.summon_deputy();
 }
 
 void RpcClient::interrupt() {
@@ -83,13 +119,22 @@ std::vector<bmi::RailCounters> RpcClient::rails() {
   std::unique_lock lock(mutex_);
   auto answer = rail_queries_.emplace_back().get_future();
   lock.unlock();
-  context_.wake();
+  call_for_turn();
   return answer.get();
 }
 
 void RpcClient::run() {
   block_signals();
-  while (!stopping_) turn();
+  while (!stopping_) {
+    if (open_calls_ > 0 || !is_baton_wanted_.exchange(false)) {
+      turn(open_calls_ > 0 ? Age(watch_interval) : 1h);
+      continue;
+    }
+    lay_down_baton(false);
+    baton_.await();
+    advance_clock();
+    move_calls();
+  }
   attempt([this] { (void)context_.close(500ms); });  // Every reply that mattered has come, so only the goodbye is left.
 }
 
@@ -108,15 +153,23 @@ void RpcClient::guarded(const Step& step) {
   }
 }
 
-void RpcClient::turn() {
+void RpcClient::turn(Duration limit) {
   std::array<bmi::Completion, 32> completions;
   std::size_t count = 0;
-  guarded([&] { count = context_.wait(completions, open_calls_ > 0 ? Age(watch_interval) : 1h); });
-  const auto before = std::exchange(clock_, bmi::Clock::now());
-  now_ += std::min<Age>(clock_ - before, longest_attentive_gap);
+  guarded([&] { count = context_.wait(completions, limit); });
+  advance_clock();
   for (const bmi::Completion& completion : std::span(completions).first(count)) {
     guarded([&] { on_completion(completion); });
   }
+  move_calls();
+}
+
+void RpcClient::advance_clock() {
+  const auto before = std::exchange(clock_, bmi::Clock::now());
+  now_ += std::min<Age>(clock_ - before, longest_attentive_gap);
+}
+
+void RpcClient::move_calls() {
   take_mail();
   guarded([this] {
     while (context_.take_arrival()) {  // Servers send none.
@@ -205,6 +258,7 @@ void RpcClient::accept(Call& call) {
   queued.insert(call.need == Call::Need::probe ? queued.begin() : queued.end(), call);
   mark_ready(index);
   if (!server.lost_at) return;
+  if (call.need == Call::Need::brief_if_lost) call.need = Call::Need::impatient;
   if (call.is_background() && now_ < *server.lost_at + timeout_) {
     settle(call, Error{Errc::cancelled, "it was lost"});  // Short enough to need no memory.
     let_go(queued, call);

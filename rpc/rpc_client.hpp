@@ -1,5 +1,6 @@
-// The network's thread on the calling side. It carries calls to servers, repeats those that a restart or a lost link
-// cut short, and tells a slow server from a silent one. Callers may be away for any time without harm.
+// The network's work on the calling side. It carries calls to servers, repeats those that a restart or a lost link cut
+// short, and tells a slow server from a silent one. The caller of a lone call does that work, and a thread of its own
+// does the rest, so callers may be away for any time without harm.
 #pragma once
 
 #include <bmi/context.hpp>
@@ -7,11 +8,12 @@
 #include <future>
 #include <thread>
 
+#include "baton.hpp"
 #include "transport.hpp"
 
 namespace pfs::rpc {
 
-class RpcClient final : public Transport {
+class RpcClient final : public Transport, private Attended {
  public:
   /// `context` was opened with `network`.
   RpcClient(bmi::Context context, const bmi::Options& network, bmi::LogLevel waits);
@@ -56,7 +58,13 @@ class RpcClient final : public Transport {
   };
 
   void run();
-  void turn();
+  void attend(const Call& call, Duration limit) noexcept override;
+  void post_mail() noexcept;
+  void call_for_turn();
+  void lay_down_baton(bool has_work);
+  void turn(Duration limit);
+  void advance_clock();
+  void move_calls();
   template <class Step>
   void guarded(const Step& step);
   void take_mail();
@@ -87,11 +95,14 @@ class RpcClient final : public Transport {
   bmi::LogLevel waits_level_;
 
   std::atomic<bool> interrupted_ = false;
+  std::atomic<bool> is_baton_wanted_ = false;
+  Baton baton_;
   std::mutex mutex_;
   Calls mail_;
   std::vector<std::promise<std::vector<bmi::RailCounters>>> rail_queries_;
   bool closing_ = false;
 
+  // These need the baton, as the context does.
   std::deque<Server> servers_;      ///< By the index of their route.
   std::vector<std::size_t> ready_;  ///< Servers that may be able to take a queued call. It has room for all.
   std::size_t open_calls_ = 0;

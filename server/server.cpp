@@ -13,6 +13,10 @@ constexpr auto take_back_interval = 100ms;
 constexpr std::size_t max_copied_reply_bytes = std::size_t{16} << 10U;
 /// On a crowded link a transfer may need more than `timeout`, and would never finish if no attempt had longer.
 constexpr int timeouts_per_repeat = 8;
+/// An operation that keeps the network waiting for longer than this is left to the workers for so many times as long.
+constexpr auto quick_time = 250us;
+constexpr int pause_per_delay = 20;
+constexpr auto longest_pause = 10s;
 constexpr const char* taken_back_reason = "the client was silent while buffers were scarce";
 
 }  // namespace
@@ -47,8 +51,34 @@ void Server::stop() {
 }
 
 void Server::run() {
-  while (!stopping_) turn();
+  const std::jthread deputy([this] {
+    baton_.await();
+    take_turns();
+  });
+  take_turns();
+}
+
+void Server::take_turns() {
+  while (!stopping_) {
+    lone_ != nullptr ? serve_here(*std::exchange(lone_, nullptr)) : turn();
+  }
   (void)context_.close(1s);  // A client that misses a reply asks our successor.
+  baton_.lay_down();
+  baton_.summon_deputy();
+}
+
+void Server::serve_here(Request& request) {
+  auto& slow_until = slow_until_.at(static_cast<std::size_t>(request.header.op));
+  workers_.reserve(request);
+  context_.flush();
+  baton_.lay_down();
+  const auto began = bmi::Clock::now();
+  workers_.perform_here(request);
+  const auto ended = bmi::Clock::now();
+  slow_until = ended + std::min<bmi::Clock::duration>(pause_per_delay * (ended - began - quick_time), longest_pause);
+  if (baton_.try_take()) return stopping_ ? void() : take_done();
+  context_.wake();
+  baton_.await();
 }
 
 void Server::turn() {
@@ -66,6 +96,10 @@ void Server::turn() {
       send_away(arrival->peer);
     }
   }
+  take_done();
+}
+
+void Server::take_done() {
   workers_.take_done().clear_and_dispose([this](Job* job) { on_done(*job); });
   share_buffers();
 }
@@ -214,7 +248,10 @@ void Server::dispatch(Request& request) {
   }
   if (request.header.op == protocol::Op::draft) note_linked(request);
   request.strand = strand_of(request);
-  workers_.submit(request);
+  if (lone_ != nullptr) workers_.submit(*std::exchange(lone_, nullptr));
+  const bool is_quick = bmi::Clock::now() >= slow_until_.at(static_cast<std::size_t>(request.header.op)).load();
+  if (!is_quick || requests_.size() > 1 || workers_.load() > 0) return workers_.submit(request);
+  lone_ = &request;
 }
 
 void Server::note_linked(Request& request) const {

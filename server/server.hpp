@@ -1,7 +1,9 @@
-// The network's thread: it takes requests in, moves their bodies, and sends replies.
+// The network's work: it takes requests in, moves their bodies, and sends replies. Two threads take turns at it, so
+// that one can serve a lone request itself, and the other step in if that meets a slow disk.
 #pragma once
 
 #include <bmi/context.hpp>
+#include <rpc/baton.hpp>
 #include <server/buffer_shares.hpp>
 #include <server/workers.hpp>
 #include <unordered_map>
@@ -45,7 +47,10 @@ class Server {
     Job farewell;  ///< Clears away the objects that it has left unsealed.
   };
 
+  void take_turns();
   void turn();
+  void serve_here(Request& request);
+  void take_done();
   template <class Step>
   void guarded(Request& request, const Step& step);
   void send_away(bmi::PeerId peer);
@@ -78,6 +83,10 @@ class Server {
   bmi::Clock::time_point next_log_;
   bmi::Clock::time_point next_take_back_;
   std::uint64_t next_number_ = 0;
+  rpc::Baton baton_;
+  Request* lone_ = nullptr;  ///< It is to be served at the end of this turn.
+  /// For each operation, until when it is left to the workers.
+  std::array<std::atomic<bmi::Clock::time_point>, protocol::operations.size() + 1> slow_until_{};
 
   // Operations and workers borrow from the requests, so those are declared first and end last.
   BufferShares buffers_;

@@ -11,7 +11,7 @@ constexpr std::size_t max_group = 64;
 }  // namespace
 
 Workers::Workers(Service& service, std::function<void()> on_done) : service_(service), on_done_(std::move(on_done)) {
-  busy_strands_.reserve(disk_threads);
+  busy_strands_.reserve(disk_threads + 1);
   threads_.emplace_back([this](const std::stop_token& stop) { run_names(stop); });
   for (std::size_t count = 0; count < disk_threads; ++count) {
     threads_.emplace_back([this](const std::stop_token& stop) { run_disk(stop); });
@@ -31,6 +31,27 @@ void Workers::submit(Job& job) {
   const bool needs_thread = may_start(job);  // Otherwise the thread that is on its strand comes to it.
   lock.unlock();
   if (needs_thread) queue.ready.notify_one();
+}
+
+void Workers::reserve(Job& job) {
+  ++load_;
+  job.disk_wait = -bmi::Clock::now().time_since_epoch();
+  const std::scoped_lock lock(mutex_);
+  are_names_reserved_ = job.lane == Lane::names;
+  if (job.strand) busy_strands_.push_back(*job.strand);
+}
+
+void Workers::perform_here(Job& job) {
+  Jobs mine;
+  mine.push_back(job);
+  perform(mine);
+  const std::scoped_lock lock(mutex_);
+  are_names_reserved_ = false;
+  if (job.strand) std::erase(busy_strands_, *job.strand);
+  done_.splice(done_.end(), mine);
+  for (Queue* const queue : {&disk_, &names_}) {
+    if (!queue->jobs.empty()) queue->ready.notify_one();
+  }
 }
 
 Jobs Workers::take_done() {
@@ -62,7 +83,8 @@ void Workers::run_disk(const std::stop_token& stop) {
 
 void Workers::run_names(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (names_.ready.wait(lock, stop, [this] { return !names_.jobs.empty(); }) && !stop.stop_requested()) {
+  while (names_.ready.wait(lock, stop, [this] { return !names_.jobs.empty() && !are_names_reserved_; }) &&
+         !stop.stop_requested()) {
     Jobs mine;
     while (!names_.jobs.empty() && mine.size() < max_group) mine.splice(mine.end(), names_.jobs, names_.jobs.begin());
     lock.unlock();

@@ -27,6 +27,10 @@ class Workers {
 
   /// Borrows `job` until take_done() returns it.
   void submit(Job& job);
+  /// Likewise, but for perform_here(). No other job may be waiting or running.
+  void reserve(Job& job);
+  /// Does a reserved job on this thread, and does not call `on_done`.
+  void perform_here(Job& job);
   [[nodiscard]] Jobs take_done();
   /// Jobs that are waiting or running.
   [[nodiscard]] std::size_t load() const { return load_; }
@@ -50,6 +54,7 @@ class Workers {
   Queue disk_;
   Queue names_;
   Jobs done_;
+  bool are_names_reserved_ = false;
   std::vector<protocol::ObjectId> busy_strands_;
   std::vector<std::jthread> threads_;
 };

@@ -75,7 +75,7 @@ Result<std::optional<Match>> Glob::next() {
     Match match{level.directory, *std::move(item)};
     if (levels_.size() < names_.size()) {
       TRY(enter(match.parent, match.entry));
-    } else if (match.entry.kind != Kind::file || !pattern_.ends_with('/')) {
+    } else if (match.entry.kind == Kind::directory || match.entry.kind == Kind::link || !pattern_.ends_with('/')) {
       return {std::move(match)};
     }
   }

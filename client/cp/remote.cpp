@@ -323,6 +323,10 @@ class RemoteFolder final : public Folder {
     Item item{std::move(entry)};
     item.device = file_system_;
     item.is_remote = true;
+    if (is_special(item.kind)) {
+      item.kind = Kind::file;
+      item.nature = Item::Nature::special;
+    }
     item.seen = seen;
     return item;
   }

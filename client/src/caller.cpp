@@ -2,8 +2,11 @@
 
 namespace pfs::client {
 
-Caller::Caller(rpc::Runtime& runtime, std::unique_ptr<rpc::Transport> transport)
-    : runtime_(runtime), session_(protocol::SessionId{runtime.random() | 1U}), transport_(std::move(transport)) {}
+Caller::Caller(rpc::Runtime& runtime, std::unique_ptr<rpc::Transport> transport, Need usual_need)
+    : runtime_(runtime),
+      usual_need_(usual_need),
+      session_(protocol::SessionId{runtime.random() | 1U}),
+      transport_(std::move(transport)) {}
 
 Error Caller::blame(const rpc::Route& server, const Error& error) {
   if (error.code == Errc::cancelled) return error;
@@ -14,7 +17,7 @@ CallPtr Caller::make_call(const Server& server, protocol::Op op, const CallOptio
   auto call = std::make_shared<rpc::Call>();
   call->route = server.route;
   call->op = op;
-  call->need = options.need;
+  call->need = options.need == Need::awaited ? usual_need_ : options.need;
   call->serial = options.serial != protocol::Serial::none ? options.serial : take_serial();
   call->listener = options.listener;
   return call;

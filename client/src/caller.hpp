@@ -23,7 +23,8 @@ struct CallOptions {
 /// Safe from any thread.
 class Caller {
  public:
-  Caller(rpc::Runtime& runtime, std::unique_ptr<rpc::Transport> transport);
+  /// `usual_need` takes the place of Need::awaited.
+  Caller(rpc::Runtime& runtime, std::unique_ptr<rpc::Transport> transport, Need usual_need = Need::awaited);
 
   [[nodiscard]] rpc::Runtime& runtime() const { return runtime_; }
   [[nodiscard]] rpc::Transport& transport() const { return *transport_; }
@@ -73,6 +74,7 @@ class Caller {
   CallPtr launch(CallPtr call, const Server& server, ConstBytes body, const CallOptions& options);
 
   rpc::Runtime& runtime_;
+  Need usual_need_;
   protocol::SessionId session_;
   std::atomic<std::uint64_t> serials_ = 0;
   std::atomic<protocol::FileSystemId> file_system_{};

@@ -19,50 +19,44 @@ bool keeps_objects(const protocol::Edit& edit) {
          std::holds_alternative<protocol::HardLink>(edit.action);
 }
 
-/// Waits for the call. The keeper remembers no failure, so one that answers a repeat says nothing of an earlier
-/// attempt, which may still be on its way.
-bool may_yet_be_made(rpc::Call& call, rpc::Runtime& runtime) {
-  const auto reply = call.wait(runtime);
-  if (!reply) return true;
-  if (protocol::open_reply(call.op, *reply)) return false;
-  const auto request = protocol::decode_request(call.message);
-  return !request || request->header.is_repeat;
-}
-
 }  // namespace
 
-Result<PendingChange> PendingChange::start(Connection& connection, protocol::Change& request) {
+Result<PendingChange> PendingChange::start(Connection& connection, protocol::Change& request,
+                                           Lease::Expectation* expectation) {
   const auto keeper = connection.keeper();
   TRY(keeper);
-  PendingChange pending(connection);
+  auto [serial, earlier] = connection.open_changes().open([&] {
+    if (expectation == nullptr) return connection.caller().take_serial();
+    *expectation = connection.lease().expect();
+    return expectation->serial();
+  });
+  PendingChange pending(connection, serial);
   pending.needs_witness_ = std::ranges::any_of(request.edits, keeps_objects);
   pending.gives_value_.reserve(request.edits.size());
   for (const protocol::Edit& edit : request.edits) pending.gives_value_.push_back(protocol::gives_value(edit));
-  pending.given_up_ = request.given_up = connection.given_up();
-  const std::size_t reply_bytes = 64 + request.edits.size() * (sizeof(Errc) + sizeof(std::uint64_t));
-  pending.call_ = connection.caller().start(*keeper, request, {.reply_bytes = reply_bytes});
+  pending.described_ = request.describes.size();
+  request.awaited = std::move(earlier);
+  const std::size_t reply_bytes =
+      request.describes.empty() ? 64 + request.edits.size() * (sizeof(Errc) + sizeof(std::uint64_t)) : 0;
+  pending.call_ = connection.caller().start(*keeper, request, {.serial = serial, .reply_bytes = reply_bytes});
+  if (!pending.call_->is_settled()) connection.open_changes().attach(pending.call_);
   return pending;
-}
-
-PendingChange::~PendingChange() {
-  if (call_) connection_->give_up(call_->serial);
 }
 
 Result<protocol::Change::Reply> PendingChange::finish() {
   Connection& connection = *connection_;
-  const bool is_open = may_yet_be_made(*call_, connection.runtime());
   const CallPtr call = std::move(call_);
-  if (is_open) connection.give_up(call->serial);
   auto reply = connection.caller().await<protocol::Change>(call);
+  connection.open_changes().close(connection_.get_deleter().serial);
   TRY(reply);
   std::size_t values = 0;
   for (std::size_t index = 0; index < std::min(reply->outcomes.size(), gives_value_.size()); ++index) {
     if (reply->outcomes[index] == Errc::ok && gives_value_[index]) ++values;
   }
-  if (values != reply->values.size() || reply->outcomes.size() > gives_value_.size()) {
+  if (values != reply->values.size() || reply->outcomes.size() > gives_value_.size() ||
+      reply->described.size() != described_) {
     return Caller::blame(*call->route, {Errc::protocol, "its reply is malformed"});
   }
-  connection.forget_given_up(given_up_);
   if (reply->frees_objects) connection.lease().note_garbage();
   if (needs_witness_) attempt([&] { tell_witnesses(reply->position); });
   return reply;
@@ -109,6 +103,21 @@ Result<std::uint64_t> make_edit(Connection& connection, protocol::Edit edit, std
   if (!edited) return about_path(subject, edited.error());
   if (edited->outcome != Errc::ok) return refusal(edited->outcome, subject);
   return edited->value;
+}
+
+Result<protocol::Change::Reply> change_and_describe(Connection& connection, std::vector<protocol::Edit> edits,
+                                                    std::vector<FileId> describes, Lease::Expectation* expectation) {
+  protocol::Change request{.edits = std::move(edits), .describes = std::move(describes)};
+  auto pending = PendingChange::start(connection, request, expectation);
+  TRY(pending);
+  auto reply = pending->finish();
+  TRY(reply);
+  for (const Errc outcome : reply->outcomes) {
+    if (outcome != Errc::ok) return bare_refusal(outcome);
+  }
+  if (reply->outcomes.size() == request.edits.size()) return reply;
+  request.edits.erase(request.edits.begin(), request.edits.begin() + std::ssize(reply->outcomes));
+  return change_and_describe(connection, std::move(request.edits), std::move(request.describes), expectation);
 }
 
 Result<protocol::Action> make_link_action(std::string_view target, const Attributes& attributes, IfTaken if_taken) {

@@ -15,10 +15,9 @@ Connection::Connection(const Config& config, const ClientOptions& options, rpc::
       options_(options),
       creation_(creation),
       servers_(config, runtime),
-      caller_(runtime, std::move(transport)),
-      lease_(caller_) {
-  given_up_.reserve(protocol::Change::max_given_up);
-}
+      caller_(runtime, std::move(transport), options.hurries_after_loss ? Need::brief_if_lost : Need::awaited),
+      open_changes_(runtime),
+      lease_(caller_) {}
 
 // ---- Finding the namespace ----
 
@@ -175,22 +174,6 @@ Result<Entry> Connection::look(const Place& place, Contents contents) {
   return std::move(look(place.directory, {&place.path, 1}, contents).front());
 }
 
-std::vector<protocol::Serial> Connection::given_up() {
-  const std::scoped_lock lock(given_up_mutex_);
-  return given_up_;
-}
-
-void Connection::give_up(protocol::Serial change) noexcept {
-  const std::scoped_lock lock(given_up_mutex_);
-  if (given_up_.size() == protocol::Change::max_given_up) given_up_.erase(given_up_.begin());
-  given_up_.push_back(change);
-}
-
-void Connection::forget_given_up(std::span<const protocol::Serial> ended) {
-  const std::scoped_lock lock(given_up_mutex_);
-  for (const protocol::Serial change : ended) std::erase(given_up_, change);
-}
-
 // ---- Transfers ----
 
 std::size_t Connection::window(std::size_t columns, std::uint32_t strip_bytes) const {
@@ -227,7 +210,8 @@ Entry to_entry(std::string name, protocol::Node node) {
           .changed = node.changed,
           .version = node.version,
           .extended_attributes = node.extended_attributes,
-          .children = node.children};
+          .children = node.children,
+          .device_number = node.device_number};
 }
 
 Attributes fresh_attributes(rpc::Runtime& runtime, std::uint32_t mode) {

@@ -6,6 +6,7 @@
 
 #include "guard.hpp"
 #include "lease.hpp"
+#include "open_changes.hpp"
 #include "place.hpp"
 
 namespace pfs::client {
@@ -27,6 +28,7 @@ class Connection {
   [[nodiscard]] rpc::Runtime& runtime() const { return caller_.runtime(); }
   Caller& caller() { return caller_; }
   ServerList& servers() { return servers_; }
+  OpenChanges& open_changes() { return open_changes_; }
   /// Only once keeper() has succeeded.
   Lease& lease() { return lease_; }
 
@@ -53,11 +55,6 @@ class Connection {
   std::vector<Result<Entry>> look(const Directory& directory, std::span<const std::string> paths, Contents contents);
   Result<Entry> look(const Place& place, Contents contents);
 
-  /// The serials of changes whose fate is not known, for the next change to end.
-  [[nodiscard]] std::vector<protocol::Serial> given_up();
-  void give_up(protocol::Serial change) noexcept;
-  void forget_given_up(std::span<const protocol::Serial> ended);
-
   /// How many requests of `chunk_blocks` one of the transfers that are running should keep in flight.
   [[nodiscard]] std::size_t window(std::size_t columns, std::uint32_t strip_bytes) const;
   /// Counts a running transfer while it lives.
@@ -77,14 +74,14 @@ class Connection {
   std::atomic<std::size_t> transfers_ = 0;
   std::mutex finding_;
   std::optional<std::string> keeper_;
-  std::mutex given_up_mutex_;
-  std::vector<protocol::Serial> given_up_;  ///< It has room for as many as one change can name.
   ServerList servers_;
   Caller caller_;
+  OpenChanges open_changes_;
   Lease lease_;  // Its end sends its last requests, so it comes last.
 };
 
 [[nodiscard]] Entry to_entry(std::string name, protocol::Node node);
+Result<Page> to_page(protocol::List::Reply reply);
 /// This user's, and now.
 [[nodiscard]] Attributes fresh_attributes(rpc::Runtime& runtime, std::uint32_t mode);
 /// As a caller chooses it, where 0 stands for the default. The error does not name the file.

@@ -1,140 +1,7 @@
 #include "client_state.hpp"
-#include "file_view.hpp"
-#include "write_stream.hpp"
+#include "file_state.hpp"
 
 namespace pfs {
-
-struct File::State {
-  State(client::Connection& opened, const client::Place& place, FileId id, rpc::Duration lifetime)
-      : connection(opened),
-        shown(place.shown()),
-        name(protocol::name_of(place.path)),
-        file(id),
-        cache_time(lifetime),
-        view(opened, id, shown) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() {
-    client::attempt([this] { (void)guarded([this] { return flush(); }); });
-  }
-
-  client::Connection& connection;
-  std::string shown;
-  std::string name;
-  FileId file;
-  rpc::Duration cache_time;
-  client::FileView view;
-  std::optional<rpc::Instant> asked_at;       ///< When the view was last known to be right, if it may still be.
-  std::optional<client::WriteStream> stream;  ///< The writes since the last sync,
-  std::uint64_t written_start = 0;            ///< which lie between these two.
-  std::uint64_t written_end = 0;
-  std::optional<Error> failure;
-
-  template <class Step>
-  std::invoke_result_t<Step> guarded(const Step& step) {
-    return client::catching([&]() -> std::invoke_result_t<Step> {
-      if (connection.is_inherited()) return client::belongs_to_parent();
-      if (failure) return *failure;
-      return step();
-    });
-  }
-
-  [[nodiscard]] Error explain(const Error& error) const {
-    const bool is_gone = error.code == Errc::not_found;
-    return client::about_path(shown,
-                              is_gone ? Error{Errc::changed, "it was removed, and our lease on it ran out"} : error);
-  }
-
-  /// Runs a step of the stream, whose failure loses writes that have been accepted.
-  template <class Step>
-  Result<void> on_stream(const Step& step) {
-    failure = out_of_memory();  // This stands if the step throws.
-    asked_at.reset();
-    const auto outcome = step();
-    failure = outcome ? std::nullopt : std::optional(explain(outcome.error()));
-    if (!failure) return {};
-    stream.reset();
-    return *failure;
-  }
-
-  [[nodiscard]] client::WriteStream::Options stream_options() const {
-    return {view.node().striping, [id = file] { return Result<FileId>(id); }};
-  }
-
-  Result<void> write(std::uint64_t offset, bmi::ConstBytes data) {
-    if (offset > max_file_bytes || data.size() > max_file_bytes - offset) return too_large();
-    if (data.empty()) return {};
-    if (!stream) {
-      std::vector<std::string> servers = view.node().servers;
-      stream.emplace(connection, stream_options());
-      stream->placer().prefer(std::move(servers));
-      written_start = written_end = offset;
-    }
-    written_start = std::min(written_start, offset);
-    written_end = std::max(written_end, offset + data.size());
-    return on_stream([&] { return stream->write(offset, data); });
-  }
-
-  Result<void> flush() {
-    asked_at.reset();
-    if (!stream) return {};
-    TRY(on_stream([this] { return stream->flush(); }));
-    stream.reset();
-    return {};
-  }
-
-  Result<void> refresh(std::uint64_t offset, std::uint64_t size) {
-    const rpc::Instant now = connection.runtime().now();
-    TRY(view.refresh(offset, size));
-    asked_at = now;
-    return {};
-  }
-
-  Result<std::size_t> read(std::uint64_t offset, bmi::Bytes room) {
-    const std::uint64_t end = offset + std::min<std::uint64_t>(room.size(), UINT64_MAX - offset);
-    if (stream && offset < written_end && end > written_start) TRY(flush());
-    const bool is_fresh = asked_at && connection.runtime().now() - *asked_at < cache_time && end <= view.node().size;
-    if (!is_fresh) TRY(refresh(offset, room.size()));
-    auto count = view.read(offset, room);
-    if (!count || *count == room.size() || !stream || written_end <= offset + *count) return count;
-    TRY(flush());  // The file ends where it does only because our writes further on are not part of it yet.
-    return read(offset, room);
-  }
-
-  Result<std::uint64_t> append(bmi::ConstBytes data) {
-    if (data.size() > max_append_bytes) return client::about_path(shown, {Errc::limit, "an append has at most 64 MiB"});
-    TRY(flush());
-    if (data.empty()) {
-      TRY(refresh(0, 0));
-      return view.node().size;
-    }
-    static_assert(max_append_bytes <= client::max_segment_bytes);
-    client::WriteStream::Options options = stream_options();
-    options.mode = protocol::Splice::Mode::append;
-    options.reread = [data](std::uint64_t offset, bmi::Bytes room) -> Result<void> {
-      std::ranges::copy(data.subspan(offset, room.size()), room.begin());
-      return {};
-    };
-    client::WriteStream single(connection, std::move(options));
-    single.placer().prefer(view.node().servers);
-    const auto written = single.write(0, data);
-    const auto offset = written ? single.flush() : written.error();
-    return offset ? offset : explain(offset.error());
-  }
-
-  Result<void> edit(protocol::Action action) {
-    TRY(flush());
-    auto pending = client::start_edit(connection, protocol::edit_of(file, std::move(action)));
-    const auto edited = pending ? client::finish_edit(*pending) : pending.error();
-    if (!edited) return explain(edited.error());
-    return edited->outcome == Errc::ok ? Result<void>() : explain(bare_refusal(edited->outcome));
-  }
-
-  [[nodiscard]] Error too_large() const {
-    return client::about_path(shown, {Errc::limit, "a file is smaller than 8 EiB"});
-  }
-};
-
 namespace {
 
 /// None if another client has taken the name, or removed it, between our requests.
@@ -144,6 +11,7 @@ Result<std::optional<FileId>> find_or_create(client::Connection& connection, con
     const auto entry = connection.look(place, Contents::omit);
     if (entry && entry->kind == Kind::file) return {entry->id};
     if (entry && entry->kind == Kind::directory) return refusal(Errc::is_directory, place.shown());
+    if (entry && is_special(entry->kind)) return client::about_path(place.shown(), client::holds_no_data());
     if (entry) return client::about_path(place.shown(), {Errc::loop, "is a symbolic link"});
     if (entry.error().code != Errc::not_found || options.create == Create::no) return entry.error();
   }
@@ -169,7 +37,7 @@ Result<File> open_file(client::Connection& connection, const Directory& director
     const auto id = find_or_create(connection, *place, options);
     TRY(id);
     if (!*id) continue;
-    auto state = std::make_unique<File::State>(connection, *place, **id, options.cache_time);
+    auto state = std::make_unique<File::State>(connection, place->shown(), **id, options.cache_time);
     const auto opened = state->view.open(0);
     if (!opened && opened.error().code == Errc::changed) continue;
     TRY(opened);
@@ -222,6 +90,11 @@ Result<void> File::truncate(std::uint64_t size) {
       [&] { return size > max_file_bytes ? state_->too_large() : state_->edit(protocol::Resize{size}); });
 }
 
+Result<void> File::grow(std::uint64_t size) {
+  return state_->guarded(
+      [&] { return size > max_file_bytes ? state_->too_large() : state_->edit(protocol::Resize{size, true}); });
+}
+
 Result<void> File::punch_hole(std::uint64_t offset, std::uint64_t size) {
   return state_->guarded(
       [&] { return state_->edit(protocol::Punch{std::min(offset, max_file_bytes), std::min(size, max_file_bytes)}); });
@@ -239,7 +112,42 @@ Result<Entry> File::stat() {
   return state_->guarded([&]() -> Result<Entry> {
     TRY(state_->flush());
     TRY(state_->refresh(0, 0));
-    return client::to_entry(state_->name, state_->view.node());
+    return last_stat();
+  });
+}
+
+Result<std::uint64_t> File::seek(std::uint64_t offset, Seek wanted) {
+  return state_->guarded([&]() -> Result<std::uint64_t> {
+    if (state_->stream) TRY(state_->flush());
+    if (!state_->is_fresh()) TRY(state_->refresh(0, 0));
+    return state_->view.seek(offset, wanted);
+  });
+}
+
+Result<void> File::set_locks(std::span<const Lock> locks) {
+  return state_->guarded([&] { return state_->set_locks(locks); });
+}
+
+Result<std::optional<Lock>> File::find_lock(const Lock& wanted) {
+  return state_->guarded([&] { return state_->find_lock(wanted); });
+}
+
+Entry File::last_stat() const {
+  return client::to_entry(state_->shown.substr(state_->shown.rfind('/') + 1), state_->view.node());
+}
+
+std::uint64_t File::last_version() const { return state_->view.node().version; }
+bool File::has_failed() const { return state_->failure.has_value(); }
+
+Result<File> File::duplicate() const {
+  return state_->guarded([&]() -> Result<File> {
+    auto twin = std::make_unique<State>(state_->connection, state_->shown, state_->file, state_->cache_time);
+    auto hold = state_->connection.lease().hold(state_->file);
+    TRY(hold);
+    twin->view.open_known(state_->view.node(), *std::move(hold));
+    twin->locker = state_->locker;
+    twin->view.set_locker(twin->locker);
+    return File(std::move(twin));
   });
 }
 

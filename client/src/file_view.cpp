@@ -10,6 +10,7 @@ namespace {
 constexpr std::uint64_t max_read_ahead_bytes = std::uint64_t{1} << 30U;
 /// A request for the map asks for about this many extents more than it needs, which saves the next read one.
 constexpr std::uint64_t spare_extents = 8;
+constexpr std::uint64_t max_extents_kept_whole = 1024;
 /// Each try follows a change that another client has made since the last.
 constexpr int max_tries = 100;
 
@@ -29,8 +30,8 @@ Error as_seen_by_walk(Connection& connection, std::string_view server, Error err
 
 // ---- The map ----
 
-Result<void> FileView::load(std::uint64_t start, std::uint64_t end, bool holds) {
-  const protocol::Map request{file_, start, end, holds};
+Result<void> FileView::load(std::uint64_t start, std::uint64_t end, bool holds, std::optional<protocol::Target> name) {
+  const protocol::Map request{file_, start, end, holds, locker_, std::move(name)};
   auto reply = connection_.ask_keeper(request);
   for (rpc::Backoff backoff(connection_.runtime(), connection_.config().network.timeout);
        reply && reply->outcome == Errc::busy;) {
@@ -57,6 +58,7 @@ Result<void> FileView::load(std::uint64_t start, std::uint64_t end, bool holds) 
     window_.node = node;  // What we have is still right.
     return {};
   }
+  if (node.map_version != window_.node.map_version) misses_ = 0;
   download_.reset();
   window_ = {*std::move(reply), start};
   if (!lacks_contents) return {};
@@ -68,14 +70,17 @@ Result<void> FileView::load(std::uint64_t start, std::uint64_t end, bool holds) 
 
 Result<void> FileView::load_around(std::uint64_t position, std::uint64_t end) {
   if (node().extents == 0) return load(position, end);
+  // Random reads soon pay for all of a map that is not long.
+  if (node().extents <= std::min(++misses_ * spare_extents, max_extents_kept_whole)) {
+    TRY(load(0, end_of(end, node().size)));
+    return window_.covers(position) ? Result<void>() : load(position, end);
+  }
   const std::uint64_t spare_bytes =
       std::min(node().size / node().extents, max_file_bytes / spare_extents) * spare_extents;
-  const std::uint64_t start = node().extents <= spare_extents ? 0 : position;
-  TRY(load(start, end_of(end, spare_bytes)));
-  return window_.covers(position) ? Result<void>() : load(position, end);
+  return load(position, end_of(end, spare_bytes));
 }
 
-Result<void> FileView::open(std::uint64_t end, Lease::Hold hold) {
+Result<void> FileView::open(std::uint64_t end, Lease::Hold hold, std::optional<protocol::Target> name) {
   if (!hold) {
     const auto keeper = connection_.keeper();
     auto taken = keeper ? connection_.lease().hold(file_) : keeper.error();
@@ -83,7 +88,18 @@ Result<void> FileView::open(std::uint64_t end, Lease::Hold hold) {
     hold = *std::move(taken);
   }
   hold_ = std::move(hold);
-  return load(0, end, true);
+  return load(0, end, true, std::move(name));
+}
+
+void FileView::open_known(protocol::Node node, Lease::Hold hold) {
+  hold_ = std::move(hold);
+  note(std::move(node));
+}
+
+void FileView::note(protocol::Node node) {
+  download_.reset();
+  window_ = {};
+  window_.node = std::move(node);
 }
 
 void FileView::open_at_hand(const Entry& entry) {
@@ -183,6 +199,27 @@ Result<std::size_t> FileView::read(std::uint64_t offset, Bytes room,
   // A program may hold thousands of files open for a read now and then, and those keep no buffer.
   if (!is_sequential || end >= node().size) rest();
   return done;
+}
+
+Result<std::uint64_t> FileView::seek(std::uint64_t offset, Seek wanted) {
+  while (offset < node().size) {
+    if (node().extents == 0) {
+      if (wanted == Seek::hole) return std::max(offset, node().stored_bytes);
+      return offset < node().stored_bytes ? offset : node().size;
+    }
+    if (wanted == Seek::hole && node().stored_bytes == node().size) break;
+    if (!window_.covers(offset)) {
+      TRY(load(offset, max_file_bytes));
+      continue;
+    }
+    protocol::PieceCursor cursor(window_.extents, offset);
+    auto piece = cursor.next();
+    if (wanted == Seek::data && piece) return piece->offset;
+    for (; piece && piece->offset == offset; piece = cursor.next()) offset = piece->end();
+    if (wanted == Seek::hole && offset < window_.end) return offset;
+    offset = window_.end;
+  }
+  return node().size;
 }
 
 // ---- Comparing ----

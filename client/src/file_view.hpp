@@ -15,14 +15,19 @@ class FileView {
   FileView& operator=(const FileView&) = delete;
 
   [[nodiscard]] Connection& connection() const { return connection_; }
-  /// As it was last heard of. It needs one of the next three first.
+  /// As it was last heard of. It must have been opened.
   [[nodiscard]] const protocol::Node& node() const { return window_.node; }
 
   /// Asks for the start of the map, up to about `end`, and keeps the file from being collected for as long as this
   /// lives. `hold` is the session's hold on it, if it has one already.
-  Result<void> open(std::uint64_t end, Lease::Hold hold = {});
+  /// With a `name`, it fails with Errc::changed unless that leads to the file.
+  Result<void> open(std::uint64_t end, Lease::Hold hold = {}, std::optional<protocol::Target> name = std::nullopt);
+  /// For a file that the keeper holds for us already. It knows none of the map.
+  void open_known(protocol::Node node, Lease::Hold hold);
   /// For a file with no extents, whose contents are at hand and have been checked. Borrows them.
   void open_at_hand(const Entry& entry);
+  /// Takes what the keeper has said in another reply.
+  void note(protocol::Node node);
   /// Asks the keeper how the file stands now, and for the map of this range, unless it has that and it is still right.
   Result<void> refresh(std::uint64_t offset, std::uint64_t size);
 
@@ -35,6 +40,10 @@ class FileView {
                            const std::function<void(const Reader::Piece&)>& hear = {});
   /// Whether the file has `data` at `offset`. Where that is long, it compares hashes.
   Result<bool> holds(std::uint64_t offset, ConstBytes data);
+  /// The first offset from `offset` on that has data, or that has none. The file's size if there is no such one before.
+  Result<std::uint64_t> seek(std::uint64_t offset, Seek wanted);
+  /// From now on, asking for the map fails unless this holder still has locks on the file.
+  void set_locker(protocol::HeldId locker) { locker_ = locker; }
   /// Gives back the buffers of what has been read ahead.
   void rest() { download_.reset(); }
 
@@ -42,7 +51,8 @@ class FileView {
   void mark_damaged(bool is_damaged);
 
  private:
-  Result<void> load(std::uint64_t start, std::uint64_t end, bool holds = false);
+  Result<void> load(std::uint64_t start, std::uint64_t end, bool holds = false,
+                    std::optional<protocol::Target> name = std::nullopt);
   Result<void> load_around(std::uint64_t position, std::uint64_t end);
   Result<Reader::Piece> next_in_window(std::uint64_t position, std::uint64_t end, std::uint64_t ahead_end);
   Result<void> recover(std::uint64_t position, std::uint64_t end, Error error, const Download::Culprit& culprit);
@@ -53,8 +63,10 @@ class FileView {
   std::string shown_;
   std::optional<std::uint64_t> version_;
   Lease::Hold hold_;
+  protocol::HeldId locker_{};
   MapWindow window_;
-  ConstBytes at_hand_;  ///< In place of the window's contents.
+  std::uint64_t misses_ = 0;  ///< How often the window has moved since the map last changed.
+  ConstBytes at_hand_;        ///< In place of the window's contents.
   std::optional<Download> download_;
   std::optional<std::uint64_t> last_end_;  ///< That of the last read().
   std::uint64_t sequential_bytes_ = 0;     ///< What read() has given since it last jumped.

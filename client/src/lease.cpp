@@ -24,8 +24,8 @@ void Lease::Hold::end_quietly() {
   lease_.reset();
 }
 
-Result<Lease::Hold> Lease::Expectation::fulfil(protocol::HeldId id) {
-  auto held = lease_->hold(id, true);
+Result<Lease::Hold> Lease::Expectation::fulfil(protocol::HeldId id, bool leaves_garbage) {
+  auto held = lease_->hold(id, leaves_garbage);
   lease_.get_deleter().is_fulfilled = static_cast<bool>(held);
   lease_.reset();
   return held;

@@ -35,10 +35,14 @@ class Lease {
    public:
     [[nodiscard]] protocol::Serial serial() const { return lease_.get_deleter().serial; }
     /// Unless it is ended quietly, the hold leaves garbage.
-    Result<Hold> fulfil(protocol::HeldId id);
+    Result<Hold> fulfil(protocol::HeldId id) { return fulfil(id, true); }
+    /// For a file with a name, which leaves none.
+    Result<Hold> fulfil(FileId file) { return fulfil(protocol::held_id(file), false); }
 
    private:
     friend Lease;
+    Result<Hold> fulfil(protocol::HeldId id, bool leaves_garbage);
+
     struct Release {
       protocol::Serial serial;
       bool is_fulfilled;
@@ -55,6 +59,8 @@ class Lease {
   void set_keeper(const Server& keeper, std::uint64_t term_ms);
   /// Comes before the request that asks the keeper to hold `file`.
   Result<Hold> hold(FileId file) { return hold(protocol::held_id(file), false); }
+  /// Likewise, for a holder of locks.
+  Result<Hold> hold(protocol::HeldId holder) { return hold(holder, false); }
   Expectation expect();
   /// Has the keeper hear at once of what has been let go of.
   void report_releases() { (void)renew_now(Need::impatient); }

@@ -29,6 +29,22 @@ Error names_are_lost(std::string_view directory) {
 
 }  // namespace
 
+Result<Page> client::to_page(protocol::List::Reply reply) {
+  if (reply.outcome != Errc::ok) return bare_refusal(reply.outcome);
+  if (reply.has_gap) return Error{Errc::damaged, "the namespace is damaged, and may have lost names in a directory"};
+  Page page;
+  if (reply.more) page.next = reply.found.back().name;
+  page.entries.reserve(reply.found.size());
+  for (protocol::Found& found : reply.found) {
+    if (found.outcome == Errc::ok) {
+      page.entries.push_back(entry_in(found));
+    } else {
+      page.damaged.push_back(found.name);
+    }
+  }
+  return page;
+}
+
 struct Listing::State {
   Client::State& client;
   Directory directory;
@@ -96,17 +112,7 @@ Result<Page> Client::list(std::string_view directory, std::string_view after, Co
     auto reply = list_page(connection, *place, after, contents);
     TRY(reply);
     if (reply->has_gap) return names_are_lost(place->shown());
-    Page page;
-    if (reply->more) page.next = reply->found.back().name;
-    page.entries.reserve(reply->found.size());
-    for (protocol::Found& found : reply->found) {
-      if (found.outcome == Errc::ok) {
-        page.entries.push_back(entry_in(found));
-      } else {
-        page.damaged.push_back(found.name);
-      }
-    }
-    return page;
+    return client::to_page(*std::move(reply));
   });
 }
 

@@ -34,6 +34,8 @@ Result<Place> place_in(const Directory& directory, std::string_view name);
 /// The directory `name` in `parent`, whose id may still be 0.
 [[nodiscard]] Directory subdirectory(const Directory& parent, std::string_view name, FileId id);
 
+[[nodiscard]] inline Error holds_no_data() { return {Errc::system, "it is a pipe, a socket or a device"}; }
+
 /// `error`, as it concerns the remote `path`.
 [[nodiscard]] inline Error about_path(std::string_view path, const Error& error) {
   return about(fmt::format("pfs:{}", path), error);

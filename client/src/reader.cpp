@@ -77,6 +77,7 @@ struct Reader::State {
                              Entry entry, Progress progress) {
     if (entry.kind == Kind::directory) return refusal(Errc::is_directory, place.shown());
     if (entry.kind == Kind::link) return client::about_path(place.shown(), {Errc::loop, "is a symbolic link"});
+    if (is_special(entry.kind)) return client::about_path(place.shown(), client::holds_no_data());
     if (entry.size > max_file_bytes)
       return client::about_path(place.shown(), {Errc::invalid_argument, "invalid entry"});
     Reader reader(std::make_unique<State>(State{client, place.shown(), std::move(entry), std::move(progress)}));

@@ -78,8 +78,8 @@ Result<bool> WriteStream::step(Pace pace) {
     if (!is_ready || !*is_ready) return is_ready;
     const auto file = options_.file();
     TRY(file);
-    protocol::Edit edit =
-        protocol::edit_of(*file, protocol::Splice{oldest.describe(), options_.mode, options_.copied_at});
+    protocol::Edit edit = protocol::edit_of(
+        *file, protocol::Splice{oldest.describe(), options_.mode, options_.copied_at}, options_.locker);
     edit.is_for_draft = options_.is_for_draft;
     auto pending = start_edit(connection_, std::move(edit));
     TRY(pending);

@@ -23,6 +23,7 @@ class WriteStream {
     protocol::Splice::Mode mode = protocol::Splice::Mode::write;
     std::uint64_t copied_at = 0;
     bool is_for_draft = false;
+    protocol::HeldId locker{};  ///< As an Edit's.
   };
 
   WriteStream(Connection& connection, Options options);

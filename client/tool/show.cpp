@@ -14,14 +14,14 @@ namespace {
 using base::printable;
 
 std::string_view word_for(Kind kind) {
-  constexpr std::array words{"file", "directory", "link"};
+  constexpr std::array words{"file", "directory", "link", "pipe", "socket", "character device", "block device"};
   return words.at(static_cast<std::size_t>(kind));
 }
 
 std::string mode_letters(const Entry& entry) {
   const std::uint32_t mode = entry.attributes.mode;
   std::string letters = "-rwxrwxrwx";
-  letters[0] = "-dl"[static_cast<std::size_t>(entry.kind)];
+  letters[0] = "-dlpscb"[static_cast<std::size_t>(entry.kind)];
   for (std::size_t bit = 0; bit < 9; ++bit) {
     if ((mode & (0400U >> bit)) == 0) letters[1 + bit] = '-';
   }

@@ -26,12 +26,13 @@ bool is_sound(const Make& make) {
       !check_extended_attributes(make.extended_attributes)) {
     return false;
   }
+  if (make.holds && !(make.gives_id && make.kind == Kind::file)) return false;
   if (make.kind == Kind::file) {
     return make.link_target.empty() && make.size <= max_file_bytes && is_valid(make.striping) && is_sound(make.data);
   }
   const bool has_no_data = make.draft == FileId{} && make.size == 0 && make.data.bytes == 0 && is_sound(make.data);
-  if (make.kind == Kind::directory) return has_no_data && make.link_target.empty();
-  return make.kind == Kind::link && has_no_data && is_link_target(make.link_target);
+  if (make.kind == Kind::link) return has_no_data && is_link_target(make.link_target);
+  return make.kind <= Kind::block_device && has_no_data && make.link_target.empty();
 }
 
 bool is_sound(const HardLink& link) { return is_valid(link.source) && link.if_taken <= IfTaken::keep_mode; }
@@ -44,6 +45,11 @@ bool is_sound(const SetExtendedAttributes& set) {
 
 bool is_sound(const Splice& splice) {
   return splice.mode <= Splice::Mode::move && splice.data.bytes > 0 && is_sound(splice.data);
+}
+
+bool is_sound(const SetLocks& set) {
+  return set.holder != HeldId{} && set.locks.size() <= max_locks &&
+         std::ranges::all_of(set.locks, [](const Lock& lock) { return is_valid(lock); });
 }
 
 bool is_sound(const Resize& resize) { return resize.size <= max_file_bytes; }
@@ -65,6 +71,11 @@ bool is_valid(const Target& target) { return target.path.empty() || is_path(targ
 
 bool is_valid(const Striping& striping) {
   return is_strip_size(striping.strip_bytes) && striping.width <= max_stripe_servers;
+}
+
+bool is_valid(const Lock& lock) {
+  return lock.family <= LockFamily::flock && lock.mode <= LockMode::exclusive && lock.start < lock.end &&
+         lock.end <= max_file_bytes + 1;
 }
 
 bool is_valid(const Edit& edit) {

@@ -50,6 +50,8 @@ std::string_view words_for(Errc code) {
     case Errc::upload_lost: return "the namespace server lost sight of this client during the upload";
     case Errc::limit: return "it would pass a limit on its size, its names or its extended attributes";
     case Errc::no_attribute: return "it has no such extended attribute";
+    case Errc::locked: return "another client has it locked";
+    case Errc::lock_lost: return "the namespace server lost sight of this client, and has ended its locks";
     case Errc::invalid_argument: return "the namespace server refused the request as malformed";
     default: return "the namespace server refused; a newer client may say why";
   }

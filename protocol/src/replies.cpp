@@ -7,8 +7,8 @@ namespace {
 bool is_node(const Node& node) {
   if (!is_attributes(node.attributes) || node.size > max_file_bytes) return false;
   if (node.kind == Kind::link) return is_link_target(node.link_target);
-  if (node.kind == Kind::directory) return node.link_target.empty();
-  return node.kind == Kind::file && node.link_target.empty() && node.stored_bytes <= node.size &&
+  if (node.kind != Kind::file) return node.kind <= Kind::block_device && node.link_target.empty();
+  return node.link_target.empty() && node.stored_bytes <= node.size &&
          (node.extents > 0 || node.stored_bytes <= max_inline_bytes) && is_valid(node.striping);
 }
 
@@ -66,9 +66,13 @@ bool is_valid(const GetExtendedAttributes::Reply& reply) {
   return static_cast<bool>(check_extended_attributes(reply.attributes));
 }
 
+bool is_valid(const FindLock::Reply& reply) { return !reply.obstacle || is_valid(*reply.obstacle); }
+
 bool is_valid(const Allocate::Reply& reply) { return reply.columns.size() <= max_stripe_servers; }
 
-bool is_valid(const Change::Reply& reply) { return !reply.outcomes.empty(); }
+bool is_valid(const Change::Reply& reply) {
+  return !reply.outcomes.empty() && std::ranges::all_of(reply.described, is_found);
+}
 
 bool is_valid(const Members::Reply& reply) {
   const auto is_member = [](const Member& member) {

@@ -12,7 +12,8 @@ Store::Mode mode_for(std::span<const protocol::Edit> edits) {
     const protocol::Action& action = edit.action;
     return std::holds_alternative<protocol::Remove>(action) || std::holds_alternative<protocol::Resize>(action) ||
            std::holds_alternative<protocol::DropDraft>(action) ||
-           std::holds_alternative<protocol::EndCompaction>(action);
+           std::holds_alternative<protocol::EndCompaction>(action) ||
+           std::holds_alternative<protocol::SetLocks>(action);
   };
   return std::ranges::all_of(edits, frees) ? Store::Mode::remove : Store::Mode::write;
 }
@@ -29,6 +30,9 @@ protocol::Change::Reply Editor::apply(std::span<const protocol::Edit> edits) {
     if (edit.start_edit != 0) target.start = edit.start_edit < made.size() ? made[edit.start_edit] : FileId{};
     Errc outcome = protocol::is_valid(edit) ? Errc::ok : Errc::protocol;
     if (outcome == Errc::ok && edit.is_for_draft) outcome = round_.drafts.load(target.start).outcome;
+    if (outcome == Errc::ok) outcome = round_.locks.check(target.start, edit.locker);
+    stamps_ = edit.stamps;
+    round_.tree.set_stamping(stamps_);
     if (outcome == Errc::ok)
       outcome = std::visit([&](const auto& action) { return apply(target, action); }, edit.action);
     reply.outcomes.push_back(outcome);
@@ -91,6 +95,8 @@ Errc Editor::apply(const Target& target, const Make& make) {
     if (const Errc refused = fill_file(slot, make, file, inode); refused != Errc::ok) return refused;
   }
   set_attributes(inode, make.attributes);
+  if (stamps_) inode.accessed = inode.modified = round_.now;
+  inode.device_number = make.device_number;
   if (make.if_taken == IfTaken::keep_mode && make.kind == Kind::file && slot.outcome == Errc::ok) {
     if (const LoadedInode old = round_.inodes.load(slot.entry.file); old && old->kind == Kind::file) {
       inode.mode = old->mode & 0777U;
@@ -109,6 +115,7 @@ Errc Editor::apply(const Target& target, const Make& make) {
   }
   round_.files.save(file, inode);
   round_.tree.attach(slot, {file, make.kind});
+  if (make.holds) round_.granted.push_back(protocol::held_id(file));
   value_ = static_cast<std::uint64_t>(file);
   return Errc::ok;
 }
@@ -145,6 +152,8 @@ Errc Editor::with_inode(const Target& target, const Step& step) {
 Errc Editor::apply(const Target& target, const protocol::SetAttributes& set) {
   return with_inode(target, [&](FileId /*file*/, stored::Inode& inode) {
     set_attributes(inode, protocol::with_changes(attributes_of(inode), set.changes));
+    if (set.changes.accessed_now) inode.accessed = round_.now;
+    if (set.changes.modified_now) inode.modified = round_.now;
     return Errc::ok;
   });
 }
@@ -198,6 +207,7 @@ Errc Editor::apply(const Target& target, const protocol::Splice& splice) {
 
 Errc Editor::apply(const Target& target, const protocol::Resize& resize) {
   return with_data(target, [&](FileId file, stored::Inode& inode) {
+    if (resize.only_grows && resize.size <= inode.size) return Errc::ok;
     const Errc outcome = inode.awaits_migration ? Errc::busy : round_.data.resize(file, inode, resize.size);
     if (outcome == Errc::ok) note_written(file, inode);
     return outcome;
@@ -232,6 +242,15 @@ Errc Editor::apply(const Target& target, const protocol::EndCompaction& end) {
   if (inode && inode->version != end.version) return Errc::changed;
   round_.records.drop_key(Table::compactions, key_of(target.start));
   return Errc::ok;
+}
+
+// ---- Locks ----
+
+Errc Editor::apply(const Target& target, const protocol::SetLocks& set) {
+  if (!target.path.empty()) return Errc::invalid_argument;
+  const Errc outcome = round_.locks.set(target.start, set.holder, set.locks, request_);
+  if (outcome == Errc::ok) round_.granted.push_back(set.holder);
+  return outcome;
 }
 
 }  // namespace pfs::server

@@ -28,6 +28,7 @@ class Editor {
   Errc apply(const Target& target, const protocol::MarkDamaged& mark);
   Errc apply(const Target& target, const protocol::DropDraft& drop);
   Errc apply(const Target& target, const protocol::EndCompaction& end);
+  Errc apply(const Target& target, const protocol::SetLocks& set);
 
   Errc keep_directory(const Tree::Slot& slot, const protocol::Make& make);
   Errc fill_file(const Tree::Slot& slot, const protocol::Make& make, FileId file, stored::Inode& inode);
@@ -39,6 +40,7 @@ class Editor {
 
   Round& round_;
   protocol::RequestId request_;
+  bool stamps_ = false;      ///< Of the present edit.
   std::uint64_t value_ = 0;  ///< Of the last edit.
 };
 

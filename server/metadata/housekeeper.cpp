@@ -146,6 +146,15 @@ bool Housekeeper::make_room() {
   return static_cast<bool>(dropped);
 }
 
+void Housekeeper::sweep_locks() {
+  std::string cursor;
+  (void)names_.transact(Store::Mode::remove, [&](Round& round) {
+    cursor = round.locks.sweep(lock_cursor_);
+    return Result<void>();
+  });
+  lock_cursor_ = std::move(cursor);
+}
+
 // ---- Compacting ----
 
 bool Housekeeper::is_due(FileId file, const stored::Inode& inode, Time now) const {

@@ -23,6 +23,9 @@ class Housekeeper {
   /// Whether waiting would bring room. If only drafts that were left can bring it, this has the oldest dropped.
   bool make_room();
 
+  /// Drops some of the locks that no session keeps.
+  void sweep_locks();
+
   /// Looks among the listed files for some that are due.
   void find_compactions();
   [[nodiscard]] std::size_t compactions_due() const { return due_.size(); }
@@ -70,6 +73,7 @@ class Housekeeper {
   bool is_due_ = true;
   std::uint64_t room_wanted_at_ = 0;  ///< What Namespace::wanted() was when room was first found short,
   rpc::Instant room_asked_at_{};      ///< and when that was last asked about.
+  std::string lock_cursor_;
   std::string compaction_cursor_;
   std::deque<std::pair<FileId, std::uint64_t>> due_;  ///< With their versions.
   std::map<FileId, Compaction> compactions_;          ///< Handed out lately.

@@ -119,7 +119,8 @@ protocol::Node to_node(FileId file, stored::Inode inode) {
           .striping = {inode.strip_bytes, inode.width},
           .servers = std::move(inode.servers),
           .known_damaged = inode.known_damaged,
-          .children = inode.entries};
+          .children = inode.entries,
+          .device_number = inode.device_number};
 }
 
 }  // namespace pfs::server

@@ -20,6 +20,12 @@ using protocol::Op;
 /// So few that the pages which they copy fit the reserve.
 constexpr std::size_t edits_when_nearly_full = 64;
 
+bool asks_for_hold(const protocol::Edit& edit) {
+  const auto* const make = std::get_if<protocol::Make>(&edit.action);
+  const auto* const set = std::get_if<protocol::SetLocks>(&edit.action);
+  return (make != nullptr && make->holds && make->gives_id) || (set != nullptr && !set->locks.empty());
+}
+
 }  // namespace
 
 Result<void> Keeper::open(IfMissing if_missing, const protocol::Hello::Reply& self,
@@ -66,17 +72,17 @@ Result<void> Keeper::admit(const Exchange& exchange) const {
 void Keeper::take(Exchange& exchange, std::vector<Task>& tasks) {
   if (const auto admitted = admit(exchange); !admitted) return exchange.refuse(admitted.error());
 
-  const bool is_handled =
-      with_message<protocol::Renew, protocol::NextCompaction, protocol::Members, protocol::Announce, Administer>(
-          exchange,
-          [&]<class Message>(const Message& request) { exchange.answer<Message>(handle(exchange, request)); });
+  const bool is_handled = with_message<protocol::Renew, protocol::NextCompaction, protocol::Members, protocol::Capacity,
+                                       protocol::Announce, Administer>(
+      exchange, [&]<class Message>(const Message& request) { exchange.answer<Message>(handle(exchange, request)); });
   if (is_handled) return;
   with_message<protocol::Look, protocol::List, protocol::Map, protocol::Peek, protocol::GetExtendedAttributes,
-               protocol::Audit, protocol::Summary, Allocate, Draft, Change, Classify>(exchange, [&](auto request) {
-    Task task{exchange, std::move(request)};
-    if (names_.store().is_nearly_full()) task.keep_first_edits(edits_when_nearly_full);
-    if (exchange.header.op != Op::allocate || place(task)) tasks.push_back(std::move(task));
-  });
+               protocol::FindLock, protocol::Audit, protocol::Summary, Allocate, Draft, Change, Classify>(
+      exchange, [&](auto request) {
+        Task task{exchange, std::move(request)};
+        if (names_.store().is_nearly_full()) task.keep_first_edits(edits_when_nearly_full);
+        if (exchange.header.op != Op::allocate || place(task)) tasks.push_back(std::move(task));
+      });
 }
 
 void Keeper::serve(std::span<Exchange* const> exchanges) {
@@ -125,19 +131,48 @@ Result<void> Keeper::run(std::span<Task* const> tasks) {
           [&]<class Message>(const Message& request) { task->exchange.answer<Message>(answer(round, *task, request)); },
           task->request);
     }
-    return Result<void>();
+    return round.must_wait ? Error{Errc::busy, "a directory is delegated to another client"} : Result<void>();
   });
 }
 
 // ---- Leases ----
 
-Result<void> Keeper::grant(Round& round, const Exchange& exchange, protocol::HeldId id) {
+void Keeper::delegate(Round& round, protocol::SessionId session, const Change& request, Change::Reply& reply) {
+  const rpc::Instant now = names_.runtime().now();
+  if (!delegations_.admit(round.tree.take_touched(), session, now)) round.must_wait = true;
+  const protocol::Edit& edit = request.edits.front();
+  const auto* const make = std::get_if<protocol::Make>(&edit.action);
+  const bool is_new = make != nullptr && make->if_taken == IfTaken::fail && reply.outcomes.front() == Errc::ok;
+  if (!is_new || !edit.stamps || !make->gives_id || request.edits.size() > 1 || request.describes.empty()) return;
+  if (make->kind == Kind::directory) delegations_.note_made(FileId{reply.values.front()}, session);
+  reply.is_delegated = delegations_.renew(request.describes.front(), session, now);
+}
+
+Result<void> Keeper::check_room(const Exchange& exchange) {
   if (exchange.header.id.session == protocol::SessionId::none) return malformed();
-  if (!names_.leases().has_room(exchange.header.id.session)) {
-    return fail(Errc::limit, "a client has at most {} files open at once", protocol::max_holds);
-  }
+  if (names_.leases().has_room(exchange.header.id.session)) return {};
+  return fail(Errc::limit, "a client has at most {} files open at once", protocol::max_holds);
+}
+
+Result<void> Keeper::grant(Round& round, const Exchange& exchange, protocol::HeldId id) {
+  TRY(check_room(exchange));
   round.after_commit.emplace_back(
       [this, &exchange, id] { names_.leases().grant(exchange.header.id, exchange.connection, id); });
+  return {};
+}
+
+// For a repeat too, since the keeper may have restarted.
+Result<void> Keeper::grant_holds(Round& round, const Exchange& exchange, const Change& request,
+                                 const Change::Reply& reply) {
+  std::size_t values = 0;
+  for (std::size_t index = 0; index < std::min(reply.outcomes.size(), request.edits.size()); ++index) {
+    const protocol::Edit& edit = request.edits[index];
+    if (reply.outcomes[index] != Errc::ok) continue;
+    if (protocol::gives_value(edit)) ++values;
+    if (!asks_for_hold(edit) || values > reply.values.size()) continue;
+    const auto* const set = std::get_if<protocol::SetLocks>(&edit.action);
+    TRY(grant(round, exchange, set != nullptr ? set->holder : protocol::HeldId{reply.values[values - 1]}));
+  }
   return {};
 }
 
@@ -257,22 +292,28 @@ Result<Draft::Reply> Keeper::answer(Round& round, const Task& task, const Draft&
 
 Result<Change::Reply> Keeper::answer(Round& round, const Task& task, const Change& request) {
   if (request.edits.empty() || request.edits.size() > protocol::max_items ||
-      request.given_up.size() > Change::max_given_up) {
+      request.awaited.size() > Change::max_awaited || request.describes.size() > Change::max_described) {
     return malformed();
   }
+  if (std::ranges::any_of(request.edits, asks_for_hold)) TRY(check_room(task.exchange));
   const protocol::Header& header = task.exchange.header;
-  Results results(round.records, round.now,
+  Results results(round.records, header.id, round.now,
                   names_.store().is_nearly_full() ? Retention::newest_only : Retention::whole_lifetime);
-  auto earlier = results.find(header.id, header.is_repeat);
+  auto earlier = results.find(header.is_repeat);
   TRY(earlier);
   // If the commit that stored it is in doubt, so is the result.
   round.must_commit = round.must_commit || !names_.is_settled() || !*earlier;
-  if (*earlier) return **std::move(earlier);
-
-  for (const protocol::Serial serial : request.given_up) results.cancel({header.id.session, serial});
-  Change::Reply reply = Editor(round, header.id).apply(request.edits);
-  reply.position = round.epochs.upcoming();
-  results.keep(header.id, reply);
+  Change::Reply reply = *earlier ? **earlier : Editor(round, header.id).apply(request.edits);
+  if (!*earlier) {
+    reply.position = round.epochs.upcoming();
+    results.keep(reply, request.awaited);
+    delegate(round, header.id.session, request, reply);
+  }
+  TRY(grant_holds(round, task.exchange, request, reply));
+  for (const FileId file : request.describes) {
+    const bool is_made = file == FileId{} && !reply.values.empty();
+    reply.described.push_back(round.tree.look(is_made ? FileId{reply.values.front()} : file, "", false));
+  }
   return reply;
 }
 
@@ -280,6 +321,20 @@ Result<Change::Reply> Keeper::answer(Round& round, const Task& task, const Chang
 
 Result<protocol::Members::Reply> Keeper::handle(const Exchange& /*exchange*/, const protocol::Members& request) {
   return roster_.describe(request.after);
+}
+
+Result<protocol::Space::Reply> Keeper::handle(const Exchange& /*exchange*/, const protocol::Capacity& /*request*/) {
+  protocol::Space::Reply sum;
+  for (const auto& [name, member] : roster_.members()) {
+    if (!member.answers() || !member.survey) continue;
+    const protocol::Space::Reply& space = member.survey->space;
+    sum.total_bytes += space.total_bytes;
+    sum.used_bytes += space.used_bytes;
+    sum.available_bytes += space.available_bytes;
+    sum.total_inodes += space.total_inodes;
+    sum.available_inodes += space.available_inodes;
+  }
+  return sum;
 }
 
 Result<void> Keeper::handle(const Exchange& /*exchange*/, const protocol::Announce& request) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <server/exchange.hpp>
+#include <server/metadata/delegations.hpp>
 #include <server/metadata/housekeeper.hpp>
 #include <server/metadata/roster.hpp>
 
@@ -34,8 +35,8 @@ class Keeper {
 
  private:
   using Request = std::variant<protocol::Look, protocol::List, protocol::Map, protocol::Peek,
-                               protocol::GetExtendedAttributes, protocol::Audit, protocol::Summary, protocol::Allocate,
-                               protocol::Draft, protocol::Change, protocol::Classify>;
+                               protocol::GetExtendedAttributes, protocol::FindLock, protocol::Audit, protocol::Summary,
+                               protocol::Allocate, protocol::Draft, protocol::Change, protocol::Classify>;
 
   /// A request that needs a transaction.
   struct Task {
@@ -59,6 +60,7 @@ class Keeper {
   Result<protocol::Renew::Reply> handle(const Exchange& exchange, const protocol::Renew& request);
   Result<FileId> handle(const Exchange& exchange, const protocol::NextCompaction& request);
   Result<protocol::Members::Reply> handle(const Exchange& exchange, const protocol::Members& request);
+  Result<protocol::Space::Reply> handle(const Exchange& exchange, const protocol::Capacity& request);
   Result<void> handle(const Exchange& exchange, const protocol::Announce& request);
   Result<void> handle(const Exchange& exchange, const protocol::Administer& request);
 
@@ -73,12 +75,18 @@ class Keeper {
   Result<protocol::Classify::Reply> answer(Round& round, const Task& task, const protocol::Classify& request);
 
   protocol::Draft::Reply resume_draft(Round& round, const Exchange& exchange, Drafts::Name name);
+  void delegate(Round& round, protocol::SessionId session, const protocol::Change& request,
+                protocol::Change::Reply& reply);
+  Result<void> grant_holds(Round& round, const Exchange& exchange, const protocol::Change& request,
+                           const protocol::Change::Reply& reply);
+  [[nodiscard]] Result<void> check_room(const Exchange& exchange);
   Result<void> grant(Round& round, const Exchange& exchange, protocol::HeldId id);
 
   std::mutex mutex_;
   Namespace names_;
   Roster roster_{names_};
   Housekeeper housekeeper_{names_};
+  Delegations delegations_;
   std::shared_ptr<rpc::Signal> has_work_;
   std::atomic<std::uint64_t> bad_checksums_ = 0;
 };

@@ -61,15 +61,20 @@ bool Namespace::is_in_use(FileId file) const {
 }
 
 Result<void> Namespace::transact(Store::Mode mode, const std::function<Result<void>(Round&)>& work) {
+  std::optional<Round> round;
+  const auto is_granted = [&](protocol::HeldId id) { return std::ranges::count(round->granted, id) > 0; };
   // On a full disk, a small file that would have to wait for the end of the grace time could not even be removed.
-  const auto may_be_open = [this](FileId file, const LoadedInode& inode) {
+  const auto may_be_open = [&](FileId file, const LoadedInode& inode) {
     if (inode->kind != Kind::file) return false;
+    if (is_granted(protocol::held_id(file))) return true;
     return store_->is_nearly_full() ? leases_.is_held(protocol::held_id(file)) : is_in_use(file);
   };
-  std::optional<Round> round;
+  const auto is_kept = [&](protocol::SessionId session, protocol::HeldId id, protocol::Serial serial) {
+    return leases_.keeps(session, id, serial) || is_granted(id);
+  };
   bool commits = false;
   const auto outcome = store_->transact(mode, [&](Transaction& transaction) -> Result<void> {
-    round.emplace(transaction, epochs_, runtime_.time_of_day(), may_be_open);
+    round.emplace(transaction, epochs_, runtime_.time_of_day(), may_be_open, is_kept);
     if (mode != Store::Mode::read) epochs_.prepare(round->records);
     const auto worked = work(*round);
     TRY(round->records.check());

@@ -19,8 +19,9 @@ std::uint64_t count_rows(Records& records, Table table) {
 }  // namespace
 
 Result<protocol::Look::Reply> query(Round& round, const protocol::Look& request) {
+  const auto is_target = [](const std::string& path) { return path.empty() || protocol::is_path(path); };
   if (request.paths.empty() || request.paths.size() > protocol::max_items ||
-      !std::ranges::all_of(request.paths, protocol::is_path)) {
+      !std::ranges::all_of(request.paths, is_target)) {
     return malformed();
   }
   protocol::Look::Reply reply;
@@ -35,12 +36,20 @@ Result<protocol::Look::Reply> query(Round& round, const protocol::Look& request)
 }
 
 Result<protocol::List::Reply> query(Round& round, const protocol::List& request) {
-  if (!protocol::is_valid(request.directory) || request.after.size() > max_name_bytes) return malformed();
+  if (!protocol::is_valid(request.directory) || request.after.size() > max_name_bytes || request.most == 0 ||
+      request.most > protocol::max_items)
+    return malformed();
   return round.tree.list(request);
 }
 
 Result<protocol::Map::Reply> query(Round& round, const protocol::Map& request) {
   if (request.offset > request.end || request.end > max_file_bytes) return malformed();
+  if (request.name && !protocol::is_valid(*request.name)) return malformed();
+  if (request.name && round.tree.find(request.name->start, request.name->path, request.file).outcome != Errc::ok) {
+    return protocol::Map::Reply{Errc::changed};
+  }
+  if (const Errc lost = round.locks.check(request.file, request.locker); lost != Errc::ok)
+    return protocol::Map::Reply{lost};
   LoadedInode inode = round.inodes.load(request.file);
   if (!inode) return protocol::Map::Reply{inode.outcome};
   if (inode->kind != Kind::file) return protocol::Map::Reply{Errc::invalid_argument};
@@ -55,6 +64,13 @@ Result<protocol::GetExtendedAttributes::Reply> query(Round& round, const protoco
   const Tree::Slot slot = round.tree.find(request.target);
   if (slot.outcome != Errc::ok) return protocol::GetExtendedAttributes::Reply{slot.outcome};
   return round.inodes.extended_attributes(slot.entry.file);
+}
+
+Result<protocol::FindLock::Reply> query(Round& round, const protocol::FindLock& request) {
+  if (!protocol::is_valid(request.wanted)) return malformed();
+  const auto obstacle = round.locks.find_obstacle(request.file, request.holder, {&request.wanted, 1});
+  if (obstacle) return protocol::FindLock::Reply{Errc::ok, obstacle.value};
+  return protocol::FindLock::Reply{obstacle.outcome == Errc::not_found ? Errc::ok : obstacle.outcome};
 }
 
 Result<protocol::Audit::Reply> query(Round& round, const protocol::Audit& request) {

@@ -24,6 +24,7 @@ enum class Table : char {
   epochs = 'h',
   inodes = 'i',
   damaged_files = 'k',
+  locks = 'l',
   meta = 'm',
   members = 'n',
   owned = 'o',

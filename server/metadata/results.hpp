@@ -1,33 +1,34 @@
-// The replies to recent changes, so that a repeated request does nothing new.
+// The replies to the changes that each session still awaits, so that a repeated request does nothing new.
 #pragma once
 
 #include <protocol/envelope.hpp>
-#include <server/metadata/records.hpp>
+#include <server/metadata/stored.hpp>
 
 namespace pfs::server {
 
-/// How long results stay. On a full disk, those of many small removals would take more room than they free.
+/// How long results stay. On a full disk, those of many short sessions would take more room than their removals free.
 enum class Retention : bool { whole_lifetime, newest_only };
 
-/// Within one transaction.
+/// For one request, within one transaction.
 class Results {
  public:
-  Results(Records& records, Time now, Retention retention)
-      : records_(records), now_(static_cast<std::uint64_t>(now.seconds)), retention_(retention) {}
+  Results(Records& records, protocol::RequestId request, Time now, Retention retention);
 
-  /// Nothing means that the change has not been made. If that cannot be known, this fails.
-  Result<std::optional<protocol::Change::Reply>> find(protocol::RequestId request, bool is_repeat);
-  /// Also forgets a few old ones, so that the tables shrink faster than they grow.
-  void keep(protocol::RequestId request, const protocol::Change::Reply& reply);
-  /// If the change has not been made, it never will be.
-  void cancel(protocol::RequestId request);
+  /// Nothing means that the change is to be made. If that cannot be known, this fails.
+  Result<std::optional<protocol::Change::Reply>> find(bool is_repeat);
+  /// Forgets the session's earlier changes, but for `awaited`; those that have not been made never will be. It also
+  /// forgets a few old sessions, so that the tables shrink faster than they grow.
+  void keep(const protocol::Change::Reply& reply, std::span<const protocol::Serial> awaited);
 
  private:
+  void prolong();
   void expire();
 
   Records& records_;
+  protocol::RequestId request_;
   std::uint64_t now_;
   Retention retention_;
+  stored::Loaded<stored::Results> session_;
 };
 
 }  // namespace pfs::server

@@ -3,13 +3,18 @@
 #pragma once
 
 #include <server/metadata/drafts.hpp>
+#include <server/metadata/locks.hpp>
 #include <server/metadata/tree.hpp>
 
 namespace pfs::server {
 
 struct Round {
-  Round(Transaction& transaction, Epochs& ids, Time time, Files::IsInUse is_in_use)
-      : now(time), epochs(ids), records(transaction), files(records, inodes, data, std::move(is_in_use)) {}
+  Round(Transaction& transaction, Epochs& ids, Time time, Files::IsInUse is_in_use, Locks::IsKept is_kept = nullptr)
+      : now(time),
+        epochs(ids),
+        records(transaction),
+        files(records, inodes, data, std::move(is_in_use)),
+        locks(records, std::move(is_kept)) {}
   Round(const Round&) = delete;
   Round& operator=(const Round&) = delete;
 
@@ -27,8 +32,11 @@ struct Round {
   Files files;
   Drafts drafts{records, files};
   Tree tree{records, inodes, data, files, now};
+  Locks locks;
 
-  bool must_commit = false;  ///< Even with no changes.
+  bool must_wait = false;                 ///< For a delegation, so nothing is committed.
+  bool must_commit = false;               ///< Even with no changes.
+  std::vector<protocol::HeldId> granted;  ///< The leases hear of these only after the commit.
   std::vector<std::function<void()>> after_commit;
 };
 

@@ -50,11 +50,14 @@ struct Inode {
   bool is_draft = false;
   bool awaits_migration = false;  ///< Its map is not right yet, and nobody may use it.
 
+  std::uint64_t device_number = 0;
+
   static auto fields(auto& m) {
     return std::tie(m.kind, m.mode, m.user, m.group, m.accessed, m.modified, m.changed, m.links, m.size,
                     m.extended_attributes, m.extended_bytes, m.link_target, m.parent, m.name, m.entries, m.version,
                     m.map_version, m.stored_bytes, m.checksum, m.holes, m.extents, m.segment_bytes, m.inline_bytes,
-                    m.strip_bytes, m.width, m.servers, m.known_damaged, m.is_draft, m.awaits_migration);
+                    m.strip_bytes, m.width, m.servers, m.known_damaged, m.is_draft, m.awaits_migration,
+                    m.device_number);
   }
 };
 
@@ -119,6 +122,40 @@ struct Owned {
   protocol::Serial serial{};
   bool is_draft = false;
   static auto fields(auto& m) { return std::tie(m.serial, m.is_draft); }
+};
+
+struct Lock {
+  LockFamily family{};
+  LockMode mode{};
+  std::uint64_t start = 0;
+  std::uint64_t end = 0;
+  static auto fields(auto& m) { return std::tie(m.family, m.mode, m.start, m.end); }
+};
+
+/// Of one holder on one file.
+struct Locks {
+  static constexpr bool is_extensible = true;
+  protocol::SessionId session{};
+  protocol::Serial serial{};  ///< Of the request that set them.
+  std::vector<Lock> locks{};
+  static auto fields(auto& m) { return std::tie(m.session, m.serial, m.locks); }
+};
+
+struct Reply {
+  protocol::Serial serial{};
+  std::vector<std::byte> bytes{};
+  static auto fields(auto& m) { return std::tie(m.serial, m.bytes); }
+};
+
+/// Of one session's changes.
+struct Results {
+  static constexpr bool is_extensible = true;
+  std::uint64_t ends = 0;                   ///< In seconds since 1970.
+  protocol::Serial listed_at{};             ///< That of its latest change,
+  std::vector<protocol::Serial> awaited{};  ///< and the earlier ones which that listed.
+  std::vector<Reply> replies{};
+  protocol::Serial damaged_before{};  ///< Replies to changes before this may have been lost.
+  static auto fields(auto& m) { return std::tie(m.ends, m.listed_at, m.awaited, m.replies, m.damaged_before); }
 };
 
 struct Member {

@@ -1,7 +1,6 @@
 #include "tree.hpp"
 
 #include <protocol/rules.hpp>
-#include <set>
 
 namespace pfs::server {
 namespace {
@@ -112,7 +111,7 @@ protocol::List::Reply Tree::list(const protocol::List& request) {
     Found found = entry ? describe(entry.value, request.with_contents) : Found{Errc::damaged};
     found.name = key.substr(sizeof(FileId));
     bytes += protocol::size_of(found);
-    reply.more = bytes > protocol::max_list_bytes || reply.found.size() == protocol::max_items;
+    reply.more = bytes > protocol::max_list_bytes || reply.found.size() == request.most;
     if (!reply.more) reply.found.push_back(std::move(found));
     return !reply.more;
   };
@@ -123,13 +122,15 @@ protocol::List::Reply Tree::list(const protocol::List& request) {
 
 // ---- Counting and dropping ----
 
-// The time of modification is the client's to set, so that a tree keeps the times that it was copied with.
+// The time of modification follows only where the client asks, so that a tree keeps the times that it was copied with.
 void Tree::count(FileId directory, Kind kind, int change) {
+  touched_.directories.insert(directory);
   LoadedInode inode = inodes_.load(directory);
   if (!inode) return;
   inode->entries += static_cast<std::uint64_t>(change);
   if (kind == Kind::directory) inode->links += static_cast<std::uint32_t>(change);
   inode->changed = now_;
+  if (stamps_) inode->modified = now_;
   inodes_.save(directory, inode.value);
 }
 
@@ -147,6 +148,7 @@ Errc Tree::may_drop(const stored::Entry& entry) {
 void Tree::drop(const stored::Entry& entry) {
   if (entry.kind != Kind::directory) return files_.unlink(entry.file, now_);
   inodes_.erase(entry.file, inodes_.load(entry.file));
+  touched_.directories.insert(entry.file);
   entered_path_.clear();
 }
 
@@ -239,6 +241,7 @@ Errc Tree::rename(const protocol::Target& from, const protocol::Rename& request)
   if (is_directory) {
     inode->parent = target.directory;
     inode->name = target.name;
+    touched_.has_moved_directory = true;
     entered_path_.clear();
   }
   inodes_.save(source.entry.file, inode.value);

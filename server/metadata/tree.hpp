@@ -2,6 +2,7 @@
 #pragma once
 
 #include <server/metadata/files.hpp>
+#include <set>
 
 namespace pfs::server {
 
@@ -17,11 +18,21 @@ class Tree {
     bool is_writable = false;  ///< Whether an entry can be put there.
   };
 
+  struct Touched {
+    std::set<FileId> directories;  ///< Those that have gone, or whose names have changed.
+    bool has_moved_directory = false;
+  };
+
   /// Borrows all. `now` is the time of this transaction.
   Tree(Records& records, Inodes& inodes, FileData& data, Files& files, Time now)
       : records_(records), inodes_(inodes), data_(data), files_(files), now_(now) {}
 
   void make_root(const Attributes& attributes);
+
+  /// Whether a directory's time of modification follows its names, from now on.
+  void set_stamping(bool stamps) { stamps_ = stamps; }
+  /// What has changed since the last call.
+  Touched take_touched() { return std::exchange(touched_, {}); }
 
   Slot find(const protocol::Target& target) { return find(target.start, target.path, target.only); }
   Slot find(FileId start, std::string_view path, FileId only = {});
@@ -54,6 +65,8 @@ class Tree {
   FileData& data_;
   Files& files_;
   Time now_;
+  bool stamps_ = false;
+  Touched touched_;
   // The directory that was entered last, since neighbouring edits mostly share one. Moving or removing any clears it.
   FileId entered_start_{};
   std::string entered_path_;

@@ -171,6 +171,7 @@ bool Steward::keep_house(Keeper::Access& keeper) {
   if (!keeper.names.settle()) return true;
   if (is_tick) {
     keeper.housekeeper.start_again();
+    keeper.housekeeper.sweep_locks();
     keeper.housekeeper.find_compactions();
     compactors_wanted_ = keeper.roster.is_confirmed() ? keeper.housekeeper.compactions_due() : 0;
     keeper.names.store().tidy();

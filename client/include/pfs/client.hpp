@@ -19,6 +19,8 @@ struct ClientOptions {
   /// Once a server has been silent for `timeout`, reads from it fail at once until it answers again. A walk over many
   /// files then waits for it only once. Unless that server is the keeper, they fail with Errc::unavailable.
   bool skips_lost_servers = false;
+  /// Once a server has been silent for `timeout`, each call waits only 2 s for it, until it answers again.
+  bool hurries_after_loss = false;
 };
 
 struct Page {
@@ -174,6 +176,8 @@ class PFS_EXPORT Client {
   explicit Client(std::unique_ptr<State> state);
 
  private:
+  friend class Inodes;
+
   std::unique_ptr<State> state_;
 };
 

@@ -4,8 +4,9 @@
 #include <bmi/types.hpp>
 #include <chrono>
 #include <memory>
-#include <pfs/entry.hpp>
+#include <pfs/lock.hpp>
 #include <pfs/result.hpp>
+#include <span>
 
 namespace pfs {
 
@@ -16,6 +17,8 @@ enum class Create : std::uint8_t {
   if_missing,
   exclusive,  ///< Errc::exists if the name is taken.
 };
+
+enum class Seek : std::uint8_t { data, hole };
 
 struct OpenOptions {
   Create create = Create::no;
@@ -58,11 +61,33 @@ class PFS_EXPORT File {
   Result<std::uint64_t> append(bmi::ConstBytes data);
   /// Cuts the file, or grows it with a hole.
   Result<void> truncate(std::uint64_t size);
+  /// Grows the file with a hole, if it is smaller.
+  Result<void> grow(std::uint64_t size);
   /// The range reads as zeros and takes no space. The file's size stays.
   Result<void> punch_hole(std::uint64_t offset, std::uint64_t size);
   Result<void> set_attributes(const AttributeChanges& changes);
   /// How the file stands now. Its name is that which it was opened by.
   Result<Entry> stat();
+  /// The first offset from `offset` on that has data, or lies in a hole. The file's size if there is none before that.
+  Result<std::uint64_t> seek(std::uint64_t offset, Seek wanted);
+
+  /// Syncs, and makes these all its locks on the file. They last until it ends. The next read asks the keeper.
+  /// Errc::locked means that another File's stand in the way, and nothing has changed. Any other error ends the locks
+  /// that it had, and is then final. Once they are lost, nothing that it writes is committed.
+  Result<void> set_locks(std::span<const Lock> locks);
+  /// A lock of another File that excludes `wanted`.
+  Result<std::optional<Lock>> find_lock(const Lock& wanted);
+
+  // These make no request.
+
+  /// How the file stood when the keeper last said.
+  [[nodiscard]] Entry last_stat() const;
+  [[nodiscard]] std::uint64_t last_version() const;
+  /// Whether an error has been final.
+  [[nodiscard]] bool has_failed() const;
+  /// Another File on the same file, for another thread. It has no locks of its own, but relies on those that this one
+  /// has now: once they have all ended, it commits nothing and its reads fail.
+  [[nodiscard]] Result<File> duplicate() const;
 
  private:
   std::unique_ptr<State> state_;

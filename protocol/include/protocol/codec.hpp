@@ -11,7 +11,7 @@
 #include <boost/endian/conversion.hpp>
 #include <cstring>
 #include <optional>
-#include <pfs/entry.hpp>
+#include <pfs/lock.hpp>
 #include <pfs/result.hpp>
 #include <tuple>
 #include <type_traits>
@@ -34,7 +34,10 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Plain>;
 
 auto fields(Is<Time> auto& m) { return std::tie(m.seconds, m.nanoseconds); }
 auto fields(Is<Attributes> auto& m) { return std::tie(m.mode, m.user, m.group, m.accessed, m.modified); }
-auto fields(Is<AttributeChanges> auto& m) { return std::tie(m.mode, m.user, m.group, m.accessed, m.modified); }
+auto fields(Is<AttributeChanges> auto& m) {
+  return std::tie(m.mode, m.user, m.group, m.accessed, m.modified, m.accessed_now, m.modified_now);
+}
+auto fields(Is<Lock> auto& m) { return std::tie(m.family, m.mode, m.start, m.end); }
 auto fields(Is<ExtendedAttribute> auto& m) { return std::tie(m.name, m.value); }
 auto fields(Is<Error> auto& m) { return std::tie(m.code, m.message); }
 template <class T>

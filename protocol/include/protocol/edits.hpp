@@ -44,9 +44,11 @@ struct Make {
   std::uint64_t size = 0;           ///< and then the file is cut or grown to this.
   std::uint32_t holes = 0;
   bool gives_id = false;  ///< As a value of the reply.
+  bool holds = false;     ///< The session is to hold the file. It needs `gives_id`.
+  std::uint64_t device_number = 0;
   static auto fields(auto& m) {
     return std::tie(m.kind, m.if_taken, m.attributes, m.link_target, m.extended_attributes, m.striping, m.draft,
-                    m.draft_version, m.data, m.size, m.holes, m.gives_id);
+                    m.draft_version, m.data, m.size, m.holes, m.gives_id, m.holds, m.device_number);
   }
 };
 
@@ -103,7 +105,8 @@ struct Splice {
 
 struct Resize {
   std::uint64_t size = 0;
-  static auto fields(auto& m) { return std::tie(m.size); }
+  bool only_grows = false;
+  static auto fields(auto& m) { return std::tie(m.size, m.only_grows); }
 };
 
 /// Makes a hole, and leaves the size as it is.
@@ -131,9 +134,17 @@ struct EndCompaction {
   static auto fields(auto& m) { return std::tie(m.version); }
 };
 
+/// Makes these all the locks that `holder` has on the file, and has the session hold that. It fails with Errc::locked
+/// if any is excluded by another holder's.
+struct SetLocks {
+  HeldId holder{};
+  std::vector<Lock> locks{};
+  static auto fields(auto& m) { return std::tie(m.holder, m.locks); }
+};
+
 /// An alternative's place here travels between hosts, so new ones go at the end.
 using Action = std::variant<Make, HardLink, Rename, Remove, SetAttributes, SetExtendedAttributes, Splice, Resize, Punch,
-                            MarkDamaged, DropDraft, EndCompaction>;
+                            MarkDamaged, DropDraft, EndCompaction, SetLocks>;
 
 struct Edit {
   static constexpr bool is_extensible = true;
@@ -143,12 +154,17 @@ struct Edit {
   std::uint32_t start_edit = 0;
   /// The outcome is Errc::not_found unless the target is a draft still. Another writer may have resumed and named it.
   bool is_for_draft = false;
-  static auto fields(auto& m) { return std::tie(m.target, m.action, m.start_edit, m.is_for_draft); }
+  /// If set, the outcome is Errc::lock_lost unless this holder still has locks on the inode that the target starts at.
+  HeldId locker{};
+  /// Whether the times of a new inode, and those of modification of the directories that change, become the keeper's.
+  bool stamps = false;
+  static auto fields(auto& m) { return std::tie(m.target, m.action, m.start_edit, m.is_for_draft, m.locker, m.stamps); }
 };
 
 /// An edit of the inode itself, with or without a name.
-[[nodiscard]] inline Edit edit_of(FileId file, Action action) {
+[[nodiscard]] inline Edit edit_of(FileId file, Action action, HeldId locker = {}) {
   Edit edit;
+  edit.locker = locker;
   edit.target.start = file;
   edit.action = std::move(action);
   return edit;
@@ -160,5 +176,6 @@ struct Edit {
 [[nodiscard]] bool is_valid(const Edit& edit);
 [[nodiscard]] bool is_valid(const Target& target);
 [[nodiscard]] bool is_valid(const Striping& striping);
+[[nodiscard]] bool is_valid(const Lock& lock);
 
 }  // namespace pfs::protocol

@@ -22,7 +22,7 @@ enum class Serial : std::uint64_t { none };
 /// Bytes that were written together, and never change. Segments and files draw their ids from one counter.
 enum class SegmentId : std::uint64_t { none };
 
-/// A file or a segment that a session keeps alive.
+/// A file, a segment or a holder of locks that a session keeps alive. The client draws the last at random.
 enum class HeldId : std::uint64_t {};
 
 [[nodiscard]] constexpr HeldId held_id(FileId file) { return static_cast<HeldId>(file); }

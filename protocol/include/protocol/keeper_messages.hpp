@@ -31,10 +31,11 @@ struct Node {
   std::vector<std::string> servers;
   bool known_damaged = false;
   std::uint64_t children = 0;
+  std::uint64_t device_number = 0;
   static auto fields(auto& m) {
     return std::tie(m.kind, m.id, m.size, m.attributes, m.changed, m.links, m.link_target, m.extended_attributes,
                     m.version, m.map_version, m.stored_bytes, m.extents, m.checksum, m.holes, m.striping, m.servers,
-                    m.known_damaged, m.children);
+                    m.known_damaged, m.children, m.device_number);
   }
 };
 
@@ -48,7 +49,7 @@ struct Found {
 
 // ---- Reading ----
 
-/// The reply covers as many of the first paths as fit it, and at least one.
+/// The reply covers as many of the first paths as fit it, and at least one. An empty path means `start` itself.
 struct Look {
   static constexpr Op op = Op::look;
   struct Reply {
@@ -74,7 +75,8 @@ struct List {
   Target directory;
   std::string after;
   bool with_contents = false;
-  static auto fields(auto& m) { return std::tie(m.directory, m.after, m.with_contents); }
+  std::uint32_t most = max_items;
+  static auto fields(auto& m) { return std::tie(m.directory, m.after, m.with_contents, m.most); }
 };
 
 struct Copy {
@@ -108,8 +110,10 @@ struct Map {
   FileId file{};
   std::uint64_t offset = 0;
   std::uint64_t end = 0;
-  bool holds = false;  ///< The session is to hold the file.
-  static auto fields(auto& m) { return std::tie(m.file, m.offset, m.end, m.holds); }
+  bool holds = false;            ///< The session is to hold the file.
+  HeldId locker{};               ///< As an Edit's.
+  std::optional<Target> name{};  ///< The outcome is Errc::changed unless this leads to the file.
+  static auto fields(auto& m) { return std::tie(m.file, m.offset, m.end, m.holds, m.locker, m.name); }
 };
 
 /// Checked bytes of a segment that lies in the namespace.
@@ -135,6 +139,20 @@ struct GetExtendedAttributes {
   };
   Target target;
   static auto fields(auto& m) { return std::tie(m.target); }
+};
+
+/// A lock of another holder that excludes `wanted`.
+struct FindLock {
+  static constexpr Op op = Op::find_lock;
+  struct Reply {
+    Errc outcome = Errc::ok;
+    std::optional<Lock> obstacle{};
+    static auto fields(auto& m) { return std::tie(m.outcome, m.obstacle); }
+  };
+  FileId file{};
+  HeldId holder{};
+  Lock wanted;
+  static auto fields(auto& m) { return std::tie(m.file, m.holder, m.wanted); }
 };
 
 // ---- Writing ----
@@ -187,18 +205,24 @@ struct Draft {
 /// many as were made, and at least one. A repeat of the request gets the first reply again.
 struct Change {
   static constexpr Op op = Op::change;
-  static constexpr std::size_t max_given_up = 64;
+  static constexpr std::size_t max_awaited = 255;
+  static constexpr std::size_t max_described = 4;
   struct Reply {
     std::vector<Errc> outcomes;
     std::vector<std::uint64_t> values;  ///< One for each edit that succeeded and gives_value().
     Position position{};
     bool frees_objects = false;
-    static auto fields(auto& m) { return std::tie(m.outcomes, m.values, m.position, m.frees_objects); }
+    std::vector<Found> described{};  ///< As they are when this reply is made, also for a repeat.
+    bool is_delegated = false;       ///< Of the first that is described. See NewName.
+    static auto fields(auto& m) {
+      return std::tie(m.outcomes, m.values, m.position, m.frees_objects, m.described, m.is_delegated);
+    }
   };
   std::vector<Edit> edits;
-  /// Earlier changes that the client has stopped waiting for. One that arrives after this must not undo it.
-  std::vector<Serial> given_up{};
-  static auto fields(auto& m) { return std::tie(m.edits, m.given_up); }
+  /// The session's earlier changes that it still waits for. No other is made after this one.
+  std::vector<Serial> awaited{};
+  std::vector<FileId> describes{};  ///< Inodes for the reply. None stands for the reply's first value.
+  static auto fields(auto& m) { return std::tie(m.edits, m.awaited, m.describes); }
 };
 
 /// Renews the session's lease, and gives all that it holds. Whatever else it was given goes, unless the request that
@@ -246,6 +270,12 @@ struct Members {
   };
   std::string after;
   static auto fields(auto& m) { return std::tie(m.after); }
+};
+
+/// The sum of the space of the servers that answer, as the keeper last heard of it.
+struct Capacity : Empty {
+  static constexpr Op op = Op::capacity;
+  using Reply = Space::Reply;
 };
 
 /// A server's word that it has started, and where. The keeper believes only what it then finds there.

@@ -44,9 +44,12 @@ enum class Op : std::uint8_t {
   administer,
   classify,
   audit,
+  find_lock,
+  capacity,
 };
 
-/// Which of a server's threads serve a request. Each lane has its own queue and buffers, so none waits for another.
+/// Which of a server's threads serve a request that is not its only one. Each lane has its own queue and buffers, so
+/// none waits for another.
 enum class Lane : std::uint8_t {
   prompt,  ///< The network's thread; it never waits.
   disk,    ///< Any number of threads, but one at a time for each object that is being written.
@@ -101,6 +104,8 @@ inline constexpr std::array operations = std::to_array<Operation>({
     {Op::administer, "administer", Lane::names, Scope::keeper, small_reply_bytes},
     {Op::classify, "classify", Lane::names, Scope::files, medium_reply_bytes},
     {Op::audit, "audit", Lane::names, Scope::files, small_reply_bytes},
+    {Op::find_lock, "find_lock", Lane::names, Scope::files, small_reply_bytes},
+    {Op::capacity, "capacity", Lane::names, Scope::keeper, small_reply_bytes},
 });
 
 [[nodiscard]] constexpr bool is_operation(Op op) { return static_cast<std::size_t>(op) - 1 < operations.size(); }

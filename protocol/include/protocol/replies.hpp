@@ -13,6 +13,7 @@ namespace pfs::protocol {
 [[nodiscard]] bool is_valid(const List::Reply& reply);
 [[nodiscard]] bool is_valid(const Map::Reply& reply);
 [[nodiscard]] bool is_valid(const GetExtendedAttributes::Reply& reply);
+[[nodiscard]] bool is_valid(const FindLock::Reply& reply);
 [[nodiscard]] bool is_valid(const Allocate::Reply& reply);
 [[nodiscard]] bool is_valid(const Change::Reply& reply);
 [[nodiscard]] bool is_valid(const Members::Reply& reply);

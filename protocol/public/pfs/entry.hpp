@@ -1,6 +1,7 @@
 // What the file system knows of a name.
 #pragma once
 
+#include <chrono>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -21,6 +22,8 @@ inline constexpr std::uint32_t min_strip_bytes = 512;
 inline constexpr std::uint32_t max_strip_bytes = std::uint32_t{1} << 30U;
 inline constexpr std::size_t max_stripe_servers = 256;
 inline constexpr std::size_t max_holes = std::size_t{1} << 22U;
+/// See NewName::is_delegated.
+inline constexpr std::chrono::milliseconds delegation_time{5};
 inline constexpr std::uint32_t max_hard_links = 65000;
 inline constexpr std::size_t max_extended_value_bytes = std::size_t{64} << 10U;
 /// Of all the names and values of one file's extended attributes, and 8 more for each.
@@ -30,7 +33,10 @@ inline constexpr std::size_t max_extended_bytes = std::size_t{128} << 10U;
 /// again, and tells no time or order.
 enum class FileId : std::uint64_t {};
 
-enum class Kind : std::uint8_t { file, directory, link };
+enum class Kind : std::uint8_t { file, directory, link, pipe, socket, character_device, block_device };
+
+/// These hold no data. They mean something only to the kernel of a host that has the file system mounted.
+[[nodiscard]] constexpr bool is_special(Kind kind) { return kind > Kind::link; }
 
 /// What to do when a name is taken. A directory and another kind never replace each other. Any kind replaces a
 /// record that is damaged.
@@ -63,6 +69,8 @@ struct AttributeChanges {
   std::optional<std::uint32_t> group{};
   std::optional<Time> accessed{};
   std::optional<Time> modified{};
+  bool accessed_now = false;  ///< By the keeper's clock, in place of `accessed`.
+  bool modified_now = false;
 };
 
 struct ExtendedAttribute {
@@ -101,6 +109,7 @@ struct Entry {
   std::uint64_t version = 0;              ///< It grows with each change to a file's bytes or size.
   std::uint32_t extended_attributes = 0;  ///< How many it has.
   std::uint64_t children = 0;             ///< The names in a directory.
+  std::uint64_t device_number = 0;        ///< Of a character or block device, as Linux numbers it.
 };
 
 /// These numbers travel between hosts.

@@ -39,6 +39,8 @@ enum class Errc : std::uint8_t {
   busy,          ///< A request was put off, and nothing was done. libpfs repeats these itself.
   no_attribute,  ///< There is no extended attribute of that name.
   unavailable,   ///< Under ClientOptions::skips_lost_servers, a read needs a lost server that is not the keeper.
+  locked,        ///< Another holder's lock stands in the way.
+  lock_lost,     ///< The keeper lost sight of us for `timeout`, and our locks have ended.
 };
 
 struct Error {

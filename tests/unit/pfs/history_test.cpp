@@ -142,7 +142,13 @@ TEST_CASE_METHOD(Caller, "a committed upload is never called lost, even to a req
 TEST_CASE_METHOD(Caller, "a full keeper keeps few results, and does not guess whether a repeat was made") {
   disk.is_nearly_full = true;
   REQUIRE(edit(directory_at("/first"), 1) == Errc::ok);
-  for (int count = 0; count < 300; ++count) CHECK(edit(removal_of("/none")) == Errc::not_found);
+  const SessionId first = session;
+  server->pass(std::chrono::seconds(2));
+  for (int count = 0; count < 300; ++count) {
+    session = SessionId{runtime.random()};
+    CHECK(edit(removal_of("/none")) == Errc::not_found);
+  }
+  session = first;
   CHECK(rows(Table::results) < 150);
   CHECK(error_of(ask(Change{{directory_at("/first")}}, 1)).code == Errc::unreachable);
 }

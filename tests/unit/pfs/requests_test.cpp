@@ -9,13 +9,34 @@
 using namespace test;
 
 TEST_CASE_METHOD(Caller, "a repeated change gives its first result, and undoes no later one") {
+  const auto awaiting = [&](const Edit& one, std::vector<Serial> awaited, std::uint64_t serial) {
+    return must(ask(Change{{one}, std::move(awaited)}, serial)).outcomes.front();
+  };
   CHECK(edit(directory_at("/d"), 1) == Errc::ok);
-  CHECK(edit(removal_of("/d"), 2) == Errc::ok);
-  CHECK(edit(directory_at("/d")) == Errc::ok);
+  CHECK(awaiting(removal_of("/d"), {Serial{1}}, 2) == Errc::ok);
+  CHECK(awaiting(directory_at("/d"), {Serial{1}, Serial{2}}, 3) == Errc::ok);
   restart();
   CHECK(edit(directory_at("/d"), 1) == Errc::ok);
   CHECK(edit(removal_of("/d"), 2) == Errc::ok);
   CHECK(edit(directory_at("/d")) == Errc::exists);
+  CHECK(edit(removal_of("/d"), 2) == Errc::cancelled);
+  CHECK(edit(directory_at("/d")) == Errc::exists);
+}
+
+TEST_CASE_METHOD(Caller, "a change that has been overtaken is made only if it is still awaited") {
+  CHECK(must(ask(Change{{directory_at("/c")}, {Serial{1}}}, 3)).outcomes.front() == Errc::ok);
+  CHECK(edit(directory_at("/b"), 2) == Errc::cancelled);
+  CHECK(edit(directory_at("/a"), 1) == Errc::ok);
+  CHECK(edit(directory_at("/a"), 1) == Errc::ok);
+  CHECK(must(ask(List{})).found.size() == 2);
+}
+
+TEST_CASE_METHOD(Caller, "a session's results take no more room as it goes on") {
+  REQUIRE(edit(directory_at("/d")) == Errc::ok);
+  const auto bytes = [&] { return image().rows.lower_bound("r")->second.size(); };
+  const std::size_t first = bytes();
+  for (int count = 0; count < 100; ++count) REQUIRE(edit(directory_at("/d")) == Errc::exists);
+  CHECK((bytes() == first && rows(Table::results) == 1 && rows(Table::expiry) == 1));
 }
 
 TEST_CASE_METHOD(Caller, "results that have expired are forgotten faster than new ones come") {
@@ -28,7 +49,10 @@ TEST_CASE_METHOD(Caller, "results that have expired are forgotten faster than ne
     }
     return records.check();
   }));
-  for (const char* const path : {"/a", "/b", "/c"}) CHECK(edit(directory_at(path)) == Errc::ok);
+  for (const char* const path : {"/a", "/b", "/c"}) {
+    session = SessionId{runtime.random()};
+    CHECK(edit(directory_at(path)) == Errc::ok);
+  }
   for (const Table table : {Table::results, Table::expiry}) CHECK(rows(table) == 3);
 }
 

@@ -1,0 +1,53 @@
+// Requests for locks that cannot be answered at once. They take no thread each, so any number of programs may wait.
+#pragma once
+
+#include <thread>
+
+#include "open_files.hpp"
+#include "request.hpp"
+
+namespace pfs::mount {
+
+/// Safe from any thread.
+class LockWaits {
+ public:
+  /// Has the kernel drop a file's pages and attributes. It waits for reads of that file, so no worker may call it.
+  using DropPages = std::function<void(FileId)>;
+  /// Answers with the errno value for an error, and logs it if need be.
+  using Refuse = std::function<void(Request&, FileId, const Error&)>;
+
+  LockWaits(DropPages drop_pages, Refuse refuse);
+
+  /// Answers `request` once it has the lock and the kernel's pages are current, or with EAGAIN after `patience`.
+  void take(Request& request, const OpenFilePtr& file, const HeldLock& wanted, Clock::duration patience);
+  /// A lock on this host has gone.
+  void note_release(FileId file);
+  /// Those that are left fail.
+  void stop();
+
+ private:
+  struct Wait {
+    std::unique_ptr<Request> request;
+    OpenFilePtr file;
+    HeldLock wanted;
+    Instant ends;
+    bool has_lock = false;
+    Clock::duration pause{};
+    Instant next_try{};
+  };
+
+  void run(const std::stop_token& stop);
+  /// True if it has been answered.
+  bool attend(Wait& wait);
+
+  DropPages drop_pages_;
+  Refuse refuse_;
+  std::mutex mutex_;
+  std::condition_variable_any has_news_;
+  std::list<Wait> arrivals_;
+  std::set<FileId> released_;
+  std::size_t count_ = 0;
+  std::jthread thread_;
+};
+
+}  // namespace pfs::mount

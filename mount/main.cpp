@@ -1,0 +1,171 @@
+// pfs-mount: mounts the file system. As mount.pfs, it is what `mount -t pfs` runs.
+#include <syslog.h>
+
+#include <base/blocked_signals.hpp>
+#include <base/text.hpp>
+#include <boost/algorithm/string/join.hpp>
+#include <filesystem>
+#include <protocol/fail.hpp>
+#include <protocol/program.hpp>
+
+#include "operations.hpp"
+#include "options.hpp"
+
+namespace pfs::mount {
+namespace {
+
+/// Each holds a buffer for the longest request, and one for the longest answer.
+constexpr unsigned max_workers = 64;
+constexpr ClientOptions client_options{.announce_waits = true, .hurries_after_loss = true};
+
+struct Arguments {
+  std::string config;
+  std::string directory;
+  std::vector<std::string> option_lists;
+  bool stays_in_foreground = false;
+  bool is_pretence = false;
+};
+
+bmi::LogSink system_log(int verbosity) {
+  return [verbosity](bmi::LogLevel level, std::string_view line) {
+    const int needed = static_cast<int>(bmi::LogLevel::warning) - static_cast<int>(level);
+    if (verbosity >= needed)
+      syslog(LOG_DAEMON | (needed > 0 ? LOG_INFO : LOG_WARNING), "%s", base::printable(line).c_str());
+  };
+}
+
+/// libfuse splits its options at commas.
+std::string escaped(std::string_view value) {
+  std::string text;
+  for (const char letter : value) text.append(letter == ',' || letter == '\\' ? "\\" : "").push_back(letter);
+  return text;
+}
+
+using Session = std::unique_ptr<fuse_session, void (*)(fuse_session*)>;
+
+Result<Session> new_session(const Config& config, MountOptions options, std::optional<Mount>& mount) {
+  options.for_kernel.emplace_back("subtype=pfs");
+  options.for_kernel.push_back("fsname=" + escaped(config.file.empty() ? "pfs" : config.file));
+  std::array<std::string, 2> words{"pfs-mount", "-o" + boost::join(options.for_kernel, ",")};
+  std::array<char*, 2> pointers{words[0].data(), words[1].data()};
+  fuse_args arguments{pointers.size(), pointers.data(), 0};
+  const fuse_lowlevel_ops table = operations();
+  Session session(fuse_session_new(&arguments, &table, sizeof table, &mount), [](fuse_session* ended) {
+    fuse_session_unmount(ended);
+    fuse_session_destroy(ended);
+  });
+  fuse_opt_free_args(&arguments);
+  if (!session) return Error{Errc::invalid_argument, "libfuse refuses the options"};
+  return session;
+}
+
+Result<void> check_reachable(const Config& config) {
+  auto client = Client::open(config, client_options);
+  TRY(client);
+  TRY(client->stat("/"));
+  return {};
+}
+
+Result<void> serve_until_unmounted(fuse_session& session, std::optional<Mount>& mount, const Config& config,
+                                   const Arguments& arguments) {
+  auto client = Client::open(config, client_options);
+  TRY(client);
+  const std::unique_ptr<fuse_loop_config, void (*)(fuse_loop_config*)> loop(fuse_loop_cfg_create(),
+                                                                            fuse_loop_cfg_destroy);
+  if (!loop) return out_of_memory();
+  fuse_loop_cfg_set_max_threads(loop.get(), max_workers);
+  {
+    const base::BlockedSignals blocked;
+    mount.emplace(*client, session);
+  }
+  if (arguments.stays_in_foreground) {
+    fmt::print("ready {}\n", base::printable(arguments.directory));
+    (void)std::fflush(stdout);
+  }
+  const int outcome = fuse_session_loop_mt(&session, loop.get());
+  mount.reset();
+  // A positive outcome is the signal that has ended the loop.
+  return outcome >= 0 ? Result<void>() : fail_errno(-outcome, "cannot read the kernel's requests");
+}
+
+Result<void> run(const base::Program& program, const Arguments& arguments) {
+  const auto options = parse_options(arguments.option_lists, geteuid() == 0);
+  TRY(options);
+  std::error_code trouble;
+  const std::filesystem::path directory = std::filesystem::canonical(arguments.directory, trouble);
+  if (!trouble && !std::filesystem::is_directory(directory, trouble))
+    trouble = std::make_error_code(std::errc::not_a_directory);
+  if (trouble) {
+    const char* const advice = trouble.value() == ENOTCONN ? "; a mount there has died, so unmount it first" : "";
+    return fail(Errc::system, "cannot mount on {}: {}{}", arguments.directory, trouble.message(), advice);
+  }
+  auto config = load_config(arguments.config);
+  // The daemon leaves its working directory, and the paths in that file start where it lies.
+  if (config && !config->file.empty() && !config->file.starts_with('/')) {
+    config = load_config(std::filesystem::absolute(config->file));
+  }
+  TRY(config);
+  config->network.log = program.log_sink();
+  TRY(check_reachable(*config));  // That client's threads have ended by the time of the fork.
+  if (arguments.is_pretence) return {};
+
+  std::optional<Mount> mount;
+  const auto session = new_session(*config, *options, mount);
+  TRY(session);
+  if (fuse_session_mount(session->get(), directory.c_str()) != 0) {
+    return fail(Errc::system, "cannot mount on {}; that takes /dev/fuse and, for a user, fusermount3",
+                arguments.directory);
+  }
+  if (!arguments.stays_in_foreground) config->network.log = system_log(program.verbosity());
+  if (fuse_daemonize(arguments.stays_in_foreground ? 1 : 0) != 0 || fuse_set_signal_handlers(session->get()) != 0) {
+    return fail_errno(errno, "cannot go into the background");
+  }
+  auto served = serve_until_unmounted(**session, mount, *config, arguments);
+  fuse_remove_signal_handlers(session->get());
+  if (!served && !arguments.stays_in_foreground) config->network.log(bmi::LogLevel::warning, served.error().message);
+  return served;
+}
+
+}  // namespace
+}  // namespace pfs::mount
+
+int main(int argc, char** argv) {
+  pfs::hold_standard_streams();
+  pfs::raise_descriptor_limit();
+  base::Program program(
+      "pfs-mount",
+      "Usage: pfs-mount [--config FILE] [-f] [-o OPTIONS] DIR\n"
+      "       mount -t pfs FILE DIR [-o OPTIONS]\n\n"
+      "Mounts the file system on DIR, and returns once that is usable. umount ends it, or\n"
+      "fusermount3 -u for a user. What a program has closed or synced is durable, and any later\n"
+      "open on any host sees it. A mount by root serves all users, by the files' owners and modes.\n\n"
+      "OPTIONS are ro, noexec, sync, allow_other, and for root suid and dev. The default is\n"
+      "rw,nosuid,nodev.",
+      "  pfs-mount /mnt/pfs\n"
+      "  pfs-mount --config job.toml -f -o ro ~/data\n"
+      "  echo '/etc/pfs/pfs.toml /mnt/pfs pfs _netdev 0 0' >>/etc/fstab");
+  return program.run([&] {
+    namespace po = boost::program_options;
+    pfs::mount::Arguments arguments;
+    const bool is_helper = argc > 0 && std::string_view(*argv).ends_with("mount.pfs");
+    auto add = program.add_options();
+    add("options,o", po::value(&arguments.option_lists)->value_name("OPTIONS"), "mount options, between commas");
+    if (is_helper) {
+      add("fake,f", po::bool_switch(&arguments.is_pretence), "do all but mount");
+      add("no-mtab,n", "has no effect")("sloppy,s", "has no effect");
+    } else {
+      add("config", po::value(&arguments.config)->value_name("FILE"), "the configuration, in place of the usual one");
+      add("foreground,f", po::bool_switch(&arguments.stays_in_foreground),
+          "stay, log to stderr, and print \"ready DIR\"");
+    }
+    if (const auto done = program.parse(argc, argv)) return *done;
+    const auto& operands = program.operands();
+    if (operands.size() != (is_helper ? 2U : 1U)) {
+      return program.misuse(is_helper ? "name a configuration and a directory" : "name one directory");
+    }
+    if (is_helper) arguments.config = operands.front();
+    arguments.directory = operands.back();
+    const auto outcome = pfs::mount::run(program, arguments);
+    return outcome ? base::Exit::success : pfs::report(program, outcome.error());
+  });
+}

@@ -1,0 +1,32 @@
+// Directories whose names only their maker has changed. For a moment after each name that it adds, no other session may
+// change them, so the maker knows without asking that its next name is free.
+#pragma once
+
+#include <map>
+#include <rpc/runtime.hpp>
+#include <server/metadata/tree.hpp>
+
+namespace pfs::server {
+
+/// Only in memory: no restart is as short as a delegation. It may hear of changes that are then not committed.
+class Delegations {
+ public:
+  void note_made(FileId directory, protocol::SessionId maker);
+  /// False if the changes must wait for another's delegation. Either way, that one is not renewed.
+  [[nodiscard]] bool admit(const Tree::Touched& touched, protocol::SessionId session, rpc::Instant now);
+  /// Whether `session` has the directory for `delegation_time` from now.
+  [[nodiscard]] bool renew(FileId directory, protocol::SessionId session, rpc::Instant now);
+
+ private:
+  std::map<FileId, protocol::SessionId> makers_;
+  /// The delegations that may still run. They outlast their entries in `makers_`.
+  struct Grant {
+    FileId directory;
+    protocol::SessionId session;
+    rpc::Instant ends;
+  };
+  std::vector<Grant> grants_;
+  rpc::Instant paused_until_{};
+};
+
+}  // namespace pfs::server

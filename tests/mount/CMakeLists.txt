@@ -1,0 +1,17 @@
+# These drive mounts from Python. See `run` for the arguments.
+function(add_mount_test name)
+  add_test(NAME mount.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${name} ${ARGN})
+  set_tests_properties(mount.${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+foreach(name calls faults sharing users)
+  add_mount_test(${name})
+endforeach()
+if(BMI_SANITIZE)
+  add_mount_test(random --seeds 2)
+else()
+  foreach(name command kills programs random)
+    add_mount_test(${name})
+  endforeach()
+  set_tests_properties(mount.kills mount.programs PROPERTIES LABELS slow)
+endif()

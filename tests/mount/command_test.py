@@ -1,0 +1,68 @@
+"""pfs-mount's command line, and mount(8)."""
+
+import os
+import pathlib
+import shutil
+import unittest
+
+from harness import run, succeed, wait_until
+from mount_case import errno_of, running_cluster
+
+
+def options_at(path):
+    return set(succeed("findmnt", "-no", "OPTIONS", path).strip().split(","))
+
+
+def has_daemon():
+    return any(errno_of(os.readlink, link) is None and os.readlink(link).endswith("/pfs-mount")
+               for link in pathlib.Path("/proc").glob("[0-9]*/exe"))
+
+
+class Command(unittest.TestCase):
+    def setUp(self):
+        self.cluster = self.enterContext(running_cluster(1, "1s"))
+        self.path = self.cluster.folder / "a, b"
+        self.path.mkdir()
+
+    def unmount(self):
+        succeed("umount", self.path)
+        wait_until("the daemon to end", lambda: not has_daemon())
+
+    def assert_refused(self, status, words, *arguments):
+        outcome = run("pfs-mount", *arguments)
+        self.assertEqual(outcome.returncode, status)
+        self.assertIn(words, outcome.stderr)
+        self.assertFalse(os.path.ismount(self.path))
+
+    def test_it_returns_once_the_mount_is_usable_and_umount_ends_it(self):
+        self.assertEqual(succeed("pfs-mount", "--config", "pfs.toml", self.path.name), "")
+        (self.path / "f").write_text("there")
+        self.assertTrue(has_daemon())
+        self.assertLessEqual({"rw", "nosuid", "nodev", "allow_other", "default_permissions"}, options_at(self.path))
+        self.unmount()
+        self.assertEqual(succeed("pfs-cp", "pfs:/f", "-"), "there")
+
+    def test_mount_takes_it_from_fstab(self):
+        shutil.copytree("/usr/sbin", "sbin", symlinks=True, ignore=lambda _, names: set(names) - {"ip"})
+        os.symlink(shutil.which("pfs-mount"), "sbin/mount.pfs")
+        succeed("mount", "--bind", "sbin", "/sbin")
+        self.addCleanup(succeed, "umount", "/sbin")
+        place = str(self.path).replace(" ", "\\040")
+        pathlib.Path("fstab").write_text(f"{os.environ.pop('PFS_CONFIG')} {place} pfs _netdev,nofail,x-a=b,ro,dev 0 0\n")
+        for _ in range(2):
+            succeed("mount", "--fstab", "fstab", "--all")
+        self.assertEqual(errno_of((self.path / "f").touch), "EROFS")
+        self.assertIn("nosuid", options_at(self.path))
+        self.unmount()
+
+    def test_what_cannot_work_is_said_at_once(self):
+        self.assert_refused(2, "name one directory")
+        self.assert_refused(2, 'no mount option "fast"', "-o", "ro,fast", self.path)
+        self.assert_refused(1, "No such file", "missing")
+        self.assert_refused(1, "Not a directory", "pfs.toml")
+        self.cluster.kill()
+        self.assert_refused(1, "server s0", self.path)
+
+
+if __name__ == "__main__":
+    unittest.main()

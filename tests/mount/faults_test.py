@@ -1,0 +1,161 @@
+"""Faults as a program sees them. Each test has a file system of its own."""
+
+import fcntl
+import os
+import signal
+import time
+import unittest
+
+from harness import succeed, wait_until
+from mount_case import MIB, Child, Mount, errno_of, opened, running_cluster
+
+
+class Faults(unittest.TestCase):
+    def start(self, servers=1, timeout=None):
+        self.cluster = self.enterContext(running_cluster(servers, timeout))
+        self.a, self.b = (self.enterContext(Mount(self.cluster.folder, name)) for name in "ab")
+
+    def freeze(self, process):
+        process.send_signal(signal.SIGSTOP)
+        self.addCleanup(process.send_signal, signal.SIGCONT)
+
+    def test_a_restart_is_a_pause_that_open_files_and_locks_outlast(self):
+        # In a process of its own, since the fork that starts a server would close the files, and so wait for it.
+        def write():
+            with opened(self.a / "f") as file, opened(self.a / "unnamed") as unnamed:
+                (self.a / "unnamed").unlink()
+                fcntl.flock(file, fcntl.LOCK_EX)
+                for _ in self.cluster.servers:
+                    for each in file, unnamed:
+                        os.write(each, data)
+                    os.kill(os.getpid(), signal.SIGSTOP)
+                os.fsync(unnamed)
+                return os.pread(unnamed, 9 * MIB, 0) == data * 2
+
+        self.start(servers=2)
+        data = os.urandom(3 * MIB)
+        writer = Child(write)
+        for server in self.cluster.servers:
+            os.waitpid(writer.pid, os.WUNTRACED)
+            server.kill()
+            reader = Child(lambda: len((self.a / "f").read_bytes()))
+            server.start()
+            self.assertGreaterEqual(reader.result(), len(data))
+            with opened(self.b / "f") as other:
+                self.assertEqual(errno_of(fcntl.flock, other, fcntl.LOCK_SH | fcntl.LOCK_NB), "EAGAIN")
+            os.kill(writer.pid, signal.SIGCONT)
+        self.assertTrue(writer.result())
+        self.assertTrue((self.b / "f").read_bytes() == data * 2)
+
+    def test_a_longer_loss_is_an_errno_and_then_the_mount_works_again(self):
+        self.start(timeout="1s")
+        (self.a / "old").write_text("kept")
+        writer, appender = os.open(self.a / "f", os.O_RDWR | os.O_CREAT), os.open(self.a / "old", os.O_WRONLY | os.O_APPEND)
+        with opened(self.a / "old", os.O_RDONLY) as reader:
+            self.cluster.keeper.kill()
+            for file in writer, appender:
+                os.write(file, b"lost")
+            self.assertEqual(errno_of(os.fsync, writer), "EIO")
+            self.assertEqual(errno_of(os.close, appender), "EIO")
+            self.assertEqual(errno_of(os.mkdir, self.a / "d"), "EIO")
+            self.cluster.keeper.start()
+            self.assertEqual(((self.a / "f").read_text(), os.read(reader, 99)), ("", b"kept"))
+        self.assertEqual([errno_of(os.write, writer, b"x"), errno_of(os.fsync, writer), errno_of(os.close, writer)], ["EIO"] * 3)
+        (self.a / "f").write_text("again")
+        self.assertEqual((self.b / "f").read_text(), "again")
+        self.assertIn("writes were lost: pfs:/f", self.a.said())
+
+    def test_a_program_that_waits_for_a_silent_server_can_be_killed(self):
+        def write_and_wait(end):
+            file = os.open(self.a / f"f{os.getpid()}", os.O_RDWR | os.O_CREAT)
+            os.write(file, b"data")
+            os.kill(os.getpid(), signal.SIGSTOP)
+            end(file)
+
+        self.start(timeout="1000s")
+        ends = os.fsync, os.close, lambda file: os.ftruncate(file, 0), lambda file: time.sleep(999)
+        children = [Child(write_and_wait, end) for end in ends]
+        for child in children:
+            os.waitpid(child.pid, os.WUNTRACED)
+        self.freeze(self.cluster.keeper.process)
+        for child in children:
+            os.kill(child.pid, signal.SIGCONT)
+        children += [Child(os.listdir, self.a.path), Child(os.statvfs, self.a.path), Child(os.mkdir, self.a / "d")]
+        self.assertFalse(children[0].is_done(within_s=0.5))
+        for child in children:
+            child.kill()
+        self.cluster.keeper.process.send_signal(signal.SIGCONT)
+        (self.a / "later").write_text("works")
+
+    def test_umount_ends_a_mount_whose_server_is_silent(self):
+        self.start(timeout="1000s")
+        self.freeze(self.cluster.keeper.process)
+        waiter = Child(errno_of, os.stat, self.a / "f")
+        self.assertFalse(waiter.is_done(within_s=0.3))
+        succeed("umount", "--force", "--lazy", self.a.path)
+        self.assertEqual(waiter.result(), "ECONNABORTED")
+        succeed("umount", "--force", self.b.path)
+        self.cluster.keeper.process.send_signal(signal.SIGCONT)
+        for mount in self.a, self.b:
+            self.assertEqual(mount.process.wait(60), 0)
+
+    def test_a_plain_umount_and_the_daemon_wait_for_no_longer_than_the_timeout(self):
+        self.start(timeout="1s")
+        (self.a / "f").write_text("held")
+        self.freeze(self.cluster.keeper.process)
+        self.a.unmount()
+
+    def test_a_full_disk_is_reported_and_can_be_emptied(self):
+        self.start()
+        succeed("mount", "-o", "remount,size=96m", self.cluster.folder)
+        file = os.open(self.a / "f", os.O_WRONLY | os.O_CREAT)
+        for _ in range(200):
+            if errno_of(os.write, file, b"x" * MIB):
+                break
+        self.assertEqual((errno_of(os.fsync, file), errno_of(os.close, file)), ("ENOSPC", "ENOSPC"))
+        (self.a / "f").unlink()
+        (self.a / "g").write_bytes(b"y" * 20 * MIB)
+        self.assertEqual((self.b / "g").stat().st_size, 20 * MIB)
+
+    def test_damaged_data_is_an_error_and_can_be_overwritten(self):
+        self.start()
+        (self.a / "f").write_bytes(b"x" * MIB)
+        with open(self.cluster.keeper.objects()[0], "r+b") as stored:
+            stored.seek(MIB // 2)
+            stored.write(b"y")
+        self.assertEqual(errno_of((self.b / "f").read_bytes), "EIO")
+        self.assertIn("checksum mismatch", self.b.said())
+        (self.b / "f").write_text("whole")
+        self.assertEqual((self.a / "f").read_text(), "whole")
+
+    def test_a_mount_that_has_lost_its_lease_commits_nothing_under_its_old_lock(self):
+        self.start(timeout="1s")
+        (self.a / "f").write_text("0")
+        locked, beside = (os.open(self.a / "f", os.O_RDWR) for _ in range(2))
+        fcntl.lockf(locked, fcntl.LOCK_EX)
+        os.pwrite(locked, b"a", 0)
+        self.freeze(self.a.process)
+        with opened(self.b / "f") as other:
+            fcntl.lockf(other, fcntl.LOCK_EX)
+            os.pwrite(other, b"b", 0)
+        self.a.process.send_signal(signal.SIGCONT)
+        refusals = [errno_of(os.fsync, locked), errno_of(os.pwrite, beside, b"c", 0), errno_of(os.ftruncate, beside, 0),
+                    errno_of(fcntl.lockf, locked, fcntl.LOCK_UN), errno_of(os.close, locked), errno_of(os.close, beside)]
+        self.assertEqual(refusals, ["EIO"] * 6)
+        with opened(self.a / "f") as again:
+            fcntl.lockf(again, fcntl.LOCK_EX)
+            self.assertEqual(os.read(again, 9), b"b")
+
+    def test_a_signal_ends_the_daemon_only_after_it_has_committed(self):
+        self.start()
+        file = os.open(self.a / "f", os.O_WRONLY | os.O_CREAT)
+        os.write(file, b"gathered")
+        self.a.process.terminate()
+        self.assertEqual(self.a.process.wait(60), 0)
+        self.assertEqual(errno_of(os.close, file), "ENOTCONN")
+        self.assertEqual((self.b / "f").read_text(), "gathered")
+        wait_until("the mount to go", lambda: not os.path.ismount(self.a.path))
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,90 @@
+"""Owners and modes, on mounts that root has made."""
+
+import os
+import shutil
+import stat
+import subprocess
+import unittest
+
+from mount_case import Child, MountCase, errno_of, opened
+
+ANN, BOB, STAFF = 60001, 60002, 60100
+
+
+def tried(user, call, *arguments):
+    return Child(lambda: errno_of(call, *arguments), user=user).result()
+
+
+class Users(MountCase):
+    def setUp(self):
+        super().setUp()
+        self.a.chmod(0o1777)
+
+    def make(self, user, name, mode):
+        def work():
+            with opened(self.a / name, mode=0o600) as file:
+                os.write(file, b"private")
+                os.fchmod(file, mode)
+
+        Child(work, user=user).result()
+
+    def test_one_user_cannot_read_change_or_remove_the_private_file_of_another(self):
+        self.make(ANN, "f", 0o600)
+        self.make(BOB, "own", 0o600)
+        for top in self.a, self.b:
+            path = top / "f"
+            refusals = [tried(BOB, *call) for call in [
+                (path.read_bytes,), (path.write_bytes, b""), (os.truncate, path, 0), (os.getxattr, path, "user.k"),
+                (path.unlink,), (path.rename, top / "g"), ((top / "own").rename, path), (path.chmod, 0o666),
+                (os.chown, path, BOB, -1), (os.utime, path, (0, 0))]]
+            self.assertEqual(refusals, ["EACCES"] * 4 + ["EPERM"] * 6)
+            self.assertEqual(Child(path.read_bytes, user=ANN).result(), b"private")
+        self.assertEqual(((self.b / "f").stat().st_uid, (self.b / "f").stat().st_gid), (ANN, ANN))
+
+    def test_an_open_goes_by_the_mode_that_another_host_has_just_set(self):
+        self.make(ANN, "f", 0o644)
+        self.assertIsNone(tried(BOB, (self.b / "f").read_bytes))
+        (self.a / "f").chmod(0o600)
+        self.assertEqual(tried(BOB, (self.b / "f").read_bytes), "EACCES")
+
+    def test_rights_over_a_cached_name_do_not_reach_the_file_that_has_taken_it(self):
+        for remove in os.unlink, lambda path: os.rename(path, f"{path}.stolen"):
+            self.make(BOB, "f", 0o600)
+            (self.b / "f").stat()
+            (self.a / "f").unlink()
+            self.make(ANN, "f", 0o600)
+            self.assertEqual(tried(BOB, remove, self.b / "f"), "EPERM")
+            (self.a / "f").unlink()
+
+    def test_a_directory_hands_down_its_group(self):
+        os.chown(self.a, 0, STAFF)
+        self.a.chmod(0o2777)
+        Child(os.makedirs, self.b / "d/e", user=ANN).result()
+        self.make(ANN, "d/f", 0o644)
+        found = [(self.a / name).stat() for name in ("d/e", "d/f")]
+        self.assertEqual([(each.st_gid, each.st_mode & stat.S_ISGID) for each in found],
+                         [(STAFF, stat.S_ISGID), (STAFF, 0)])
+
+    def test_a_write_by_another_drops_the_set_id_bits(self):
+        def write(flags):
+            with opened(self.b / str(flags), os.O_WRONLY | flags) as file:
+                if not flags & os.O_TRUNC:
+                    os.write(file, b"x")
+
+        for flags in 0, os.O_APPEND, os.O_TRUNC:
+            self.make(ANN, str(flags), 0o6777)
+            Child(write, flags, user=BOB).result()
+            self.assertEqual(stat.S_IMODE((self.b / str(flags)).stat().st_mode), 0o777)
+
+    def test_a_set_id_program_gains_nothing(self):
+        shutil.copy("/usr/bin/id", self.a)
+        (self.a / "id").chmod(0o4755)
+        self.assertEqual(subprocess.check_output([self.a / "id", "-u"], user=BOB), b"%d\n" % BOB)
+
+    def test_only_root_sees_trusted_attributes(self):
+        os.setxattr(self.a, "trusted.k", b"")
+        self.assertEqual((os.listxattr(self.a), Child(os.listxattr, self.a, user=BOB).result()), (["trusted.k"], []))
+
+
+if __name__ == "__main__":
+    unittest.main()
