@@ -33,14 +33,6 @@ bool is_supported(std::string_view name) {
   return name.starts_with("user.") || name.starts_with("trusted.") || name.starts_with("security.");
 }
 
-Result<std::vector<ExtendedAttribute>> all_extended(const Call& call, std::string_view wanted) {
-  const Instant asked = Clock::now();
-  if (call.mount.cache.lacks_extended(call.inode, wanted, asked)) return std::vector<ExtendedAttribute>();
-  auto all = call.mount.inodes.extended_attributes(call.inode);
-  if (all) call.mount.cache.note_extended(call.inode, *all, asked);
-  return all;
-}
-
 /// With no room, the caller wants to know how much it needs.
 Result<void> give_text(Request& request, std::string_view text, std::size_t room) {
   if (room > 0 && room < text.size()) return request.end(ERANGE);
@@ -125,6 +117,14 @@ Result<void> get_space(const Call& call) {
 }
 
 // ---- Extended attributes ----
+
+Result<std::vector<ExtendedAttribute>> all_extended(const Call& call, std::string_view wanted) {
+  const Instant asked = Clock::now();
+  if (call.mount.cache.lacks_extended(call.inode, wanted, asked)) return std::vector<ExtendedAttribute>();
+  auto all = call.mount.inodes.extended_attributes(call.inode);
+  if (all) call.mount.cache.note_extended(call.inode, *all, asked);
+  return all;
+}
 
 Result<void> get_extended(const Call& call, const char* name, std::size_t size) {
   if (!is_supported(name)) return call.request.end(EOPNOTSUPP);

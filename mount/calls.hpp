@@ -20,18 +20,16 @@ struct Call {
 /// Only a call that has outlived its killed caller finds none.
 Result<OpenFilePtr> open_file_of(const Call& call);
 
-// name_calls.cpp
+// lookup_calls.cpp
 Result<void> look_up(const Call& call, const char* name);
+
+// name_calls.cpp
 Result<void> make_node(const Call& call, const char* name, mode_t mode, dev_t device);
 Result<void> make_directory(const Call& call, const char* name, mode_t mode);
 Result<void> make_link(const Call& call, const char* name, const char* target);
 Result<void> make_hard_link(const Call& call, const char* name, fuse_ino_t existing);
 Result<void> remove_name(const Call& call, const char* name);
 Result<void> rename(const Call& call, const char* name, fuse_ino_t new_directory, const char* new_name, unsigned flags);
-Result<void> open_directory(const Call& call, fuse_file_info* info);
-Result<void> read_names(const Call& call, std::size_t size, off_t offset, fuse_file_info* info);
-Result<void> read_entries(const Call& call, std::size_t size, off_t offset, fuse_file_info* info);
-Result<void> release_directory(const Call& call, fuse_file_info* info);
 /// With the caller's ids, or the group of a directory that hands its own down.
 Result<NewInode> describe_new(const Call& call, Kind kind, mode_t mode);
 /// Comes before a request that may add the name, and gives the time.
@@ -39,11 +37,19 @@ Instant expect_name(const Call& call, std::string_view name);
 /// Notes a name that this host has made.
 fuse_entry_param announce(const Call& call, std::string_view name, const NewName& made, Instant asked);
 
+// listing_calls.cpp
+Result<void> open_directory(const Call& call, fuse_file_info* info);
+Result<void> read_names(const Call& call, std::size_t size, off_t offset, fuse_file_info* info);
+Result<void> read_entries(const Call& call, std::size_t size, off_t offset, fuse_file_info* info);
+Result<void> release_directory(const Call& call, fuse_file_info* info);
+
 // attribute_calls.cpp
 Result<void> get_attributes(const Call& call, fuse_file_info* info);
 Result<void> set_attributes(const Call& call, struct stat* wanted, int chosen, fuse_file_info* info);
 Result<void> read_link(const Call& call);
 Result<void> get_space(const Call& call);
+/// None, if it is known to lack `wanted`.
+Result<std::vector<ExtendedAttribute>> all_extended(const Call& call, std::string_view wanted);
 Result<void> get_extended(const Call& call, const char* name, std::size_t size);
 Result<void> list_extended(const Call& call, std::size_t size);
 Result<void> set_extended(const Call& call, const char* name, const char* value, std::size_t size, int flags);

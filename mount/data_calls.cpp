@@ -11,18 +11,27 @@ namespace {
 // The kernel does this itself, but not for a handle that goes past its cache.
 Result<void> drop_privileges(const Call& call) {
   Mount& mount = call.mount;
-  if (call.request.caller().uid == 0) return {};
+  Instant asked;
   const auto known = mount.cache.find(call.inode);
-  const auto entry = known ? Entry{.attributes = known->status.attributes} : mount.inodes.stat(call.inode);
+  const bool is_fresh = known && seconds_left(known->asked) > 0;
+  const auto entry = is_fresh ? Entry{.attributes = known->status.attributes} : mount.stat(call.inode, asked);
   TRY(entry);
-  if (!known) mount.cache.tell(*entry, Clock::now());
+  if (!is_fresh) {
+    mount.drop_attributes(call.inode);  // Or the cache would know better than the kernel.
+    mount.cache.tell(*entry, Clock::now());
+  }
+  const auto extended = all_extended(call, capabilities_name);
+  TRY(extended);
+  const bool has_capabilities = std::ranges::count(*extended, capabilities_name, &ExtendedAttribute::name) > 0;
   const std::uint32_t mode = entry->attributes.mode;
-  const std::uint32_t lost = mode & (S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0U));
-  if (lost == 0) return {};
-  TRY(mount.inodes.set_attributes(call.inode, {.mode = mode & ~lost}));
-  mount.cache.expire(call.inode, Clock::now());
+  const std::uint32_t set_ids = mode & (S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0U));
+  const bool loses_ids = set_ids != 0 && call.request.caller().uid != 0;
+  if (!loses_ids && !has_capabilities) return {};
+  if (loses_ids) TRY(mount.inodes.set_attributes(call.inode, {.mode = mode & ~set_ids}));
+  const auto removed =
+      has_capabilities ? mount.inodes.remove_extended_attribute(call.inode, capabilities_name) : Entry{};
   mount.drop_attributes(call.inode);
-  return {};
+  return removed || removed.error().code == Errc::no_attribute ? Result<void>() : removed.error();
 }
 
 }  // namespace
@@ -44,11 +53,14 @@ Result<void> write_data(const Call& call, const char* data, std::size_t size, of
   TRY(file);
   const auto start = static_cast<std::uint64_t>(offset);
   const bool appends = (info->flags & O_APPEND) != 0 && info->writepage == 0;
-  if (appends) TRY(drop_privileges(call));
+  const bool is_direct = info->writepage == 0 && (*file)->is_direct(handle_in(info));
+  if (is_direct) TRY(drop_privileges(call));
   TRY((*file)->write(handle_in(info), appends ? std::nullopt : std::optional(start),
                      std::as_bytes(std::span(data, size))));
   call.mount.cache.note_write(call.inode, start + size, Clock::now());
   call.mount.files.note_use(call.inode);
+  // The kernel follows any other synchronous write with an fsync.
+  if (is_direct && (info->flags & O_DSYNC) != 0) TRY((*file)->sync(handle_in(info)));
   call.request.reply(fuse_reply_write, size);
   return {};
 }

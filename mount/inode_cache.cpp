@@ -8,7 +8,6 @@ namespace {
 
 /// The kernel drops a name after cache_time, but an open may be held up on its way from there to us.
 constexpr Clock::duration name_lifetime = 5 * cache_time;
-constexpr std::string_view capabilities_name = "security.capability";
 
 std::string name_key(FileId directory, std::string_view name) {
   return std::string(reinterpret_cast<const char*>(&directory), sizeof directory).append(name);
@@ -76,6 +75,10 @@ void InodeCache::set_name(Record& record, std::string key) {
 }
 
 void InodeCache::set_status(Record& record, const Entry& entry, Instant asked) {
+  // After a change by this host, the kernel itself passes over the answers that were under way.
+  const bool follows_closely = record.told_at > record.changed_at && asked - record.told_at < cache_time;
+  if (follows_closely && entry.changed != record.status.changed) record.has_conflict = true;
+  record.told_at = std::max(record.told_at, asked);
   if (asked < std::max(record.asked, record.expired_at)) return;
   const bool is_overtaken = asked < record.changed_at;
   const std::uint64_t size = is_overtaken ? std::max(record.status.size, entry.size) : entry.size;
@@ -106,12 +109,12 @@ bool InodeCache::tell(FileId directory, std::string_view name, const Entry& entr
   }
   set_name(record, std::move(key));
   record.named_at = std::max(record.named_at, asked);
-  return true;
+  return entry.kind != Kind::link;  // An open checks only the way to where a link has led.
 }
 
-void InodeCache::note_absence(FileId directory, std::string_view name) {
+bool InodeCache::note_absence(FileId directory, std::string_view name) {
   const std::scoped_lock lock(mutex_);
-  by_name_.erase(name_key(directory, name));
+  return by_name_.erase(name_key(directory, name)) > 0;
 }
 
 std::optional<InodeCache::Known> InodeCache::find(FileId inode) {
@@ -127,6 +130,12 @@ FileId InodeCache::find(FileId directory, std::string_view name, Instant now) {
   return record != nullptr && is_within(name_lifetime, record->named_at, now) ? record->status.id : FileId{};
 }
 
+bool InodeCache::take_conflict(FileId inode) {
+  const std::scoped_lock lock(mutex_);
+  Record* const record = peek(inode);
+  return record != nullptr && std::exchange(record->has_conflict, false);
+}
+
 FileId InodeCache::directory_of(FileId inode) {
   const std::scoped_lock lock(mutex_);
   const Record* const record = peek(inode);
@@ -136,7 +145,7 @@ FileId InodeCache::directory_of(FileId inode) {
 // ---- Ways ----
 
 // Renames by other hosts can leave the names here in a circle, which the limit on depth ends.
-std::optional<Way> InodeCache::way_to(FileId inode, Instant now) {
+std::optional<Way> InodeCache::way_to(FileId inode, Instant now, Doubts doubts) {
   const std::scoped_lock lock(mutex_);
   std::vector<const Record*> steps;
   std::size_t bytes = max_name_bytes + 1;  // It leaves room for one more name.
@@ -145,8 +154,8 @@ std::optional<Way> InodeCache::way_to(FileId inode, Instant now) {
     const Record* const record = peek(start);
     if (record == nullptr && is_within(cache_time, last_forgotten_name_, now)) return std::nullopt;
     if (record == nullptr || record->key.empty() || !is_within(name_lifetime, record->named_at, now)) break;
-    if (record->is_doubted && is_within(2 * cache_time, record->named_at, now)) return std::nullopt;
-    if (record->is_doubted) break;
+    if (record->is_doubted && !is_within(2 * cache_time, record->named_at, now)) break;
+    if (record->is_doubted && doubts == Doubts::heed) return std::nullopt;
     steps.push_back(&touch(start));
     bytes += 1 + record->key.size() - sizeof(FileId);
     start = directory_in(record->key);
@@ -220,6 +229,12 @@ bool InodeCache::has_changed_since(FileId inode, Instant asked) {
   const std::scoped_lock lock(mutex_);
   const Record* const record = peek(inode);
   return record != nullptr && asked < record->changed_at;
+}
+
+bool InodeCache::has_heard_since(FileId inode, Instant asked) {
+  const std::scoped_lock lock(mutex_);
+  const Record* const record = peek(inode);
+  return record != nullptr && asked < record->asked;
 }
 
 bool InodeCache::has_changed_since(Instant asked) {

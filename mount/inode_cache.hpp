@@ -16,6 +16,8 @@ using Instant = Clock::time_point;
 /// For how long names and attributes may be believed.
 inline constexpr std::chrono::seconds cache_time{1};
 
+inline constexpr std::string_view capabilities_name = "security.capability";
+
 /// All that stat(2) shows.
 struct Status {
   FileId id{};
@@ -29,6 +31,8 @@ struct Status {
 };
 
 [[nodiscard]] Status status_of(const Entry& entry);
+
+enum class Doubts : bool { heed, ignore };
 
 /// Safe from any thread. An `asked` is an instant at which the keeper had yet to give that answer; for the answer to a
 /// change, the one at which it came.
@@ -47,15 +51,19 @@ class InodeCache {
   void tell(const Entry& entry, Instant asked);
   /// Likewise with a name. False if the kernel must not keep the name, since an open could not check it.
   bool tell(FileId directory, std::string_view name, const Entry& entry, Instant asked);
-  void note_absence(FileId directory, std::string_view name);
+  /// Whether the kernel had been given the name.
+  bool note_absence(FileId directory, std::string_view name);
   [[nodiscard]] std::optional<Known> find(FileId inode);
   /// What the kernel takes the name to lead to, or none.
   [[nodiscard]] FileId find(FileId directory, std::string_view name, Instant now);
+  /// Whether the kernel has been given different attributes in close succession, since this was last asked. Of answers
+  /// that overlap it keeps the first to arrive, which may be the older.
+  [[nodiscard]] bool take_conflict(FileId inode);
   [[nodiscard]] FileId directory_of(FileId inode);
 
   /// The names that a walk to `inode` may have taken from the kernel's cache. Nothing if some of those are forgotten,
   /// or in doubt.
-  [[nodiscard]] std::optional<Way> way_to(FileId inode, Instant now);
+  [[nodiscard]] std::optional<Way> way_to(FileId inode, Instant now, Doubts doubts = Doubts::heed);
   /// One of those names has proved wrong.
   void doubt_way_to(FileId inode);
   /// As much of its path as is known, for a message.
@@ -72,6 +80,8 @@ class InodeCache {
   /// Likewise, and nothing that was known of it is to be used.
   void expire(FileId inode, Instant now);
   [[nodiscard]] bool has_changed_since(FileId inode, Instant asked);
+  /// Whether a later answer has come, from whomever the change.
+  [[nodiscard]] bool has_heard_since(FileId inode, Instant asked);
   /// Whether it has changed anything at all.
   [[nodiscard]] bool has_changed_since(Instant asked);
 
@@ -89,6 +99,8 @@ class InodeCache {
     Instant asked{};       ///< None if it has no status.
     Instant changed_at{};  ///< By this host.
     Instant expired_at{};
+    Instant told_at{};
+    bool has_conflict = false;
     bool is_removed = false;
     std::string key{};  ///< Its directory and its name, if it has those.
     Instant named_at{};

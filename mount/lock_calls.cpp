@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 /// The caller can end the wait with a signal.
 constexpr Clock::duration endless_patience = 24h * 365 * 100;
-/// The kernel tells us of a file's last close only after that has returned, so its flock may be about to go.
+/// The kernel tells us of a file's last close only after that has returned, so its locks may be about to go.
 constexpr Clock::duration patience_with_close = 50ms;
 
 Lock lock_in(const struct flock& range) {
@@ -54,7 +54,8 @@ Result<void> set_range_lock(const Call& call, fuse_file_info* info, struct flock
   TRY(file);
   if (range->l_type == F_UNLCK) return release_lock(call, **file, *info, lock_in(*range));
   const HeldLock wanted{lock_in(*range), LockOwner{info->lock_owner}, handle_in(info), range->l_pid};
-  call.mount.lock_waits.take(call.request, *file, wanted, waits != 0 ? endless_patience : 0s);
+  const Clock::duration brief = (*file)->is_obstacle_closing(wanted.owner, wanted.lock) ? patience_with_close : 0s;
+  call.mount.lock_waits.take(call.request, *file, wanted, waits != 0 ? endless_patience : brief);
   if (range->l_type == F_RDLCK) call.mount.lock_waits.note_release(call.inode);
   return {};
 }

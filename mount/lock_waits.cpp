@@ -8,6 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t max_waits = 4096;
+constexpr std::size_t attending_threads = 8;
 /// The keeper calls no client, so a wait asks again, after pauses that grow from the first to the longest.
 constexpr Clock::duration first_lock_pause = 250us;
 constexpr Clock::duration longest_lock_pause = 50ms;
@@ -20,13 +21,16 @@ void grant(Request& request, OpenFile& file, const HeldLock& wanted) {
 }  // namespace
 
 LockWaits::LockWaits(DropPages drop_pages, Refuse refuse)
-    : drop_pages_(std::move(drop_pages)),
-      refuse_(std::move(refuse)),
-      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+    : drop_pages_(std::move(drop_pages)), refuse_(std::move(refuse)) {
+  attended_.reserve(attending_threads);
+  threads_.resize(attending_threads);
+  for (std::jthread& thread : threads_) thread = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
 
 void LockWaits::stop() {
-  thread_ = {};
-  arrivals_.clear();
+  threads_.clear();
+  const std::scoped_lock lock(mutex_);
+  waits_.clear();
 }
 
 void LockWaits::take(Request& request, const OpenFilePtr& file, const HeldLock& wanted, Clock::duration patience) {
@@ -36,19 +40,27 @@ void LockWaits::take(Request& request, const OpenFilePtr& file, const HeldLock& 
     return refuse_(request, file->id(), taken.error());
   }
   const std::scoped_lock lock(mutex_);
-  if (!taken && count_ >= max_waits) return refuse_(request, file->id(), bare_refusal(Errc::limit));
+  if (!taken && waits_.size() >= max_waits) return refuse_(request, file->id(), bare_refusal(Errc::limit));
   const Instant now = Clock::now();
-  arrivals_.push_back({request.defer(), file, wanted, now + patience, static_cast<bool>(taken), first_lock_pause,
-                       taken ? now : now + first_lock_pause});
-  ++count_;
+  waits_.emplace(taken ? now : now + first_lock_pause,
+                 Wait{request.defer(), file, wanted, now + patience, static_cast<bool>(taken), first_lock_pause});
+  ++news_;
   has_news_.notify_one();
 }
 
 void LockWaits::note_release(FileId file) {
   const std::scoped_lock lock(mutex_);
-  if (count_ == 0) return;
-  released_.insert(file);
-  has_news_.notify_one();
+  if (waits_.empty()) return;
+  const Instant now = Clock::now();
+  for (auto next = waits_.upper_bound(now); next != waits_.end();) {
+    const auto wait = next++;
+    if (wait->second.file->id() != file) continue;
+    auto node = waits_.extract(wait);
+    node.key() = now;
+    waits_.insert(std::move(node));
+    ++news_;
+    has_news_.notify_one();
+  }
 }
 
 // Asking first costs the keeper no commit.
@@ -61,7 +73,6 @@ bool LockWaits::attend(Wait& wait) {
     if (obstacle && !*obstacle) taken = file.lock(wait.wanted);
     if (!taken) {
       wait.pause = std::min(wait.pause * 3 / 2, longest_lock_pause);
-      wait.next_try = Clock::now() + wait.pause;
       if (taken.error().code == Errc::locked && Clock::now() < wait.ends) return false;
       refuse_(*wait.request, file.id(), taken.error());
       return true;
@@ -76,24 +87,30 @@ bool LockWaits::attend(Wait& wait) {
 }
 
 void LockWaits::run(const std::stop_token& stop) {
-  std::list<Wait> waits;  // In the order of their arrival.
+  const auto is_free = [this](const auto& each) { return std::ranges::count(attended_, each.second.file->id()) == 0; };
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested()) {
-    const Instant next =
-        waits.empty() ? Clock::now() + 1h : std::ranges::min_element(waits, {}, &Wait::next_try)->next_try;
-    has_news_.wait_until(lock, stop, next, [this] { return !arrivals_.empty() || !released_.empty(); });
-    waits.splice(waits.end(), arrivals_);
-    const std::set<FileId> released = std::exchange(released_, {});
+    const auto next = std::ranges::find_if(waits_, is_free);
+    if (const Instant due = next != waits_.end() ? next->first : Clock::now() + 1h; due > Clock::now()) {
+      has_news_.wait_until(lock, stop, due, [this, seen = news_] { return news_ != seen; });
+      continue;
+    }
+    auto node = waits_.extract(next);
+    const FileId file = attended_.emplace_back(node.mapped().file->id());
+    if (std::ranges::any_of(waits_, is_free)) {
+      ++news_;
+      has_news_.notify_one();
+    }
     lock.unlock();
-    const std::size_t ended = waits.remove_if([&](Wait& wait) {
-      try {
-        return (Clock::now() >= wait.next_try || released.contains(wait.file->id())) && attend(wait);
-      } catch (const std::bad_alloc&) {
-        return true;
-      }
-    });
+    try {
+      if (attend(node.mapped())) node = {};
+    } catch (const std::bad_alloc&) {
+      node = {};
+    }
     lock.lock();
-    count_ -= ended;
+    std::erase(attended_, file);
+    if (node) node.key() = Clock::now() + node.mapped().pause;
+    waits_.insert(std::move(node));
   }
 }
 

@@ -22,7 +22,7 @@ class LockWaits {
   void take(Request& request, const OpenFilePtr& file, const HeldLock& wanted, Clock::duration patience);
   /// A lock on this host has gone.
   void note_release(FileId file);
-  /// Those that are left fail.
+  /// Those that are left fail. It may wait for reads, so it comes while those are still served.
   void stop();
 
  private:
@@ -33,7 +33,6 @@ class LockWaits {
     Instant ends;
     bool has_lock = false;
     Clock::duration pause{};
-    Instant next_try{};
   };
 
   void run(const std::stop_token& stop);
@@ -44,10 +43,10 @@ class LockWaits {
   Refuse refuse_;
   std::mutex mutex_;
   std::condition_variable_any has_news_;
-  std::list<Wait> arrivals_;
-  std::set<FileId> released_;
-  std::size_t count_ = 0;
-  std::jthread thread_;
+  std::multimap<Instant, Wait> waits_;  ///< By the time of their next try.
+  std::uint64_t news_ = 0;
+  std::vector<FileId> attended_;  ///< One thread at a time is on a file, so a file that stalls holds up no other.
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace pfs::mount

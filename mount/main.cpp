@@ -10,12 +10,14 @@
 
 #include "operations.hpp"
 #include "options.hpp"
+#include "stopper.hpp"
 
 namespace pfs::mount {
 namespace {
 
-/// Each holds a buffer for the longest request, and one for the longest answer.
-constexpr unsigned max_workers = 64;
+/// Each holds a buffer for the longest request, and one for the longest answer. A killed program needs one to end.
+constexpr unsigned max_workers = 1024;
+constexpr unsigned max_idle_workers = 16;
 constexpr ClientOptions client_options{.announce_waits = true, .hurries_after_loss = true};
 
 struct Arguments {
@@ -74,17 +76,19 @@ Result<void> serve_until_unmounted(fuse_session& session, std::optional<Mount>& 
                                                                             fuse_loop_cfg_destroy);
   if (!loop) return out_of_memory();
   fuse_loop_cfg_set_max_threads(loop.get(), max_workers);
+  fuse_loop_cfg_set_idle_threads(loop.get(), max_idle_workers);
   {
     const base::BlockedSignals blocked;
     mount.emplace(*client, session);
   }
+  std::optional<Stopper> stopper(std::in_place, session, [&] { mount->lock_waits.stop(); });
   if (arguments.stays_in_foreground) {
     fmt::print("ready {}\n", base::printable(arguments.directory));
     (void)std::fflush(stdout);
   }
   const int outcome = fuse_session_loop_mt(&session, loop.get());
+  stopper.reset();
   mount.reset();
-  // A positive outcome is the signal that has ended the loop.
   return outcome >= 0 ? Result<void>() : fail_errno(-outcome, "cannot read the kernel's requests");
 }
 
@@ -117,11 +121,10 @@ Result<void> run(const base::Program& program, const Arguments& arguments) {
                 arguments.directory);
   }
   if (!arguments.stays_in_foreground) config->network.log = system_log(program.verbosity());
-  if (fuse_daemonize(arguments.stays_in_foreground ? 1 : 0) != 0 || fuse_set_signal_handlers(session->get()) != 0) {
+  if (fuse_daemonize(arguments.stays_in_foreground ? 1 : 0) != 0) {
     return fail_errno(errno, "cannot go into the background");
   }
   auto served = serve_until_unmounted(**session, mount, *config, arguments);
-  fuse_remove_signal_handlers(session->get());
   if (!served && !arguments.stays_in_foreground) config->network.log(bmi::LogLevel::warning, served.error().message);
   return served;
 }

@@ -65,13 +65,11 @@ Mount::Mount(Client& client, fuse_session& session)
         files.tend();
       })) {}
 
-Mount::~Mount() {
-  lock_waits.stop();
-  files.commit_all();
-}
+Mount::~Mount() { files.commit_all(); }
 
 void Mount::refuse(Request& request, FileId inode, const Error& error, Errnos errnos) {
   const int number = errno_for(error.code, errnos);
+  if (number == ESTALE) retries.begin(request.caller().pid, inode);
   request.reply(fuse_reply_err, number);
   const Instant now = Clock::now();
   if (number != EIO || error.code == Errc::cancelled || now < next_log_.load()) return;
@@ -81,7 +79,14 @@ void Mount::refuse(Request& request, FileId inode, const Error& error, Errnos er
   log(bmi::LogLevel::warning, names_file ? error.message : about("pfs:" + (path.empty() ? "/" : path), error).message);
 }
 
+// Once only, since the kernel also passes over the answers that are on their way to others who have opened the file.
+void Mount::settle_attributes(FileId inode) {
+  const std::scoped_lock lock(settling_);
+  if (cache.take_conflict(inode)) drop_attributes(inode);
+}
+
 void Mount::drop_attributes(FileId inode) {
+  cache.expire(inode, Clock::now());
   (void)fuse_lowlevel_notify_inval_inode(&session_, static_cast<fuse_ino_t>(inode), -1, 0);
 }
 

@@ -36,6 +36,8 @@ class Mount {
   void refuse(Request& request, FileId inode, const Error& error, Errnos errnos);
   /// Has the kernel ask for them before it next relies on them.
   void drop_attributes(FileId inode);
+  /// Does that if the kernel may have kept older ones than it was last given.
+  void settle_attributes(FileId inode);
   /// How the inode stands, with all that this host has written to it. `asked` is set as InodeCache wants it.
   Result<Entry> stat(FileId inode, Instant& asked);
   /// Whether `entry` lacks something that this host has written. If not, its readers hear of it.
@@ -61,6 +63,7 @@ class Mount {
   fuse_session& session_;
   std::atomic<Instant> next_log_{};
   std::atomic<std::size_t> listing_bytes_ = 0;
+  std::mutex settling_;
   std::mutex directories_mutex_;
   std::uint64_t last_directory_ = 0;
   std::unordered_map<HandleId, std::shared_ptr<OpenDirectory>> directories_;

@@ -1,4 +1,4 @@
-// Looking names up, making and removing them, and listing them.
+// Making, removing and renaming names.
 #include <linux/fs.h>
 
 #include <protocol/fail.hpp>
@@ -8,13 +8,7 @@
 namespace pfs::mount {
 namespace {
 
-/// Each try follows another host's replacement of the name.
-constexpr int max_lookups = 16;
-constexpr std::size_t names_per_page = 1024;
-/// The least that a name takes in an answer that gives its attributes too.
-constexpr std::size_t least_entry_bytes = 160;
-/// "." and ".." have the first offsets.
-constexpr std::uint64_t dot_names = 2;
+constexpr int max_takings = 16;
 
 /// With `only` set to what the kernel has checked the caller's rights against.
 Way way_in(Mount& mount, FileId directory, std::string_view name) {
@@ -28,6 +22,34 @@ Result<Status> directory_status(Mount& mount, FileId directory) {
   return status_of(*entry);
 }
 
+/// Whether the caller may take only its own names out of the directory.
+Result<bool> is_guarded(const Call& call, FileId directory) {
+  const auto status = directory_status(call.mount, directory);
+  TRY(status);
+  const uid_t user = call.request.caller().uid;
+  return (status->attributes.mode & S_ISVTX) != 0 && user != 0 && user != status->attributes.user;
+}
+
+using Directories = Result<std::vector<Entry>>;
+
+// The kernel walks again only once, so after that we follow a name that other hosts keep replacing.
+Directories take_name(const Call& call, Way way, const std::function<Directories(const Way&)>& step) {
+  Mount& mount = call.mount;
+  const auto known = mount.cache.find(way.only);
+  const bool may_follow =
+      known && known->status.kind != Kind::directory && mount.retries.has_lately_begun(call.request.caller().pid);
+  for (int tries = 1;; ++tries) {
+    Directories outcome = step(way);
+    if (outcome || outcome.error().code != Errc::changed || !may_follow || tries == max_takings) return outcome;
+    const auto entry = mount.inodes.stat({way.start, way.path});
+    TRY(entry);
+    const auto is_own_only = is_guarded(call, call.inode);
+    TRY(is_own_only);
+    if (*is_own_only || entry->kind == Kind::directory) return outcome;
+    way.only = entry->id;
+  }
+}
+
 Result<void> make(const Call& call, std::string_view name, const NewInode& inode) {
   if (is_too_long(name)) return call.request.end(ENAMETOOLONG);
   const Instant asked = expect_name(call, name);
@@ -38,102 +60,7 @@ Result<void> make(const Call& call, std::string_view name, const NewInode& inode
   return {};
 }
 
-// The way to the directory is checked too, as the kernel may have taken it from its cache.
-Result<std::optional<Entry>> find_entry(const Call& call, std::string_view name, Instant asked) {
-  Mount& mount = call.mount;
-  const bool is_retry = mount.retries.is_expected(call.request.caller().pid);
-  if (mount.new_directories.surely_lacks(call.inode, name, asked)) return {std::nullopt};
-  const Way itself{call.inode};
-  const Way way = is_retry ? itself : mount.cache.way_to(call.inode, asked).value_or(itself);
-  auto found = mount.inodes.look(way, name);
-  if (!found && found.error().code == Errc::changed) {
-    mount.cache.doubt_way_to(call.inode);
-    if (way.path.empty()) return {std::nullopt};  // The directory itself has gone.
-  }
-  TRY(found);
-  return std::move(found->entry);
-}
-
-Result<void> list(const Call& call, std::size_t size, off_t offset, HandleId handle, bool gives_attributes) {
-  Mount& mount = call.mount;
-  const auto directory = mount.find_directory(handle);
-  if (!directory) return call.request.end(EBADF);
-  const std::scoped_lock lock(directory->mutex);
-  DirectoryReader& reader = directory->reader;
-  const auto start = static_cast<std::uint64_t>(offset);
-  if (start == 0) reader.rewind();
-  // The kernel believes the attributes that it is given, though this host may have changed them since.
-  const bool is_overtaken = gives_attributes && reader.asked() && mount.cache.has_changed_since(*reader.asked());
-  if (is_overtaken || (gives_attributes && reader.asked() && seconds_left(*reader.asked()) == 0)) reader.expire();
-  TRY(reader.prepare(mount.inodes, start - std::min(start, dot_names),
-                     is_overtaken ? size / least_entry_bytes : names_per_page));
-
-  std::vector<char> room(size);
-  const Instant asked = reader.asked().value_or(Instant{});
-  call.request.reply([&](fuse_req_t request) {
-    std::span<char> left(room);
-    const auto add = [&](const Entry& entry, std::uint64_t next, bool is_described) {
-      const auto put = [&](std::span<char> into, const fuse_entry_param& given) {
-        const auto after = static_cast<off_t>(next);
-        return gives_attributes
-                   ? fuse_add_direntry_plus(request, into.data(), into.size(), entry.name.c_str(), &given, after)
-                   : fuse_add_direntry(request, into.data(), into.size(), entry.name.c_str(), &given.attr, after);
-      };
-      fuse_entry_param given{};
-      if (put({}, given) > left.size()) return false;
-      // Programs pass over a name whose number is 0.
-      given.attr.st_ino = static_cast<ino_t>(entry.id != FileId{} ? entry.id : call.inode);
-      given.attr.st_mode = entry.id != FileId{} ? type_bits_of(entry.kind) : 0;
-      if (is_described) given = to_entry_param(entry, asked, mount.cache.tell(call.inode, entry.name, entry, asked));
-      left = left.subspan(put(left, given));
-      return true;
-    };
-    if (start < 1) add({".", Kind::directory, call.inode}, 1, false);
-    if (start < 2) add({"..", Kind::directory, mount.cache.directory_of(call.inode)}, 2, false);
-    reader.give([&](const Entry& entry, std::uint64_t next) {
-      return add(entry, next + dot_names,
-                 gives_attributes && entry.id != FileId{} && !mount.lacks_writes(entry, asked));
-    });
-    return fuse_reply_buf(request, room.data(), size - left.size());
-  });
-  return {};
-}
-
 }  // namespace
-
-// ---- Looking ----
-
-Result<void> look_up(const Call& call, const char* name) {
-  if (is_too_long(name)) return call.request.end(ENAMETOOLONG);
-  Mount& mount = call.mount;
-  const pid_t thread = call.request.caller().pid;
-  for (int tries = 0; tries < max_lookups; ++tries) {
-    Instant asked = Clock::now();
-    auto found = find_entry(call, name, asked);
-    TRY(found);
-    if (!*found) {
-      mount.retries.take(thread);
-      mount.cache.note_absence(call.inode, name);
-      return call.request.end(ENOENT);
-    }
-    Result<Entry> entry = **std::move(found);
-    if (entry->kind == Kind::file && mount.retries.is_expected(thread)) {
-      auto opened =
-          mount.inodes.open(entry->id, std::nullopt, {mount.cache.shown(call.inode) + "/" + name, cache_time});
-      if (!opened && opened.error().code == Errc::changed) continue;
-      TRY(opened);
-      entry = opened->last_stat();
-      mount.retries.keep(thread, *std::move(opened));
-    }
-    if (mount.lacks_writes(*entry, asked)) entry = mount.stat(entry->id, asked);
-    if (!entry && entry.error().code == Errc::not_found) continue;
-    TRY(entry);
-    const fuse_entry_param given = to_entry_param(*entry, asked, mount.cache.tell(call.inode, name, *entry, asked));
-    call.request.reply(fuse_reply_entry, &given);
-    return {};
-  }
-  return bare_refusal(Errc::changed);
-}
 
 // ---- Making ----
 
@@ -186,12 +113,14 @@ Result<void> make_hard_link(const Call& call, const char* name, fuse_ino_t exist
   if (const OpenFilePtr file = call.mount.files.find(FileId{existing})) file->commit();
   const Instant asked = expect_name(call, name);
   const FileId source{existing};
-  const Way way = call.mount.cache.way_to(source, asked).value_or(Way{source, "", source});
+  const Way itself{source, "", source};
+  const bool is_retry = call.mount.retries.has_lately_begun(call.request.caller().pid);
+  const Way way = is_retry ? itself : call.mount.cache.way_to(source, asked).value_or(itself);
   const auto made = call.mount.inodes.link(call.inode, name, way);
   const Errc outcome = made ? Errc::ok : made.error().code;
   if (!way.path.empty() && (outcome == Errc::not_found || outcome == Errc::not_directory || outcome == Errc::changed)) {
     call.mount.cache.doubt_way_to(source);
-    return call.request.end(ESTALE);
+    return bare_refusal(Errc::changed);
   }
   TRY(made);
   const fuse_entry_param entry = announce(call, name, *made, asked);
@@ -202,7 +131,8 @@ Result<void> make_hard_link(const Call& call, const char* name, fuse_ino_t exist
 // ---- Removing and renaming ----
 
 Result<void> remove_name(const Call& call, const char* name) {
-  const auto directories = call.mount.inodes.remove(way_in(call.mount, call.inode, name));
+  const auto directories = take_name(call, way_in(call.mount, call.inode, name),
+                                     [&](const Way& way) { return call.mount.inodes.remove(way); });
   TRY(directories);
   for (const Entry& directory : *directories) call.mount.note_changed(directory);
   call.mount.cache.note_removal(call.inode, name, Clock::now());
@@ -219,56 +149,24 @@ Result<void> rename(const Call& call, const char* name, fuse_ino_t new_directory
   // A file that is written and then renamed into place must not be seen there without its data.
   if (const OpenFilePtr file = mount.files.find(from.only)) file->commit();
   // What it replaces matters to the caller's rights only in a sticky directory. Elsewhere two hosts may race.
-  const auto directory = directory_status(mount, to.start);
-  TRY(directory);
-  const bool is_guarded = (directory->attributes.mode & S_ISVTX) != 0 && call.request.caller().uid != 0 &&
-                          call.request.caller().uid != directory->attributes.user;
-  if (!is_guarded) to.only = {};
-  if (is_guarded && to.only == FileId{} && flags == 0) {
+  const auto is_own_only = is_guarded(call, to.start);
+  TRY(is_own_only);
+  if (!*is_own_only) to.only = {};
+  if (*is_own_only && to.only == FileId{} && flags == 0) {
     const auto target = mount.inodes.look({to.start}, new_name);
     TRY(target);
     if (target->entry && target->entry->attributes.user != call.request.caller().uid) return call.request.end(EPERM);
     if (target->entry) to.only = target->entry->id;
   }
   mount.new_directories.expect(to.start, new_name);
-  const bool must_be_free = flags != 0 || (is_guarded && to.only == FileId{});
-  const auto directories = mount.inodes.rename(from, to, must_be_free ? IfTaken::fail : IfTaken::replace);
-  if (!directories && directories.error().code == Errc::exists && flags == 0) return call.request.end(ESTALE);
+  const bool must_be_free = flags != 0 || (*is_own_only && to.only == FileId{});
+  const auto directories = take_name(call, from, [&](const Way& way) {
+    return mount.inodes.rename(way, to, must_be_free ? IfTaken::fail : IfTaken::replace);
+  });
+  if (!directories && directories.error().code == Errc::exists && flags == 0) return bare_refusal(Errc::changed);
   TRY(directories);
   for (const Entry& changed : *directories) mount.note_changed(changed);
   mount.cache.note_rename(call.inode, name, to.start, new_name, Clock::now());
-  return call.request.end(0);
-}
-
-// ---- Listing ----
-
-Result<void> open_directory(const Call& call, fuse_file_info* info) {
-  Mount& mount = call.mount;
-  const auto way = mount.cache.way_to(call.inode, Clock::now());
-  if (!mount.retries.take(call.request.caller().pid) && way && !way->path.empty()) {
-    const auto found = mount.inodes.stat(*way);
-    if (!found && found.error().code == Errc::changed) {
-      mount.cache.doubt_way_to(call.inode);
-      mount.retries.expect(call.request.caller().pid, call.inode);
-    }
-    TRY(found);
-  }
-  const HandleId handle = mount.add_directory(call.inode);
-  info->fh = static_cast<std::uint64_t>(handle);
-  if (!call.request.reply(fuse_reply_open, info)) mount.remove_directory(handle);
-  return {};
-}
-
-Result<void> read_names(const Call& call, std::size_t size, off_t offset, fuse_file_info* info) {
-  return list(call, size, offset, handle_in(info), false);
-}
-
-Result<void> read_entries(const Call& call, std::size_t size, off_t offset, fuse_file_info* info) {
-  return list(call, size, offset, handle_in(info), true);
-}
-
-Result<void> release_directory(const Call& call, fuse_file_info* info) {
-  call.mount.remove_directory(handle_in(info));
   return call.request.end(0);
 }
 

@@ -36,13 +36,15 @@ bool surely_allows(const Entry& entry, const fuse_ctx& caller, const fuse_file_i
 
 // The kernel splits a cached write at a page, which would let another host's append come in between.
 template <class Answer>
-Result<void> hand_out(const Call& call, File opened, fuse_file_info& info, const Answer& answer) {
-  const bool will_read = may_read(info) && opened.last_stat().size > 0;
-  const auto added = call.mount.files.add(std::move(opened), {will_read, may_write(info)});
+Result<void> hand_out(const Call& call, File opened, fuse_file_info& info, Instant asked, const Answer& answer) {
+  call.mount.settle_attributes(opened.last_stat().id);
+  const bool will_read = may_read(info) && opened.last_size() > 0;
+  const bool is_direct = may_write(info) && (info.flags & O_APPEND) != 0;
+  const auto added = call.mount.files.add(std::move(opened), {will_read, may_write(info), is_direct}, asked);
   TRY(added);
   info.fh = static_cast<std::uint64_t>(added->handle);
   info.keep_cache = added->may_keep_pages;
-  info.direct_io = may_write(info) && (info.flags & O_APPEND) != 0;
+  info.direct_io = is_direct;
   if (!call.request.reply(answer)) call.mount.files.remove(added->handle);
   return {};
 }
@@ -51,11 +53,6 @@ Result<File> open_by_id(Mount& mount, FileId file, const std::optional<Way>& way
   auto opened = mount.inodes.open(file, way, mount.opening(file, will_read));
   const bool is_data_damaged = !opened && opened.error().code == Errc::damaged && will_read;
   return is_data_damaged ? mount.inodes.open(file, way, mount.opening(file, false)) : std::move(opened);
-}
-
-Result<void> have_walked_again(const Call& call) {
-  call.mount.retries.expect(call.request.caller().pid, call.inode);
-  return call.request.end(ESTALE);
 }
 
 /// Another host has made the name since the kernel looked. The kernel takes what we give for new, and so checks no
@@ -68,7 +65,6 @@ Result<NewName> open_rival(const Call& call, std::string_view name, const fuse_f
   const bool is_sticky = !found->directory || (found->directory->attributes.mode & S_ISVTX) != 0;
   const bool is_foreign = found->entry->attributes.user != call.request.caller().uid;
   if (!surely_allows(*found->entry, call.request.caller(), info) || (is_sticky && is_foreign)) {
-    mount.retries.expect(call.request.caller().pid, found->entry->id);
     return bare_refusal(Errc::changed);
   }
   auto opened = mount.inodes.open(found->entry->id, std::nullopt,
@@ -91,32 +87,31 @@ Result<void> open_file(const Call& call, fuse_file_info* info) {
   Mount& mount = call.mount;
   const auto answer = [&](fuse_req_t request) { return fuse_reply_open(request, info); };
   auto retry = mount.retries.take(call.request.caller().pid);
-  const bool is_retry = retry && retry->file == call.inode;
-  if (is_retry && retry->is_fresh()) return hand_out(call, *std::move(retry->opened), *info, answer);
+  const bool is_retry = retry && retry->inode == call.inode;
+  if (is_retry && retry->opened) return hand_out(call, *std::move(retry->opened), *info, Instant{}, answer);
 
   const Instant asked = Clock::now();
   const auto way = is_retry ? Way{call.inode} : mount.cache.way_to(call.inode, asked);
-  if (!way) return have_walked_again(call);
+  if (!way) return bare_refusal(Errc::changed);
   const OpenFilePtr shared = mount.files.find(call.inode);
   const bool had_gathered = shared && shared->has_gathered();
   auto opened = open_by_id(mount, call.inode, way->path.empty() ? std::nullopt : way, may_read(*info));
-  if (!opened && opened.error().code == Errc::changed && !is_retry) {
-    mount.cache.doubt_way_to(call.inode);
-    return have_walked_again(call);
-  }
+  if (!opened && opened.error().code == Errc::changed) mount.cache.doubt_way_to(call.inode);
   TRY(opened);
   const auto told = mount.cache.find(call.inode);
   if (!told || !matches(*told, opened->last_stat(), had_gathered || mount.cache.has_changed_since(call.inode, asked))) {
-    if (!is_retry && !way->path.empty()) return have_walked_again(call);
-    mount.cache.expire(call.inode, Clock::now());
+    if (!is_retry && !way->path.empty()) return bare_refusal(Errc::changed);
     mount.drop_attributes(call.inode);
   }
-  return hand_out(call, *std::move(opened), *info, answer);
+  return hand_out(call, *std::move(opened), *info, asked, answer);
 }
 
 Result<void> create_file(const Call& call, const char* name, mode_t mode, fuse_file_info* info) {
   if (is_too_long(name)) return call.request.end(ENAMETOOLONG);
   Mount& mount = call.mount;
+  TRY(mount.files.check_room());
+  const bool is_retry = mount.retries.take(call.request.caller().pid).has_value();
+  if (!is_retry && !mount.cache.way_to(call.inode, Clock::now())) return bare_refusal(Errc::changed);
   const auto inode = describe_new(call, Kind::file, mode);
   TRY(inode);
   for (int tries = 0; tries < max_creations; ++tries) {
@@ -128,7 +123,7 @@ Result<void> create_file(const Call& call, const char* name, mode_t mode, fuse_f
     }
     TRY(made);
     const fuse_entry_param entry = announce(call, name, *made, asked);
-    return hand_out(call, *std::move(made->file), *info,
+    return hand_out(call, *std::move(made->file), *info, asked,
                     [&](fuse_req_t request) { return fuse_reply_create(request, &entry, info); });
   }
   return bare_refusal(Errc::changed);

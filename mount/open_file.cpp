@@ -19,13 +19,29 @@ constexpr std::size_t max_gathered_ranges = 4096;
 constexpr Clock::duration longest_pause = 1s;
 constexpr Clock::duration longest_gathering = 5s;
 
+/// It leaves room in the client's lease for the segments that are being written.
+constexpr std::size_t max_holds = 30'000;
+
 constexpr std::size_t max_readers_per_file = 16;
 /// For all files. Each may hold read-ahead, and a stretch of a map.
 constexpr std::size_t max_idle_readers = 64;
 /// A read that meets a change of this host's locks goes again.
 constexpr int max_read_tries = 8;
 
+// The kernel asks for whole pages, and a File asks the keeper whenever a read goes past the end.
+Result<std::size_t> read_to_known_end(File& file, std::uint64_t offset, bmi::Bytes room) {
+  const std::uint64_t size = file.last_size();
+  if (offset >= size || size - offset >= room.size()) return file.read(offset, room);
+  const auto count = file.read(offset, room.first(size - offset));
+  return count && file.last_size() > size ? file.read(offset, room) : count;
+}
+
 }  // namespace
+
+Result<void> Holdings::check_room() const {
+  return holds < max_holds ? Result<void>()
+                           : fail(Errc::limit, "a mount has at most {} files open or locked", max_holds);
+}
 
 OpenFile::OpenFile(File anchor, InodeCache& cache, Holdings& holdings, const bmi::LogSink& log)
     : cache_(cache),
@@ -33,9 +49,12 @@ OpenFile::OpenFile(File anchor, InodeCache& cache, Holdings& holdings, const bmi
       log_(log),
       id_(anchor.last_stat().id),
       anchor_(std::move(anchor)),
-      pages_version_(cache.exchange_pages(id_, std::nullopt)) {}
+      pages_version_(cache.exchange_pages(id_, std::nullopt)) {
+  ++holdings_.holds;
+}
 
 OpenFile::~OpenFile() {
+  holdings_.holds -= has_been_locked_ ? 2 : 1;
   set_cost(0);
   end_readers();
 }
@@ -46,7 +65,12 @@ bool OpenFile::add_handle(HandleId handle, File opened, Access access) {
   const std::uint64_t version = opened.last_stat().version;
   note_version(version);
   std::unique_lock lock(mutex_);
-  handles_.emplace(handle, Handle{{version, edits_}, access.may_write});
+  if (under_locks_) {  // If those have been lost unnoticed, that must not fail this handle too.
+    lock.unlock();
+    (void)with_reader(HandleId::none, 0, 0, [](File& file) { return file.stat(); });
+    lock.lock();
+  }
+  handles_.emplace(handle, Handle{{version, edits_}, access});
   const bool may_keep_pages = pages_version_ == version_;
   const bool is_usable = access.will_read && !under_locks_ && version == version_ && edits_ == 0;
   const std::uint64_t generation = generation_;
@@ -75,7 +99,7 @@ void OpenFile::remove_handle(HandleId handle) {
   if (handles_.empty()) cache_.exchange_pages(id_, pages_version_);
   LockTable left = locks_;
   lock.unlock();
-  if (turn && left.remove(handle)) (void)set_locks(std::move(left));
+  if (turn && left.remove(handle)) (void)reduce_locks(std::move(left));
 }
 
 Result<void> OpenFile::check(HandleId handle, bool is_change) {
@@ -85,6 +109,12 @@ Result<void> OpenFile::check(HandleId handle, bool is_change) {
   if (found == handles_.end()) return Error{Errc::cancelled, "it has been closed"};
   const Handle& state = found->second;
   return state.failure && (is_change || state.has_lost_locks) ? *state.failure : Result<void>();
+}
+
+bool OpenFile::is_direct(HandleId handle) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = handles_.find(handle);
+  return found != handles_.end() && found->second.access.is_direct;
 }
 
 std::optional<OpenFile::PageMark> OpenFile::stale_pages(HandleId handle) {
@@ -111,6 +141,11 @@ void OpenFile::note_version(std::uint64_t version) {
   if (version <= version_) return;
   version_ = version;
   end_readers();
+}
+
+std::uint64_t OpenFile::version() {
+  const std::scoped_lock lock(mutex_);
+  return version_;
 }
 
 // Each stream of reads keeps to the reader that has read ahead for it.
@@ -170,7 +205,7 @@ bool OpenFile::has_gathered_in(std::uint64_t start, std::uint64_t end) {
 Result<std::size_t> OpenFile::read(HandleId handle, std::uint64_t offset, bmi::Bytes room) {
   const std::uint64_t end = offset + room.size();
   const auto read_now = [&] {
-    return with_reader(handle, offset, end, [&](File& file) { return file.read(offset, room); });
+    return with_reader(handle, offset, end, [&](File& file) { return read_to_known_end(file, offset, room); });
   };
   if (has_gathered_in(offset, end)) commit();
   const bool has_writes_beyond = has_gathered_in(end, UINT64_MAX);
@@ -184,7 +219,7 @@ Result<std::uint64_t> OpenFile::seek(HandleId handle, std::uint64_t offset, Seek
   commit();
   return with_reader(handle, 0, 0, [&](File& file) -> Result<std::uint64_t> {
     auto found = file.seek(offset, wanted);
-    const std::uint64_t size = file.last_stat().size;
+    const std::uint64_t size = file.last_size();
     if (!found || (offset < size && (wanted == Seek::hole || *found < size))) return found;
     return UINT64_MAX;
   });
@@ -304,7 +339,9 @@ Result<void> OpenFile::sync(HandleId handle) {
 Result<void> OpenFile::close(HandleId handle) {
   std::unique_lock lock(mutex_);
   const auto found = handles_.find(handle);
-  if (found == handles_.end() || !found->second.may_write) return {};
+  if (found == handles_.end()) return {};
+  found->second.has_been_closed = true;
+  if (!found->second.access.may_write) return {};
   lock.unlock();
   return sync(handle);
 }
@@ -347,13 +384,21 @@ void OpenFile::lose_locks(const Error& error) {
   end_readers();
 }
 
-Result<void> OpenFile::set_locks(LockTable wanted) {
+// A new lock always needs the keeper's word that this host still has those that cover it.
+Result<void> OpenFile::reduce_locks(LockTable wanted) {
+  if (wanted.size() > max_locks || wanted.sum() != locks_.sum()) return send_locks(std::move(wanted));
+  const std::scoped_lock lock(mutex_);
+  locks_ = std::move(wanted);
+  return {};
+}
+
+Result<void> OpenFile::send_locks(LockTable wanted) {
   if (wanted.size() > max_locks) return fail(Errc::limit, "a file takes {} locks from one host", max_locks);
   const std::vector<Lock> sum = wanted.sum();
-  if (sum == locks_.sum()) {
-    const std::scoped_lock lock(mutex_);
-    locks_ = std::move(wanted);
-    return {};
+  if (!has_been_locked_) {
+    TRY(holdings_.check_room());
+    ++holdings_.holds;
+    has_been_locked_ = true;
   }
   if (!locker_) {
     auto fresh = anchor_.duplicate();
@@ -383,24 +428,33 @@ Result<void> OpenFile::lock(const HeldLock& wanted) {
   if (locks_.find_obstacle(wanted.owner, wanted.lock)) return bare_refusal(Errc::locked);
   LockTable table = locks_;
   table.add(wanted);
-  TRY(set_locks(table));
+  TRY(send_locks(table));
   // If its caller was killed meanwhile, the handle may have gone without seeing this lock.
   auto is_open = check(wanted.handle, false);
-  if (!is_open && table.remove(wanted.handle)) TRY(set_locks(std::move(table)));
+  if (!is_open && table.remove(wanted.handle)) TRY(reduce_locks(std::move(table)));
   return is_open;
 }
 
 Result<void> OpenFile::unlock(HandleId handle, LockOwner owner, const Lock& range) {
   if (const std::scoped_lock lock(mutex_); !locks_.has(owner, range) && !has_lost_locks(handle)) return {};
   const Turn turn(turn_);
-  (void)commit(turn);
-  if (LockTable table = locks_; table.remove(owner, range)) TRY(set_locks(std::move(table)));
+  const auto committed = commit(turn);
+  if (LockTable table = locks_; table.remove(owner, range)) TRY(reduce_locks(std::move(table)));
+  TRY(committed);
   return check(handle, false);
 }
 
 bool OpenFile::has_shared_lock(LockOwner owner, LockFamily family) {
   const std::scoped_lock lock(mutex_);
   return locks_.has(owner, {family}, LockMode::shared);
+}
+
+bool OpenFile::is_obstacle_closing(LockOwner owner, const Lock& wanted) {
+  const std::scoped_lock lock(mutex_);
+  const auto obstacle = locks_.find_obstacle(owner, wanted);
+  if (!obstacle) return false;
+  const auto found = handles_.find(obstacle->handle);
+  return found == handles_.end() || found->second.has_been_closed;
 }
 
 bool OpenFile::has_lost_locks(HandleId handle) const {

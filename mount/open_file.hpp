@@ -14,11 +14,15 @@ namespace pfs::mount {
 struct Holdings {
   std::atomic<std::size_t> gathered_bytes = 0;
   std::atomic<std::size_t> idle_readers = 0;
+  std::atomic<std::size_t> holds = 0;  ///< One for each file, and one more once it has been locked.
+
+  [[nodiscard]] Result<void> check_room() const;
 };
 
 struct Access {
   bool will_read = false;
   bool may_write = false;
+  bool is_direct = false;  ///< Its reads and writes go past the kernel's cache.
 };
 
 /// Safe from any thread. Its writes take effect in the order given.
@@ -41,6 +45,8 @@ class OpenFile {
   void remove_handle(HandleId handle);
   /// The keeper has said this of the file.
   void note_version(std::uint64_t version);
+  [[nodiscard]] std::uint64_t version();
+  [[nodiscard]] bool is_direct(HandleId handle);
 
   Result<std::size_t> read(HandleId handle, std::uint64_t offset, bmi::Bytes room);
   /// UINT64_MAX if there is none.
@@ -62,6 +68,8 @@ class OpenFile {
   Result<void> lock(const HeldLock& wanted);
   Result<void> unlock(HandleId handle, LockOwner owner, const Lock& range);
   [[nodiscard]] bool has_shared_lock(LockOwner owner, LockFamily family);
+  /// Whether what excludes `wanted` may be about to go: the kernel tells of a last close only after that has returned.
+  [[nodiscard]] bool is_obstacle_closing(LockOwner owner, const Lock& wanted);
   /// The process of another host's lock is 0.
   Result<std::optional<HeldLock>> find_obstacle(LockOwner owner, const Lock& wanted);
 
@@ -79,11 +87,12 @@ class OpenFile {
  private:
   struct Handle {
     PageMark at_open;
-    bool may_write = false;
+    Access access;
     bool has_gathered = false;
     std::optional<Error> failure{};      ///< Final.
     std::optional<Error> others_loss{};  ///< For its next sync.
     bool has_lost_locks = false;
+    bool has_been_closed = false;  ///< By some descriptor.
   };
 
   struct Reader {
@@ -113,7 +122,8 @@ class OpenFile {
   Result<void> commit(const Turn& turn);
   void end_gathering(const Result<void>& outcome);
   void set_cost(std::size_t bytes);
-  Result<void> set_locks(LockTable wanted);
+  Result<void> reduce_locks(LockTable wanted);
+  Result<void> send_locks(LockTable wanted);
   void lose_locks(const Error& error);
 
   InodeCache& cache_;
@@ -124,6 +134,7 @@ class OpenFile {
 
   std::mutex turn_;  ///< For the calls that change the file or its locks, across their waits. It guards these:
   std::optional<File> locker_;
+  bool has_been_locked_ = false;
   std::optional<File> writer_;
   std::vector<std::byte> appended_;
   std::size_t gathered_bytes_ = 0;

@@ -4,11 +4,12 @@
 
 namespace pfs::mount {
 
-Result<OpenFiles::Added> OpenFiles::add(File opened, Access access) {
+Result<OpenFiles::Added> OpenFiles::add(File opened, Access access, Instant asked) {
   const FileId id = opened.last_stat().id;
   std::unique_lock lock(mutex_);
   auto found = files_.find(id);
   if (found == files_.end()) {
+    TRY(check_room());
     auto anchor = opened.duplicate();
     TRY(anchor);
     found = files_.emplace(id, Shared{std::make_shared<OpenFile>(*std::move(anchor), cache_, holdings_, log_)}).first;
@@ -18,6 +19,8 @@ Result<OpenFiles::Added> OpenFiles::add(File opened, Access access) {
   ++found->second.handles;
   const OpenFilePtr file = found->second.file;
   lock.unlock();
+  // A write may have been committed and closed meanwhile.
+  access.will_read = access.will_read && !cache_.has_changed_since(id, asked);
   const bool may_keep_pages = file->add_handle(handle, std::move(opened), access);
   if (access.will_read) note_use(id);
   return Added{handle, may_keep_pages};

@@ -20,7 +20,9 @@ class OpenFiles {
   /// Borrows both.
   OpenFiles(InodeCache& cache, const bmi::LogSink& log) : cache_(cache), log_(log) {}
 
-  Result<Added> add(File opened, Access access);
+  /// `asked` came before the request that opened it.
+  Result<Added> add(File opened, Access access, Instant asked);
+  Result<void> check_room() const { return holdings_.check_room(); }
   void remove(HandleId handle);
   /// Null if it is not open.
   [[nodiscard]] OpenFilePtr find(FileId file);

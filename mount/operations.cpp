@@ -26,11 +26,12 @@ void serve(fuse_req_t raw, fuse_ino_t inode, Args... args) {
   }
 }
 
-// Without the first, reads come in order, and libpfs reads ahead. With the next two, the kernel would leave it to us to
-// drop set-user-id bits. Its writeback cache would write whole pages, and so undo what other hosts write in them.
+// Without the first two, reads and the parts of a direct write come in order. With the next two, the kernel would leave
+// it to us to drop set-user-id bits. Its writeback cache would write whole pages, and so undo what other hosts write in
+// them.
 void negotiate(void* /*mount*/, fuse_conn_info* connection) {
-  constexpr unsigned unwanted =
-      FUSE_CAP_ASYNC_READ | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_WRITEBACK_CACHE;
+  constexpr unsigned unwanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC |
+                                FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_WRITEBACK_CACHE;
   constexpr unsigned wanted = FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS;
   connection->want = (connection->want & ~unwanted) | (connection->capable & wanted);
   connection->max_background = max_background_requests;

@@ -18,14 +18,14 @@ bool is_dying(pid_t thread) {
   constexpr int first_after_name = 3;
   constexpr int flags_field = 9;
   constexpr int pending_field = 31;
-  constexpr std::uint64_t killed_flag = 0x400;
+  constexpr std::uint64_t killed_flags = 0x404;  // PF_SIGNALED alone is set while it dumps core.
   std::string line;
   std::getline(std::ifstream(fmt::format("/proc/{0}/task/{0}/stat", thread)), line, '\0');
   std::istringstream fields(line.substr(line.rfind(')') + 1));
   std::string field;
   for (int number = first_after_name; number <= pending_field && fields >> field; ++number) {
     const std::uint64_t bits = std::strtoull(field.c_str(), nullptr, 10);
-    if (number == flags_field && (bits & killed_flag) != 0) return true;
+    if (number == flags_field && (bits & killed_flags) == killed_flags) return true;
     if (number == pending_field) return (bits & (1U << (SIGKILL - 1))) != 0;
   }
   return false;

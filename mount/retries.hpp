@@ -1,5 +1,5 @@
-// Opens that have been told ESTALE. The kernel then walks the path again, asking for every name, but only once, so what
-// that walk finds is opened at once and kept for it.
+// Threads that have been told ESTALE. The kernel then walks the path again, asking for every name, but only once. So
+// that walk is not refused, and the file that it finds is opened at once and kept for it.
 #pragma once
 
 #include <sys/types.h>
@@ -14,42 +14,49 @@ namespace pfs::mount {
 class Retries {
  public:
   struct Retry {
-    FileId file{};
-    Instant began = Clock::now();
+    FileId inode{};           ///< Where the walk has come to.
+    std::string last_name{};  ///< Once it has found a file, or nothing. A lookup of another name begins a new walk.
     std::optional<File> opened{};
-
-    /// The walk may have been refused after it had found the file, and this be a later one.
-    [[nodiscard]] bool is_fresh() const { return opened && Clock::now() - began < std::chrono::milliseconds(20); }
+    Instant answered = Clock::now();
   };
 
-  void expect(pid_t thread, FileId file) { put(thread, {file}); }
-  void keep(pid_t thread, File opened) { put(thread, {opened.last_stat().id, Clock::now(), std::move(opened)}); }
-
-  [[nodiscard]] bool is_expected(pid_t thread) {
+  void begin(pid_t thread, FileId inode) {
     const std::scoped_lock lock(mutex_);
-    return retries_.contains(thread);
+    refused_at_.insert_or_assign(thread, Clock::now());
+    retries_.insert_or_assign(thread, Retry{inode});
   }
 
-  std::optional<Retry> take(pid_t thread) {
+  /// For calls with two paths, whose walks cannot be followed.
+  [[nodiscard]] bool has_lately_begun(pid_t thread) {
     const std::scoped_lock lock(mutex_);
-    auto node = retries_.extract(thread);
-    return node.empty() ? std::nullopt : std::optional(std::move(node.mapped()));
+    const auto found = refused_at_.find(thread);
+    return found != refused_at_.end() && !is_over(found->second);
   }
 
-  /// A walk that has failed otherwise never comes back.
-  void forget_old() {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(retries_, [](const auto& each) { return Clock::now() - each.second.began > 5 * cache_time; });
-  }
-
- private:
   void put(pid_t thread, Retry retry) {
     const std::scoped_lock lock(mutex_);
     retries_.insert_or_assign(thread, std::move(retry));
   }
 
+  std::optional<Retry> take(pid_t thread) {
+    const std::scoped_lock lock(mutex_);
+    auto node = retries_.extract(thread);
+    return node.empty() || is_over(node.mapped().answered) ? std::nullopt : std::optional(std::move(node.mapped()));
+  }
+
+  void forget_old() {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(retries_, [](const auto& each) { return is_over(each.second.answered); });
+    std::erase_if(refused_at_, [](const auto& each) { return is_over(each.second); });
+  }
+
+ private:
+  /// Nothing tells us of a walk that the kernel has refused, or that was not for an open.
+  static bool is_over(Instant answered) { return Clock::now() - answered > cache_time; }
+
   std::mutex mutex_;
   std::map<pid_t, Retry> retries_;
+  std::map<pid_t, Instant> refused_at_;
 };
 
 }  // namespace pfs::mount

@@ -58,7 +58,7 @@ void Server::run() {
   take_turns();
 }
 
-void Server::take_turns() {
+void Server::take_turns() noexcept {
   while (!stopping_) {
     lone_ != nullptr ? serve_here(*std::exchange(lone_, nullptr)) : turn();
   }

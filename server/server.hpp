@@ -47,7 +47,7 @@ class Server {
     Job farewell;  ///< Clears away the objects that it has left unsealed.
   };
 
-  void take_turns();
+  void take_turns() noexcept;
   void turn();
   void serve_here(Request& request);
   void take_done();

@@ -137,6 +137,7 @@ Entry File::last_stat() const {
 }
 
 std::uint64_t File::last_version() const { return state_->view.node().version; }
+std::uint64_t File::last_size() const { return state_->view.node().size; }
 bool File::has_failed() const { return state_->failure.has_value(); }
 
 Result<File> File::duplicate() const {

@@ -99,7 +99,7 @@ Result<void> File::State::refresh(std::uint64_t offset, std::uint64_t size) {
 Result<std::size_t> File::State::read(std::uint64_t offset, bmi::Bytes room) {
   const std::uint64_t end = offset + std::min<std::uint64_t>(room.size(), UINT64_MAX - offset);
   if (stream && offset < written_end && end > written_start) TRY(flush());
-  if (!is_fresh() || offset >= view.node().size) TRY(refresh(offset, room.size()));
+  if (!is_fresh() || end > view.node().size) TRY(refresh(offset, room.size()));
   auto count = view.read(offset, room);
   if (!count || *count == room.size() || !stream || written_end <= offset + *count) return count;
   TRY(flush());  // The file ends where it does only because our writes further on are not part of it yet.

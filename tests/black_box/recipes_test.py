@@ -144,7 +144,8 @@ class HandingOutTheSecret(unittest.TestCase):
             (folder / host / "etc/pfs").mkdir(parents=True)
             (folder / host / "etc/pfs/secret").write_text(secret)
         (folder / "node3/etc").mkdir(parents=True)
-        [line] = [line for line in recipe("ssh").splitlines() if "ssh" in line]
+        lines = {re.sub(r" in .*?;", " in node2 node3;", line) for line in recipe("ssh").splitlines() if "ssh" in line}
+        [line] = lines  # Clients get it in the same way.
         ssh = 'ssh() { cd "../$1" && "${@:2}"; }'
         outcome = run("bash", "-c", f"{ssh}\n{line.replace('/etc', 'etc')}", cwd="node1")
         self.assertEqual((folder / "node3/etc/pfs/secret").read_text(), "new")

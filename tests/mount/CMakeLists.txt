@@ -4,7 +4,7 @@ function(add_mount_test name)
   set_tests_properties(mount.${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-foreach(name calls faults sharing users)
+foreach(name calls faults races sharing users)
   add_mount_test(${name})
 endforeach()
 if(BMI_SANITIZE)

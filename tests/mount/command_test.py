@@ -48,7 +48,8 @@ class Command(unittest.TestCase):
         succeed("mount", "--bind", "sbin", "/sbin")
         self.addCleanup(succeed, "umount", "/sbin")
         place = str(self.path).replace(" ", "\\040")
-        pathlib.Path("fstab").write_text(f"{os.environ.pop('PFS_CONFIG')} {place} pfs _netdev,nofail,x-a=b,ro,dev 0 0\n")
+        config = os.environ.pop("PFS_CONFIG")
+        pathlib.Path("fstab").write_text(f"{config} {place} pfs _netdev,nofail,x-a=b,ro,dev 0 0\n")
         for _ in range(2):
             succeed("mount", "--fstab", "fstab", "--all")
         self.assertEqual(errno_of((self.path / "f").touch), "EROFS")

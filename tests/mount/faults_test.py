@@ -50,7 +50,8 @@ class Faults(unittest.TestCase):
     def test_a_longer_loss_is_an_errno_and_then_the_mount_works_again(self):
         self.start(timeout="1s")
         (self.a / "old").write_text("kept")
-        writer, appender = os.open(self.a / "f", os.O_RDWR | os.O_CREAT), os.open(self.a / "old", os.O_WRONLY | os.O_APPEND)
+        writer = os.open(self.a / "f", os.O_RDWR | os.O_CREAT)
+        appender = os.open(self.a / "old", os.O_WRONLY | os.O_APPEND)
         with opened(self.a / "old", os.O_RDONLY) as reader:
             self.cluster.keeper.kill()
             for file in writer, appender:
@@ -60,7 +61,8 @@ class Faults(unittest.TestCase):
             self.assertEqual(errno_of(os.mkdir, self.a / "d"), "EIO")
             self.cluster.keeper.start()
             self.assertEqual(((self.a / "f").read_text(), os.read(reader, 99)), ("", b"kept"))
-        self.assertEqual([errno_of(os.write, writer, b"x"), errno_of(os.fsync, writer), errno_of(os.close, writer)], ["EIO"] * 3)
+        refusals = [errno_of(os.write, writer, b"x"), errno_of(os.fsync, writer), errno_of(os.close, writer)]
+        self.assertEqual(refusals, ["EIO"] * 3)
         (self.a / "f").write_text("again")
         self.assertEqual((self.b / "f").read_text(), "again")
         self.assertIn("writes were lost: pfs:/f", self.a.said())
@@ -74,7 +76,7 @@ class Faults(unittest.TestCase):
 
         self.start(timeout="1000s")
         ends = os.fsync, os.close, lambda file: os.ftruncate(file, 0), lambda file: time.sleep(999)
-        children = [Child(write_and_wait, end) for end in ends]
+        children = [Child(write_and_wait, end) for end in ends * 12]
         for child in children:
             os.waitpid(child.pid, os.WUNTRACED)
         self.freeze(self.cluster.keeper.process)
@@ -140,11 +142,86 @@ class Faults(unittest.TestCase):
             os.pwrite(other, b"b", 0)
         self.a.process.send_signal(signal.SIGCONT)
         refusals = [errno_of(os.fsync, locked), errno_of(os.pwrite, beside, b"c", 0), errno_of(os.ftruncate, beside, 0),
-                    errno_of(fcntl.lockf, locked, fcntl.LOCK_UN), errno_of(os.close, locked), errno_of(os.close, beside)]
+                    errno_of(fcntl.lockf, locked, fcntl.LOCK_UN), errno_of(os.close, locked),
+                    errno_of(os.close, beside)]
         self.assertEqual(refusals, ["EIO"] * 6)
         with opened(self.a / "f") as again:
             fcntl.lockf(again, fcntl.LOCK_EX)
             self.assertEqual(os.read(again, 9), b"b")
+
+    def test_a_lock_that_was_lost_unnoticed_is_not_shared_and_fails_no_later_open(self):
+        self.start(timeout="1s")
+        early, *held = (os.open(self.a / name, os.O_RDWR | os.O_CREAT) for name in "ffg")
+        for file in held:
+            fcntl.flock(file, fcntl.LOCK_SH)
+        self.freeze(self.a.process)
+        with opened(self.b / "f") as f, opened(self.b / "g") as g:
+            for file in f, g:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            os.write(g, b"new")
+            os.fsync(g)
+            self.a.process.send_signal(signal.SIGCONT)
+            self.assertEqual(errno_of(fcntl.flock, early, fcntl.LOCK_SH | fcntl.LOCK_NB), "EIO")
+            self.assertEqual((self.a / "g").read_text(), "new")
+        self.assertEqual([errno_of(os.close, file) for file in (early, *held)], ["EIO"] * 3)
+
+    def test_a_file_that_stalls_holds_up_no_lock_on_another(self):
+        def lock(name):
+            with opened(self.a / name) as file:
+                os.kill(os.getpid(), signal.SIGSTOP)
+                fcntl.flock(file, fcntl.LOCK_EX)
+
+        self.start(servers=2, timeout="1000s")
+        (self.b / "big").write_bytes(b"x" * 4 * MIB)
+        lockers = {name: Child(lock, name) for name in ("big", "small")}
+        for name, child in lockers.items():
+            os.waitpid(child.pid, os.WUNTRACED)
+            with opened(self.b / name) as file:
+                os.pwrite(file, b"y", 0)
+        self.freeze(self.cluster.servers[1].process)
+        reader = Child(lambda: len((self.a / "big").read_bytes()))
+        for child in lockers.values():
+            self.assertFalse(reader.is_done(within_s=0.2))
+            os.kill(child.pid, signal.SIGCONT)
+        lockers["small"].result()
+        self.cluster.servers[1].process.send_signal(signal.SIGCONT)
+        lockers["big"].result()
+        self.assertEqual(reader.result(), 4 * MIB)
+
+    def test_a_synchronous_write_outlives_the_daemon(self):
+        self.start()
+        ways = os.O_SYNC, os.O_DSYNC | os.O_DIRECT, os.O_APPEND | os.O_SYNC, os.O_APPEND | os.O_DSYNC
+        files = [os.open(self.a / str(flags), os.O_WRONLY | os.O_CREAT | flags) for flags in ways]
+        for file in files:
+            os.write(file, b"record")
+        self.a.process.kill()
+        for file in files:
+            errno_of(os.close, file)
+        self.a.kill()
+        self.assertEqual([(self.b / str(flags)).read_text() for flags in ways], ["record"] * len(ways))
+
+    def test_a_signal_ends_a_daemon_whose_lock_waits_for_reads(self):
+        def repeat(step):
+            with opened(self.a / "f") as file:
+                while True:
+                    step(file)
+
+        def write_under_lock(file):
+            fcntl.flock(file, fcntl.LOCK_EX)
+            os.pwrite(file, b"x", 0)
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+        self.start()
+        for _ in range(6):
+            (self.b / "new").write_bytes(b"x" * 8 * MIB)
+            (self.b / "new").rename(self.b / "f")
+            steps = write_under_lock, *[lambda file: os.pread(file, 8 * MIB, 0)] * 2
+            children = [Child(errno_of, repeat, step) for step in steps]
+            time.sleep(0.1)
+            self.a.process.terminate()
+            self.assertEqual(self.a.process.wait(60), 0)
+            self.assertNotIn(None, [child.result() for child in children])
+            self.a.start()
 
     def test_a_signal_ends_the_daemon_only_after_it_has_committed(self):
         self.start()

@@ -34,8 +34,6 @@ class Mount:
     def __exit__(self, kind, *error):
         if self.process.poll() is None:
             self.kill() if kind else self.unmount()
-        if os.environ.get("SHOW_LOGS"):
-            print(self.said())
 
     def start(self, *options):
         with open(self.log, "a") as log:

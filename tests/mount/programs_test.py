@@ -2,11 +2,13 @@
 
 import os
 import pathlib
+import resource
 import shutil
+import signal
 import unittest
 
 from harness import succeed
-from mount_case import MountCase
+from mount_case import MIB, Child, MountCase, errno_of, opened
 
 SOURCE = pathlib.Path(__file__).resolve().parents[2]
 LISTING = "find . -printf '%p %y %m %U %n %T@ %l\\n' | sort"
@@ -61,12 +63,30 @@ class Programs(MountCase):
             self.assertEqual(succeed(self.b / "main"), str(answer))
 
     def test_fio_verifies_through_the_other_mount(self):
-        fio = ["fio", "--name=x", "--size=24m", "--numjobs=2", "--rw=randwrite", "--bsrange=512-256k", "--verify=crc32c",
-               "--verify_fatal=1", "--verify_state_save=0"]
-        for engine in "psync", "mmap":
-            succeed(*fio, f"--directory={self.a}", f"--ioengine={engine}", "--bsrange=4k-256k" if engine == "mmap" else "--fsync=64")
+        fio = ["fio", "--name=x", "--size=24m", "--numjobs=2", "--rw=randwrite", "--bsrange=512-256k",
+               "--verify=crc32c", "--verify_fatal=1", "--verify_state_save=0"]
+        for way in ["--fsync=64"], ["--ioengine=mmap", "--bsrange=4k-256k"]:
+            succeed(*fio, f"--directory={self.a}", *way)
         succeed(*fio, f"--directory={self.a}", "--do_verify=0")
         succeed(*fio, f"--directory={self.b}", "--verify_only")
+
+    def test_programs_that_open_all_the_files_that_they_may_cost_no_other_its_writes(self):
+        def hoard(folder):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (12_000, 12_000))
+            folder.mkdir()
+            refusals = {errno_of(os.open, folder / str(number), os.O_CREAT) for number in range(11_000)}
+            os.kill(os.getpid(), signal.SIGSTOP)
+            return refusals
+
+        with opened(self.a / "f") as file:
+            children = [Child(hoard, self.a / name) for name in "xyz"]
+            for child in children:
+                os.waitpid(child.pid, os.WUNTRACED)
+            os.write(file, b"x" * MIB)
+        for child in children:
+            os.kill(child.pid, signal.SIGCONT)
+        self.assertEqual(set().union(*(child.result() for child in children)), {None, "ENFILE"})
+        self.assertEqual((self.b / "f").stat().st_size, MIB)
 
 
 if __name__ == "__main__":

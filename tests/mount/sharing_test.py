@@ -1,6 +1,7 @@
 """The promise between hosts: opens, disjoint writes, appends and locks."""
 
 import contextlib
+import ctypes
 import fcntl
 import mmap
 import os
@@ -11,7 +12,7 @@ import time
 import unittest
 
 from harness import succeed
-from mount_case import MIB, Child, MountCase, errno_of, opened
+from mount_case import MIB, Child, MountCase, errno_of, opened, outwait_cache
 
 FLOCK = "hhqqi4x"
 
@@ -31,6 +32,11 @@ def try_range(path, kind, start=0, length=0):
 def try_whole(path, kind):
     with opened(path) as file:
         return errno_of(fcntl.flock, file, kind | fcntl.LOCK_NB)
+
+
+def read_in(directory, path):
+    with open(path, opener=lambda path, flags: os.open(path, flags, dir_fd=directory)) as file:
+        return file.read()
 
 
 class Opens(MountCase):
@@ -56,6 +62,68 @@ class Opens(MountCase):
             (self.a / "new").rename(self.a / "d")
             self.assertEqual((self.b / "d" / (f"only{number}" if number == 1 else "f")).read_text(), str(number))
             (self.b / "d/f").read_text()
+
+    def test_a_name_that_has_expired_in_a_directory_that_has_not(self):
+        for name in "read", "written":
+            (self.a / name).mkdir()
+            (self.a / name / "f").touch()
+            (self.b / name / "f").stat()
+        outwait_cache()
+        for name in "read", "written":
+            (self.b / name).stat()
+            (self.a / name / "f").unlink()
+            (self.a / name).rename(self.a / f"old {name}")
+            (self.a / name).mkdir()
+            (self.a / name / "f").write_text("new")
+        self.assertEqual((self.b / "read/f").read_text(), "new")
+        (self.b / "written/f").write_text("from b")
+        self.assertEqual(((self.a / "written/f").read_text(), os.listdir(self.a / "old written")), ("from b", []))
+
+    def test_a_relative_path_starts_where_its_directory_has_gone(self):
+        (self.a / "d/e").mkdir(parents=True)
+        (self.a / "d/f").write_text("moved")
+        with opened(self.b / "d", os.O_PATH) as directory:
+            os.stat("e", dir_fd=directory)
+            (self.a / "d").rename(self.a / "old")
+            (self.a / "old/e").rmdir()
+            for name in "d", "old/e":
+                (self.a / name).mkdir()
+                (self.a / name / "f").write_text(name)
+            self.assertEqual([read_in(directory, path) for path in ("f", "e/f", "f")], ["moved", "old/e", "moved"])
+            self.assert_errno("ENOENT", read_in, directory, "missing")
+            os.link("f", "twin", src_dir_fd=directory, dst_dir_fd=directory)
+            self.assertEqual(sorted(os.listdir(f"/proc/self/fd/{directory}")), ["e", "f", "twin"])
+            self.assertEqual((self.b / "d/f").read_text(), "d")
+
+    def test_an_open_follows_a_link_that_has_just_been_replaced(self):
+        for version in "v1", "v2":
+            (self.a / version).write_text(version)
+            (self.a / "new").symlink_to(version)
+            (self.a / "new").rename(self.a / "latest")
+            self.assertEqual((self.b / "latest").read_text(), version)
+
+    def test_a_listing_that_goes_on_does_not_set_a_size_back(self):
+        def list_more():
+            ctypes.CDLL(None).getdents64(directory, ctypes.create_string_buffer(4096), 4096)
+
+        for number in range(200):
+            (self.a / f"f{number:03}").touch()
+        with opened(self.b, os.O_RDONLY) as directory:
+            list_more()
+            (self.a / "f100").write_text("longer")
+            (self.b / "f100").read_text()
+            for number in range(8):
+                (self.b / f"f{199 - number}").stat()  # It makes the kernel ask for attributes with the names.
+                list_more()
+        self.assertEqual((self.b / "f100").read_text(), "longer")
+
+    def test_a_name_is_found_at_once_in_a_directory_that_this_host_is_filling(self):
+        for number in range(3):
+            (self.a / str(number)).mkdir()
+            (self.a / f"{number}/own").touch()
+            (self.b / f"{number}/other").touch()
+            (self.a / f"{number}/later").touch()
+            self.assertTrue((self.a / f"{number}/other").exists())
 
     def test_an_open_is_not_misled_by_the_other_name_of_the_old_file(self):
         (self.a / "f").write_text("old")

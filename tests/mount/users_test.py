@@ -1,7 +1,9 @@
 """Owners and modes, on mounts that root has made."""
 
+import fcntl
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import unittest
@@ -75,6 +77,35 @@ class Users(MountCase):
             self.make(ANN, str(flags), 0o6777)
             Child(write, flags, user=BOB).result()
             self.assertEqual(stat.S_IMODE((self.b / str(flags)).stat().st_mode), 0o777)
+
+    def test_a_write_past_the_cache_drops_capabilities_too_even_if_it_no_longer_appends(self):
+        def write():
+            with opened(self.b / "f", os.O_WRONLY | os.O_APPEND) as file:
+                fcntl.fcntl(file, fcntl.F_SETFL, 0)
+                os.write(file, b"x")
+
+        self.make(ANN, "f", 0o6777)
+        os.setxattr(self.a / "f", "security.capability", bytes([0, 0, 0, 2]) + bytes(16))
+        Child(write, user=BOB).result()
+        self.assertEqual((stat.S_IMODE((self.b / "f").stat().st_mode), os.listxattr(self.b / "f")), (0o777, []))
+
+    def test_an_open_that_was_refused_at_its_second_walk_leaves_the_next_as_careful(self):
+        def work():
+            (self.b / "private").stat()
+            os.kill(os.getpid(), signal.SIGSTOP)
+            refusal = errno_of((self.b / "private").read_bytes)
+            (self.b / "f").stat()
+            os.kill(os.getpid(), signal.SIGSTOP)
+            return refusal, (self.b / "f").read_text()
+
+        for name in "private", "f", "new":
+            (self.a / name).write_text(name)
+        child = Child(work, user=BOB)
+        for change in lambda: (self.a / "private").chmod(0o600), lambda: (self.a / "new").rename(self.a / "f"):
+            os.waitpid(child.pid, os.WUNTRACED)
+            change()
+            os.kill(child.pid, signal.SIGCONT)
+        self.assertEqual(child.result(), ("EACCES", "new"))
 
     def test_a_set_id_program_gains_nothing(self):
         shutil.copy("/usr/bin/id", self.a)

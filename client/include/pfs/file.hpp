@@ -83,6 +83,7 @@ class PFS_EXPORT File {
   /// How the file stood when the keeper last said.
   [[nodiscard]] Entry last_stat() const;
   [[nodiscard]] std::uint64_t last_version() const;
+  [[nodiscard]] std::uint64_t last_size() const;
   /// Whether an error has been final.
   [[nodiscard]] bool has_failed() const;
   /// Another File on the same file, for another thread. It has no locks of its own, but relies on those that this one
