@@ -85,6 +85,8 @@ class Faults(unittest.TestCase):
         children += [Child(os.listdir, self.a.path), Child(os.statvfs, self.a.path), Child(os.mkdir, self.a / "d")]
         self.assertFalse(children[0].is_done(within_s=0.5))
         for child in children:
+            os.kill(child.pid, signal.SIGKILL)
+        for child in children:
             child.kill()
         self.cluster.keeper.process.send_signal(signal.SIGCONT)
         (self.a / "later").write_text("works")
