@@ -23,7 +23,8 @@ void with_message(Op op, Visit visit) {
   };
   one_of(Hello{}, Status{}, Contacts{}, Join{}, Space{}, Survey{}, Write{}, Seal{}, Read{}, Digest{}, Complain{},
          Discard{}, Objects{}, Witness{}, Look{}, List{}, Map{}, Peek{}, GetExtendedAttributes{}, Allocate{}, Draft{},
-         Change{}, Renew{}, NextCompaction{}, Members{}, Announce{}, Summary{}, Administer{}, Classify{}, Audit{});
+         Change{}, Renew{}, NextCompaction{}, Members{}, Announce{}, Summary{}, Administer{}, Classify{}, Audit{},
+         FindLock{}, Capacity{});
 }
 
 Op any_op(Input& input) { return protocol::operations.at(input.below(protocol::operations.size())).op; }
@@ -40,6 +41,8 @@ class RequestMaker {
       constexpr std::array words{"/a", "/b", "/a/b", "", "/", "s0", "s1", "a"};
       const std::size_t choice = input_.below(words.size() + 1);
       value = choice < words.size() ? words.at(choice) : as_text(input_.chunk());
+    } else if constexpr (std::is_same_v<T, protocol::Serial>) {
+      value = T{input_.byte()};
     } else if constexpr (std::is_enum_v<T> && sizeof(T) == sizeof(std::uint64_t)) {
       value = T{ids.at((ids.size() - 1 - input_.below(ids.size())))};
     } else if constexpr (std::is_same_v<T, std::uint64_t> || std::is_same_v<T, std::uint32_t>) {
@@ -81,6 +84,7 @@ class RequestMaker {
   static void prepare(protocol::Draft& request) { request = {{.path = "/a"}, {512}}; }
   static void prepare(protocol::Extent& extent) { extent.length = 1; }
   static void prepare(protocol::Edit& edit) { prepare(std::get<protocol::Make>(edit.action)); }
+  static void prepare(protocol::SetLocks& set) { set = {protocol::HeldId{1}, {pfs::Lock{}}}; }
   static void prepare(protocol::Change& request) { request.edits.resize(1); }
   void prepare(protocol::Write& request) const { request = {.object = last_.object, .permit = permit}; }
   void prepare(protocol::Seal& request) const { request = last_; }
@@ -157,13 +161,15 @@ void requests(Input input) {
     const std::bitset<8> how(input.byte());
     const bool is_raw = how[0];
     const bool is_repeat = how[1];
+    const bool is_out_of_order = how[7];
     const protocol::SessionId session{how[2] ? 2U : 1U};
+    const std::uint64_t in_order = is_repeat ? serial - 1 : serial;
+    const protocol::RequestId id{session, protocol::Serial{is_out_of_order ? input.byte() : in_order}};
     with_message(op, [&]<class Message>(Message request) {
       if (!is_raw) maker.fill(request);
       const ConstBytes raw = is_raw ? input.chunk() : ConstBytes();
       (void)protocol::decode_request(raw);
       const auto body = is_raw ? std::vector(raw.begin(), raw.end()) : protocol::encode(request);
-      const protocol::RequestId id{session, protocol::Serial{is_repeat ? serial - 1 : serial}};
       check_reply<Message>(server.send({.op = op, .id = id, .is_repeat = is_repeat}, body), maker);
     });
     if (how[3]) server.work();
