@@ -30,6 +30,20 @@ FileModel& Model::file(FileNumber number) {
   return files_[number - 1];
 }
 
+FileNumber Model::number_of(const pfs::Entry& entry) {
+  const FileNumber owner = entry.attributes.user;
+  const bool is_of_a_writer = !file(owner).first_contents().empty();
+  if (is_of_a_writer) return owner;
+  auto& numbers = opened_by_owner_[owner];
+  const auto [known, is_new] = numbers.emplace(entry.id, owner);
+  if (!is_new || numbers.size() == 1) return known->second;
+  known->second = add_file();
+  for (NameChange& change : names_) {
+    if (change.files.contains(owner)) change.files.insert(known->second);
+  }
+  return known->second;
+}
+
 std::set<FileNumber> Model::known_files_at(Name name, const Window& window) const {
   std::vector<const NameChange*> changes;
   for (const NameChange& change : names_) {

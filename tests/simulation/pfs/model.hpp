@@ -1,6 +1,7 @@
 // What the file system may hold, judging by the calls that have been made: its files, and the names that lead to them.
 #pragma once
 
+#include <map>
 #include <pfs/entry.hpp>
 #include <set>
 
@@ -36,6 +37,8 @@ class Model {
   Tick tick() { return ++now_; }
   FileNumber add_file(std::vector<std::byte> contents = {});
   FileModel& file(FileNumber number);
+  /// An open whose new file is removed before it holds that makes another with the same owner. That gets a number too.
+  FileNumber number_of(const pfs::Entry& entry);
   /// The reference stays valid.
   NameChange& add(NameChange change) { return names_.emplace_back(std::move(change)); }
 
@@ -53,9 +56,9 @@ class Model {
   Tick now_ = 2;  ///< The first ticks are for what is there from the start.
   std::deque<FileModel> files_;
   std::deque<NameChange> names_;
+  std::map<FileNumber, std::map<pfs::FileId, FileNumber>> opened_by_owner_;
 };
 
 [[nodiscard]] inline pfs::Attributes attributes_for(FileNumber number) { return {.mode = 0644, .user = number}; }
-[[nodiscard]] inline FileNumber number_of(const pfs::Entry& entry) { return entry.attributes.user; }
 
 }  // namespace sim

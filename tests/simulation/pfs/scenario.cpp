@@ -227,13 +227,13 @@ class Scenario {
         auto reader = client.read(paths.at(name));
         const bool is_missing = !reader && reader.error().code == Errc::not_found;
         if (!is_missing) require_success(reader, "the last opening");
-        model_.check_name(name, window, is_missing ? no_file : number_of(reader->entry()));
+        model_.check_name(name, window, is_missing ? no_file : model_.number_of(reader->entry()));
         if (is_missing) continue;
         const Bytes room = read_buffer(administrator_host, reader->entry().size + 1);
         const auto bytes = reader->read(0, room);
         if (!bytes && bytes.error().code == Errc::damaged && damage == Damage::is_expected) continue;
         require_success(bytes, "the last read");
-        model_.file(number_of(reader->entry())).check_read(window, 0, room.size(), room.first(*bytes));
+        model_.file(model_.number_of(reader->entry())).check_read(window, 0, room.size(), room.first(*bytes));
       }
     });
   }

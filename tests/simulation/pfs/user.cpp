@@ -146,13 +146,13 @@ void User::open_file() {
   auto file = client_.open_file(paths.at(name), options);
   const auto entry = file ? file->stat() : file.error();
   if (!succeeded(entry, {start.time, Needs::keeper, start.time})) return conclude(creation, false);
-  const FileNumber number = number_of(*entry);
+  const FileNumber number = model_.number_of(*entry);
   const Window window{start.tick, model_.tick()};
   // If it has got another file, it may still have made its own, which was then replaced.
   creation.end = window.end;
-  creation.is_made = number == fresh;
+  creation.is_made = entry->attributes.user == fresh;
   model_.check_name(name, window, number);
-  if (number == fresh) model_.check_name(name, window, no_file);
+  if (creation.is_made) model_.check_name(name, window, no_file);
   model_.file(number).check_size(window, entry->size);
   world_.trace("{} has file {}, with the id {:x}", process_.name(), number, static_cast<std::uint64_t>(entry->id));
   files_.push_back({*std::move(file), entry->id, number, start.tick, start.time, options.cache_time > 0ms});
@@ -271,15 +271,15 @@ void User::open_reader(Name name) {
   const Window window{start.tick, model_.tick()};
   if (!reader && reader.error().code == Errc::not_found) return model_.check_name(name, window, no_file);
   if (!succeeded(reader, {start.time})) return;
-  model_.check_name(name, window, number_of(reader->entry()));
-  model_.file(number_of(reader->entry())).check_size(window, reader->entry().size);
+  model_.check_name(name, window, model_.number_of(reader->entry()));
+  model_.file(model_.number_of(reader->entry())).check_size(window, reader->entry().size);
   reader_.emplace(OpenReader{*std::move(reader), window, start.time});
   use_reader();
 }
 
 // Whenever it is read, it gives the file as it was when it was opened.
 void User::use_reader() {
-  FileModel& file = model_.file(number_of(reader_->reader.entry()));
+  FileModel& file = model_.file(model_.number_of(reader_->reader.entry()));
   const std::uint64_t size = reader_->reader.entry().size;
   const std::uint64_t offset = world_.percent(50) ? 0 : world_.below(size + 1);
   const Bytes room = read_buffer(process_.host(), world_.percent(50) ? size + 1 : world_.between(1, size + 1));
