@@ -1,6 +1,7 @@
 add_executable(pfs-simulation
-  dispatcher.cpp faults.cpp file_model.cpp invariants.cpp main.cpp model.cpp network.cpp scenario.cpp scheduler.cpp
-  server_host.cpp transport.cpp user.cpp ${PROJECT_SOURCE_DIR}/tests/unit/pfs/model_disk.cpp)
+  contention.cpp dispatcher.cpp faults.cpp file_model.cpp invariants.cpp locker.cpp main.cpp model.cpp name_maker.cpp
+  network.cpp scenario.cpp scheduler.cpp server_host.cpp transport.cpp user.cpp
+  ${PROJECT_SOURCE_DIR}/tests/unit/pfs/model_disk.cpp)
 target_link_libraries(pfs-simulation PRIVATE pfs_server simulation_seeds)
 target_compile_options(pfs-simulation PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(pfs-simulation PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)

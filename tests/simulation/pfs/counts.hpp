@@ -33,6 +33,12 @@ enum class Seen : std::uint8_t {
   full_disk,
   mistaken_restore,
   recovery,
+  locked_step,
+  superseded_lock,
+  lost_lock,
+  delegation,
+  change_after_delegation,
+  move_after_delegation,
 };
 
 inline constexpr std::array seen_names = std::to_array<std::string_view>({
@@ -61,8 +67,14 @@ inline constexpr std::array seen_names = std::to_array<std::string_view>({
     "refusals by a full disk",
     "namespaces restored by mistake",
     "recoveries",
+    "steps under a lock",
+    "locks taken from an absent holder",
+    "calls refused for a lost lock",
+    "delegations",
+    "changes that met a delegation",
+    "moves that met a delegation",
 });
-static_assert(seen_names.size() == static_cast<std::size_t>(Seen::recovery) + 1);
+static_assert(seen_names.size() == static_cast<std::size_t>(Seen::move_after_delegation) + 1);
 
 struct Counts {
   std::array<std::uint64_t, seen_names.size()> of{};

@@ -13,6 +13,10 @@ enum class Needs : bool {
   all_servers,
 };
 
+[[nodiscard]] constexpr bool is_of_a_fault(Errc code) {
+  return code == Errc::unreachable || code == Errc::system || code == Errc::no_space || code == Errc::upload_lost;
+}
+
 /// A server is in trouble while it is out of reach for long, or its disk is failing or full.
 struct Excuses {
   Instant keeper_trouble_until{};

@@ -21,9 +21,10 @@ Faults::Faults(Network& network, ServerHosts& servers, const ClientProcesses& cl
   }
 }
 
-void Faults::strike_soon() {
+void Faults::strike_soon() { strike_soon(kinds_[stage_.world.below(kinds_.size())]); }
+
+void Faults::strike_soon(Kind kind) {
   World& world = stage_.world;
-  const Kind kind = kinds_[world.below(kinds_.size())];
   const Moment wanted = kind >= Kind::restart_server && world.percent(70) ? Moment::disk_step : Moment::message;
   std::size_t moments_left = world.between(1, 20);
   rpc::Signal has_struck;

@@ -15,6 +15,8 @@ class Faults {
 
   /// Strikes once, within the next few messages or steps on a disk.
   void strike_soon();
+  /// Likewise, and suspends a client.
+  void suspend_client_soon() { strike_soon(Kind::suspend_client); }
 
  private:
   enum class Kind : std::uint8_t {
@@ -32,6 +34,7 @@ class Faults {
     count,
   };
 
+  void strike_soon(Kind kind);
   void strike(Kind kind, Host at, Moment moment);
   void kill(ServerHost& server, Power power, Duration downtime);
   void excuse_trouble(Host server, Duration time);

@@ -1,5 +1,6 @@
 #include "scenario.hpp"
 
+#include "contention.hpp"
 #include "faults.hpp"
 #include "invariants.hpp"
 #include "user.hpp"
@@ -289,13 +290,17 @@ void choose_setting(Stage& stage) {
               config.network.timeout.count());
 }
 
+void run_on_new_stage(World world, Counts& counts, void (*run)(Stage&)) {
+  Stage stage{world, counts};
+  choose_setting(stage);
+  stage.scheduler.run(stage.director, [&] { run(stage); });
+}
+
 }  // namespace
 
 void run_file_system(std::uint64_t seed, bool verbose, Counts& counts) {
-  World world(seed, verbose);
-  Stage stage{world, counts};
-  choose_setting(stage);
-  stage.scheduler.run(stage.director, [&] { Scenario(stage).run(); });
+  run_on_new_stage(World(seed, verbose), counts, [](Stage& stage) { Scenario(stage).run(); });
+  run_on_new_stage(World(~seed, verbose), counts, run_contention);
 }
 
 }  // namespace sim

@@ -4,6 +4,7 @@
 #include <ucontext.h>
 
 #include <list>
+#include <protocol/operations.hpp>
 #include <rpc/runtime.hpp>
 
 #include "simulation/world.hpp"

@@ -68,9 +68,7 @@ void User::judge(const Error& error, const Exposure& exposure) {
   // A writer whose connection has broken looks dead, so one that resumes its name may take its draft.
   const bool has_rival = draft_for && workplace_.resumptions.at(*draft_for) > 0 && excuses.any_fault_until >= since;
   if (error.code == Errc::upload_lost && has_rival) return;
-  const bool is_of_a_fault = error.code == Errc::unreachable || error.code == Errc::system ||
-                             error.code == Errc::no_space || error.code == Errc::upload_lost;
-  require(is_of_a_fault && excuses.may_fail(process_.host(), needs, since),
+  require(is_of_a_fault(error.code) && excuses.may_fail(process_.host(), needs, since),
           "a call of {} has failed for no good reason: {}", process_.name(), error.message);
 }
 
