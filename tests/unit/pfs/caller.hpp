@@ -86,14 +86,17 @@ class Caller {
   std::size_t objects() { return must(ask(Objects{})).objects.size(); }
 
   /// Serves each edit as a request of its own, and all in one commit. Returns what each request failed with.
-  std::vector<std::optional<pfs::Error>> edit_together(const std::vector<Edit>& edits) {
+  /// `senders`, if any, has the session of each.
+  std::vector<std::optional<pfs::Error>> edit_together(const std::vector<Edit>& edits,
+                                                       const std::vector<SessionId>& senders = {}) {
     std::deque<std::vector<std::byte>> buffers;
     std::deque<pfs::server::Exchange> exchanges;
     std::vector<pfs::server::Exchange*> group;
     group.reserve(edits.size());
     for (const Edit& one : edits) {
       const ConstBytes body = buffers.emplace_back(encode(Change{{one}}));
-      const Header header = server->stamp({Op::change, {session, Serial{++serial_}}}, body);
+      const SessionId sender = senders.empty() ? session : senders.at(group.size());
+      const Header header = server->stamp({Op::change, {sender, Serial{++serial_}}}, body);
       exchanges.push_back({{}, header, body, buffers.emplace_back(buffer_bytes)});
       group.push_back(&exchanges.back());
     }

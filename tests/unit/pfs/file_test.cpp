@@ -233,3 +233,49 @@ TEST_CASE_METHOD(FileSystem, "a File goes by what it has heard for as long as it
   must(lasting.write(0, bytes_of("f")));
   CHECK(must(read_text(lasting, 0, 5)) == "fewer");
 }
+
+TEST_CASE_METHOD(FileSystem, "seek finds the edges of data that is not yet synced, and stops at the end") {
+  const std::size_t piece = GENERATE(10U, 100000U);  // In the namespace, and on the servers.
+  pfs::File file = open_shared(client);
+  CHECK((must(file.seek(0, pfs::Seek::data)) == 0 && must(file.seek(0, pfs::Seek::hole)) == 0));
+  must(file.write(0, bytes_of(seeded_text(piece, 1))));
+  must(file.grow(2 * piece));
+  CHECK(must(file.seek(1, pfs::Seek::hole)) == piece);
+  CHECK(must(file.seek(piece, pfs::Seek::data)) == 2 * piece);
+
+  must(file.write(1000000, bytes_of(seeded_text(piece, 2))));
+  const std::uint64_t size = 1000000 + piece;
+  CHECK(must(file.seek(piece, pfs::Seek::data)) == 1000000);
+  CHECK(must(file.seek(piece - 1, pfs::Seek::data)) == piece - 1);
+  CHECK(must(file.seek(piece + 1, pfs::Seek::hole)) == piece + 1);
+  CHECK(must(file.seek(1000000, pfs::Seek::hole)) == size);
+  CHECK((must(file.seek(size, pfs::Seek::data)) == size && must(file.seek(UINT64_MAX, pfs::Seek::hole)) == size));
+}
+
+TEST_CASE_METHOD(FileSystem, "grow never cuts what another has written, and refuses a size past the limit") {
+  pfs::File file = open_shared(client);
+  must(open_shared(client).append(bytes_of("longer")));
+  must(file.grow(2));
+  CHECK(error_of(file.grow(pfs::max_file_bytes + 1)).code == Errc::limit);
+  must(file.grow(8));
+  CHECK(must(read_text(file, 0, 20)) == std::string("longer\0\0", 8));
+}
+
+TEST_CASE_METHOD(FileSystem, "a duplicate outlasts its original and its name, but not the locks that it relies on") {
+  const std::array<pfs::Lock, 1> locks{};
+  std::optional<pfs::File> file = open_shared(client);
+  must(file->append(bytes_of("data")));
+  pfs::File early = must(file->duplicate());
+  must(file->set_locks(locks));
+  pfs::File late = must(file->duplicate());
+  CHECK(must(read_text(late, 0, 4)) == "data");
+  must(client.remove("/f"));
+  file.reset();
+  CHECK(error_of(read_text(late, 0, 4)).code == Errc::lock_lost);
+  CHECK(error_of(late.seek(0, pfs::Seek::data)).code == Errc::lock_lost);
+  CHECK(error_of(late.grow(9)).code == Errc::lock_lost);
+  must(late.write(0, bytes_of("lost")));
+  CHECK(error_of(late.sync()).code == Errc::lock_lost);
+  CHECK((late.has_failed() && error_of(late.duplicate()).code == Errc::lock_lost));
+  CHECK(must(read_text(early, 0, 9)) == "data");
+}

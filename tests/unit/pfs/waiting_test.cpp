@@ -74,6 +74,33 @@ TEST_CASE("a hung disk holds up no change to names on another server", "[slow]")
   must(renamed.get());
 }
 
+// The thread that has taken the request in serves it itself, so another must take the network over.
+TEST_CASE("a server whose only request meets a hung disk still answers others") {
+  std::atomic<bool> hangs = false;
+  std::atomic<bool> is_stuck = false;
+  std::array<ModelDisk, 2> disks{ModelDisk(), ModelDisk({}, [&] {
+                                   if (hangs) is_stuck = true;
+                                   hangs.wait(true);
+                                   return false;
+                                 })};
+  const Servers servers(SlowDisk::backings(disks));
+  pfs::Client client = servers.client();
+  must(client.make_directory("/a"));
+  wait_until("s1 to join", [&] { return must(client.status()).servers.back().state == pfs::ServerState::up; });
+  hangs = true;
+  auto renamed = std::async(std::launch::async, [&] { return client.rename("/a", "/b"); });  // s1 is its witness.
+  auto answer = std::async(std::launch::async, [&] {
+    wait_until("a request to reach the disk", [&] { return is_stuck.load(); });
+    return servers.client().statistics().back();
+  });
+  const bool has_answered = answer.wait_for(60s) == std::future_status::ready;
+  hangs = false;
+  hangs.notify_all();
+  CHECK(has_answered);
+  CHECK(must(answer.get()).queued > 0);
+  must(renamed.get());
+}
+
 TEST_CASE_METHOD(SlowDisk, "small reads in order move each byte once, in few requests") {
   const std::string data = seeded_text(8 << 20, 1);
   must(put(client, "/f", data));
