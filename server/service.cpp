@@ -45,13 +45,13 @@ Result<std::unique_ptr<Service>> Service::open(const Config& config, const Serve
   return service;
 }
 
-Result<void> Service::open_keeper(IfMissing if_missing) {
+Result<void> Service::open_keeper(IfMissing if_missing, protocol::Owner owner) {
   if (backing_.unfit_for_namespace) return *backing_.unfit_for_namespace;
   auto store = backing_.open_store(if_missing);
   TRY(store);
   auto keeper =
       std::make_unique<Keeper>(*std::move(store), history_, runtime_, config_.network.timeout, steward_has_work);
-  TRY(keeper->open(if_missing, folder_.identity(), config_.servers));
+  TRY(keeper->open(if_missing, folder_.identity(), config_.servers, owner));
   keeper_ = std::move(keeper);
   return {};
 }
@@ -122,7 +122,7 @@ Result<Identity> Service::handle(Exchange& exchange, const protocol::Join& reque
     TRY(folder_.bind(file_system, false));
     TRY(folder_.renew(request));
   } else if (folder_.identity().file_system == FileSystemId::none) {
-    if (!keeper_) TRY(open_keeper(IfMissing::create));
+    if (!keeper_) TRY(open_keeper(IfMissing::create, request.owner));
     TRY(backing_.disk->sync_directory("."));
     TRY(folder_.bind(keeper_->access().names.file_system(), true));
     serving_keeper_ = keeper_.get();

@@ -43,7 +43,7 @@ class Service {
  private:
   Result<void> admit(const Exchange& exchange);
   void serve_alone(Exchange& exchange);
-  Result<void> open_keeper(IfMissing if_missing);
+  Result<void> open_keeper(IfMissing if_missing, protocol::Owner owner = {});
   void note_damage(const Error& error);
 
   Result<Identity> handle(Exchange& exchange, const protocol::Hello& request);

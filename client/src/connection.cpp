@@ -55,7 +55,7 @@ Result<std::optional<Server>> Connection::find_keeper() {
 Result<Server> Connection::create_file_system() {
   if (creation_ == Creation::never) return Error{Errc::not_found, "the file system has yet to be used"};
   Server first = servers_.configured(0);
-  const auto made = caller_.ask(first, protocol::Join{});
+  const auto made = caller_.ask(first, protocol::Join{.owner = {geteuid(), getegid()}});
   TRY(made);
   if (!made->keeps_namespace) {
     return Caller::blame(*first.route, {Errc::wrong_server, "it has just joined another file system"});

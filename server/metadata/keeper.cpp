@@ -29,8 +29,8 @@ bool asks_for_hold(const protocol::Edit& edit) {
 }  // namespace
 
 Result<void> Keeper::open(IfMissing if_missing, const protocol::Hello::Reply& self,
-                          std::span<const ServerConfig> configured) {
-  TRY(names_.open(if_missing, self));
+                          std::span<const ServerConfig> configured, protocol::Owner owner) {
+  TRY(names_.open(if_missing, self, owner));
   const ServerConfig own{self.name};
   std::vector<ServerConfig> servers(configured.begin(), configured.end());
   servers.push_back(own);

@@ -24,7 +24,8 @@ class Keeper {
          const std::shared_ptr<rpc::Signal>& has_work)
       : names_(std::move(store), history, runtime, lease_term, has_work), has_work_(has_work) {}
 
-  Result<void> open(IfMissing if_missing, const protocol::Hello::Reply& self, std::span<const ServerConfig> configured);
+  Result<void> open(IfMissing if_missing, const protocol::Hello::Reply& self, std::span<const ServerConfig> configured,
+                    protocol::Owner owner);
 
   [[nodiscard]] Access access() { return {std::unique_lock(mutex_), names_, roster_, housekeeper_}; }
   /// Never waits.

@@ -31,7 +31,7 @@ Namespace::Namespace(std::unique_ptr<Store> store, History& history, rpc::Runtim
       epochs_(runtime),
       leases_(lease_term, runtime.now()) {}
 
-Result<void> Namespace::open(IfMissing if_missing, const protocol::Hello::Reply& self) {
+Result<void> Namespace::open(IfMissing if_missing, const protocol::Hello::Reply& self, protocol::Owner owner) {
   // This is no epoch's commit, so it leaves no trace in a folder that is yet to say that it keeps a namespace.
   stored::Loaded<FileSystemId> file_system;
   const Store::Mode mode = if_missing == IfMissing::create ? Store::Mode::write : Store::Mode::read;
@@ -40,7 +40,7 @@ Result<void> Namespace::open(IfMissing if_missing, const protocol::Hello::Reply&
     if (if_missing == IfMissing::create && round.records.start_chain()) {
       put_file_system_id(round.records, FileSystemId{runtime_.random() | 1U});
       put_member(round.records, self.name, {self.folder});
-      round.tree.make_root({0755, 0, 0, round.now, round.now});
+      round.tree.make_root({0755, owner.user, owner.group, round.now, round.now});
       round.inodes.flush();
     }
     file_system = stored::load<FileSystemId>(round.records, Table::meta, file_system_key);

@@ -18,7 +18,7 @@ class Namespace {
             std::shared_ptr<rpc::Signal> has_work);
 
   /// With IfMissing::create, an empty store gets a namespace whose first member is `self`.
-  Result<void> open(IfMissing if_missing, const protocol::Hello::Reply& self);
+  Result<void> open(IfMissing if_missing, const protocol::Hello::Reply& self, protocol::Owner owner);
 
   /// All that the keeper decides goes through here. `work` may be run again, so it changes nothing but its round.
   Result<void> transact(Store::Mode mode, const std::function<Result<void>(Round&)>& work);

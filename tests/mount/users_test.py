@@ -8,7 +8,8 @@ import stat
 import subprocess
 import unittest
 
-from mount_case import Child, MountCase, errno_of, opened
+from harness import succeed
+from mount_case import Child, Mount, MountCase, errno_of, opened, running_cluster
 
 ANN, BOB, STAFF = 60001, 60002, 60100
 
@@ -115,6 +116,16 @@ class Users(MountCase):
     def test_only_root_sees_trusted_attributes(self):
         os.setxattr(self.a, "trusted.k", b"")
         self.assertEqual((os.listxattr(self.a), Child(os.listxattr, self.a, user=BOB).result()), (["trusted.k"], []))
+
+
+class Founders(unittest.TestCase):
+    def test_the_top_belongs_to_whoever_first_uses_the_file_system(self):
+        with running_cluster(1) as cluster:
+            # It keeps root's right to read the programs and the secret, wherever those lie.
+            succeed("setpriv", f"--reuid={ANN}", f"--regid={STAFF}", "--clear-groups", "--inh-caps=+dac_override",
+                    "--ambient-caps=+dac_override", "pfs", "ls", "/")
+            with Mount(cluster.folder, "a") as mount:
+                self.assertEqual((mount.path.stat().st_uid, mount.path.stat().st_gid), (ANN, STAFF))
 
 
 if __name__ == "__main__":

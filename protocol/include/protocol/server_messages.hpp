@@ -81,6 +81,12 @@ struct Contacts : Empty {
   };
 };
 
+struct Owner {
+  std::uint32_t user = 0;
+  std::uint32_t group = 0;
+  static auto fields(auto& m) { return std::tie(m.user, m.group); }
+};
+
 /// Binds an unused data folder to the header's file system or, if that is none, creates one in it.
 struct Join {
   static constexpr Op op = Op::join;
@@ -88,7 +94,8 @@ struct Join {
   FolderId renews{};  ///< The folder that has this id takes the next, unless this run has one of its own.
   /// It takes an unrelated one instead, if its server replaces another. The keeper has refused it as an old copy.
   bool is_old_copy = false;
-  static auto fields(auto& m) { return std::tie(m.renews, m.is_old_copy); }
+  Owner owner{};  ///< Of the top directory, if that is made.
+  static auto fields(auto& m) { return std::tie(m.renews, m.is_old_copy, m.owner); }
 };
 
 struct Space : Empty {
