@@ -88,6 +88,7 @@ Result<void> serve_until_unmounted(fuse_session& session, std::optional<Mount>& 
   }
   const int outcome = fuse_session_loop_mt(&session, loop.get());
   stopper.reset();
+  mount->files.commit_all();
   mount.reset();
   return outcome >= 0 ? Result<void>() : fail_errno(-outcome, "cannot read the kernel's requests");
 }

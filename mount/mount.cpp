@@ -65,8 +65,6 @@ Mount::Mount(Client& client, fuse_session& session)
         files.tend();
       })) {}
 
-Mount::~Mount() { files.commit_all(); }
-
 void Mount::refuse(Request& request, FileId inode, const Error& error, Errnos errnos) {
   const int number = errno_for(error.code, errnos);
   if (number == ESTALE) retries.begin(request.caller().pid, inode);

@@ -29,8 +29,6 @@ class Mount {
   Mount(Client& client, fuse_session& session);
   Mount(const Mount&) = delete;
   Mount& operator=(const Mount&) = delete;
-  /// Commits what is still gathered.
-  ~Mount();
 
   /// Answers with the errno value for `error`. It logs those that the program could not make sense of.
   void refuse(Request& request, FileId inode, const Error& error, Errnos errnos);

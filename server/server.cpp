@@ -58,6 +58,7 @@ void Server::run() {
   take_turns();
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): to end is better than to leave the other thread waiting.
 void Server::take_turns() noexcept {
   while (!stopping_) {
     lone_ != nullptr ? serve_here(*std::exchange(lone_, nullptr)) : turn();

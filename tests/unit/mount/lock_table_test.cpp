@@ -12,8 +12,8 @@ TEST_CASE("a table of locks excludes what a mode for each owner and byte does, a
   LockTable table;
   std::array<std::array<std::optional<LockMode>, bytes>, owners> model{};
   const auto draw = [&] {
-    const std::uint64_t start = random() % bytes;
-    return Lock{LockFamily::fcntl, static_cast<LockMode>(random() % 2), start, start + 1 + random() % (bytes - start)};
+    const std::uint64_t first = random() % bytes;
+    return Lock{LockFamily::fcntl, static_cast<LockMode>(random() % 2), first, first + 1 + random() % (bytes - first)};
   };
   const auto is_excluded = [&](std::size_t asker, const Lock& lock) {
     bool found = false;
