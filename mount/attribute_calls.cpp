@@ -63,14 +63,20 @@ Result<void> get_attributes(const Call& call, fuse_file_info* info) {
   }
   Instant asked;
   const auto entry = mount.stat(call.inode, asked);
-  // Only a file lasts while it is open, but a program may be in a directory that it has removed, or hold a pipe.
-  if (!entry && entry.error().code == Errc::not_found && known && known->is_removed) {
-    Status last = known->status;
-    last.links = 0;
-    return give_status(call.request, last, 0);
+  // Only a file lasts while it is open, but a program may be in a removed directory, or hold a pipe. And ESTALE would
+  // spend the one second walk that an open has.
+  if (!entry && entry.error().code == Errc::not_found) {
+    if (const auto last = mount.cache.last_status(call.inode)) return give_status(call.request, *last, 0);
   }
   TRY(entry);
   mount.cache.tell(*entry, asked);
+  // The read that this is for must not get there first. Another time makes it drop the pages itself, and nobody sees
+  // that.
+  if (const OpenFilePtr file = info != nullptr ? mount.files.find(call.inode) : nullptr; file && file->awaits_drop) {
+    Status altered = status_of(*entry);
+    altered.attributes.modified.nanoseconds ^= 1U;
+    return give_status(call.request, altered, 0);
+  }
   return give_status(call.request, status_of(*entry), seconds_left(asked));
 }
 
@@ -90,7 +96,7 @@ Result<void> set_attributes(const Call& call, struct stat* wanted, int chosen, f
     entry = mount.inodes.set_attributes(call.inode, changes, size);
   }
   TRY(entry);
-  mount.note_changed(*entry);
+  mount.note_changed(*entry, Pages::stay);
   return give_status(call.request, status_of(*entry), seconds_left(Clock::now()));
 }
 

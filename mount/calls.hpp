@@ -56,6 +56,8 @@ Result<void> set_extended(const Call& call, const char* name, const char* value,
 Result<void> remove_extended(const Call& call, const char* name);
 
 // open_calls.cpp
+/// Errc::changed if the names by which the kernel may have come to the inode no longer lead there.
+Result<void> check_way(const Call& call, const std::optional<Retries::Retry>& retry);
 Result<void> open_file(const Call& call, fuse_file_info* info);
 Result<void> create_file(const Call& call, const char* name, mode_t mode, fuse_file_info* info);
 Result<void> close_descriptor(const Call& call, fuse_file_info* info);

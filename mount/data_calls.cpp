@@ -8,12 +8,14 @@
 namespace pfs::mount {
 namespace {
 
+std::uint32_t set_ids_in(std::uint32_t mode) { return mode & (S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0U)); }
+
 // The kernel does this itself, but not for a handle that goes past its cache.
 Result<void> drop_privileges(const Call& call) {
   Mount& mount = call.mount;
   Instant asked;
   const auto known = mount.cache.find(call.inode);
-  const bool is_fresh = known && seconds_left(known->asked) > 0;
+  const bool is_fresh = known && seconds_left(known->asked) > 0 && set_ids_in(known->status.attributes.mode) == 0;
   const auto entry = is_fresh ? Entry{.attributes = known->status.attributes} : mount.stat(call.inode, asked);
   TRY(entry);
   if (!is_fresh) {
@@ -24,7 +26,7 @@ Result<void> drop_privileges(const Call& call) {
   TRY(extended);
   const bool has_capabilities = std::ranges::count(*extended, capabilities_name, &ExtendedAttribute::name) > 0;
   const std::uint32_t mode = entry->attributes.mode;
-  const std::uint32_t set_ids = mode & (S_ISUID | ((mode & S_IXGRP) != 0 ? S_ISGID : 0U));
+  const std::uint32_t set_ids = set_ids_in(mode);
   const bool loses_ids = set_ids != 0 && call.request.caller().uid != 0;
   if (!loses_ids && !has_capabilities) return {};
   if (loses_ids) TRY(mount.inodes.set_attributes(call.inode, {.mode = mode & ~set_ids}));

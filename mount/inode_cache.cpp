@@ -109,7 +109,7 @@ bool InodeCache::tell(FileId directory, std::string_view name, const Entry& entr
   }
   set_name(record, std::move(key));
   record.named_at = std::max(record.named_at, asked);
-  return entry.kind != Kind::link;  // An open checks only the way to where a link has led.
+  return entry.kind == Kind::file || entry.kind == Kind::directory;  // The kernel follows or opens the others unasked.
 }
 
 bool InodeCache::note_absence(FileId directory, std::string_view name) {
@@ -121,7 +121,16 @@ std::optional<InodeCache::Known> InodeCache::find(FileId inode) {
   const std::scoped_lock lock(mutex_);
   const Record* const record = peek(inode);
   if (record == nullptr || record->asked == Instant{}) return std::nullopt;
-  return Known{record->status, record->asked, record->asked < record->changed_at, record->is_removed};
+  return Known{record->status, record->asked, record->asked < record->changed_at};
+}
+
+std::optional<Status> InodeCache::last_status(FileId inode) {
+  const std::scoped_lock lock(mutex_);
+  const Record* const record = peek(inode);
+  if (record == nullptr || record->status.changed == Time{}) return std::nullopt;
+  Status last = record->status;
+  if (record->is_removed) last.links = 0;
+  return last;
 }
 
 FileId InodeCache::find(FileId directory, std::string_view name, Instant now) {
@@ -145,12 +154,13 @@ FileId InodeCache::directory_of(FileId inode) {
 // ---- Ways ----
 
 // Renames by other hosts can leave the names here in a circle, which the limit on depth ends.
-std::optional<Way> InodeCache::way_to(FileId inode, Instant now, Doubts doubts) {
+std::optional<Way> InodeCache::way_to(FileId inode, Instant now, Doubts doubts, FileId top) {
   const std::scoped_lock lock(mutex_);
   std::vector<const Record*> steps;
   std::size_t bytes = max_name_bytes + 1;  // It leaves room for one more name.
   FileId start = inode;
-  while (start != Inodes::root && steps.size() < max_depth - 1 && bytes < max_path_bytes - max_name_bytes) {
+  while (start != Inodes::root && start != top && steps.size() < max_depth - 1 &&
+         bytes < max_path_bytes - max_name_bytes) {
     const Record* const record = peek(start);
     if (record == nullptr && is_within(cache_time, last_forgotten_name_, now)) return std::nullopt;
     if (record == nullptr || record->key.empty() || !is_within(name_lifetime, record->named_at, now)) break;

@@ -30,6 +30,10 @@ struct Status {
   std::uint64_t device_number = 0;
 };
 
+[[nodiscard]] inline bool has_same_rights(const Attributes& one, const Attributes& other) {
+  return one.mode == other.mode && one.user == other.user && one.group == other.group;
+}
+
 [[nodiscard]] Status status_of(const Entry& entry);
 
 enum class Doubts : bool { heed, ignore };
@@ -42,7 +46,6 @@ class InodeCache {
     Status status;  ///< Its size counts this host's writes.
     Instant asked;
     bool is_outdated = false;  ///< This host has changed it since.
-    bool is_removed = false;   ///< This host has removed a name of it.
   };
 
   explicit InodeCache(std::size_t capacity) : capacity_(capacity) {}
@@ -54,6 +57,8 @@ class InodeCache {
   /// Whether the kernel had been given the name.
   bool note_absence(FileId directory, std::string_view name);
   [[nodiscard]] std::optional<Known> find(FileId inode);
+  /// However old. It has no links if this host has removed a name of it.
+  [[nodiscard]] std::optional<Status> last_status(FileId inode);
   /// What the kernel takes the name to lead to, or none.
   [[nodiscard]] FileId find(FileId directory, std::string_view name, Instant now);
   /// Whether the kernel has been given different attributes in close succession, since this was last asked. Of answers
@@ -62,8 +67,8 @@ class InodeCache {
   [[nodiscard]] FileId directory_of(FileId inode);
 
   /// The names that a walk to `inode` may have taken from the kernel's cache. Nothing if some of those are forgotten,
-  /// or in doubt.
-  [[nodiscard]] std::optional<Way> way_to(FileId inode, Instant now, Doubts doubts = Doubts::heed);
+  /// or in doubt. It begins no higher than `top`.
+  [[nodiscard]] std::optional<Way> way_to(FileId inode, Instant now, Doubts doubts = Doubts::heed, FileId top = {});
   /// One of those names has proved wrong.
   void doubt_way_to(FileId inode);
   /// As much of its path as is known, for a message.

@@ -66,13 +66,8 @@ Result<void> list(const Call& call, std::size_t size, off_t offset, HandleId han
 
 Result<void> open_directory(const Call& call, fuse_file_info* info) {
   Mount& mount = call.mount;
-  const auto way = mount.cache.way_to(call.inode, Clock::now());
   const auto retry = mount.retries.take(call.request.caller().pid);
-  if ((!retry || retry->inode != call.inode) && (!way || !way->path.empty())) {
-    const auto found = way ? mount.inodes.stat(*way) : bare_refusal(Errc::changed);
-    if (way && !found && found.error().code == Errc::changed) mount.cache.doubt_way_to(call.inode);
-    TRY(found);
-  }
+  if (!retry || !retry->excuses(call.inode)) TRY(check_way(call, retry));
   const HandleId handle = mount.add_directory(call.inode);
   info->fh = static_cast<std::uint64_t>(handle);
   if (!call.request.reply(fuse_reply_open, info)) mount.remove_directory(handle);

@@ -48,6 +48,16 @@ void LockWaits::take(Request& request, const OpenFilePtr& file, const HeldLock& 
   has_news_.notify_one();
 }
 
+void LockWaits::drop_pages_soon(const OpenFilePtr& file) {
+  const std::scoped_lock lock(mutex_);
+  file->awaits_drop = true;
+  const auto is_alike = [&](const auto& each) { return !each.second.request && each.second.file == file; };
+  if (std::ranges::any_of(waits_, is_alike)) return;
+  waits_.emplace(Clock::now(), Wait{.file = file});
+  ++news_;
+  has_news_.notify_one();
+}
+
 void LockWaits::note_release(FileId file) {
   const std::scoped_lock lock(mutex_);
   if (waits_.empty()) return;
@@ -66,6 +76,11 @@ void LockWaits::note_release(FileId file) {
 // Asking first costs the keeper no commit.
 bool LockWaits::attend(Wait& wait) {
   OpenFile& file = *wait.file;
+  if (!wait.request) {
+    drop_pages_(file.id());
+    file.awaits_drop = false;
+    return true;
+  }
   if (!wait.has_lock) {
     if (wait.request->is_interrupted()) return static_cast<bool>(wait.request->end(EINTR));
     const auto obstacle = file.find_obstacle(wait.wanted.owner, wait.wanted.lock);

@@ -20,6 +20,8 @@ class LockWaits {
 
   /// Answers `request` once it has the lock and the kernel's pages are current, or with EAGAIN after `patience`.
   void take(Request& request, const OpenFilePtr& file, const HeldLock& wanted, Clock::duration patience);
+  /// For a change that the kernel cannot notice by itself.
+  void drop_pages_soon(const OpenFilePtr& file);
   /// A lock on this host has gone.
   void note_release(FileId file);
   /// Those that are left fail. It may wait for reads, so it comes while those are still served.
@@ -27,7 +29,7 @@ class LockWaits {
 
  private:
   struct Wait {
-    std::unique_ptr<Request> request;
+    std::unique_ptr<Request> request;  ///< None if only the pages are to go.
     OpenFilePtr file;
     HeldLock wanted;
     Instant ends;

@@ -67,7 +67,7 @@ Mount::Mount(Client& client, fuse_session& session)
 
 void Mount::refuse(Request& request, FileId inode, const Error& error, Errnos errnos) {
   const int number = errno_for(error.code, errnos);
-  if (number == ESTALE) retries.begin(request.caller().pid, inode);
+  if (number == ESTALE) retries.begin(request.caller().pid, inode, cache.last_status(inode), errnos.call);
   request.reply(fuse_reply_err, number);
   const Instant now = Clock::now();
   if (number != EIO || error.code == Errc::cancelled || now < next_log_.load()) return;
@@ -94,24 +94,28 @@ Result<Entry> Mount::stat(FileId inode, Instant& asked) {
   if (file) file->commit();
   asked = Clock::now();
   auto entry = inodes.stat(inode);
-  if (entry && file) file->note_version(entry->version);
+  if (entry && file) note_status(file, *entry);
   return entry;
+}
+
+void Mount::note_status(const OpenFilePtr& file, const Entry& entry, Pages pages) {
+  if (file->note_status(entry, pages)) lock_waits.drop_pages_soon(file);
 }
 
 bool Mount::lacks_writes(const Entry& entry, Instant asked) {
   if (entry.kind != Kind::file) return false;
   const OpenFilePtr file = files.find(entry.id);
   if ((file && file->has_gathered()) || cache.has_changed_since(entry.id, asked)) return true;
-  if (file) file->note_version(entry.version);
+  if (file) note_status(file, entry);
   return false;
 }
 
-void Mount::note_changed(const Entry& entry) {
+void Mount::note_changed(const Entry& entry, Pages pages) {
   const Instant now = Clock::now();
   cache.note_change(entry.id, now);
   cache.tell(entry, now);
   if (const OpenFilePtr file = entry.kind == Kind::file ? files.find(entry.id) : nullptr)
-    file->note_version(entry.version);
+    note_status(file, entry, pages);
 }
 
 Opening Mount::opening(FileId file, bool will_read) { return {cache.shown(file), cache_time, will_read}; }

@@ -9,10 +9,11 @@
 
 namespace pfs::mount {
 
-/// What the errors whose sense depends on the call become.
+/// What the errors whose sense depends on the call become, and what ESTALE then refuses.
 struct Errnos {
   int not_found = ESTALE;
   int limit = EFBIG;
+  Refused call = Refused::other;
 };
 
 /// Safe from any thread.
@@ -41,7 +42,7 @@ class Mount {
   /// Whether `entry` lacks something that this host has written. If not, its readers hear of it.
   [[nodiscard]] bool lacks_writes(const Entry& entry, Instant asked);
   /// This host's own change has left the inode so.
-  void note_changed(const Entry& entry);
+  void note_changed(const Entry& entry, Pages pages = Pages::follow_time);
   [[nodiscard]] Opening opening(FileId file, bool will_read);
 
   HandleId add_directory(FileId directory);
@@ -58,6 +59,8 @@ class Mount {
   LockWaits lock_waits;
 
  private:
+  void note_status(const OpenFilePtr& file, const Entry& entry, Pages pages = Pages::follow_time);
+
   fuse_session& session_;
   std::atomic<Instant> next_log_{};
   std::atomic<std::size_t> listing_bytes_ = 0;

@@ -35,9 +35,9 @@ using Directories = Result<std::vector<Entry>>;
 // The kernel walks again only once, so after that we follow a name that other hosts keep replacing.
 Directories take_name(const Call& call, Way way, const std::function<Directories(const Way&)>& step) {
   Mount& mount = call.mount;
-  const auto known = mount.cache.find(way.only);
+  const auto known = mount.cache.last_status(way.only);
   const bool may_follow =
-      known && known->status.kind != Kind::directory && mount.retries.has_lately_begun(call.request.caller().pid);
+      mount.retries.take_change(call.request.caller().pid) && known && known->kind != Kind::directory;
   for (int tries = 1;; ++tries) {
     Directories outcome = step(way);
     if (outcome || outcome.error().code != Errc::changed || !may_follow || tries == max_takings) return outcome;
@@ -114,7 +114,7 @@ Result<void> make_hard_link(const Call& call, const char* name, fuse_ino_t exist
   const Instant asked = expect_name(call, name);
   const FileId source{existing};
   const Way itself{source, "", source};
-  const bool is_retry = call.mount.retries.has_lately_begun(call.request.caller().pid);
+  const bool is_retry = call.mount.retries.take_change(call.request.caller().pid);
   const Way way = is_retry ? itself : call.mount.cache.way_to(source, asked).value_or(itself);
   const auto made = call.mount.inodes.link(call.inode, name, way);
   const Errc outcome = made ? Errc::ok : made.error().code;

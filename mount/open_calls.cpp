@@ -15,9 +15,7 @@ bool may_write(const fuse_file_info& info) { return (info.flags & O_ACCMODE) != 
 
 /// Whether the kernel has judged the caller's rights, and would judge the file's end and age, as the keeper would.
 bool matches(const InodeCache::Known& told, const Entry& entry, bool has_gathered) {
-  const Attributes& theirs = told.status.attributes;
-  const Attributes& ours = entry.attributes;
-  if (theirs.mode != ours.mode || theirs.user != ours.user || theirs.group != ours.group) return false;
+  if (!has_same_rights(told.status.attributes, entry.attributes)) return false;
   if (has_gathered ? entry.size > told.status.size : entry.size != told.status.size) return false;
   return told.is_outdated || told.status.changed == entry.changed;
 }
@@ -40,13 +38,26 @@ Result<void> hand_out(const Call& call, File opened, fuse_file_info& info, Insta
   call.mount.settle_attributes(opened.last_stat().id);
   const bool will_read = may_read(info) && opened.last_size() > 0;
   const bool is_direct = may_write(info) && (info.flags & O_APPEND) != 0;
-  const auto added = call.mount.files.add(std::move(opened), {will_read, may_write(info), is_direct}, asked);
+  const auto added =
+      call.mount.files.add(std::move(opened), {will_read, may_read(info), may_write(info), is_direct}, asked);
   TRY(added);
   info.fh = static_cast<std::uint64_t>(added->handle);
   info.keep_cache = added->may_keep_pages;
   info.direct_io = is_direct;
   if (!call.request.reply(answer)) call.mount.files.remove(added->handle);
   return {};
+}
+
+/// Nothing if the kernel must first ask for the names again.
+std::optional<Way> way_to_check(const Call& call, const std::optional<Retries::Retry>& retry) {
+  InodeCache& cache = call.mount.cache;
+  if (!retry) return cache.way_to(call.inode, Clock::now(), Doubts::ignore);
+  const bool has_found_file = retry->opened && retry->reached == call.inode;  // It may have several names.
+  const FileId end = has_found_file ? retry->directory : call.inode;
+  Way way = cache.way_to(end, Clock::now(), Doubts::ignore, retry->start).value_or(Way{end});
+  if (has_found_file) way.path += "/" + retry->last_name;
+  way.only = call.inode;
+  return way;
 }
 
 Result<File> open_by_id(Mount& mount, FileId file, const std::optional<Way>& way, bool will_read) {
@@ -78,6 +89,16 @@ Result<NewName> open_rival(const Call& call, std::string_view name, const fuse_f
 
 }  // namespace
 
+Result<void> check_way(const Call& call, const std::optional<Retries::Retry>& retry) {
+  const auto way = way_to_check(call, retry);
+  if (!way) return bare_refusal(Errc::changed);
+  if (way->path.empty()) return {};
+  const auto found = call.mount.inodes.stat(*way);
+  if (!found && found.error().code == Errc::changed) call.mount.cache.doubt_way_to(call.inode);
+  TRY(found);
+  return {};
+}
+
 Result<OpenFilePtr> open_file_of(const Call& call) {
   if (OpenFilePtr file = call.mount.files.find(call.inode)) return file;
   return Error{Errc::cancelled, "it has been closed"};
@@ -87,11 +108,13 @@ Result<void> open_file(const Call& call, fuse_file_info* info) {
   Mount& mount = call.mount;
   const auto answer = [&](fuse_req_t request) { return fuse_reply_open(request, info); };
   auto retry = mount.retries.take(call.request.caller().pid);
-  const bool is_retry = retry && retry->inode == call.inode;
-  if (is_retry && retry->opened) return hand_out(call, *std::move(retry->opened), *info, Instant{}, answer);
+  const bool is_retry = retry && retry->excuses(call.inode);
+  if (is_retry && retry->opened && retry->reached == call.inode) {
+    return hand_out(call, *std::move(retry->opened), *info, Instant{}, answer);
+  }
 
   const Instant asked = Clock::now();
-  const auto way = is_retry ? Way{call.inode} : mount.cache.way_to(call.inode, asked);
+  const auto way = is_retry ? Way{call.inode} : way_to_check(call, retry);
   if (!way) return bare_refusal(Errc::changed);
   const OpenFilePtr shared = mount.files.find(call.inode);
   const bool had_gathered = shared && shared->has_gathered();
@@ -100,7 +123,9 @@ Result<void> open_file(const Call& call, fuse_file_info* info) {
   TRY(opened);
   const auto told = mount.cache.find(call.inode);
   if (!told || !matches(*told, opened->last_stat(), had_gathered || mount.cache.has_changed_since(call.inode, asked))) {
-    if (!is_retry && !way->path.empty()) return bare_refusal(Errc::changed);
+    const bool has_just_walked = retry && retry->reached == call.inode && told &&
+                                 has_same_rights(told->status.attributes, opened->last_stat().attributes);
+    if (!is_retry && !has_just_walked && !way->path.empty()) return bare_refusal(Errc::changed);
     mount.drop_attributes(call.inode);
   }
   return hand_out(call, *std::move(opened), *info, asked, answer);
@@ -110,8 +135,9 @@ Result<void> create_file(const Call& call, const char* name, mode_t mode, fuse_f
   if (is_too_long(name)) return call.request.end(ENAMETOOLONG);
   Mount& mount = call.mount;
   TRY(mount.files.check_room());
-  const bool is_retry = mount.retries.take(call.request.caller().pid).has_value();
-  if (!is_retry && !mount.cache.way_to(call.inode, Clock::now())) return bare_refusal(Errc::changed);
+  // The lookup has just checked the way, and put it in doubt if it was wrong.
+  const auto retry = mount.retries.take(call.request.caller().pid);
+  if (!mount.cache.way_to(call.inode, Clock::now())) TRY(check_way(call, retry));
   const auto inode = describe_new(call, Kind::file, mode);
   TRY(inode);
   for (int tries = 0; tries < max_creations; ++tries) {

@@ -143,6 +143,16 @@ void OpenFile::note_version(std::uint64_t version) {
   end_readers();
 }
 
+bool OpenFile::note_status(const Entry& entry, Pages pages) {
+  note_version(entry.version);
+  const std::scoped_lock lock(mutex_);
+  if (entry.version < told_version_) return false;
+  const bool is_new = std::exchange(told_version_, entry.version) != entry.version;
+  const bool is_hidden = std::exchange(told_time_, entry.attributes.modified) == entry.attributes.modified;
+  return is_new && (is_hidden || pages == Pages::stay) &&
+         std::ranges::any_of(handles_, [](const auto& each) { return each.second.access.may_read; });
+}
+
 std::uint64_t OpenFile::version() {
   const std::scoped_lock lock(mutex_);
   return version_;

@@ -19,8 +19,15 @@ struct Holdings {
   [[nodiscard]] Result<void> check_room() const;
 };
 
+/// What the kernel does with a file's pages at an answer that gives its attributes.
+enum class Pages : bool {
+  follow_time,  ///< It drops them if the time of modification is new.
+  stay,
+};
+
 struct Access {
   bool will_read = false;
+  bool may_read = false;
   bool may_write = false;
   bool is_direct = false;  ///< Its reads and writes go past the kernel's cache.
 };
@@ -45,6 +52,8 @@ class OpenFile {
   void remove_handle(HandleId handle);
   /// The keeper has said this of the file.
   void note_version(std::uint64_t version);
+  /// Likewise, and the kernel is to hear it. True if that will leave readers with pages of an older version.
+  [[nodiscard]] bool note_status(const Entry& entry, Pages pages);
   [[nodiscard]] std::uint64_t version();
   [[nodiscard]] bool is_direct(HandleId handle);
 
@@ -80,6 +89,8 @@ class OpenFile {
   };
   [[nodiscard]] std::optional<PageMark> stale_pages(HandleId handle);
   void note_pages_dropped(PageMark mark);
+
+  std::atomic<bool> awaits_drop = false;  ///< From when note_status() is true until the pages have gone.
 
   /// Commits what has waited long enough, and ends readers that are idle. False if it needs no further call.
   bool tend(Instant now);
@@ -151,6 +162,8 @@ class OpenFile {
   std::vector<Reader> readers_;   ///< The idle ones.
   std::uint64_t generation_ = 0;  ///< Counts the changes that a reader must hear of.
   std::uint64_t version_ = 0;
+  std::uint64_t told_version_ = anchor_.last_version();
+  Time told_time_ = anchor_.last_stat().attributes.modified;
   std::uint64_t edits_ = 0;  ///< Counts this host's writes and commits.
   std::optional<std::uint64_t> pages_version_;
 };

@@ -6,7 +6,8 @@ namespace pfs::mount {
 namespace {
 
 constexpr Errnos on_name{ENOENT, EMLINK};
-constexpr Errnos on_opening{ENOENT, ENFILE};
+constexpr Errnos on_taking{ENOENT, EMLINK, Refused::change_of_names};
+constexpr Errnos on_opening{ENOENT, ENFILE, Refused::opening};
 constexpr Errnos on_inode{ESTALE, EFBIG};
 constexpr Errnos on_extended{ESTALE, ENOSPC};
 constexpr Errnos on_lock{ESTALE, ENOLCK};
@@ -52,11 +53,11 @@ fuse_lowlevel_ops operations() {
     serve<make_link, changes, on_name>(request, directory, name, target);
   };
   table.link = [](fuse_req_t request, fuse_ino_t existing, fuse_ino_t directory, const char* name) {
-    serve<make_hard_link, changes, on_name>(request, directory, name, existing);
+    serve<make_hard_link, changes, on_taking>(request, directory, name, existing);
   };
-  table.unlink = table.rmdir = serve<remove_name, changes, on_name>;
-  table.rename = serve<mount::rename, changes, on_name>;
-  table.opendir = serve<open_directory, looks, on_inode>;
+  table.unlink = table.rmdir = serve<remove_name, changes, on_taking>;
+  table.rename = serve<mount::rename, changes, on_taking>;
+  table.opendir = serve<open_directory, looks, on_opening>;
   table.readdir = serve<read_names, looks, on_name>;
   table.readdirplus = serve<read_entries, looks, on_name>;
   table.releasedir = serve<release_directory, looks, on_inode>;

@@ -1,35 +1,13 @@
 #include "request.hpp"
 
-#include <fmt/core.h>
-
-#include <csignal>
-#include <fstream>
 #include <set>
-#include <sstream>
+
+#include "callers.hpp"
 
 namespace pfs::mount {
 namespace {
 
 constexpr std::chrono::milliseconds usual_wait{200};
-
-// The kernel says only that a signal has come, and only once. A fatal one shows as a pending SIGKILL and, once the
-// thread is closing its files, as a flag. proc_pid_stat(5) numbers the fields.
-bool is_dying(pid_t thread) {
-  constexpr int first_after_name = 3;
-  constexpr int flags_field = 9;
-  constexpr int pending_field = 31;
-  constexpr std::uint64_t killed_flags = 0x404;  // PF_SIGNALED alone is set while it dumps core.
-  std::string line;
-  std::getline(std::ifstream(fmt::format("/proc/{0}/task/{0}/stat", thread)), line, '\0');
-  std::istringstream fields(line.substr(line.rfind(')') + 1));
-  std::string field;
-  for (int number = first_after_name; number <= pending_field && fields >> field; ++number) {
-    const std::uint64_t bits = std::strtoull(field.c_str(), nullptr, 10);
-    if (number == flags_field && (bits & killed_flags) == killed_flags) return true;
-    if (number == pending_field) return (bits & (1U << (SIGKILL - 1))) != 0;
-  }
-  return false;
-}
 
 }  // namespace
 

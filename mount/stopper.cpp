@@ -9,7 +9,11 @@ namespace pfs::mount {
 Stopper::Stopper(fuse_session& session, std::function<void()> prepare) {
   sigset_t endings;
   sigemptyset(&endings);
-  for (const int number : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&endings, number);
+  for (const int number : {SIGHUP, SIGINT, SIGTERM}) {
+    struct sigaction inherited{};
+    if (sigaction(number, nullptr, &inherited) == 0 && inherited.sa_handler != SIG_IGN) sigaddset(&endings, number);
+  }
+  sigaddset(&endings, SIGUSR2);
   pthread_sigmask(SIG_BLOCK, &endings, nullptr);
   (void)std::signal(SIGPIPE, SIG_IGN);
   struct sigaction interruption{};
@@ -28,7 +32,7 @@ Stopper::Stopper(fuse_session& session, std::function<void()> prepare) {
 
 Stopper::~Stopper() {
   thread_.request_stop();
-  pthread_kill(thread_.native_handle(), SIGHUP);
+  pthread_kill(thread_.native_handle(), SIGUSR2);
 }
 
 }  // namespace pfs::mount

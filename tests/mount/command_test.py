@@ -3,19 +3,21 @@
 import os
 import pathlib
 import shutil
+import signal
 import unittest
 
 from harness import run, succeed, wait_until
-from mount_case import errno_of, running_cluster
+from mount_case import errno_of, outwait_cache, running_cluster
 
 
 def options_at(path):
     return set(succeed("findmnt", "-no", "OPTIONS", path).strip().split(","))
 
 
-def has_daemon():
-    return any(errno_of(os.readlink, link) is None and os.readlink(link).endswith("/pfs-mount")
-               for link in pathlib.Path("/proc").glob("[0-9]*/exe"))
+def daemons():
+    """Only those of this test, which has a pid namespace of its own."""
+    return [int(link.parent.name) for link in pathlib.Path("/proc").glob("[0-9]*/exe")
+            if os.path.realpath(link).endswith("/pfs-mount")]
 
 
 class Command(unittest.TestCase):
@@ -26,7 +28,7 @@ class Command(unittest.TestCase):
 
     def unmount(self):
         succeed("umount", self.path)
-        wait_until("the daemon to end", lambda: not has_daemon())
+        wait_until("the daemon to end", lambda: not daemons())
 
     def assert_refused(self, status, words, *arguments):
         outcome = run("pfs-mount", *arguments)
@@ -37,10 +39,18 @@ class Command(unittest.TestCase):
     def test_it_returns_once_the_mount_is_usable_and_umount_ends_it(self):
         self.assertEqual(succeed("pfs-mount", "--config", "pfs.toml", self.path.name), "")
         (self.path / "f").write_text("there")
-        self.assertTrue(has_daemon())
+        self.assertTrue(daemons())
         self.assertLessEqual({"rw", "nosuid", "nodev", "allow_other", "default_permissions"}, options_at(self.path))
         self.unmount()
         self.assertEqual(succeed("pfs-cp", "pfs:/f", "-"), "there")
+
+    def test_nohup_is_heeded(self):
+        succeed("nohup", "pfs-mount", self.path)
+        (self.path / "f").touch()
+        os.kill(*daemons(), signal.SIGHUP)
+        outwait_cache()
+        self.assertEqual(os.listdir(self.path), ["f"])
+        self.unmount()
 
     def test_mount_takes_it_from_fstab(self):
         shutil.copytree("/usr/sbin", "sbin", symlinks=True, ignore=lambda _, names: set(names) - {"ip"})

@@ -37,11 +37,20 @@ class Races(MountCase):
     def test_a_call_on_names_that_come_and_go_fails_only_as_on_a_disk(self):
         def step(folder):
             one, two = (folder / name for name in random.sample("xyz", 2))
-            return errno_of(*random.choice([
+            call = random.choice([
                 (touch, one, os.O_CREAT | os.O_WRONLY | os.O_TRUNC), (touch, one, os.O_RDONLY), (os.unlink, one),
-                (os.rename, one, two), (os.link, one, two), (os.stat, one), (os.chmod, one, 0o644)]))
+                (os.rename, one, two), (os.link, one, two), (os.stat, one), (os.chmod, one, 0o644)])
+            return errno_of(*call)
 
         self.assertEqual(set(together(1000, *[(step, self.a), (step, self.b)] * 2)), {None, "ENOENT", "EEXIST"})
+
+    def test_a_lock_file_that_its_holder_removes_always_opens(self):
+        def step(folder):
+            with opened(folder / "lock") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                return errno_of(os.unlink, folder / "lock")
+
+        self.assertLessEqual(set(together(200, *[(step, self.a), (step, self.b)] * 2)), {None, "ENOENT"})
 
     def test_a_read_sees_a_write_that_was_closed_while_the_file_was_being_opened(self):
         def write(folder):

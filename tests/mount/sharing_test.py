@@ -95,6 +95,40 @@ class Opens(MountCase):
             self.assertEqual(sorted(os.listdir(f"/proc/self/fd/{directory}")), ["e", "f", "twin"])
             self.assertEqual((self.b / "d/f").read_text(), "d")
 
+    def test_a_call_that_has_walked_twice_excuses_no_later_open(self):
+        def replace(text):
+            (self.a / "new").write_text(text)
+            (self.a / "new").rename(self.a / "f")
+
+        def miss(path):
+            (self.a / "f").unlink()
+            self.assert_errno("ENOENT", path.read_text)
+            replace("between")
+            path.stat()
+
+        for call in os.stat, lambda path: path.chmod(0o644), lambda path: os.link(path, self.b / "twin"), miss:
+            replace("first")
+            (self.b / "f").read_text()
+            replace("second")
+            call(self.b / "f")
+            replace("third")
+            with open(self.b / "f", "a") as file:
+                file.write("+")
+            self.assertEqual((self.a / "f").read_text(), "third+")
+
+    def test_an_open_file_follows_writes_that_its_time_does_not_show(self):
+        for name in "kept", "learnt":
+            (self.a / name).write_text("old")
+        os.utime(self.a / "kept", (5, 5))
+        with opened(self.b / "kept") as kept, opened(self.b / "learnt") as learnt:
+            for name, file in ("kept", kept), ("learnt", learnt):
+                os.pread(file, 3, 0)
+                (self.a / name).write_text("new")
+            os.utime(self.a / "kept", (5, 5))
+            os.fchmod(learnt, 0o644)
+            outwait_cache()
+            self.assertEqual([os.pread(file, 3, 0) for file in (kept, learnt)], [b"new"] * 2)
+
     def test_an_open_follows_a_link_that_has_just_been_replaced(self):
         for version in "v1", "v2":
             (self.a / version).write_text(version)
