@@ -115,7 +115,7 @@ Result<void> make_hard_link(const Call& call, const char* name, fuse_ino_t exist
   const FileId source{existing};
   const Way itself{source, "", source};
   const bool is_retry = call.mount.retries.take_change(call.request.caller().pid);
-  const Way way = is_retry ? itself : call.mount.cache.way_to(source, asked).value_or(itself);
+  const Way way = is_retry ? itself : call.mount.cache.way_to(source, asked, Doubts::ignore).value_or(itself);
   const auto made = call.mount.inodes.link(call.inode, name, way);
   const Errc outcome = made ? Errc::ok : made.error().code;
   if (!way.path.empty() && (outcome == Errc::not_found || outcome == Errc::not_directory || outcome == Errc::changed)) {

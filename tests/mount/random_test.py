@@ -9,7 +9,6 @@ import ctypes
 import dataclasses
 import errno
 import fcntl
-import functools
 import mmap
 import os
 import random
@@ -18,7 +17,7 @@ import stat
 import sys
 
 from harness import succeed
-from mount_case import Mount, errno_of, opened, outwait_cache, running_cluster
+from mount_case import Mount, opened, outwait_cache, running_cluster
 
 PUNCH_HOLE = 3
 libc = ctypes.CDLL(None, use_errno=True)
@@ -27,14 +26,6 @@ libc = ctypes.CDLL(None, use_errno=True)
 def checked(status):
     if status != 0:
         raise OSError(ctypes.get_errno(), "")
-
-
-def any_refusal(call):
-    @functools.wraps(call)
-    def tried(*paths):
-        return errno_of(call, *paths) is not None
-
-    return tried
 
 
 def shown(status):
@@ -136,9 +127,14 @@ class Run:
         if self.is_shared:
             for name in names:
                 self.on_paths(self.list_names, os.path.dirname(name))
-        is_source_gone = len(names) == 2 and not os.path.lexists(f"{self.local}/{names[0]}")
-        # The kernel may believe in that name for a second, and so first find another reason to refuse.
-        self.on_paths(any_refusal(call) if self.is_shared and is_source_gone else call, *names)
+        # Only an open is sure to find that a cached name has gone.
+        if self.is_shared and len(names) == 2:
+            self.on_paths(self.try_name, names[0])
+        self.on_paths(call, *names)
+
+    @staticmethod
+    def try_name(path):
+        os.close(os.open(path, os.O_RDONLY | os.O_NOFOLLOW))
 
     @staticmethod
     def list_names(path):
@@ -167,6 +163,8 @@ class Run:
         def open_file(path):
             descriptors.append(os.open(path, flags, 0o644))
 
+        if self.is_shared and flags & os.O_EXCL:  # A refusal may go by a cached name.
+            self.on_paths(self.list_names, os.path.dirname(name))
         self.log.append(f"flags {flags:o}")
         self.hand_over_path(name, bool(flags & os.O_TRUNC))
         self.on_paths(open_file, name)

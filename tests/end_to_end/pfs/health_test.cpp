@@ -163,18 +163,27 @@ TEST_CASE("a server that only its own pfs.toml lists joins, and clients find it,
   CHECK((succeeds(cluster.cp({"pfs:/f", "-"}, old)) == data));
 }
 
+// If the kill comes after the segment's commit, that is rightly kept for --resume, and the test has shown nothing.
 TEST_CASE("what a killed writer has uploaded goes unaided") {
-  Cluster cluster(2);
-  cluster.start(0, {short_timeout});
-  Feed feed(cluster.folder / "pipe");
-  auto copy = cluster.launch("pfs-cp", {"pipe", "pfs:/f"}, cluster.setup());
-  // Until a segment is sealed, since a server removes an unsealed object as soon as its link closes.
-  const auto is_sealed = [](const fs::path& object) { return object.parent_path().filename() != "incoming"; };
-  const std::string lot(mib, 'x');
-  while (std::ranges::none_of(cluster.objects(), is_sealed)) feed.write(lot);
-  copy.reset();
-  cluster.await_objects(0);
-  CHECK(succeeds(cluster.pfs({"ls"})).empty());
+  bool is_kept = true;
+  for (int tries = 0; tries < 30 && is_kept; ++tries) {
+    Cluster cluster(2);
+    cluster.start(0, {short_timeout});
+    Feed feed(cluster.folder / "pipe");
+    auto copy = cluster.launch("pfs-cp", {"pipe", "pfs:/f"}, cluster.setup());
+    // Until a segment is sealed, since a server removes an unsealed object as soon as its link closes.
+    const auto is_sealed = [](const fs::path& object) { return object.parent_path().filename() != "incoming"; };
+    const std::string lot(mib / 4, 'x');
+    while (std::ranges::none_of(cluster.objects(), is_sealed)) feed.write(lot);
+    copy.reset();
+    pfs::Client client = cluster.client();
+    wait_until("its objects to go, or to be kept", [&] {
+      is_kept = must(client.status()).unfinished_bytes > 0;
+      return is_kept || cluster.objects().empty();
+    });
+    CHECK(succeeds(cluster.pfs({"ls"})).empty());
+  }
+  CHECK_FALSE(is_kept);
 }
 
 TEST_CASE("a reader keeps a removed file through a restart of the keeper, and its space returns afterwards") {
