@@ -183,6 +183,17 @@ void InodeCache::doubt_way_to(FileId inode) {
   }
 }
 
+void InodeCache::note_wrong_way(FileId inode, Instant now) {
+  const std::scoped_lock lock(mutex_);
+  touch(inode).misled_at = now;
+}
+
+bool InodeCache::has_wrong_way(FileId inode, Instant now) {
+  const std::scoped_lock lock(mutex_);
+  const Record* const record = peek(inode);
+  return record != nullptr && is_within(cache_time, record->misled_at, now);
+}
+
 std::string InodeCache::shown(FileId inode) {
   constexpr std::size_t most_bytes = 512;
   const std::scoped_lock lock(mutex_);

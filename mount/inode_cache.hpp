@@ -71,6 +71,9 @@ class InodeCache {
   [[nodiscard]] std::optional<Way> way_to(FileId inode, Instant now, Doubts doubts = Doubts::heed, FileId top = {});
   /// One of those names has proved wrong.
   void doubt_way_to(FileId inode);
+  /// A lookup has come to it on a wrong way, which the one name that is kept of it may not show.
+  void note_wrong_way(FileId inode, Instant now);
+  [[nodiscard]] bool has_wrong_way(FileId inode, Instant now);
   /// As much of its path as is known, for a message.
   [[nodiscard]] std::string shown(FileId inode);
 
@@ -110,6 +113,7 @@ class InodeCache {
     std::string key{};  ///< Its directory and its name, if it has those.
     Instant named_at{};
     bool is_doubted = false;
+    Instant misled_at{};
     Instant bare_at{};       ///< It had no extended attribute then,
     Instant powerless_at{};  ///< or no capabilities.
     std::optional<std::uint64_t> pages{};

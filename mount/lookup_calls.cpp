@@ -25,7 +25,10 @@ Result<Sought> find_entry(const Call& call, std::string_view name, Instant asked
   if (found.error().code != Errc::changed) return found.error();
   mount.cache.doubt_way_to(call.inode);
   found = mount.inodes.look({call.inode}, name);
-  if (found && found->entry) return Sought{std::move(found->entry)};
+  if (found && found->entry) {
+    mount.cache.note_wrong_way(found->entry->id, asked);
+    return Sought{std::move(found->entry)};
+  }
   if (!found && found.error().code != Errc::changed) return found.error();
   const bool may_be_cached = !mount.cache.way_to(call.inode, asked, Doubts::heed, top);
   const Way whole{way.start, way.path + "/" + std::string(name)};

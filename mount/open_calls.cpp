@@ -51,6 +51,7 @@ Result<void> hand_out(const Call& call, File opened, fuse_file_info& info, Insta
 /// Nothing if the kernel must first ask for the names again.
 std::optional<Way> way_to_check(const Call& call, const std::optional<Retries::Retry>& retry) {
   InodeCache& cache = call.mount.cache;
+  if (!retry && cache.has_wrong_way(call.inode, Clock::now())) return std::nullopt;
   if (!retry) return cache.way_to(call.inode, Clock::now(), Doubts::ignore);
   const bool has_found_file = retry->opened && retry->reached == call.inode;  // It may have several names.
   const FileId end = has_found_file ? retry->directory : call.inode;

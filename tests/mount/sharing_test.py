@@ -167,6 +167,15 @@ class Opens(MountCase):
         (self.a / "new").rename(self.a / "f")
         self.assertEqual([(self.b / name).read_text() for name in ("backup", "f")], ["old", "new"])
 
+    def test_an_open_is_not_misled_by_a_name_of_its_file_that_still_holds(self):
+        (self.a / "d").mkdir()
+        (self.a / "twin").write_text("moved")
+        os.link(self.a / "twin", self.a / "d/f")
+        for name in "twin", "d/f":
+            (self.b / name).read_text()
+        (self.a / "d").rename(self.a / "old")
+        self.assert_errno("ENOENT", (self.b / "d/f").read_text)
+
     def test_a_file_that_is_replaced_without_pause_always_opens_whole(self):
         def replace():
             for number in range(400):
