@@ -63,7 +63,7 @@ OpenFile::~OpenFile() {
 
 bool OpenFile::add_handle(HandleId handle, File opened, Access access) {
   const std::uint64_t version = opened.last_stat().version;
-  note_version(version);
+  note_latest_version(version);
   std::unique_lock lock(mutex_);
   if (under_locks_) {  // If those have been lost unnoticed, that must not fail this handle too.
     lock.unlock();
@@ -140,6 +140,17 @@ void OpenFile::note_version(std::uint64_t version) {
   const std::scoped_lock lock(mutex_);
   if (version <= version_) return;
   version_ = version;
+  end_readers();
+}
+
+// A restore can set it back. If another answer has merely overtaken this one, that costs only the pages.
+void OpenFile::note_latest_version(std::uint64_t version) {
+  note_version(version);
+  const std::scoped_lock lock(mutex_);
+  if (version >= version_) return;
+  version_ = told_version_ = version;
+  ++edits_;
+  pages_version_.reset();
   end_readers();
 }
 

@@ -119,6 +119,8 @@ class OpenFile {
   Result<void> check(HandleId handle, bool is_change);
   [[nodiscard]] bool has_lost_locks(HandleId handle) const;
   void vouch_for_pages(const Handle& handle);
+  /// For the answer to an open or a lock, which no cache has held.
+  void note_latest_version(std::uint64_t version);
   void end_readers();
   Result<Reader> take_reader(std::uint64_t offset);
   void put_back(Reader reader);

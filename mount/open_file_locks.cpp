@@ -47,7 +47,7 @@ Result<void> OpenFile::send_locks(LockTable wanted) {
     return twin.error();
   }
   writer_.reset();
-  note_version(locker_->last_version());
+  note_latest_version(locker_->last_version());
   const std::scoped_lock lock(mutex_);
   locks_ = std::move(wanted);
   under_locks_.reset();

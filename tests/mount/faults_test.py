@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import signal
 import time
 import unittest
@@ -189,6 +190,31 @@ class Faults(unittest.TestCase):
         self.cluster.servers[1].process.send_signal(signal.SIGCONT)
         lockers["big"].result()
         self.assertEqual(reader.result(), 4 * MIB)
+
+    def test_a_lock_refreshes_a_file_whose_version_a_restore_has_set_back(self):
+        def read_locked():
+            fcntl.flock(held, fcntl.LOCK_SH)
+            text = os.pread(held, 9, 0)
+            fcntl.flock(held, fcntl.LOCK_UN)
+            return text
+
+        self.start()
+        keeper = self.cluster.keeper
+        (self.a / "f").write_text("saved")
+        keeper.stop()
+        shutil.copytree(keeper.data, "backup")
+        keeper.start()
+        for _ in range(9):
+            (self.a / "f").write_text("later")
+        with opened(self.b / "f", os.O_RDONLY) as held:
+            self.assertEqual(read_locked(), b"later")
+            keeper.stop()
+            shutil.rmtree(keeper.data)
+            os.rename("backup", keeper.data)
+            keeper.start()
+            self.assertEqual(read_locked(), b"saved")
+            (self.a / "f").write_text("newer")
+            self.assertEqual(read_locked(), b"newer")
 
     def test_a_synchronous_write_outlives_the_daemon(self):
         self.start()
