@@ -49,20 +49,9 @@ class Listener {
   }
 
   void run() {
-    std::array<bmi::Completion, 128> completions;
-    while (!is_stopping) {
-      const std::size_t count = context_.wait(completions, std::chrono::hours(1));
-      for (std::size_t index = 0; index < count; ++index) {
-        const std::uint32_t slot = Run::slot_of(completions[index]);
-        if (slot == no_slot) continue;
-        runs_[slot]->run->on_completion(completions[index]);
-        if (index + 1 == count || Run::slot_of(completions[index + 1]) != slot) advance(slot);
-      }
-      while (const auto arrival = context_.take_arrival()) {
-        if (arrival->departure) continue;
-        if (const auto started = start(*arrival); !started) refuse(arrival->peer, started.error());
-      }
-    }
+    while (!is_stopping) turn(std::chrono::hours(1));
+    // A client may have its result, and be gone, before the last completions of its run have been taken here.
+    for (int turns = 0; turns < last_turns && has_runs(); ++turns) turn(std::chrono::milliseconds(10));
     log_(bmi::LogLevel::info,
          fmt::format("thread {} served: runs {}, messages {}", thread_, runs_served_, messages_served_));
   }
@@ -70,6 +59,7 @@ class Listener {
  private:
   static constexpr std::uint32_t no_slot = ~0U;
   static constexpr std::size_t max_runs = 4096;
+  static constexpr int last_turns = 20;
 
   struct Served {
     explicit Served(std::size_t memory_bytes) : claim(memory_bytes) {}
@@ -79,6 +69,24 @@ class Listener {
     std::unique_ptr<Run> run;
     bool refused = false;
   };
+
+  [[nodiscard]] bool has_runs() const {
+    return std::ranges::any_of(runs_, [](const auto& served) { return served != nullptr; });
+  }
+
+  void turn(bmi::Clock::duration longest_wait) {
+    const std::size_t count = context_.wait(completions_, longest_wait);
+    for (std::size_t index = 0; index < count; ++index) {
+      const std::uint32_t slot = Run::slot_of(completions_[index]);
+      if (slot == no_slot) continue;
+      runs_[slot]->run->on_completion(completions_[index]);
+      if (index + 1 == count || Run::slot_of(completions_[index + 1]) != slot) advance(slot);
+    }
+    while (const auto arrival = context_.take_arrival()) {
+      if (arrival->departure) continue;
+      if (const auto started = start(*arrival); !started) refuse(arrival->peer, started.error());
+    }
+  }
 
   bmi::Result<void> start(const bmi::Arrival& arrival) {
     Request request;
@@ -128,6 +136,7 @@ class Listener {
   const bmi::LogSink& log_;
   std::size_t thread_;
   bmi::Context& context_;
+  std::array<bmi::Completion, 128> completions_;
   std::vector<std::unique_ptr<Served>> runs_;
   std::uint64_t runs_served_ = 0;
   std::uint64_t messages_served_ = 0;
