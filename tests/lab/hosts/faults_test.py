@@ -37,7 +37,7 @@ class Faults(Case):
     def test_a_link_that_only_introduced_the_peer_is_closed_at_once(self):
         self.scene.perf_listener()
         job = self.endless(f"BMI_DEVICES={DRIVER}1")
-        self.assertNotIn(f" pid {job.pid} ", client.sh(f"rdma resource show qp link {DRIVER}0/1"))
+        self.assertEqual(job.resources(f"qp link {DRIVER}0/1"), [])
 
     @unittest.skipUnless(DRIVER == "rxe", "iWARP has no confirmation")
     def test_a_connection_whose_confirmation_is_lost_works_and_is_closed(self):

@@ -62,8 +62,8 @@ class Agent:
     def write(self, path, text):
         pathlib.Path(path).write_text(text)
 
-    def count(self, folder):
-        return len(os.listdir(folder))
+    def list(self, folder):
+        return os.listdir(folder)
 
 
 class Job:
@@ -105,7 +105,7 @@ class Job:
         """Those that it keeps. The ib method opens one more for a moment each second, to look for new adapters."""
         counts = []
         for _ in range(3):
-            counts.append(self.host.ask("count", f"/proc/{self.pid}/fd"))
+            counts.append(len(self.host.ask("list", f"/proc/{self.pid}/fd")))
             time.sleep(0.05)
         return min(counts)
 
@@ -113,14 +113,19 @@ class Job:
         fields = self.host.ask("read", f"/proc/{self.pid}/stat").split()
         return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
+    def resources(self, query):
+        """Its lines of `rdma resource show`, whose "pid" is that of the thread that made the object."""
+        threads = self.host.ask("list", f"/proc/{self.pid}/task")
+        listing = self.host.sh(f"rdma resource show {query}")
+        return [line for line in listing.splitlines() if any(f" pid {thread} " in line for thread in threads)]
+
     def holds(self, kind):
         """How many of a kind of verbs object ("qp", "mr") it has, as the kernel says. Of queue pairs, only links'."""
-        return self.host.sh(f"rdma resource show {kind}" + " type RC" * (kind == "qp")).count(f" pid {self.pid} ")
+        return len(self.resources(kind + " type RC" * (kind == "qp")))
 
     def regions(self):
         """The sizes of its registrations, in order."""
-        listing = self.host.sh("rdma resource show mr")
-        return sorted(map(int, re.findall(rf"mrlen (\d+) .* pid {self.pid} ", listing)))
+        return sorted(int(re.search(r"mrlen (\d+)", line)[1]) for line in self.resources("mr"))
 
 
 class Host:
