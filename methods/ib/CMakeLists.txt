@@ -18,7 +18,7 @@ if(NOT rdma_FOUND)
 endif()
 
 bmi_add_method(ib
-  device/device.cpp device/host.cpp
+  device/device.cpp device/host.cpp device/listing_thread.cpp
   queues/adapter.cpp queues/frame_pool.cpp queues/queue_group.cpp queues/queue_pair.cpp queues/receive_queue.cpp
   queues/send_queue.cpp
   connect/address_handles.cpp connect/cm_channel.cpp connect/cm_connection.cpp connect/datagram_queue.cpp

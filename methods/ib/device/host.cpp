@@ -87,6 +87,7 @@ Result<void> Host::rescan(Clock::time_point now) {
     }
   }
 
+  if (!std::ranges::includes(devices_, devices)) listing_thread_.list();
   const bool has_lost_one = !std::ranges::includes(devices, devices_);
   devices_ = std::move(devices);
   ports_ = std::move(ports);

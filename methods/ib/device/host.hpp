@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ib/device/device.hpp"
+#include "ib/device/listing_thread.hpp"
 
 namespace bmi::ib {
 
@@ -39,6 +40,7 @@ class Host {
   std::atomic<std::size_t> waiting_descriptors_ = 0;
   std::mutex mutex_;
   std::map<DeviceId, std::weak_ptr<Device>> open_;
+  ListingThread listing_thread_;
   std::vector<DeviceId> devices_;
   PortList ports_;
   std::set<unsigned> interface_numbers_;  ///< Of the ports. They outlast an interface's name.

@@ -1,4 +1,5 @@
 // Requests that wait between a group's listener and its contexts, and one-sided access, on a real kernel.
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include "lab/adapter/harness.hpp"
@@ -14,6 +15,18 @@ OpId dial_and_wait(Cluster& cluster, const End& from) {
   cluster.run_until([&] { return queue_pairs() > 0; });
   cluster.run_for(600ms);
   return op;
+}
+
+/// How many bytes lie between the first and the last of rdma-core's records of the adapters.
+std::uintptr_t spread_of_devices() {
+  void* const verbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  REQUIRE(verbs != nullptr);
+  int count = 0;
+  auto* const list = reinterpret_cast<std::uintptr_t* (*)(int*)>(dlsym(verbs, "ibv_get_device_list"))(&count);
+  REQUIRE(count == 3);
+  const auto [first, last] = std::ranges::minmax(std::span(list, 3));
+  reinterpret_cast<void (*)(void*)>(dlsym(verbs, "ibv_free_device_list"))(list);
+  return last - first;
 }
 
 }  // namespace
@@ -69,7 +82,6 @@ TEST_CASE("a request whose dialler or context goes while it waits leaves no queu
 
 TEST_CASE("an adapter can be removed while a request on it waits for a context", "[groups][lab]") {
   const std::string driver = port_fact("link_layer") == "Ethernet (iWARP)" ? "siw" : "rxe";
-  // Only once the group has closed, so that its thread is not the first to see the new adapter: see docs/lab.md.
   const std::shared_ptr<void> restorer(nullptr, [&](void*) {
     test::Process({"rdma", "link", "add", driver + "1", "type", driver, "netdev", "eth1"}).wait();
   });
@@ -91,6 +103,35 @@ TEST_CASE("an adapter can be removed while a request on it waits for a context",
   cluster.run_until([&] { return !removal.is_running(); });
   CHECK(removal.wait().status == 0);
   cluster.exchange(cluster.connect(cluster.add(dialler_options()), group, "ib://192.0.2.1:4100"), bulk_bytes);
+}
+
+TEST_CASE("an adapter that a group's thread is the first to see can be removed with no harm to the others",
+          "[groups][lab]") {
+  const std::string driver = port_fact("link_layer") == "Ethernet (iWARP)" ? "siw" : "rxe";
+  Cluster cluster;
+  bmi::Options everywhere = listener_options();
+  everywhere.listen = "ib://*:4100";
+  const std::vector<Node*> group = cluster.add_group(everywhere, 2);
+  const auto remove = [&] {
+    test::Process removal({"rdma", "link", "delete", driver + "1"});
+    cluster.run_until([&] { return !removal.is_running(); });
+    REQUIRE(removal.wait().status == 0);
+  };
+  // This thread does not poll meanwhile.
+  const auto add = [&] {
+    test::Process({"rdma", "link", "add", driver + "1", "type", driver, "netdev", "eth1"}).wait();
+    test::wait_until("the group to listen on it", [&] {
+      return test::Process({"rdma", "resource", "show", "cm_id"}).wait().out.find(driver + "1") != std::string::npos;
+    });
+  };
+  remove();
+  add();
+  CHECK(spread_of_devices() < std::numeric_limits<int>::max());  // See ListingThread.
+  remove();
+  add();
+  for (const char* address : {"ib://192.0.2.1:4100", "ib://198.51.100.1:4100", "ib://203.0.113.1:4100"}) {
+    cluster.exchange(cluster.connect(cluster.add(dialler_options()), group, address), bulk_bytes);
+  }
 }
 
 // librdmacm cannot free an id once the kernel refuses its channel. The group's own thread makes some, out of the reach
