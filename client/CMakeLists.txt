@@ -4,7 +4,8 @@ add_library(pfs_client OBJECT
   src/download.cpp src/file.cpp src/file_view.cpp src/health.cpp src/lease.cpp src/listing.cpp src/new_segment.cpp
   src/place.cpp src/placer.cpp src/reader.cpp src/resumption.cpp src/same_bytes.cpp src/segment_upload.cpp
   src/file_state.cpp src/inodes.cpp src/open_changes.cpp src/server_list.cpp src/write_stream.cpp src/writer.cpp
-  src/copy_check.cpp src/copy_reader.cpp src/first_contact.cpp src/keeper_link.cpp src/mending.cpp src/strays.cpp)
+  src/copy_check.cpp src/copy_reader.cpp src/first_contact.cpp src/keeper_link.cpp src/mending.cpp src/strays.cpp
+  src/parts.cpp src/transfers.cpp)
 target_include_directories(pfs_client PUBLIC include)
 target_link_libraries(pfs_client PUBLIC pfs_rpc)
 set_target_properties(pfs_client PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
@@ -25,7 +26,7 @@ add_executable(pfs-cp
   cp/file_copier.cpp cp/file_system.cpp cp/hard_links.cpp cp/local.cpp cp/local_directory.cpp cp/local_io.cpp
   cp/local_sink.cpp cp/local_source.cpp cp/main.cpp cp/plan.cpp cp/progress_bar.cpp cp/publisher.cpp cp/read_ahead.cpp
   cp/remote.cpp cp/remote_path.cpp cp/rules.cpp cp/sides.cpp cp/sources.cpp cp/spellings.cpp cp/spool.cpp cp/syncer.cpp
-  cp/tally.cpp cp/tree_copier.cpp)
+  cp/local_parts.cpp cp/tally.cpp cp/tree_copier.cpp)
 target_link_libraries(pfs-cp PRIVATE pfs_cli Boost::json)
 set_target_properties(pfs-cp PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -69,8 +69,10 @@ Result<void> check_reachable(const Config& config) {
 }
 
 Result<void> serve_until_unmounted(fuse_session& session, std::optional<Mount>& mount, const Config& config,
-                                   const Arguments& arguments) {
-  auto client = Client::open(config, client_options);
+                                   const Arguments& arguments, std::size_t threads) {
+  ClientOptions options = client_options;
+  options.threads = threads;
+  auto client = Client::open(config, options);
   TRY(client);
   const std::unique_ptr<fuse_loop_config, void (*)(fuse_loop_config*)> loop(fuse_loop_cfg_create(),
                                                                             fuse_loop_cfg_destroy);
@@ -125,7 +127,7 @@ Result<void> run(const base::Program& program, const Arguments& arguments) {
   if (fuse_daemonize(arguments.stays_in_foreground ? 1 : 0) != 0) {
     return fail_errno(errno, "cannot go into the background");
   }
-  auto served = serve_until_unmounted(**session, mount, *config, arguments);
+  auto served = serve_until_unmounted(**session, mount, *config, arguments, options->threads);
   if (!served && !arguments.stays_in_foreground) config->network.log(bmi::LogLevel::warning, served.error().message);
   return served;
 }
@@ -143,8 +145,8 @@ int main(int argc, char** argv) {
       "Mounts the file system on DIR, and returns once that is usable. umount ends it, or\n"
       "fusermount3 -u for a user. What a program has closed or synced is durable, and any later\n"
       "open on any host sees it. A mount by root serves all users, by the files' owners and modes.\n\n"
-      "OPTIONS are ro, noexec, sync, allow_other, and for root suid and dev. The default is\n"
-      "rw,nosuid,nodev.",
+      "OPTIONS are ro, noexec, sync, allow_other, threads=N, and for root suid and dev. The\n"
+      "default is rw,nosuid,nodev.",
       "  pfs-mount /mnt/pfs\n"
       "  pfs-mount --config job.toml -f -o ro ~/data\n"
       "  echo '/etc/pfs/pfs.toml /mnt/pfs pfs _netdev 0 0' >>/etc/fstab");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/split.hpp>
 #include <protocol/fail.hpp>
+#include <protocol/threads.hpp>
 
 namespace pfs::mount {
 namespace {
@@ -29,6 +30,10 @@ Result<MountOptions> parse_options(std::span<const std::string> lists, bool is_r
     for (std::string& word : words) {
       if (word == "allow_other") {
         options.serves_all_users = true;
+      } else if (word.starts_with("threads=")) {
+        const auto threads = protocol::parse_threads(word.substr(word.find('=') + 1));
+        TRY(threads);
+        options.threads = *threads;
       } else if (!is_root && (word == "suid" || word == "dev")) {
         return fail(Errc::invalid_argument, "only root can mount with the option {}", word);
       } else if (std::ranges::count(kernel_options, word) > 0) {

@@ -10,6 +10,7 @@ namespace pfs::mount {
 struct MountOptions {
   std::vector<std::string> for_kernel;  ///< Of two that contradict each other, the later counts.
   bool serves_all_users = false;
+  std::size_t threads = 0;  ///< As in ClientOptions.
 };
 
 /// Each of `lists` has its options between commas. Those that only mount(8) or systemd act on are passed over.

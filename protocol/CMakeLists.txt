@@ -5,7 +5,7 @@ target_link_libraries(pfs_headers INTERFACE bmi_headers)
 
 add_library(pfs_protocol STATIC
   src/blocks.cpp src/digest.cpp src/edits.cpp src/envelope.cpp src/extents.cpp src/fail.cpp src/network_fs.cpp
-  src/new_file.cpp src/pool.cpp src/replies.cpp src/rules.cpp src/stripes.cpp)
+  src/new_file.cpp src/pool.cpp src/replies.cpp src/rules.cpp src/stripes.cpp src/threads.cpp)
 target_include_directories(pfs_protocol PUBLIC include)
 target_link_libraries(pfs_protocol PUBLIC pfs_headers bmi_base bmi PRIVATE PkgConfig::isal PkgConfig::sodium)
 set_target_properties(pfs_protocol PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

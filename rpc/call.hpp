@@ -22,8 +22,13 @@ using RoutePtr = std::shared_ptr<const Route>;
 /// How long a server may be silent before the calls that are not awaited give up on it.
 inline constexpr std::chrono::seconds short_patience{2};
 
+/// One of a transport's network threads, each of which has connections of its own.
+enum class ThreadIndex : std::uint8_t { first };
+
 struct Call;
 using CallPtr = std::shared_ptr<Call>;
+/// The writes of a column's copies share one.
+using SharedBuffer = std::shared_ptr<const protocol::Pool::Lease>;
 
 /// A transport that puts a waiting thread to work.
 class Attended {
@@ -58,8 +63,8 @@ struct Call : boost::intrusive::list_base_hook<> {
     CallPtr self;  ///< Keeps the buffers for as long as libbmi may use them.
     bmi::Clock::duration taken_at{};
     std::chrono::system_clock::time_point expires;
-    std::array<std::optional<bmi::OpId>, 3> operations;  ///< The reply, the message and the body.
-    std::optional<std::size_t> reply_bytes;  ///< Of a success that waits for the body's send. No error outranks it.
+    std::array<std::optional<bmi::OpId>, 3> operations;  ///< The reply, the message and the body's exposure.
+    std::optional<std::size_t> reply_bytes;  ///< Of a success that waits for that to end. No error outranks it.
     bool is_hurried = false;                 ///< Its need is brief_if_lost, and its server was lost.
     bool was_put_off = false;                ///< The server has said that the last attempt did nothing.
   };
@@ -67,12 +72,13 @@ struct Call : boost::intrusive::list_base_hook<> {
   RoutePtr route;
   protocol::Serial serial{};
   Need need = Need::awaited;
+  ThreadIndex thread{};
 
   protocol::Op op{};
   std::vector<std::byte> message;
-  bmi::ConstBytes body;  ///< In `body_buffer`; empty if `message` holds it.
-  bmi::Bytes room;       ///< In one of the other two.
-  protocol::Pool::Lease body_buffer;
+  bmi::ConstBytes pulled;  ///< What `message` lacks of the body. It lies in `body_buffer`.
+  bmi::Bytes room;         ///< In one of the other two.
+  SharedBuffer body_buffer;
   protocol::Pool::Lease reply_buffer;
   std::vector<std::byte> small_room;
   std::shared_ptr<Signal> listener;  ///< Is set too when the call is settled.

@@ -20,8 +20,6 @@ constexpr auto first_dial_patience = 500ms;
 constexpr auto head_start = 200ms;
 /// A server that answers at all has this many timeouts for one request: its disk may be slow, but not hung.
 constexpr int timeouts_per_request = 10;
-/// A longer body may take several steps to send.
-constexpr std::size_t max_unattended_bytes = std::size_t{16} << 10U;
 /// An operation's user value is its call's address, with the number of its part in these bits.
 constexpr std::uint64_t part_mask = 3;
 constexpr std::size_t reply_part = 0;
@@ -34,19 +32,13 @@ std::size_t lane_index(const Call& call) { return static_cast<std::size_t>(proto
 
 }  // namespace
 
-Environment system_environment(bmi::LogLevel waits) {
-  const auto open = [waits](const bmi::Options& network) -> Result<std::unique_ptr<Transport>> {
-    auto context = bmi::Context::open(network);
-    if (!context) return from_network(context.error());
-    return {std::make_unique<RpcClient>(*std::move(context), network, waits)};
-  };
-  return {system_runtime(), open};
-}
-
-RpcClient::RpcClient(bmi::Context context, const bmi::Options& network, bmi::LogLevel waits)
-    : context_(std::move(context)), timeout_(network.timeout), log_(network.log), waits_level_(waits), thread_([this] {
-        run();
-      }) {}
+RpcClient::RpcClient(bmi::Context context, const bmi::Options& network, bmi::LogLevel waits, LostServers& lost)
+    : context_(std::move(context)),
+      timeout_(network.timeout),
+      log_(network.log),
+      waits_level_(waits),
+      lost_(lost),
+      thread_([this] { run(); }) {}
 
 RpcClient::~RpcClient() {
   {
@@ -68,7 +60,7 @@ void RpcClient::send(CallPtr call) {
     return call->settle(Error{Errc::unlisted, "no address is known for it; add it to pfs.toml, and start it"});
   }
   Call& sent = *call;
-  const bool is_plain = sent.body.size() <= max_unattended_bytes && !sent.listener;
+  const bool is_plain = sent.pulled.empty() && !sent.listener;  // A pull takes steps of ours.
   sent.carrier = this;
   sent.transit.self = std::move(call);
   std::unique_lock lock(mutex_);
@@ -76,7 +68,16 @@ void RpcClient::send(CallPtr call) {
   const bool is_first = mail_.size() == 1;
   lock.unlock();
   if (!is_first) return;
-  is_plain&& baton_.try_take() ? post_mail() : call_for_turn();
+  if (is_plain && baton_.try_take()) return post_mail();
+  call_for_turn();
+}
+
+void RpcClient::reroute(RoutePtr route) {
+  std::unique_lock lock(mutex_);
+  std::erase_if(new_routes_, [&](const RoutePtr& older) { return older->index == route->index; });
+  new_routes_.push_back(std::move(route));
+  lock.unlock();
+  call_for_turn();
 }
 
 // A lone call that has gone out needs nothing more until its caller waits for it.
@@ -107,7 +108,7 @@ void RpcClient::call_for_turn() {
 void RpcClient::lay_down_baton(bool has_work) {
   std::unique_lock lock(mutex_);
   baton_.lay_down();
-  has_work = has_work || !mail_.empty() || !rail_queries_.empty() || closing_;
+  has_work = has_work || !mail_.empty() || !new_routes_.empty() || !rail_queries_.empty() || closing_;
   lock.unlock();
   if (has_work) baton_.summon_deputy();
 }
@@ -200,8 +201,10 @@ void RpcClient::take_mail() {
   std::unique_lock lock(mutex_);
   Calls mail = std::move(mail_);
   auto queries = std::exchange(rail_queries_, {});
+  const auto routes = std::exchange(new_routes_, {});
   stopping_ = closing_;
   lock.unlock();
+  for (const RoutePtr& route : routes) attempt([&] { follow(route); });
   mail.clear_and_dispose([this](Call* call) {
     try {
       follow(call->route);
@@ -260,9 +263,19 @@ void RpcClient::renew_dial(Server& server, const Call& call) {
   if (is_brief && age >= short_patience) ++server.dials;
 }
 
+void RpcClient::learn_of_loss(std::size_t index) {
+  std::optional<Age>& lost_at = servers_[index].lost_at;
+  if (!lost_.has(index)) {
+    lost_at.reset();
+  } else if (!lost_at) {
+    lost_at = now_;
+  }
+}
+
 void RpcClient::accept(Call& call) {
   const std::size_t index = call.route->index;
   Server& server = servers_[index];
+  learn_of_loss(index);
   if (server.is_idle()) server.heard_at = now_;
   // The search for a keeper goes on greeting a lost server. A new call must not fail with a wait or a dial of that
   // one's.
@@ -322,26 +335,35 @@ void RpcClient::post_queued(std::size_t index) {
   }
 }
 
-// Each attempt has a tag of its own, so nothing that an earlier one left can be taken for it.
 void RpcClient::post(Call& call) {
-  const bmi::Tag tag{++next_tag_};
   Server& server = servers_[call.route->index];
-  const bmi::PeerId peer = *server.peer;
-  const auto start = [&](std::size_t part) {
-    const bmi::PostOptions options{reinterpret_cast<std::uintptr_t>(&call) | part};
-    if (part == reply_part) return context_.post_receive(peer, tag, call.room, options);
-    if (part == message_part) return context_.post_unexpected(peer, tag, call.message, options);
-    return context_.post_send(peer, tag, call.body, options);
+  const auto posted = post_operations(call, *server.peer);
+  if (posted) return;
+  server.peer.reset();
+  on_trouble(call, posted.error());
+  finish_if_drained(call);
+}
+
+// Each attempt has a tag and a token of its own, so nothing that an earlier one left can be taken for it.
+Result<void> RpcClient::post_operations(Call& call, bmi::PeerId peer) {
+  const bmi::Tag tag{++next_tag_};
+  const auto options = [&](std::size_t part) {
+    return bmi::PostOptions{reinterpret_cast<std::uintptr_t>(&call) | part};
   };
-  for (std::size_t part = 0; part < (call.body.empty() ? 2U : 3U); ++part) {
-    const auto operation = start(part);
-    if (!operation) {
-      server.peer.reset();
-      on_trouble(call, from_network(operation.error()));
-      return finish_if_drained(call);
-    }
-    call.transit.operations.at(part) = *operation;
+  auto& operations = call.transit.operations;
+  const auto reply = context_.post_receive(peer, tag, call.room, options(reply_part));
+  if (!reply) return from_network(reply.error());
+  operations[reply_part] = *reply;
+  if (!call.pulled.empty()) {
+    const auto exposure = context_.expose(peer, call.pulled, options(body_part));
+    if (!exposure) return from_network(exposure.error());
+    operations[body_part] = exposure->op;
+    protocol::set_token(call.message, exposure->token);
   }
+  const auto message = context_.post_unexpected(peer, tag, call.message, options(message_part));
+  if (!message) return from_network(message.error());
+  operations[message_part] = *message;
+  return {};
 }
 
 // ---- Outcomes ----
@@ -350,10 +372,10 @@ void RpcClient::on_completion(const bmi::Completion& completion) {
   Call& call = *reinterpret_cast<Call*>(completion.user & ~part_mask);
   const std::size_t part = completion.user & part_mask;
   call.transit.operations.at(part).reset();
-  // A server that takes a reply back sends word of that on the same tag, and this attempt is over.
-  const bool is_taken_back =
-      part == reply_part && completion.error && completion.needed > 0 && completion.error->code == bmi::Errc::cancelled;
-  if (is_taken_back) (void)context_.discard(completion.peer, completion.tag);
+  // This attempt is over, but something may yet come with its tag: the reply that we have stopped waiting for, or the
+  // word that follows one which the server has taken back.
+  const bool is_cancelled = part == reply_part && completion.error && completion.error->code == bmi::Errc::cancelled;
+  if (is_cancelled) (void)context_.discard(completion.peer, completion.tag);
   if (call.transit.reply_bytes) {
     if (part == body_part) settle(call, *call.transit.reply_bytes);
   } else if (completion.error) {
@@ -369,6 +391,7 @@ void RpcClient::on_reply(Call& call, std::size_t size) {
   server.heard_at = now_;
   server.announced = false;
   server.lost_at.reset();
+  if (lost_.has(call.route->index)) lost_.set(call.route->index, false);
   server.last_trouble.clear();
   if (const auto failure = protocol::failure_in(call.room.first(size))) {
     call.transit.was_put_off = failure->code == Errc::busy;
@@ -378,10 +401,11 @@ void RpcClient::on_reply(Call& call, std::size_t size) {
     // Its name may have moved. But the right server says this too of a folder that the roster does not list.
     const bool names_folder = protocol::operation(call.op).scope == protocol::Scope::folder;
     if (failure->code == Errc::wrong_server && !names_folder) server.is_mistaken = true;
-    cancel_operations(call);  // The server may not have taken the body.
-  } else if (call.transit.operations[body_part]) {
-    // The word that frees the body is still on another rail. Its buffer counts in the caller's window until then.
+  }
+  if (const auto exposure = call.transit.operations[body_part]) {
+    // The word that frees the body may still be on another rail. Its buffer counts in the caller's window until then.
     call.transit.reply_bytes = size;
+    context_.end_exposure({*exposure, {}});
     return;
   }
   settle(call, size);
@@ -460,6 +484,7 @@ void RpcClient::lose(std::size_t index, const Error& error) {
   Server& server = servers_[index];
   fail_where(index, any_call, error);
   server.lost_at = server.heard_at = now_;
+  lost_.set(index, true);
   ++server.dials;
   hang_up(server);
 }

@@ -6,6 +6,7 @@
 #include <bmi/context.hpp>
 #include <deque>
 #include <future>
+#include <protocol/rules.hpp>
 #include <thread>
 
 #include "baton.hpp"
@@ -13,15 +14,29 @@
 
 namespace pfs::rpc {
 
+/// Which servers have been silent for `timeout`, and still are, by the index of their routes. The threads of a group
+/// share it, so that only one of them has to wait so long.
+class LostServers {
+ public:
+  [[nodiscard]] bool has(std::size_t index) const { return is_lost_.at(index % is_lost_.size()); }
+  void set(std::size_t index, bool is_lost) { is_lost_.at(index % is_lost_.size()) = is_lost; }
+
+ private:
+  /// A route is for a server of the roster, or one of the configuration.
+  std::array<std::atomic<bool>, 2 * protocol::max_servers> is_lost_{};
+};
+
 class RpcClient final : public Transport, private Attended {
  public:
-  /// `context` was opened with `network`.
-  RpcClient(bmi::Context context, const bmi::Options& network, bmi::LogLevel waits);
+  /// `context` was opened with `network`. Borrows `lost`.
+  RpcClient(bmi::Context context, const bmi::Options& network, bmi::LogLevel waits, LostServers& lost);
   ~RpcClient() override;
 
   void send(CallPtr call) override;
   void interrupt() override;
   std::vector<bmi::RailCounters> rails() override;
+  /// Has the calls that are under way follow `route`, as a call with that route would.
+  void reroute(RoutePtr route);
 
  private:
   /// Time as this thread has lived it. A stopped process must not wake to find its servers overdue.
@@ -69,6 +84,7 @@ class RpcClient final : public Transport, private Attended {
   void guarded(const Step& step);
   void take_mail();
   void accept(Call& call);
+  void learn_of_loss(std::size_t index);
   void follow(const RoutePtr& route);
   void hang_up(Server& server);
   void try_next_address(Server& server);
@@ -76,6 +92,7 @@ class RpcClient final : public Transport, private Attended {
   void mark_ready(std::size_t index);
   void post_queued(std::size_t index);
   void post(Call& call);
+  Result<void> post_operations(Call& call, bmi::PeerId peer);
   void on_completion(const bmi::Completion& completion);
   void on_reply(Call& call, std::size_t size);
   void on_trouble(Call& call, const Error& error);
@@ -94,12 +111,14 @@ class RpcClient final : public Transport, private Attended {
   std::chrono::milliseconds timeout_;
   bmi::LogSink log_;
   bmi::LogLevel waits_level_;
+  LostServers& lost_;
 
   std::atomic<bool> interrupted_ = false;
   std::atomic<bool> is_baton_wanted_ = false;
   Baton baton_;
   std::mutex mutex_;
   Calls mail_;
+  std::vector<RoutePtr> new_routes_;
   std::vector<std::promise<std::vector<bmi::RailCounters>>> rail_queries_;
   bool closing_ = false;
 

@@ -19,6 +19,8 @@ class Transport {
   /// Settles all calls but those of the background with Errc::cancelled, from now on. Safe from a signal handler.
   virtual void interrupt() = 0;
   virtual std::vector<bmi::RailCounters> rails() = 0;
+  /// How many a call can choose from. The first answer may take milliseconds.
+  virtual std::size_t threads() { return 1; }
 };
 
 /// All that a client or a server has of the world beside its disk.
@@ -29,7 +31,8 @@ struct Environment {
   Dial open_transport;
 };
 
-/// The real one. `waits` is the level at which a long wait for a silent server is logged.
-[[nodiscard]] Environment system_environment(bmi::LogLevel waits = bmi::LogLevel::info);
+/// The real one. `waits` is the level at which a long wait for a silent server is logged. With 0 `threads`, a transport
+/// has as many as the host calls for.
+[[nodiscard]] Environment system_environment(bmi::LogLevel waits = bmi::LogLevel::info, std::size_t threads = 1);
 
 }  // namespace pfs::rpc

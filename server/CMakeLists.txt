@@ -15,6 +15,7 @@ add_library(pfs_server STATIC
   database/database_store.cpp database/libpq.cpp database/postgres.cpp database/pq_connection.cpp database/row_cache.cpp
   custody/candidate.cpp custody/custody.cpp custody/handover.cpp custody/heartbeat.cpp custody/move_desk.cpp
   custody/row_copier.cpp
+  data/direct_file.cpp data/local_file.cpp data/unsealed.cpp network_loop.cpp
   migration/converter.cpp migration/finisher.cpp migration/migration.cpp migration/old_format.cpp)
 target_include_directories(pfs_server PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(pfs_server PUBLIC pfs_client pfs_config PRIVATE PkgConfig::lmdb ${CMAKE_DL_LIBS})

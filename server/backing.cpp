@@ -28,7 +28,7 @@ Result<Backing> open_backing(const Config& config, const ServerConfig& self) {
   // The first client will ask the first server to keep the namespace, and it is better to fail now.
   const bool is_first = config.servers.front().name == self.name;
   if (unfit && is_first && config.store.empty() && access((self.data + "/identity").c_str(), F_OK) != 0) return *unfit;
-  auto disk = open_local_disk(self.data, config.sync);
+  auto disk = open_local_disk(self.data, {config.sync, config.direct_io});
   TRY(disk);
   const auto open_store = [folder = self.data, sync = config.sync](IfMissing if_missing) {
     return open_lmdb_store({.folder = folder, .sync = sync, .if_missing = if_missing});

@@ -30,8 +30,8 @@ class BufferShares {
   /// One request's need for a buffer: none, then waiting after ask(), holding after grant(), and none after release().
   class Claim : public Hook {
    public:
-    /// Empty unless it holds one.
-    [[nodiscard]] bmi::Bytes buffer() const { return buffer_.bytes(); }
+    /// A padded one. Empty unless it holds one.
+    [[nodiscard]] bmi::Bytes buffer() const { return buffer_.padded(); }
 
    private:
     friend BufferShares;

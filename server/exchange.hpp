@@ -1,6 +1,7 @@
 // One request in a server, and the room for its reply.
 #pragma once
 
+#include <functional>
 #include <protocol/envelope.hpp>
 #include <server/connection_id.hpp>
 
@@ -13,10 +14,14 @@ struct Exchange {
   ConnectionId connection{};
   protocol::Header header;
   ConstBytes body;
-  Bytes room;                        ///< For the reply: reply_room(op) or more. It may hold the body too.
+  /// For the reply: reply_room(op) or more. It may hold the body too. A read with room to spare may move its start.
+  Bytes room;
   std::vector<ConnectionId> linked;  ///< For a draft that is to be resumed: the connections that have a link, sorted.
   std::size_t reply_bytes = 0;
-  std::optional<Error> failure;  ///< What the reply says, if it is a failure.
+  std::optional<Error> failure;       ///< What the reply says, if it is a failure.
+  protocol::Status::Reply traffic{};  ///< For a status request: the network's part of the reply.
+  /// For a write. It lets the next request for the same object start, before this one has ended. May be empty.
+  std::function<void()> leave_strand{};
 
   void refuse(const Error& error) {
     failure = error;

@@ -4,6 +4,7 @@
 #include <protocol/config.hpp>
 #include <protocol/new_file.hpp>
 #include <protocol/program.hpp>
+#include <protocol/threads.hpp>
 #include <server/addresses.hpp>
 #include <server/metadata/lmdb_store.hpp>
 #include <server/server.hpp>
@@ -49,15 +50,15 @@ Result<ServerConfig> choose_self(const Config& config, const Arguments& argument
               self.name);
 }
 
-Result<std::unique_ptr<Server>> open_at_own_addresses(Service& service, const Config& config, const ServerConfig& self,
-                                                      bmi::Options network) {
+Result<std::vector<bmi::Context>> open_at_own_addresses(const Config& config, const ServerConfig& self,
+                                                        bmi::Options network) {
   const auto listen = listen_addresses(config, self, network.log);
   TRY(listen);
   network.listen = listen->text;
-  auto server = Server::open(service, network);
-  if (server || server.error().code != Errc::exists || !listen->is_tcp_widened) return server;
+  auto contexts = Server::listen(network, self.threads);
+  if (contexts || contexts.error().code != Errc::exists || !listen->is_tcp_widened) return contexts;
   return fail(Errc::exists, "{}; `interfaces` opens the port on every address, so to keep to one, pass --listen",
-              server.error().message);
+              contexts.error().message);
 }
 
 /// At boot the addresses may be yet to come, or the name server, so it waits for as long as that takes.
@@ -72,18 +73,20 @@ Result<std::unique_ptr<Server>> open_when_addressable(Service& service, const Co
   constexpr std::size_t max_lines_remembered = 256;
   const auto waiting = std::make_shared<Waiting>();
   network.log = [waiting, log = network.log](bmi::LogLevel level, std::string_view line) {
+    if (waiting->is_over) return log(level, line);
     if (waiting->said.size() > max_lines_remembered) waiting->said.clear();
-    if (waiting->is_over || waiting->said.emplace(line).second) log(level, line);
+    if (waiting->said.emplace(line).second) log(level, line);
   };
   for (;;) {
-    auto server =
-        network.listen.empty() ? open_at_own_addresses(service, config, self, network) : Server::open(service, network);
-    if (server || server.error().code != Errc::again) {
+    auto contexts =
+        network.listen.empty() ? open_at_own_addresses(config, self, network) : Server::listen(network, self.threads);
+    if (contexts || contexts.error().code != Errc::again) {
       waiting->is_over = true;
-      return server;
+      TRY(contexts);
+      return std::make_unique<Server>(service, *std::move(contexts), config.network);
     }
     network.log(bmi::LogLevel::warning,
-                server.error().message + "; waiting for that to change (behind a forwarded port, pass --listen)");
+                contexts.error().message + "; waiting for that to change (behind a forwarded port, pass --listen)");
     std::this_thread::sleep_for(std::chrono::seconds(1));
   }
 }
@@ -121,7 +124,7 @@ void report_damage_on_crash() {
 Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   auto config = load_config(arguments.config);
   TRY(config);
-  const auto self = choose_self(*config, arguments);
+  auto self = choose_self(*config, arguments);
   TRY(self);
   bmi::Options& network = config->network;
   network.log = log;
@@ -142,6 +145,8 @@ Result<void> serve(const Arguments& arguments, const bmi::LogSink& log) {
   if (const auto opened = bmi::Context::open(trial); !opened) return from_network(opened.error());
   const std::string& listen = network.listen.empty() ? self->address : network.listen;
   if (const auto parsed = bmi::parse_addresses(listen); !parsed) return from_network(parsed.error());
+  if (self->threads == 0) self->threads = protocol::default_threads(network);
+  log(bmi::LogLevel::info, fmt::format("network threads: {}", self->threads));
   auto backing = open_backing(*config, *self);
   TRY(backing);
   const auto service = Service::open(*config, *self, *std::move(backing), Replace{arguments.replace});

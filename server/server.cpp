@@ -3,362 +3,63 @@
 namespace pfs::server {
 namespace {
 
-using namespace std::chrono_literals;
+/// They mostly wait, and a disk is fastest with several requests in hand.
+constexpr std::size_t disk_threads_per_loop = 4;
+constexpr std::size_t least_disk_threads = 8;
 
-/// A client that gave up on some requests sends them again while we still hold the old ones.
-constexpr std::size_t max_requests_per_connection = 8 * protocol::max_open_requests;
-constexpr std::size_t max_rails_shown = 64;
-constexpr auto take_back_interval = 100ms;
-/// Up to this size, copying a reply costs little, and frees its buffer for others.
-constexpr std::size_t max_copied_reply_bytes = std::size_t{16} << 10U;
-/// On a crowded link a transfer may need more than `timeout`, and would never finish if no attempt had longer.
-constexpr int timeouts_per_repeat = 8;
-/// An operation that keeps the network waiting for longer than this is left to the workers for so many times as long.
-constexpr auto quick_time = 250us;
-constexpr int pause_per_delay = 20;
-constexpr auto longest_pause = 10s;
-constexpr const char* taken_back_reason = "the client was silent while buffers were scarce";
+Error explain_listening(const bmi::Error& error) {
+  if (error.code == bmi::Errc::address_in_use) return {Errc::exists, error.message};
+  if (error.code == bmi::Errc::unreachable) return {Errc::again, error.message};
+  return from_network(error);
+}
 
 }  // namespace
 
-Result<std::unique_ptr<Server>> Server::open(Service& service, const bmi::Options& network) {
-  auto context = bmi::Context::open(network);
-  if (!context && context.error().code == bmi::Errc::address_in_use)
-    return Error{Errc::exists, context.error().message};
-  if (!context && context.error().code == bmi::Errc::unreachable) return Error{Errc::again, context.error().message};
-  if (!context) return from_network(context.error());
-  return std::make_unique<Server>(service, *std::move(context), network);
+Result<std::vector<bmi::Context>> Server::listen(const bmi::Options& network, std::size_t threads) {
+  if (threads > 1) {
+    auto group = bmi::Context::open_group(network, threads);
+    if (!group) return explain_listening(group.error());
+    return *std::move(group);
+  }
+  auto context = bmi::Context::open(network);  // Not every method can listen for a group.
+  if (!context) return explain_listening(context.error());
+  std::vector<bmi::Context> contexts;
+  contexts.push_back(*std::move(context));
+  return contexts;
 }
 
-Server::Server(Service& service, bmi::Context context, const bmi::Options& network)
-    : service_(service),
-      log_(network.log),
-      timeout_(network.timeout),
-      buffers_(network.timeout),
-      context_(std::move(context)),
-      workers_(service, [this] { context_.wake(); }) {
-  service_.status = [this] { return status(); };
+Server::Server(Service& service, std::vector<bmi::Context> contexts, const bmi::Options& network)
+    : addresses_(to_string(contexts.front().addresses())),
+      workers_(
+          std::make_unique<Workers>(service, std::max(least_disk_threads, disk_threads_per_loop * contexts.size()))),
+      shared_{service, *workers_, network.log, network.timeout} {
+  for (bmi::Context& context : contexts) loops_.push_back(std::make_unique<NetworkLoop>(shared_, std::move(context)));
+  for (std::size_t index = 0; index < loops_.size(); ++index) {
+    loops_[index]->set_next(*loops_[(index + 1) % loops_.size()]);
+  }
 }
 
+// The workers and every inbox borrow requests from every loop.
 Server::~Server() {
-  // The lists must be empty before their items end. A worker may still be using a buffer, but the pool outlives it.
-  for (auto& [number, request] : requests_) buffers_.release(request);
-}
-
-void Server::stop() {
-  stopping_ = true;
-  context_.wake();
+  workers_.reset();
+  for (const auto& loop : loops_) loop->drop_inbox();
 }
 
 void Server::run() {
-  const std::jthread deputy([this] {
-    baton_.await();
-    take_turns();
-  });
-  take_turns();
-}
-
-// NOLINTNEXTLINE(bugprone-exception-escape): to end is better than to leave the other thread waiting.
-void Server::take_turns() noexcept {
-  while (!stopping_) {
-    lone_ != nullptr ? serve_here(*std::exchange(lone_, nullptr)) : turn();
-  }
-  (void)context_.close(1s);  // A client that misses a reply asks our successor.
-  baton_.lay_down();
-  baton_.summon_deputy();
-}
-
-void Server::serve_here(Request& request) {
-  auto& slow_until = slow_until_.at(static_cast<std::size_t>(request.header.op));
-  workers_.reserve(request);
-  context_.flush();
-  baton_.lay_down();
-  const auto began = bmi::Clock::now();
-  workers_.perform_here(request);
-  const auto ended = bmi::Clock::now();
-  slow_until = ended + std::min<bmi::Clock::duration>(pause_per_delay * (ended - began - quick_time), longest_pause);
-  if (baton_.try_take()) return stopping_ ? void() : take_done();
-  context_.wake();
-  baton_.await();
-}
-
-void Server::turn() {
-  std::array<bmi::Completion, 32> completions;
-  const bool needs_watching = buffers_.is_scarce() || buffers_.waiting() > 0;
-  const std::size_t count = context_.wait(completions, needs_watching ? take_back_interval : 1h);
-  for (const bmi::Completion& completion : std::span(completions).first(count)) {
-    Request& request = requests_.at(completion.user);
-    guarded(request, [&] { on_completion(request, completion); });
-  }
-  while (auto arrival = context_.take_arrival()) {
-    try {
-      on_arrival(*arrival);
-    } catch (const std::bad_alloc&) {
-      send_away(arrival->peer);
-    }
-  }
-  take_done();
-}
-
-void Server::take_done() {
-  workers_.take_done().clear_and_dispose([this](Job* job) { on_done(*job); });
-  share_buffers();
-}
-
-// A step allocates nothing once it has handed its request on, so one that throws still has it. Its client is
-// disconnected, and so repeats what it had asked.
-template <class Step>
-void Server::guarded(Request& request, const Step& step) {
+  std::vector<std::jthread> threads;
   try {
-    step();
-  } catch (const std::bad_alloc&) {
-    send_away(request.client->peer);
-    retire(request);
+    for (const auto& loop : loops_) {
+      threads.emplace_back([&loop] { loop->run(); });
+      threads.emplace_back([&loop] { loop->stand_by(); });
+    }
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 
-void Server::send_away(bmi::PeerId peer) {
-  context_.release(peer);
-  if (const auto found = present_.find(peer); found != present_.end()) depart(*found->second);
-}
-
-// ---- Taking requests in ----
-
-void Server::on_arrival(bmi::Arrival& arrival) {
-  auto found = present_.find(arrival.peer);
-  if (arrival.departure) {
-    if (found != present_.end()) depart(*found->second);
-    return;
-  }
-  if (found == present_.end()) {
-    if (!context_.peer_name(arrival.peer)) return;  // We have sent it away.
-    const ConnectionId id{++next_number_};
-    Connection& connection = connections_[id];
-    connection.id = id;
-    connection.peer = arrival.peer;
-    found = present_.emplace(arrival.peer, &connection).first;
-  }
-  Connection& connection = *found->second;
-  buffers_.on_heard(connection, bmi::Clock::now());
-  if (connection.requests < max_requests_per_connection) return admit(connection, std::move(arrival));
-  if (log_) log_(bmi::LogLevel::warning, "a client has too many requests open, and is disconnected");
-  send_away(connection.peer);
-}
-
-void Server::admit(Connection& connection, bmi::Arrival arrival) {
-  Request& request = requests_[++next_number_];
-  request.number = next_number_;
-  request.client = &connection;
-  request.connection = connection.id;
-  request.tag = arrival.tag;
-  request.message = std::move(arrival.data);
-  ++connection.requests;
-  ++totals_.requests;
-  guarded(request, [&] { open_request(request); });
-}
-
-void Server::open_request(Request& request) {
-  const auto decoded = protocol::decode_request(request.message);
-  const std::size_t room = protocol::reply_room(decoded ? decoded->header.op : protocol::Op::hello);
-  request.small_room.resize(room < protocol::buffer_bytes ? room : 0);
-  request.room = request.small_room;
-  if (!decoded) {
-    request.refuse(decoded.error());
-    return reply(request);
-  }
-  request.header = decoded->header;
-  request.body = decoded->attached;
-  if (request.header.is_attached() && !request.room.empty()) return dispatch(request);
-  const bool is_data = lane_of(request.header.op) == Lane::disk;
-  buffers_.ask(*request.client, request, is_data ? BufferShares::Use::data : BufferShares::Use::names);
-}
-
-// ---- Buffers ----
-
-void Server::share_buffers() {
-  const auto now = bmi::Clock::now();
-  if (now >= next_take_back_) {
-    next_take_back_ = now + take_back_interval / 2;
-    buffers_.for_each_silent(now, [this](BufferShares::Client& client) { take_back(client); });
-  }
-  while (BufferShares::Claim* const claim = buffers_.grant(now)) {
-    auto& request = static_cast<Request&>(*claim);
-    guarded(request, [&] { start(request); });
-  }
-}
-
-// The requests that are waiting go too, or each would hold a buffer in its turn. A client that is stopped or dead then
-// asks for nothing more, and one that wakes repeats them all. A buffer that a worker has is taken back by a later call.
-void Server::take_back(BufferShares::Client& client) {
-  for (BufferShares::Claim& claim : client.holding()) {
-    auto& request = static_cast<Request&>(claim);
-    if (!request.transfer) continue;
-    request.is_taken_back = true;
-    context_.cancel(*request.transfer);
-  }
-  while (BufferShares::Claim* const claim = client.any_waiting()) {
-    auto& request = static_cast<Request&>(*claim);
-    guarded(request, [&] { ask_for_repeat(request, taken_back_reason); });
-  }
-}
-
-void Server::ask_for_repeat(Request& request, const std::string& why) {
-  buffers_.release(request);
-  request.small_room.resize(protocol::reply_room(protocol::Op::hello));
-  request.room = request.small_room;
-  request.refuse({Errc::again, why});
-  // A small body is sent without waiting for its receive, and would be kept until the client departs.
-  const bool is_body_unmet = !request.header.is_attached() && !request.has_met_body;
-  const bmi::PeerId peer = request.client->peer;
-  const bmi::Tag tag = request.tag;
-  reply(request);
-  if (is_body_unmet) (void)context_.discard(peer, tag);
-}
-
-void Server::release_buffer_if_small_reply(Request& request) {
-  if (request.buffer().empty() || request.reply_bytes > max_copied_reply_bytes) return;
-  if (request.room.data() == request.buffer().data()) {
-    const Bytes written = request.room.first(request.reply_bytes);
-    request.small_room.assign(written.begin(), written.end());
-    request.room = request.small_room;
-  }
-  buffers_.release(request);
-}
-
-bmi::PostOptions Server::options_for(const Request& request) const {
-  const int timeouts = request.header.is_repeat ? timeouts_per_repeat : 1;
-  return {request.number, bmi::Clock::now() + timeouts * timeout_};
-}
-
-// ---- A request's life ----
-
-void Server::start(Request& request) {
-  if (request.room.empty()) request.room = request.buffer();
-  if (request.header.is_attached()) return dispatch(request);
-  const Bytes body = request.buffer().first(request.header.body_bytes);
-  const auto posted = context_.post_receive(request.client->peer, request.tag, body, options_for(request));
-  if (!posted) return retire(request);
-  request.transfer = *posted;
-}
-
-void Server::dispatch(Request& request) {
-  request.lane = lane_of(request.header.op);
-  if (request.lane == Lane::prompt) {
-    service_.serve(std::array<Exchange*, 1>{&request});
-    return reply(request);
-  }
-  if (request.header.op == protocol::Op::draft) note_linked(request);
-  request.strand = strand_of(request);
-  if (lone_ != nullptr) workers_.submit(*std::exchange(lone_, nullptr));
-  const bool is_quick = bmi::Clock::now() >= slow_until_.at(static_cast<std::size_t>(request.header.op)).load();
-  if (!is_quick || requests_.size() > 1 || workers_.load() > 0) return workers_.submit(request);
-  lone_ = &request;
-}
-
-void Server::note_linked(Request& request) const {
-  const auto draft = protocol::decode_message<protocol::Draft>(request.body);
-  if (!draft || !draft->resumes) return;
-  for (const auto& [peer, connection] : present_) {
-    if (context_.is_linked(peer)) request.linked.push_back(connection->id);
-  }
-  std::ranges::sort(request.linked);
-}
-
-void Server::on_done(Job& job) {
-  totals_.disk_wait_us += static_cast<std::uint64_t>(job.disk_wait / 1us);
-  if (!job.ends_connection) {
-    auto& request = static_cast<Request&>(job);
-    return guarded(request, [&] { reply(request); });
-  }
-  const ConnectionId id = job.connection;
-  connections_.erase(id);
-}
-
-void Server::reply(Request& request) {
-  if (request.failure) note_failure(request);
-  if (request.client->departed) return retire(request);
-  request.answered = true;
-  release_buffer_if_small_reply(request);
-  const auto posted = context_.post_send(request.client->peer, request.tag, request.room.first(request.reply_bytes),
-                                         options_for(request));
-  if (!posted) return retire(request);
-  request.transfer = *posted;
-}
-
-void Server::on_completion(Request& request, const bmi::Completion& completion) {
-  request.transfer.reset();
-  // A small reply has left its buffer already. It goes whether or not the client runs, so it is no sign of life.
-  if (request.client->departed || request.buffer().empty()) return retire(request);
-  request.has_met_body = request.has_met_body || !completion.error || completion.needed > 0;
-  if (completion.error) return on_failed_transfer(request, *completion.error);
-  buffers_.on_transferred(request, bmi::Clock::now());
-  if (request.answered) return retire(request);
-  request.body = request.buffer().first(completion.size);
-  dispatch(request);
-}
-
-void Server::on_failed_transfer(Request& request, const bmi::Error& error) {
-  // These hold for a reply too. If we ended its send before the client had word of it, the client is still waiting.
-  if (request.is_taken_back) return ask_for_repeat(request, taken_back_reason);
-  if (error.code == bmi::Errc::timed_out) return ask_for_repeat(request, error.message);
-  if (request.answered) return retire(request);
-  request.refuse({error.code == bmi::Errc::truncated ? Errc::protocol : Errc::again, error.message});
-  reply(request);
-}
-
-void Server::retire(Request& request) {
-  Connection& connection = *request.client;
-  buffers_.release(request);
-  const std::uint64_t number = request.number;
-  requests_.erase(number);
-  --connection.requests;
-  end_if_idle(connection);
-}
-
-// ---- Departures ----
-
-void Server::depart(Connection& connection) {
-  present_.erase(connection.peer);
-  while (BufferShares::Claim* const claim = connection.any_waiting()) retire(static_cast<Request&>(*claim));
-  connection.departed = true;
-  end_if_idle(connection);
-}
-
-void Server::end_if_idle(Connection& connection) {
-  if (!connection.departed || connection.requests > 0) return;
-  Job& job = connection.farewell;
-  job.lane = Lane::disk;
-  job.connection = connection.id;
-  job.ends_connection = true;
-  workers_.submit(job);
-}
-
-// ---- Reports ----
-
-void Server::note_failure(const Request& request) {
-  const Errc code = request.failure->code;
-  // The keeper asks each second, and logs for itself what it finds.
-  if (code == Errc::busy || code == Errc::not_keeper || request.header.op == protocol::Op::survey) return;
-  ++totals_.failures;
-  const auto now = bmi::Clock::now();
-  if (!log_ || now < next_log_) return;
-  const bool routine = code == Errc::again || code == Errc::not_found || code == Errc::upload_lost;
-  if (!routine) next_log_ = now + 1s;  // A full disk fails many requests at once.
-  const auto client = context_.peer_name(request.client->peer);
-  log_(routine ? bmi::LogLevel::info : bmi::LogLevel::warning,
-       fmt::format("a request from {} failed: {}", client ? *client : "a departed client", request.failure->message));
-}
-
-protocol::Status::Reply Server::status() const {
-  protocol::Status::Reply reply = totals_;
-  reply.clients = present_.size();
-  reply.queued = workers_.load() + buffers_.waiting();
-  for (const bmi::RailCounters& rail : context_.counters().rails) {
-    if (reply.rails.size() == max_rails_shown) break;
-    reply.rails.push_back(
-        {rail.method, rail.device, rail.bytes_sent, rail.bytes_received, rail.errors, rail.failovers});
-  }
-  return reply;
+void Server::stop() {
+  for (const auto& loop : loops_) loop->stop();
 }
 
 }  // namespace pfs::server

@@ -1,100 +1,29 @@
-// The network's work: it takes requests in, moves their bodies, and sends replies. Two threads take turns at it, so
-// that one can serve a lone request itself, and the other step in if that meets a slow disk.
+// A server's threads: a network loop on each context of a group, and the workers that they share.
 #pragma once
 
-#include <bmi/context.hpp>
-#include <rpc/baton.hpp>
-#include <server/buffer_shares.hpp>
-#include <server/workers.hpp>
-#include <unordered_map>
+#include <server/network_loop.hpp>
 
 namespace pfs::server {
 
 class Server {
  public:
-  /// Listens at `network.listen`. `service` must outlive the server. Errc::again: the host has none of those
-  /// addresses yet.
-  static Result<std::unique_ptr<Server>> open(Service& service, const bmi::Options& network);
-  Server(Service& service, bmi::Context context, const bmi::Options& network);
+  /// A context for each of `threads`, at `network.listen`. Errc::again: the host has none of those addresses yet.
+  static Result<std::vector<bmi::Context>> listen(const bmi::Options& network, std::size_t threads);
+  /// `service` must outlive the server.
+  Server(Service& service, std::vector<bmi::Context> contexts, const bmi::Options& network);
   ~Server();
 
-  [[nodiscard]] std::string addresses() const { return to_string(context_.addresses()); }
+  [[nodiscard]] const std::string& addresses() const { return addresses_; }
   /// Serves until stop().
   void run();
   /// Safe from any thread, and from a signal handler.
   void stop();
 
  private:
-  struct Connection;
-
-  struct Request : Job, BufferShares::Claim {
-    Connection* client = nullptr;
-    std::uint64_t number = 0;
-    bmi::Tag tag{};
-    std::vector<std::byte> message;
-    std::vector<std::byte> small_room;
-    std::optional<bmi::OpId> transfer;  ///< The receive of its body or, once it is answered, the send of its reply.
-    bool has_met_body = false;          ///< Whether a receive has taken the message that follows the request.
-    bool is_taken_back = false;
-    bool answered = false;
-  };
-
-  struct Connection : BufferShares::Client {
-    ConnectionId id{};
-    bmi::PeerId peer{};
-    std::size_t requests = 0;
-    bool departed = false;
-    Job farewell;  ///< Clears away the objects that it has left unsealed.
-  };
-
-  void take_turns() noexcept;
-  void turn();
-  void serve_here(Request& request);
-  void take_done();
-  template <class Step>
-  void guarded(Request& request, const Step& step);
-  void send_away(bmi::PeerId peer);
-  void on_arrival(bmi::Arrival& arrival);
-  void admit(Connection& connection, bmi::Arrival arrival);
-  void open_request(Request& request);
-  void share_buffers();
-  void take_back(BufferShares::Client& client);
-  void ask_for_repeat(Request& request, const std::string& why);
-  void release_buffer_if_small_reply(Request& request);
-  [[nodiscard]] bmi::PostOptions options_for(const Request& request) const;
-  void start(Request& request);
-  void dispatch(Request& request);
-  void note_linked(Request& request) const;
-  void on_done(Job& job);
-  void reply(Request& request);
-  void on_completion(Request& request, const bmi::Completion& completion);
-  void on_failed_transfer(Request& request, const bmi::Error& error);
-  void retire(Request& request);
-  void depart(Connection& connection);
-  void end_if_idle(Connection& connection);
-  void note_failure(const Request& request);
-  [[nodiscard]] protocol::Status::Reply status() const;
-
-  Service& service_;
-  bmi::LogSink log_;
-  std::chrono::milliseconds timeout_;
-  std::atomic<bool> stopping_ = false;
-  protocol::Status::Reply totals_;
-  bmi::Clock::time_point next_log_;
-  bmi::Clock::time_point next_take_back_;
-  std::uint64_t next_number_ = 0;
-  rpc::Baton baton_;
-  Request* lone_ = nullptr;  ///< It is to be served at the end of this turn.
-  /// For each operation, until when it is left to the workers.
-  std::array<std::atomic<bmi::Clock::time_point>, protocol::operations.size() + 1> slow_until_{};
-
-  // Operations and workers borrow from the requests, so those are declared first and end last.
-  BufferShares buffers_;
-  std::unordered_map<std::uint64_t, Request> requests_;
-  std::unordered_map<ConnectionId, Connection> connections_;
-  std::unordered_map<bmi::PeerId, Connection*> present_;
-  bmi::Context context_;
-  Workers workers_;
+  std::string addresses_;
+  std::unique_ptr<Workers> workers_;
+  NetworkLoop::Shared shared_;
+  std::vector<std::unique_ptr<NetworkLoop>> loops_;
 };
 
 }  // namespace pfs::server

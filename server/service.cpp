@@ -15,6 +15,18 @@ std::optional<protocol::ObjectId> strand_of(const Exchange& exchange) {
   return is_ordered && protocol::Decoder(exchange.body).get(object) ? std::optional(object) : std::nullopt;
 }
 
+Bytes place_body(const protocol::Request& request, Bytes buffer) {
+  std::size_t start = 0;
+  if (request.header.op == Op::write) {
+    const std::uint64_t block =
+        protocol::decode_message<protocol::Write>(request.attached).value_or(protocol::Write{}).first_block;
+    start = (block * protocol::slot_bytes - protocol::Write::slots_offset) % direct_page_bytes;
+  }
+  const Bytes body = buffer.subspan(start, request.header.body_bytes);
+  std::ranges::copy(request.attached, body.begin());
+  return body;
+}
+
 // ---- Starting ----
 
 Service::Service(const Config& config, const ServerConfig& self, Backing backing, rpc::Runtime& runtime)
@@ -91,8 +103,8 @@ Result<protocol::MoveNamespace::Reply> Service::handle(Exchange& /*exchange*/, c
   return custody_.move(request);
 }
 
-Result<protocol::Status::Reply> Service::handle(Exchange& /*exchange*/, const protocol::Status& /*request*/) const {
-  protocol::Status::Reply reply = status();
+Result<protocol::Status::Reply> Service::handle(Exchange& exchange, const protocol::Status& /*request*/) const {
+  protocol::Status::Reply reply = exchange.traffic;
   const std::shared_ptr<Keeper> current = keeper();
   reply.bad_checksums = bad_checksums_ + (current ? current->bad_checksums() : 0);
   return reply;
@@ -151,7 +163,7 @@ void Service::note_damage(const Error& error) {
 
 Result<void> Service::handle(Exchange& exchange, const protocol::Write& request) {
   if (exchange.connection != ConnectionId::local) ++client_transfers_;
-  auto written = health_.note(objects_.write(exchange.connection, request));
+  auto written = health_.note(objects_.write(exchange.connection, request, exchange.leave_strand));
   if (!written && written.error().code == Errc::damaged) ++bad_checksums_;
   return written;
 }
@@ -162,8 +174,12 @@ Result<void> Service::handle(Exchange& /*exchange*/, const protocol::Seal& reque
 
 Result<protocol::Read::Reply> Service::handle(Exchange& exchange, const protocol::Read& request) {
   if (!request.is_repair) ++client_transfers_;
-  return objects_.read(request.range,
-                       exchange.room.subspan(protocol::reply_header_bytes + protocol::Read::Reply::slots_offset));
+  constexpr std::size_t head_bytes = protocol::reply_header_bytes + protocol::Read::Reply::slots_offset;
+  const Bytes room = exchange.room.subspan(head_bytes);
+  auto reply = objects_.read(request.range, room);
+  // The reply is built around the slots, wherever they have landed.
+  if (reply) exchange.room = exchange.room.subspan(static_cast<std::size_t>(reply->slots.bytes.data() - room.data()));
+  return reply;
 }
 
 Result<protocol::Hash> Service::handle(Exchange& /*exchange*/, const protocol::Digest& request) {

@@ -15,6 +15,10 @@ using protocol::Lane;
 /// The object that a write or a seal is for, and otherwise none.
 [[nodiscard]] std::optional<protocol::ObjectId> strand_of(const Exchange& exchange);
 
+/// Where the body of `request` is to lie in a padded buffer, with the part that came along copied there. The slots of a
+/// write get the same place in a page as they have in their object, so that they can go straight to the disk.
+[[nodiscard]] Bytes place_body(const protocol::Request& request, Bytes buffer);
+
 class Service {
  public:
   /// `config.servers` must hold `self`. Borrows `runtime`. It serves no files until an Upkeep runs beside it.
@@ -32,9 +36,6 @@ class Service {
   void serve(std::span<Exchange* const> exchanges);
   /// Call this on the disk lane, after the connection's last exchange.
   void end_connection(ConnectionId connection) { objects_.end_connection(connection); }
-
-  /// Supplies the network's part of the reply to a status request, on the thread that serves it.
-  std::function<protocol::Status::Reply()> status = [] { return protocol::Status::Reply{}; };
 
   // For its upkeep.
   const std::shared_ptr<rpc::Signal> steward_has_work = std::make_shared<rpc::Signal>();

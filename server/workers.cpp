@@ -5,91 +5,137 @@
 namespace pfs::server {
 namespace {
 
-constexpr std::size_t disk_threads = 8;
 constexpr std::size_t max_group = 64;
 
 }  // namespace
 
-Workers::Workers(Service& service, std::function<void()> on_done) : service_(service), on_done_(std::move(on_done)) {
-  busy_strands_.reserve(disk_threads + 1);
-  threads_.emplace_back([this](const std::stop_token& stop) { run_names(stop); });
-  for (std::size_t count = 0; count < disk_threads; ++count) {
-    threads_.emplace_back([this](const std::stop_token& stop) { run_disk(stop); });
+Workers::Workers(Service& service, std::size_t disk_threads) : service_(service) {
+  try {
+    threads_.emplace_back([this] { run_names(); });
+    while (threads_.size() <= disk_threads) threads_.emplace_back([this] { run_disk(); });
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 
 Workers::~Workers() {
-  for (std::jthread& thread : threads_) thread.request_stop();
+  stop();
+  leaders_.clear_and_dispose([](Job* leader) { leader->followers.clear(); });
+}
+
+void Workers::stop() {
+  std::unique_lock lock(mutex_);
+  is_stopping_ = true;
+  lock.unlock();
+  disk_.ready.notify_all();
+  names_.ready.notify_all();
+  threads_.clear();
+}
+
+// ---- Taking jobs in ----
+
+void Workers::prepare(Job& job) {
+  job.disk_wait = -bmi::Clock::now().time_since_epoch();
+  if (job.strand) job.leave_strand = [this, &job] { leave_strand(job); };
 }
 
 void Workers::submit(Job& job) {
-  ++load_;
-  job.disk_wait = -bmi::Clock::now().time_since_epoch();
+  prepare(job);
   Queue& queue = job.lane == Lane::names ? names_ : disk_;
   std::unique_lock lock(mutex_);
+  if (job.strand) {
+    const auto [leader, is_first] = leaders_.insert(job);
+    if (!is_first) return leader->followers.push_back(job);
+  }
   queue.jobs.push_back(job);
-  const bool needs_thread = may_start(job);  // Otherwise the thread that is on its strand comes to it.
   lock.unlock();
-  if (needs_thread) queue.ready.notify_one();
+  queue.ready.notify_one();
 }
 
-void Workers::reserve(Job& job) {
-  ++load_;
-  job.disk_wait = -bmi::Clock::now().time_since_epoch();
+bool Workers::try_reserve(Job& job) {
+  prepare(job);
   const std::scoped_lock lock(mutex_);
-  are_names_reserved_ = job.lane == Lane::names;
-  if (job.strand) busy_strands_.push_back(*job.strand);
+  if (job.lane != Lane::names) return !job.strand || leaders_.insert(job).second;
+  if (are_names_busy_ || !names_.jobs.empty()) return false;
+  are_names_busy_ = true;
+  return true;
 }
+
+// ---- Strands ----
+
+bool Workers::pass_strand(Job& job) {
+  if (!job.in_leaders.is_linked()) return false;
+  if (job.followers.empty()) {
+    leaders_.erase(leaders_.iterator_to(job));
+    return false;
+  }
+  Job& next = job.followers.front();
+  job.followers.pop_front();
+  next.followers.swap(job.followers);
+  leaders_.insert(leaders_.erase(leaders_.iterator_to(job)), next);
+  disk_.jobs.push_back(next);
+  return true;
+}
+
+void Workers::leave_strand(Job& job) {
+  std::unique_lock lock(mutex_);
+  const bool has_next = pass_strand(job);
+  lock.unlock();
+  if (has_next) disk_.ready.notify_one();
+}
+
+// ---- Working ----
 
 void Workers::perform_here(Job& job) {
   Jobs mine;
   mine.push_back(job);
   perform(mine);
-  const std::scoped_lock lock(mutex_);
-  are_names_reserved_ = false;
-  if (job.strand) std::erase(busy_strands_, *job.strand);
-  done_.splice(done_.end(), mine);
-  for (Queue* const queue : {&disk_, &names_}) {
-    if (!queue->jobs.empty()) queue->ready.notify_one();
+  mine.clear();
+  if (job.strand) leave_strand(job);
+  if (job.lane == Lane::names) {
+    const std::scoped_lock lock(mutex_);
+    are_names_busy_ = false;
+    if (!names_.jobs.empty()) names_.ready.notify_one();
   }
+  job.home->put_quietly(job);
 }
 
-Jobs Workers::take_done() {
-  const std::scoped_lock lock(mutex_);
-  load_ -= done_.size();
-  return std::move(done_);
-}
-
-bool Workers::may_start(const Job& job) const {
-  return !job.strand || std::ranges::count(busy_strands_, *job.strand) == 0;
-}
-
-void Workers::run_disk(const std::stop_token& stop) {
-  const auto next = [this] { return std::ranges::find_if(disk_.jobs, [this](Job& job) { return may_start(job); }); };
-  const auto has_work = [&] { return next() != disk_.jobs.end(); };
-  std::unique_lock lock(mutex_);
-  while (disk_.ready.wait(lock, stop, has_work) && !stop.stop_requested()) {
+// The thread that ends a job goes on with the next of its strand, so no other has to be woken for that.
+void Workers::run_disk() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    disk_.ready.wait(lock, [this] { return is_stopping_ || !disk_.jobs.empty(); });
+    if (is_stopping_) return;
     Jobs mine;
-    mine.splice(mine.end(), disk_.jobs, next());
-    const auto strand = mine.front().strand;
-    if (strand) busy_strands_.push_back(*strand);
-    if (has_work()) disk_.ready.notify_one();
+    mine.splice(mine.end(), disk_.jobs, disk_.jobs.begin());
     lock.unlock();
     perform(mine);
-    finish(mine, lock);
-    if (strand) std::erase(busy_strands_, *strand);
+    Job& job = mine.front();
+    mine.clear();
+    if (job.strand) {
+      const std::scoped_lock passing(mutex_);
+      pass_strand(job);
+    }
+    job.home->put(job);
   }
 }
 
-void Workers::run_names(const std::stop_token& stop) {
+void Workers::run_names() {
   std::unique_lock lock(mutex_);
-  while (names_.ready.wait(lock, stop, [this] { return !names_.jobs.empty() && !are_names_reserved_; }) &&
-         !stop.stop_requested()) {
+  while (true) {
+    names_.ready.wait(lock, [this] { return is_stopping_ || (!names_.jobs.empty() && !are_names_busy_); });
+    if (is_stopping_) return;
     Jobs mine;
     while (!names_.jobs.empty() && mine.size() < max_group) mine.splice(mine.end(), names_.jobs, names_.jobs.begin());
+    are_names_busy_ = true;
     lock.unlock();
     perform(mine);
-    finish(mine, lock);
+    lock.lock();
+    are_names_busy_ = false;  // Before the replies, so that a client's next request can be served where it arrives.
+    lock.unlock();
+    mine.clear_and_dispose([](Job* job) { job->home->put(*job); });
+    lock.lock();
   }
 }
 
@@ -108,16 +154,6 @@ void Workers::perform(Jobs& jobs) {
     for (Exchange* const exchange : exchanges) exchange->refuse({Errc::again, "out of memory"});
   }
   for (Job& job : jobs) job.disk_wait += bmi::Clock::now().time_since_epoch();
-}
-
-void Workers::finish(Jobs& jobs, std::unique_lock<std::mutex>& lock) {
-  lock.lock();
-  const bool is_news = done_.empty();
-  done_.splice(done_.end(), jobs);
-  if (!is_news) return;
-  lock.unlock();
-  on_done_();
-  lock.lock();
 }
 
 }  // namespace pfs::server

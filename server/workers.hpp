@@ -1,61 +1,58 @@
-// The threads that wait for the disk, so that the network's thread never does.
+// The threads that wait for the disk, so that the network's threads never do.
 #pragma once
 
-#include <boost/intrusive/list.hpp>
+#include <boost/intrusive/set.hpp>
 #include <condition_variable>
+#include <server/job.hpp>
 #include <server/service.hpp>
 #include <thread>
 
 namespace pfs::server {
 
-/// What a worker is handed: an exchange, or the end of a connection. Handing it over allocates nothing.
-struct Job : Exchange, boost::intrusive::list_base_hook<> {
-  Lane lane = Lane::prompt;
-  bool ends_connection = false;
-  std::optional<protocol::ObjectId> strand;
-  bmi::Clock::duration disk_wait{};  ///< From being handed over until done. Meanwhile, minus the start.
-};
-
-using Jobs = boost::intrusive::list<Job>;
-
+/// Safe from any thread.
 class Workers {
  public:
-  /// `on_done` is called on a worker's thread when take_done() has something new.
-  Workers(Service& service, std::function<void()> on_done);
+  Workers(Service& service, std::size_t disk_threads);
   /// Waits for the jobs that have started, and drops the rest.
   ~Workers();
 
-  /// Borrows `job` until take_done() returns it.
+  /// Borrows `job` until it is in its inbox.
   void submit(Job& job);
-  /// Likewise, but for perform_here(). No other job may be waiting or running.
-  void reserve(Job& job);
-  /// Does a reserved job on this thread, and does not call `on_done`.
+  /// Likewise, but for perform_here(). False, and nothing is borrowed, if it would have to wait for another.
+  [[nodiscard]] bool try_reserve(Job& job);
+  /// Does a reserved job on this thread, and puts it in its inbox quietly.
   void perform_here(Job& job);
-  [[nodiscard]] Jobs take_done();
-  /// Jobs that are waiting or running.
-  [[nodiscard]] std::size_t load() const { return load_; }
 
  private:
   struct Queue {
     Jobs jobs;
-    std::condition_variable_any ready;
+    std::condition_variable ready;
   };
+  struct StrandOf {
+    using type = protocol::ObjectId;  // NOLINT(readability-identifier-naming): Boost's name.
+    const type& operator()(const Job& job) const { return *job.strand; }
+  };
+  using Leaders =
+      boost::intrusive::set<Job,
+                            boost::intrusive::member_hook<Job, boost::intrusive::set_member_hook<>, &Job::in_leaders>,
+                            boost::intrusive::key_of_value<StrandOf>>;
 
-  void run_disk(const std::stop_token& stop);
-  void run_names(const std::stop_token& stop);
+  void stop();
+  void prepare(Job& job);
+  void run_disk();
+  void run_names();
   void perform(Jobs& jobs);
-  void finish(Jobs& jobs, std::unique_lock<std::mutex>& lock);
-  [[nodiscard]] bool may_start(const Job& job) const;
+  /// Makes the next job of its strand ready, unless it has done so before. True if there was one. It needs the lock.
+  bool pass_strand(Job& job);
+  void leave_strand(Job& job);
 
   Service& service_;
-  std::function<void()> on_done_;
-  std::size_t load_ = 0;
   std::mutex mutex_;
-  Queue disk_;
+  Queue disk_;  ///< Only jobs that may start.
   Queue names_;
-  Jobs done_;
-  bool are_names_reserved_ = false;
-  std::vector<protocol::ObjectId> busy_strands_;
+  Leaders leaders_;
+  bool are_names_busy_ = false;
+  bool is_stopping_ = false;
   std::vector<std::jthread> threads_;
 };
 

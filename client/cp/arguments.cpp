@@ -3,6 +3,7 @@
 #include <base/text.hpp>
 #include <cli/operand.hpp>
 #include <protocol/fail.hpp>
+#include <protocol/threads.hpp>
 
 namespace pfs::cp {
 namespace {
@@ -57,6 +58,7 @@ void Arguments::declare(base::Program& program) {
   add("servers,n", po::value(&servers_)->value_name("SERVERS"), "stripe each file over at most this many");
   add("copies", po::value(&copies_)->value_name("N"), "of the files that are written, in place of `copies`");
   add("buffer-size,b", po::value(&buffer_)->value_name("BUFFER"), "the most data to keep in flight");
+  add("threads", po::value(&threads_)->value_name("N"), "for the network, and for the parts of a large file");
   add("time,t", po::bool_switch(&timed), "print the time and the speed");
   add("json", po::bool_switch(&json), "end with one JSON object");
   add("quiet,q", po::bool_switch(&quiet), "show no progress bar");
@@ -90,6 +92,9 @@ Result<void> Arguments::interpret(const base::Program& program) {
   const auto buffer = size_option("-b", buffer_, 1, max_buffer_bytes);
   TRY(buffer);
   client.buffer_bytes = *buffer;
+  const auto threads = protocol::parse_threads(threads_);
+  if (!threads) return Error{Errc::invalid_argument, "--" + threads.error().message};
+  client.threads = *threads;
   const auto servers = number_option("-n", servers_);
   TRY(servers);
   layout.servers = *servers;

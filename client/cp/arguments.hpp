@@ -32,6 +32,7 @@ struct Arguments {
   std::string servers_;
   std::string copies_;
   std::string buffer_;
+  std::string threads_ = "auto";
 };
 
 }  // namespace pfs::cp

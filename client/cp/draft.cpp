@@ -98,7 +98,7 @@ bool Draft::take_hidden_name(const Claim& claim) {
 }
 
 bool Draft::open_unnamed(unsigned mode) {
-  file_ = base::Descriptor(openat(directory_, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
+  file_ = base::Descriptor(openat(directory_, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
   return static_cast<bool>(file_);
 }
 

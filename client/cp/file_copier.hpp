@@ -56,8 +56,8 @@ class FileCopier {
     Opener open;
     bool is_to_stream = false;
     std::unique_ptr<Source> source{};
-    std::unique_ptr<Sink> sink{};  ///< Of the last attempt that got so far.
-    std::uint64_t sent = 0;        ///< In this attempt.
+    std::unique_ptr<Sink> sink{};         ///< Of the last attempt that got so far.
+    std::atomic<std::uint64_t> sent = 0;  ///< In this attempt.
     int attempts = 0;
     int lost_uploads = 0;
   };

@@ -20,6 +20,8 @@ class FileSystem {
   [[nodiscard]] std::uint64_t device() const { return device_; }
   /// ext4, XFS, btrfs or tmpfs. One syncfs makes all their files durable, and a close never reports a lost write.
   [[nodiscard]] bool is_native() const;
+  /// As statfs gives it.
+  [[nodiscard]] std::uint32_t type() const { return type_; }
   /// Whether a file keeps its inode number while nobody has it open.
   [[nodiscard]] bool has_stable_ids() const;
   [[nodiscard]] TimeMatch match_time(Time wanted, const Item& copy) const;
@@ -36,7 +38,7 @@ class FileSystem {
 
  private:
   std::uint64_t device_;
-  std::uint32_t type_ = 0;  ///< As statfs gives it.
+  std::uint32_t type_ = 0;
   std::atomic<std::int64_t> time_step_ns_ = 0;
   std::atomic<bool> rounds_up_ = false;
   mutable std::mutex mutex_;

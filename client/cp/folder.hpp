@@ -60,8 +60,11 @@ struct Item : Entry {
   std::shared_ptr<const RemotePlace> place;  ///< Where the path of a remote item has led, if find() gave it.
 };
 
-/// Hears of each further lot of a file's bytes. An error from it ends the transfer.
+/// Hears of each further lot of a file's bytes. An error from it ends the transfer. Safe from any thread.
 using Step = std::function<Result<void>(std::uint64_t)>;
+
+/// A shorter file is not worth a second thread.
+inline constexpr std::uint64_t least_bytes_in_parts = std::uint64_t{32} << 20U;
 
 class Sink;
 
@@ -96,6 +99,12 @@ class Sink {
   virtual Result<void> advance(std::size_t bytes) = 0;
   virtual Result<void> write(ConstBytes data) = 0;
   virtual Result<void> skip(std::uint64_t bytes) = 0;
+  // These two take the start of a long file with no holes, on several threads, and give how many bytes that was. 0 if
+  // this sink cannot.
+  virtual Result<std::uint64_t> write_from(std::uint64_t /*bytes*/, const Reread& /*source*/) { return 0; }
+  virtual Result<std::uint64_t> write_parts_of(Reader& /*source*/, std::size_t /*threads*/, const Step& /*progress*/) {
+    return 0;
+  }
   /// After a success, the tally hears the outcome, now or later.
   virtual Result<void> commit() = 0;
   /// After a failure: nothing is to be left of it.

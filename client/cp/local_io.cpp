@@ -60,7 +60,37 @@ Result<void> send_sparse(int file, const struct stat& status, const ShownPath& s
   }
 }
 
+/// Leaves the file's offset after what the sink has taken.
+Result<void> offer_in_parts(int file, std::uint64_t size, const ShownPath& shown, Sink& sink, const Step& progress) {
+  std::atomic<std::uint64_t> read_bytes = 0;
+  const auto taken = sink.write_from(size, [&](std::uint64_t offset, Bytes room) -> Result<void> {
+    const auto is_whole = read_at(file, offset, room, shown);
+    TRY(is_whole);
+    if (!*is_whole) return changed_under_copy(shown);
+    // Some are read twice when a server fails, and the progress must not pass the size.
+    const std::uint64_t before = std::min(read_bytes.fetch_add(room.size()), size);
+    return progress(std::min<std::uint64_t>(room.size(), size - before));
+  });
+  TRY(taken);
+  return lseek(file, static_cast<off_t>(*taken), SEEK_SET) < 0 ? local_error("seek in", shown) : Result<void>();
+}
+
 }  // namespace
+
+Result<bool> read_at(int file, std::uint64_t offset, Bytes room, const ShownPath& shown) {
+  while (!room.empty()) {
+    const ssize_t count = pread(file, room.data(), room.size(), static_cast<off_t>(offset));
+    if (count < 0) return local_error("read", shown);
+    if (count == 0) return false;
+    offset += static_cast<std::size_t>(count);
+    room = room.subspan(static_cast<std::size_t>(count));
+  }
+  return true;
+}
+
+Error changed_under_copy(const ShownPath& shown) {
+  return fail(Errc::changed, "{}: it changed while it was being copied", shown.text());
+}
 
 Error local_error(std::string_view verb, const ShownPath& shown) {
   const int cause = errno;
@@ -125,6 +155,10 @@ Result<void> send_descriptor(int file, const struct stat& status, const ShownPat
     const off_t hole = lseek(file, 0, SEEK_HOLE);
     if (hole >= 0 && hole < status.st_size) return send_sparse(file, status, shown, sink, progress);
     if (hole > 0 && lseek(file, 0, SEEK_SET) != 0) return local_error("read", shown);
+  }
+  const auto size = static_cast<std::uint64_t>(status.st_size);
+  if (is_regular && size >= least_bytes_in_parts && lseek(file, 0, SEEK_CUR) == 0) {
+    TRY(offer_in_parts(file, size, shown, sink, progress));
   }
   TRY(send_run(file, status, UINT64_MAX, shown, sink, progress));
   return {};

@@ -30,6 +30,10 @@ namespace pfs::cp {
 /// Fills in all that `status` tells. That leaves the name, a link's target, and how and when it was found.
 void describe(Item& item, const struct stat& status);
 
+/// False if the file ends before `room` is full.
+Result<bool> read_at(int file, std::uint64_t offset, Bytes room, const ShownPath& shown);
+[[nodiscard]] Error changed_under_copy(const ShownPath& shown);
+
 /// Sends all that `file` holds from its current offset. A regular file's holes stay holes.
 Result<void> send_descriptor(int file, const struct stat& status, const ShownPath& shown, Sink& sink,
                              const Step& progress);

@@ -5,6 +5,7 @@
 
 #include "access.hpp"
 #include "compare.hpp"
+#include "local_parts.hpp"
 
 namespace pfs::cp {
 namespace {
@@ -63,6 +64,16 @@ class LocalSink final : public StreamSink {
     if (lseek(descriptor(), static_cast<off_t>(size), SEEK_SET) >= 0) return {};
     if (errno == EINVAL) errno = EFBIG;
     return local_error("write", shown());
+  }
+
+  // A draft that a later run may take over is written in order, so that its length tells how far it has come.
+  Result<std::uint64_t> write_parts_of(Reader& source, std::size_t threads, const Step& progress) override {
+    if (is_resumable_ || !file_.draft.is_unnamed()) return 0;
+    const auto written =
+        write_in_parts({descriptor(), file_.directory->file_system(), shown()}, source, threads, progress);
+    TRY(written);
+    TRY(skip(*written));
+    return written;
   }
 
   Result<void> commit() override {

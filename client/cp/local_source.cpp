@@ -44,10 +44,10 @@ class LocalSource final : public Source {
   [[nodiscard]] Reread rereader() override {
     if (item_.nature != Item::Nature::ordinary || item_.size <= max_inline_bytes) return {};
     return [this](std::uint64_t offset, Bytes room) -> Result<void> {
-      const auto is_whole = read_at(offset, room);
+      const auto is_whole = read_at(file_.get(), offset, room, shown_);
       TRY(is_whole);
       // This may come during the commit, when send() has made its own check.
-      return *is_whole ? check_unchanged() : changed();
+      return *is_whole ? check_unchanged() : changed_under_copy(shown_);
     };
   }
 
@@ -63,7 +63,7 @@ class LocalSource final : public Source {
     buffer_.resize(usual_piece_bytes);
     while (!data.empty()) {
       const Bytes ours = std::span(buffer_).first(std::min(buffer_.size(), data.size()));
-      const auto is_whole = read_at(offset, ours);
+      const auto is_whole = read_at(file_.get(), offset, ours, shown_);
       TRY(is_whole);
       if (!*is_whole || std::memcmp(ours.data(), data.data(), ours.size()) != 0) return false;
       offset += ours.size();
@@ -73,22 +73,6 @@ class LocalSource final : public Source {
   }
 
  private:
-  /// False if the file ends before `room` is full.
-  [[nodiscard]] Result<bool> read_at(std::uint64_t offset, Bytes room) const {
-    while (!room.empty()) {
-      const ssize_t count = pread(file_.get(), room.data(), room.size(), static_cast<off_t>(offset));
-      if (count < 0) return local_error("read", shown_);
-      if (count == 0) return false;
-      offset += static_cast<std::size_t>(count);
-      room = room.subspan(static_cast<std::size_t>(count));
-    }
-    return true;
-  }
-
-  [[nodiscard]] Error changed() const {
-    return fail(Errc::changed, "{}: it changed while it was being copied", shown_.text());
-  }
-
   [[nodiscard]] Result<void> check_unchanged() const {
     if (item_.nature != Item::Nature::ordinary) return {};
     struct stat status{};
@@ -98,7 +82,7 @@ class LocalSource final : public Source {
     // A writer can put the time back, but not that of the last status change. Losing a name moves that one too.
     const bool is_touched = now.status_changed != item_.status_changed && status.st_nlink == status_.st_nlink;
     if (now.size == item_.size && now.attributes.modified == item_.attributes.modified && !is_touched) return {};
-    return changed();
+    return changed_under_copy(shown_);
   }
 
   base::Descriptor file_;

@@ -21,6 +21,10 @@ class RemoteSink final : public Sink {
   Result<void> advance(std::size_t bytes) override { return writer_.advance(bytes); }
   Result<void> write(ConstBytes data) override { return writer_.write(data); }
   Result<void> skip(std::uint64_t bytes) override { return writer_.skip(bytes); }
+  Result<std::uint64_t> write_from(std::uint64_t bytes, const Reread& source) override {
+    TRY(writer_.write_from(bytes, source));
+    return bytes;
+  }
   Result<void> commit() override { return writer_.commit(); }
   void discard() override { writer_.discard(); }
 
@@ -57,6 +61,12 @@ class RemoteSource final : public Source {
   }
 
   Result<void> send(Sink& sink, const Step& progress) override {
+    const Entry& entry = reader_.entry();
+    if (entry.size >= least_bytes_in_parts && entry.storage.bytes == entry.size) {
+      const auto taken = sink.write_parts_of(reader_, client_.threads(), progress);
+      TRY(taken);
+      reader_.select(*taken, max_file_bytes);
+    }
     while (true) {
       const auto piece = reader_.next();
       TRY(piece);

@@ -20,6 +20,7 @@ CallPtr Caller::make_call(const Server& server, protocol::Op op, const CallOptio
   call->need = options.need == Need::awaited ? usual_need_ : options.need;
   call->serial = options.serial != protocol::Serial::none ? options.serial : take_serial();
   call->listener = options.listener;
+  call->thread = options.thread;
   return call;
 }
 
@@ -33,23 +34,34 @@ CallPtr Caller::failed_call(const Server& server, const Error& error) {
 CallPtr Caller::start(const Server& server, protocol::Op op, protocol::Pool::Lease buffer, std::size_t body_bytes,
                       const CallOptions& options) {
   CallPtr call = make_call(server, op, options);
-  call->body_buffer = std::move(buffer);
-  const ConstBytes body = call->body_buffer.bytes().first(body_bytes);
+  const protocol::Body body = protocol::split_body(op, buffer.bytes().first(body_bytes));
+  call->body_buffer = std::make_shared<protocol::Pool::Lease>(std::move(buffer));
   return launch(std::move(call), server, body, options);
 }
 
+CallPtr Caller::start_write(const Server& server, const protocol::Write& request, rpc::SharedBuffer buffer,
+                            const CallOptions& options) {
+  if (protocol::size_of(request) <= protocol::max_attached_bytes) return start(server, request, options);
+  std::array<std::byte, protocol::Write::slots_offset> head{};
+  protocol::encode(request, head);  // It leaves out the slots, for which there is no room.
+  CallPtr call = make_call(server, request.op, options);
+  call->body_buffer = std::move(buffer);
+  return launch(std::move(call), server, {head, request.slots.bytes}, options);
+}
+
 CallPtr Caller::start(const Server& server, protocol::Op op, ConstBytes body, const CallOptions& options) {
-  if (body.size() <= protocol::max_attached_bytes) return launch(make_call(server, op, options), server, body, options);
+  if (body.size() <= protocol::max_attached_bytes)
+    return launch(make_call(server, op, options), server, {body, {}}, options);
   auto buffer = pool_.take();
   if (!buffer) return failed_call(server, buffer.error());
   std::ranges::copy(body, buffer->bytes().begin());
   return start(server, op, *std::move(buffer), body.size(), options);
 }
 
-CallPtr Caller::launch(CallPtr call, const Server& server, ConstBytes body, const CallOptions& options) {
+CallPtr Caller::launch(CallPtr call, const Server& server, const protocol::Body& body, const CallOptions& options) {
   call->message = protocol::encode_request(
       {call->op, {session_, call->serial}, file_system_, server.name(), server.folder, options.is_repeat}, body);
-  if (body.size() > protocol::max_attached_bytes) call->body = body;
+  call->pulled = body.pulled;
   const std::size_t room = options.reply_bytes > 0 ? std::max(protocol::reply_header_bytes + options.reply_bytes,
                                                               protocol::small_reply_bytes)
                                                    : protocol::reply_room(call->op);

@@ -19,6 +19,7 @@ struct CallOptions {
   std::size_t reply_bytes = 0;  ///< The longest body that a success can have. 0: as the operation's.
   std::shared_ptr<rpc::Signal> listener{};
   bool is_repeat = false;
+  rpc::ThreadIndex thread{};
 };
 
 /// Safe from any thread.
@@ -37,9 +38,11 @@ class Caller {
   void set_file_system(protocol::FileSystemId file_system) { file_system_ = file_system; }
   [[nodiscard]] protocol::FileSystemId file_system() const { return file_system_; }
 
-  /// Sends a body that is at the front of `buffer`. A failure to start shows when the call is awaited.
-  CallPtr start(const Server& server, protocol::Op op, protocol::Pool::Lease buffer, std::size_t body_bytes,
-                const CallOptions& options = {});
+  // A failure to start shows when the call is awaited.
+
+  /// The slots lie in `buffer`.
+  CallPtr start_write(const Server& server, const protocol::Write& request, rpc::SharedBuffer buffer,
+                      const CallOptions& options);
 
   /// Copies `body`.
   CallPtr start(const Server& server, protocol::Op op, ConstBytes body, const CallOptions& options);
@@ -48,7 +51,7 @@ class Caller {
   CallPtr start(const Server& server, const Message& request, const CallOptions& options = {}) {
     const std::size_t bytes = protocol::size_of(request);
     if (bytes <= protocol::max_attached_bytes) {
-      return launch(make_call(server, Message::op, options), server, protocol::encode(request), options);
+      return launch(make_call(server, Message::op, options), server, {protocol::encode(request), {}}, options);
     }
     auto buffer = bytes <= protocol::buffer_bytes ? pool_.take() : Error{Errc::limit, "the request is too long"};
     if (!buffer) return failed_call(server, buffer.error());
@@ -75,7 +78,10 @@ class Caller {
  private:
   CallPtr make_call(const Server& server, protocol::Op op, const CallOptions& options);
   static CallPtr failed_call(const Server& server, const Error& error);
-  CallPtr launch(CallPtr call, const Server& server, ConstBytes body, const CallOptions& options);
+  /// The body is at the front of `buffer`.
+  CallPtr start(const Server& server, protocol::Op op, protocol::Pool::Lease buffer, std::size_t body_bytes,
+                const CallOptions& options);
+  CallPtr launch(CallPtr call, const Server& server, const protocol::Body& body, const CallOptions& options);
 
   rpc::Runtime& runtime_;
   Need usual_need_;

@@ -154,6 +154,11 @@ Client::~Client() = default;
 const Config& Client::config() const { return state_->config(); }
 void Client::interrupt() const { state_->interrupt(); }
 
+std::size_t Client::threads() const {
+  Connection& connection = state_->last_connection();
+  return connection.is_inherited() ? 1 : connection.caller().transport().threads();
+}
+
 std::vector<bmi::RailCounters> Client::rails() const {
   Connection& connection = state_->last_connection();
   return connection.is_inherited() ? std::vector<bmi::RailCounters>() : connection.caller().transport().rails();

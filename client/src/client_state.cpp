@@ -11,12 +11,14 @@ std::atomic<unsigned> forks;
 unsigned client::fork_depth() { return forks.load(std::memory_order_relaxed); }
 
 Result<std::unique_ptr<Client::State>> Client::State::open(Config config, const ClientOptions& options) {
+  if (options.threads > max_threads)
+    return fail(Errc::invalid_argument, "a client has at most {} threads", max_threads);
   config.network.listen.clear();
   auto network = bmi::with_environment(config.network);
   if (!network) return from_network(network.error());
   config.network = *std::move(network);
   const bmi::LogLevel waits = options.announce_waits ? bmi::LogLevel::warning : bmi::LogLevel::info;
-  return open(std::move(config), options, rpc::system_environment(waits));
+  return open(std::move(config), options, rpc::system_environment(waits, options.threads));
 }
 
 Result<std::unique_ptr<Client::State>> Client::State::open(Config config, const ClientOptions& options,

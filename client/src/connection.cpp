@@ -161,23 +161,6 @@ Result<Entry> Connection::look(const Place& place, Contents contents) {
   return std::move(look(place.directory, {&place.path, 1}, contents).front());
 }
 
-// ---- Transfers ----
-
-std::size_t Connection::window(std::size_t columns, std::uint32_t strip_bytes) const {
-  constexpr std::size_t per_server = 8;
-  constexpr std::size_t most = 96;
-  // Long strips need a longer window to keep every server busy.
-  const std::size_t usual = columns * std::max(per_server, std::size_t{2} * strip_bytes / protocol::chunk_bytes);
-  const std::size_t all =
-      options_.buffer_bytes > 0 ? options_.buffer_bytes / protocol::chunk_bytes : std::min(usual, most);
-  return std::max<std::size_t>(all / transfers(), 2);
-}
-
-Connection::Transfer Connection::begin_transfer() {
-  ++transfers_;
-  return {this, [](Connection* connection) { --connection->transfers_; }};
-}
-
 // ---- Between the API's types and the wire's ----
 
 Entry to_entry(std::string name, protocol::Node node) {

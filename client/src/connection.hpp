@@ -8,6 +8,7 @@
 #include "lease.hpp"
 #include "open_changes.hpp"
 #include "place.hpp"
+#include "transfers.hpp"
 
 namespace pfs::client {
 
@@ -28,6 +29,7 @@ class Connection {
   [[nodiscard]] rpc::Runtime& runtime() const { return caller_.runtime(); }
   Caller& caller() { return caller_; }
   ServerList& servers() { return servers_; }
+  Transfers& transfers() { return transfers_; }
   OpenChanges& open_changes() { return open_changes_; }
   /// Only once keeper() has succeeded.
   Lease& lease() { return lease_; }
@@ -58,13 +60,6 @@ class Connection {
   std::vector<Result<Entry>> look(const Directory& directory, std::span<const std::string> paths, Contents contents);
   Result<Entry> look(const Place& place, Contents contents);
 
-  /// How many requests of `chunk_blocks` one of the transfers that are running should keep in flight.
-  [[nodiscard]] std::size_t window(std::size_t columns, std::uint32_t strip_bytes) const;
-  /// Counts a running transfer while it lives.
-  using Transfer = std::shared_ptr<void>;
-  Transfer begin_transfer();
-  [[nodiscard]] std::size_t transfers() const { return std::max<std::size_t>(transfers_, 1); }
-
  private:
   Result<Server> create_file_system();
   Result<std::vector<protocol::Member>> ask_roster(Need need);
@@ -73,11 +68,11 @@ class Connection {
   ClientOptions options_;
   Creation creation_;
   unsigned fork_depth_ = fork_depth();
-  std::atomic<std::size_t> transfers_ = 0;
   std::mutex finding_;
   bool has_found_keeper_ = false;
   ServerList servers_;
   Caller caller_;
+  Transfers transfers_{caller_.transport(), options_.buffer_bytes};
   KeeperLink link_;
   std::mutex refreshing_;
   CallPtr roster_call_;

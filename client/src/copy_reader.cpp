@@ -67,7 +67,7 @@ bool CopyRead::is_asking() const { return std::ranges::count(tries_, Try::State:
 Result<void> CopyRead::ask(Try& attempt) {
   const auto server = connection_.server_named(attempt.copy.server);
   TRY(server);
-  CallOptions options{Need::impatient};
+  CallOptions options{.need = Need::impatient, .thread = chooser_.thread()};
   attempt.is_hasty = !attempt.is_last_chance && copies().size() > 1;
   if (!attempt.is_hasty) {
     options.need = connection_.options().skips_lost_servers ? Need::unless_lost : Need::awaited;

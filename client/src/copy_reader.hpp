@@ -17,15 +17,18 @@ class CopyChooser {
   };
   using Load = std::unique_ptr<std::size_t, Unload>;
 
-  explicit CopyChooser(Connection& connection) : connection_(connection) {}
+  explicit CopyChooser(Connection& connection, rpc::ThreadIndex thread = {})
+      : connection_(connection), thread_(thread) {}
 
   [[nodiscard]] Connection& connection() const { return connection_; }
+  [[nodiscard]] rpc::ThreadIndex thread() const { return thread_; }
   /// One of `copies`, which is not empty.
   [[nodiscard]] const protocol::Copy& choose(std::span<const protocol::Copy> copies);
   [[nodiscard]] Load load(const std::string& server);
 
  private:
   Connection& connection_;
+  rpc::ThreadIndex thread_;
   std::map<std::string, std::size_t, std::less<>> loads_;
 };
 

@@ -25,7 +25,7 @@ std::size_t Download::Fetch::cost() const { return std::max<std::size_t>(range.b
 
 Download::Download(Connection& connection, MapWindow& window, std::uint64_t position)
     : connection_(connection),
-      transfer_(connection.begin_transfer()),
+      transfer_(connection.transfers().begin()),
       window_(window),
       cursor_(window.extents, position),
       piece_(cursor_.next()),
@@ -108,7 +108,8 @@ Result<void> Download::plan_span(std::uint64_t ahead_end) {
 
 Result<void> Download::plan(std::uint64_t ahead_end) {
   if (planned_ >= ahead_end || spans_.size() > max_spans / 2) return {};
-  const std::size_t window_bytes = connection_.window(servers_, strip_bytes_) * chunk_bytes;
+  const std::size_t window_bytes =
+      connection_.transfers().window(transfer_.thread(), servers_, strip_bytes_) * chunk_bytes;
   const std::size_t slack = std::min(slack_bytes, window_bytes);
   while (planned_ < ahead_end && spans_.size() < max_spans &&
          in_flight_bytes_ < window_bytes + (open_.empty() ? 0 : slack)) {

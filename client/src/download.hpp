@@ -65,9 +65,9 @@ class Download {
   void consume(std::uint64_t bytes);
 
   Connection& connection_;
-  Connection::Transfer transfer_;
+  Transfers::Ticket transfer_;
   MapWindow& window_;
-  CopyChooser chooser_{connection_};
+  CopyChooser chooser_{connection_, transfer_.thread()};
   std::size_t servers_ = 1;  ///< About how many it can read from at once.
   std::uint32_t strip_bytes_ = 0;
   protocol::PieceCursor cursor_;

@@ -133,8 +133,8 @@ Result<void> KeeperLink::resend(KeeperCall& call) {
   }
   call.options_.serial = earlier.serial;
   call.options_.is_repeat = true;
-  call.call_ = caller_.start(*keeper(), earlier.op, earlier.body.empty() ? ConstBytes(call.attached_) : earlier.body,
-                             call.options_);
+  call.call_ = caller_.start(*keeper(), earlier.op,
+                             earlier.pulled.empty() ? ConstBytes(call.attached_) : earlier.pulled, call.options_);
   return {};
 }
 

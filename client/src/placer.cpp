@@ -37,8 +37,21 @@ Result<protocol::Allocate::Reply> Placer::await_reply(std::uint64_t bytes) {
   return protocol::Allocate::Reply{};
 }
 
+// The segment is never used, so its lease lets it go.
+Result<void> Placer::choose_servers(std::uint64_t bytes) {
+  if (!preferred_.empty()) return {};
+  const auto reply = await_reply(bytes);
+  forget_asked();
+  TRY(reply);
+  for (const protocol::Placement& placement : reply->placements) {
+    if (std::ranges::count(preferred_, placement.server) == 0) preferred_.push_back(placement.server);
+  }
+  return {};
+}
+
 Result<std::unique_ptr<SegmentUpload>> Placer::place(std::uint64_t bytes, SegmentUpload::Keep keep,
                                                      std::span<const std::string> failed) {
+  if (!transfer_) transfer_ = connection_.transfers().begin();
   auto reply = await_reply(bytes);
   std::optional<Asked> asked = std::exchange(asked_, std::nullopt);
   TRY(reply);
@@ -63,8 +76,8 @@ Result<std::unique_ptr<SegmentUpload>> Placer::place(std::uint64_t bytes, Segmen
     const bool has_failed = std::ranges::count(failed, placement.server) > 0;
     targets.push_back({*std::move(server), std::move(placement), has_failed});
   }
-  return std::make_unique<SegmentUpload>(connection_, reply->segment, *std::move(hold), striping_.strip_bytes,
-                                         std::move(targets), reply->copies, keep);
+  return std::make_unique<SegmentUpload>(connection_, transfer_->thread(), reply->segment, *std::move(hold),
+                                         striping_.strip_bytes, std::move(targets), reply->copies, keep);
 }
 
 }  // namespace pfs::client

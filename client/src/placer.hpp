@@ -15,6 +15,7 @@ class Placer {
   /// The first placement fails unless a file could have that name.
   void check_name(Name name) { name_ = std::move(name); }
   void prefer(std::vector<std::string> servers) { preferred_ = std::move(servers); }
+  [[nodiscard]] const std::vector<std::string>& preferred() const { return preferred_; }
 
   /// Asks now for what the next place() will need.
   void ask_ahead(std::uint64_t bytes);
@@ -23,9 +24,13 @@ class Placer {
   /// `failed` are the servers that have failed these bytes.
   Result<std::unique_ptr<SegmentUpload>> place(std::uint64_t bytes, SegmentUpload::Keep keep,
                                                std::span<const std::string> failed);
+  /// Sets preferred() to where a segment would go now, unless it is set.
+  Result<void> choose_servers(std::uint64_t bytes);
   /// What was asked ahead may lead to a server that has failed.
   void forget_asked() { asked_.reset(); }
   void note_lack_of_room() { lacks_room_ = true; }
+  /// It counts as a running transfer from its first place() until this.
+  void rest() { transfer_.reset(); }
 
  private:
   struct Asked {
@@ -41,6 +46,7 @@ class Placer {
   Name name_;
   std::vector<std::string> preferred_;
   std::optional<Asked> asked_;
+  std::optional<Transfers::Ticket> transfer_;
   bool lacks_room_ = false;
 };
 

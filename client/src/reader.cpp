@@ -1,6 +1,7 @@
 #include "client_state.hpp"
 #include "copy_check.hpp"
 #include "file_view.hpp"
+#include "parts.hpp"
 
 namespace pfs {
 namespace {
@@ -19,6 +20,8 @@ struct Reader::State {
   std::uint64_t end = entry.size;
   std::uint64_t sound_bytes = 0;  ///< All before this have been read, and were right.
   std::unique_ptr<client::FileView> view{};
+  /// For the Reader of a part. It hears of each piece, and may end the reading.
+  std::function<Result<void>(std::uint64_t bytes)> on_piece{};
 
   void drop_view() {
     if (view && view->connection().is_inherited()) std::ignore = view.release();
@@ -72,6 +75,25 @@ struct Reader::State {
   void select(std::uint64_t offset, std::uint64_t size) {
     position = std::min(offset, entry.size);
     end = position + std::min(size, entry.size - position);
+  }
+
+  /// One thread's share of the parts goes through a Reader of its own.
+  Result<void> read_parts(client::Parts& parts, const std::function<Result<void>(Reader&)>& use, bool is_caller) const {
+    auto own = std::make_unique<State>(State{client, shown, entry, {}});
+    own->on_piece = [&](std::uint64_t bytes) { return parts.advance(bytes, is_caller); };
+    Reader reader(std::move(own));
+    while (const auto part = parts.next()) {
+      reader.select(part->offset, part->size);
+      TRY(use(reader));
+    }
+    return {};
+  }
+
+  Result<void> read_in_parts(client::Parts& parts, const std::function<Result<void>(Reader&)>& use) {
+    rest();
+    TRY(parts.run([&](bool is_caller) { return read_parts(parts, use, is_caller); }));
+    position = end;
+    return {};
   }
 
   static Result<Reader> open(Client::State& client, client::Connection& connection, const client::Place& place,
@@ -142,10 +164,22 @@ Result<Reader::Piece> Reader::next() {
     state.rest();
     return Piece{state.position};
   }
-  return state.guarded([&] {
+  return state.guarded([&]() -> Result<Piece> {
     auto piece = state.view->next(state.position, state.end, state.end);
-    if (piece) state.note(*piece);
+    TRY(piece);
+    state.note(*piece);
+    if (state.on_piece) TRY(state.on_piece(piece->size));
     return piece;
+  });
+}
+
+Result<void> Reader::read_in_parts(const std::function<Result<void>(Reader& part)>& use) {
+  State& state = *state_;
+  // Only a reader that has seen all of a file can tell that it is damaged no more.
+  const std::uint64_t bytes = state.entry.known_damaged || state.on_piece ? 0 : state.end - state.position;
+  return state.client.run([&](client::Connection& connection) {
+    client::Parts parts(connection, {state.position, bytes}, state.progress);
+    return parts.has_helpers() ? state.read_in_parts(parts, use) : use(*this);
   });
 }
 

@@ -8,20 +8,19 @@ namespace {
 using protocol::block_bytes;
 using protocol::slot_bytes;
 
-Bytes slots_in(const protocol::Pool::Lease& buffer) { return buffer.bytes().subspan(protocol::Write::slots_offset); }
-
 /// The data from `offset` in a chunk to the end of its block, or `limit` bytes of it.
 Bytes data_in(const protocol::Pool::Lease& buffer, std::size_t offset, std::uint64_t limit) {
   const std::size_t within = offset % block_bytes;
-  return slots_in(buffer).subspan(offset / block_bytes * slot_bytes + within,
-                                  std::min<std::uint64_t>(block_bytes - within, limit));
+  return buffer.bytes().subspan(offset / block_bytes * slot_bytes + within,
+                                std::min<std::uint64_t>(block_bytes - within, limit));
 }
 
 }  // namespace
 
-SegmentUpload::SegmentUpload(Connection& connection, protocol::SegmentId id, Lease::Hold hold,
+SegmentUpload::SegmentUpload(Connection& connection, rpc::ThreadIndex thread, protocol::SegmentId id, Lease::Hold hold,
                              std::uint32_t strip_bytes, std::vector<Target> targets, std::size_t copies, Keep keep)
     : connection_(connection),
+      thread_(thread),
       id_(id),
       hold_(std::move(hold)),
       strip_bytes_(strip_bytes),
@@ -37,12 +36,12 @@ SegmentUpload::SegmentUpload(Connection& connection, protocol::SegmentId id, Lea
   servers_ = servers.size();
 }
 
-Need SegmentUpload::need_for(const Target& target) const {
-  return has_choice_ && !target.is_last_resort ? Need::impatient : Need::awaited;
+CallOptions SegmentUpload::options_for(const Target& target) const {
+  return {.need = has_choice_ && !target.is_last_resort ? Need::impatient : Need::awaited, .thread = thread_};
 }
 
 std::size_t SegmentUpload::free_window() const {
-  const std::size_t window = connection_.window(servers_, strip_bytes_);
+  const std::size_t window = connection_.transfers().window(thread_, servers_, strip_bytes_);
   return window - std::min(window, sent_.size());
 }
 
@@ -72,47 +71,24 @@ void SegmentUpload::advance(std::size_t bytes) {
 void SegmentUpload::close_last_block(std::uint16_t index) {
   Column& column = columns_[index];
   const std::size_t block = (column.filled - 1) / block_bytes;
-  const Bytes slot = slots_in(column.buffer).first(protocol::with_checksums(column.filled)).subspan(block * slot_bytes);
+  const Bytes slot = column.buffer.bytes().first(protocol::with_checksums(column.filled)).subspan(block * slot_bytes);
   column.digest += protocol::close_slot({id_, index, column.first_block + block}, slot);
 }
 
-/// `buffer` holds the column's blocks.
-CallPtr SegmentUpload::send_to(Object& object, std::uint16_t index, protocol::Pool::Lease buffer) {
-  while (!failure_ && free_window() == 0) await_oldest();
-  if (failure_) {
-    CallPtr call = std::make_shared<rpc::Call>();  // It only holds the bytes.
-    call->body_buffer = std::move(buffer);
-    return call;
-  }
-  const Column& column = columns_[index];
-  const protocol::Placement& placement = object.target.placement;
-  const ConstBytes slots = slots_in(buffer).first(protocol::with_checksums(column.filled));
-  const protocol::Write request{
-      {id_, placement.generation}, index, column.first_block, object.confirmed_blocks, placement.permit, {slots}};
-  const std::size_t size = protocol::encode(request, buffer.bytes());
-  CallPtr call =
-      connection_.caller().start(object.target.server, request.op, std::move(buffer), size, {need_for(object.target)});
-  sent_.push_back({call, &object, protocol::blocks_in(column.filled)});
-  return call;
-}
-
-// Each request's head differs, and lies in front of its blocks. So each further copy takes a buffer of its own.
 void SegmentUpload::send(std::uint16_t index) {
   Column& column = columns_[index];
-  const ConstBytes slots = slots_in(column.buffer).first(protocol::with_checksums(column.filled));
-  for (Object& object : std::span(column.objects).subspan(1)) {
+  const rpc::SharedBuffer buffer = std::make_shared<protocol::Pool::Lease>(std::move(column.buffer));
+  const ConstBytes slots = buffer->bytes().first(protocol::with_checksums(column.filled));
+  for (Object& object : column.objects) {
+    while (!failure_ && free_window() == 0) await_oldest();
     if (failure_) break;
-    auto buffer = connection_.caller().pool().take();
-    if (!buffer) {
-      failure_ = {buffer.error(), "", true};
-      sent_.clear();
-      break;
-    }
-    std::memcpy(slots_in(*buffer).data(), slots.data(), slots.size());
-    send_to(object, index, *std::move(buffer));
+    const auto& [server, placement, is_last_resort] = object.target;
+    const protocol::Write request{
+        {id_, placement.generation}, index, column.first_block, object.confirmed_blocks, placement.permit, {slots}};
+    CallPtr call = connection_.caller().start_write(server, request, buffer, options_for(object.target));
+    sent_.push_back({std::move(call), &object, protocol::blocks_in(column.filled)});
   }
-  CallPtr call = send_to(column.objects.front(), index, std::move(column.buffer));
-  if (keep_ == Keep::bytes) column.kept.push_back(std::move(call));
+  if (keep_ == Keep::bytes) column.kept.push_back(buffer);
   column.first_block += protocol::blocks_in(column.filled);
   column.filled = 0;
 }
@@ -121,8 +97,8 @@ ConstBytes SegmentUpload::kept_bytes(std::uint64_t offset) const {
   const auto place = stripes_.place_of(offset);
   const Column& column = columns_[place.column];
   const std::size_t chunk = place.offset / protocol::chunk_bytes;
-  return data_in(chunk < column.kept.size() ? column.kept[chunk]->body_buffer : column.buffer,
-                 place.offset % protocol::chunk_bytes, std::min(place.left_in_strip, bytes_ - offset));
+  return data_in(chunk < column.kept.size() ? *column.kept[chunk] : column.buffer, place.offset % protocol::chunk_bytes,
+                 std::min(place.left_in_strip, bytes_ - offset));
 }
 
 // ---- Sealing ----
@@ -143,7 +119,7 @@ void SegmentUpload::send_seals() {
     for (Object& object : columns_[index].objects) {
       const protocol::Seal request{{id_, object.target.placement.generation}, data_bytes, columns_[index].digest};
       sent_.push_back(
-          {connection_.caller().start(object.target.server, request, {need_for(object.target)}), &object, 0});
+          {connection_.caller().start(object.target.server, request, options_for(object.target)), &object, 0});
     }
   }
   stage_ = Stage::sealing;
@@ -158,7 +134,7 @@ void SegmentUpload::await_oldest() {
     return;
   }
   const Target& target = sent.object->target;
-  const bool has_waited = done.error().code == Errc::unreachable && need_for(target) == Need::awaited;
+  const bool has_waited = done.error().code == Errc::unreachable && options_for(target).need == Need::awaited;
   failure_ = {done.error(), target.server.name(), has_waited || target.is_last_resort};
   sent_.clear();
 }

@@ -27,8 +27,8 @@ class SegmentUpload {
   enum class Keep : bool { nothing, bytes };
 
   /// `targets` has the `copies` of one column, and then those of the next.
-  SegmentUpload(Connection& connection, protocol::SegmentId id, Lease::Hold hold, std::uint32_t strip_bytes,
-                std::vector<Target> targets, std::size_t copies, Keep keep);
+  SegmentUpload(Connection& connection, rpc::ThreadIndex thread, protocol::SegmentId id, Lease::Hold hold,
+                std::uint32_t strip_bytes, std::vector<Target> targets, std::size_t copies, Keep keep);
 
   [[nodiscard]] protocol::SegmentId id() const { return id_; }
   [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
@@ -67,7 +67,7 @@ class SegmentUpload {
     std::uint64_t first_block = 0;
     std::size_t filled = 0;
     std::uint64_t digest = 0;
-    std::vector<CallPtr> kept{};  ///< One for each chunk before `first_block`.
+    std::vector<rpc::SharedBuffer> kept{};  ///< One for each chunk before `first_block`.
   };
 
   struct Sent {
@@ -76,13 +76,13 @@ class SegmentUpload {
     std::uint64_t blocks;  ///< 0 for a seal.
   };
 
-  [[nodiscard]] Need need_for(const Target& target) const;
+  [[nodiscard]] CallOptions options_for(const Target& target) const;
   void close_last_block(std::uint16_t index);
   void send(std::uint16_t index);
-  CallPtr send_to(Object& object, std::uint16_t index, protocol::Pool::Lease buffer);
   void send_seals();
 
   Connection& connection_;
+  rpc::ThreadIndex thread_;
   protocol::SegmentId id_;
   Lease::Hold hold_;
   std::uint32_t strip_bytes_;

@@ -16,7 +16,7 @@ WriteStream::WriteStream(Connection& connection, Options options)
 
 std::uint64_t WriteStream::next_capacity() const {
   if (options_.reread) return max_segment_bytes;
-  const std::uint64_t share = max_kept_segment_bytes / connection_.transfers();
+  const std::uint64_t share = max_kept_segment_bytes / connection_.transfers().count();
   return std::max(share / min_kept_segment_bytes, std::uint64_t{1}) * min_kept_segment_bytes;
 }
 
@@ -44,7 +44,6 @@ Result<void> WriteStream::advance(std::uint64_t offset, std::size_t bytes) {
   if (bytes == 0) return {};
   NewSegment& segment = filling_.front();
   const std::uint64_t before = segment.bytes();
-  if (!transfer_ && before + bytes > max_inline_bytes) transfer_ = connection_.begin_transfer();
   TRY(segment.advance(offset, bytes));
   if (before / protocol::chunk_bytes == segment.bytes() / protocol::chunk_bytes) return {};
   if (!ended_.empty()) segment.share_window_with(ended_.back());
@@ -118,7 +117,7 @@ Result<std::uint64_t> WriteStream::flush() {
   end_segment();
   placer_.forget_asked();
   while (!ended_.empty()) TRY(step(Pace::wait));
-  transfer_.reset();
+  placer_.rest();
   return last_value_;
 }
 

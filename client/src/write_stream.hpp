@@ -60,7 +60,6 @@ class WriteStream {
   Connection& connection_;
   Options options_;
   Placer placer_;
-  Connection::Transfer transfer_;
   std::list<NewSegment> filling_;        ///< One at most.
   std::list<NewSegment> ended_;          ///< The oldest first.
   std::optional<PendingChange> splice_;  ///< Of the oldest.

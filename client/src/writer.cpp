@@ -1,5 +1,6 @@
 // A file of one segment is made and named in one edit. A longer one grows in a draft, which is then named.
 #include "batch.hpp"
+#include "parts.hpp"
 #include "resumption.hpp"
 
 namespace pfs {
@@ -141,6 +142,76 @@ struct Writer::State {
     return {};
   }
 
+  /// Takes at most `limit` bytes.
+  Result<void> store_lot_from(const Reread& source, std::uint64_t limit) {
+    const auto space = room();
+    TRY(space);
+    const bmi::Bytes lot = space->first(std::min<std::uint64_t>(space->size(), limit));
+    TRY(source(size, lot));
+    TRY(store(lot.size()));
+    return report(lot.size());
+  }
+
+  /// One thread's share of the parts goes through a stream of its own. Gives the number of its splices.
+  Result<std::uint64_t> store_parts(client::Parts& parts, const Reread& source, const std::vector<std::string>& servers,
+                                    bool is_caller) const {
+    client::WriteStream own(connection, {.striping = striping,
+                                         .file = [this] { return Result<FileId>(draft); },
+                                         .reread = source,
+                                         .is_for_draft = true});
+    own.placer().prefer(servers);
+    while (const auto part = parts.next()) {
+      for (std::uint64_t done = 0; done < part->size;) {
+        const auto space = own.room();
+        TRY(space);
+        const bmi::Bytes lot = space->first(std::min<std::uint64_t>(space->size(), part->size - done));
+        TRY(source(part->offset + done, lot));
+        TRY(own.advance(part->offset + done, lot.size()));
+        TRY(parts.advance(lot.size(), is_caller));
+        done += lot.size();
+      }
+    }
+    TRY(parts.advance(0, is_caller));
+    TRY(own.flush());
+    return own.splices();
+  }
+
+  Result<void> store_in_parts(client::Parts& parts, const Reread& source) {
+    TRY(draft_id());
+    TRY(stream->flush());
+    // With a limit on the servers, all threads are to use the same ones.
+    if (striping.width > 0) TRY(stream->placer().choose_servers(client::max_segment_bytes));
+    std::atomic<std::uint64_t> splices = 0;
+    const auto work = [&](bool is_caller) -> Result<void> {
+      const auto made = store_parts(parts, source, stream->placer().preferred(), is_caller);
+      TRY(made);
+      splices += *made;
+      return {};
+    };
+    TRY(parts.run(work));
+    draft_version += splices;
+    ends_in_hole = false;
+    return {};
+  }
+
+  Result<void> store_from(std::uint64_t bytes, const Reread& source) {
+    TRY(check_growth(bytes));
+    const std::uint64_t end = size + bytes;
+    // What an earlier writer has left is compared in order.
+    TRY(prepare());
+    while (resumption && size < end) {
+      TRY(store_lot_from(source, end - size));
+      TRY(prepare());
+    }
+    client::Parts parts(connection, {size, end - size}, options.progress);
+    if (parts.has_helpers()) {
+      TRY(store_in_parts(parts, source));
+      size = end;
+    }
+    while (size < end) TRY(store_lot_from(source, end - size));
+    return {};
+  }
+
   Result<void> add_hole(std::uint64_t bytes) {
     if (!ends_in_hole && holes == max_holes) return fail(Errc::limit, "a file has at most {} holes", max_holes);
     TRY(check_growth(bytes));
@@ -241,6 +312,10 @@ Result<void> Writer::advance(std::size_t bytes) {
     TRY(state_->store(bytes));
     return state_->report(bytes);
   });
+}
+
+Result<void> Writer::write_from(std::uint64_t bytes, const Reread& source) {
+  return state_->guarded([&] { return state_->store_from(bytes, source); });
 }
 
 Result<void> Writer::skip(std::uint64_t bytes) {

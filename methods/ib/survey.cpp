@@ -60,7 +60,7 @@ Result<void> try_port(const Port& port, const PinPolicy& policy, std::vector<Fac
 }
 
 RailSurvey survey_port(Port port, const Selector& selector, const PinPolicy& policy) {
-  RailSurvey rail{.device = port.name, .facts = port_facts(port)};
+  RailSurvey rail{.device = port.name, .facts = port_facts(port), .gigabits = port.gigabits};
   if (port.fabric != Fabric::other) {
     const auto tried = try_port(port, policy, rail.facts);
     if (!tried) port.fault = tried.error().message;
@@ -106,6 +106,7 @@ MethodSurvey survey(Options options) {
   if (ports->empty()) return found;
 
   const PinPolicy policy = pin_policy(options);
+  found.pin_limit_bytes = policy.limit_bytes;
   found.facts = {{"locked_memory_limit", describe_locked_memory_limit()},
                  {"pin_limit", base::format_size(policy.limit_bytes)},
                  {"registration_cache", describe_cache(policy)}};

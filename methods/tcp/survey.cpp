@@ -92,6 +92,7 @@ RailSurvey survey_interface(const Options& options, Rails& rails, const std::str
         fmt::format("`interfaces` selects it; used for peers that it reaches from {}", fmt::join(selected, " "));
   }
   if (const Capacity capacity = rails.capacity_of(interface); capacity.gigabits > 0) {
+    rail.gigabits = capacity.gigabits;
     const unsigned links = options.links_per_rail != 0 ? options.links_per_rail : capacity.streams;
     rail.facts.push_back({"speed", fmt::format("{:g} Gbit/s", capacity.gigabits)});
     rail.facts.push_back({"links", std::to_string(links)});

@@ -10,6 +10,7 @@
 #include <protocol/config.hpp>
 #include <protocol/fail.hpp>
 #include <protocol/rules.hpp>
+#include <protocol/threads.hpp>
 #include <set>
 
 namespace pfs::protocol {
@@ -42,9 +43,9 @@ std::vector<std::pair<std::string_view, Keys>> sections() {
   network.emplace_back("hosts");
   return {{"the top of the file", {"secret_file", "auth", "network", "storage", "namespace", "server"}},
           {"[network]", network},
-          {"[storage]", {"strip_size", "sync", "copies", "repair_delay", "scrub_interval"}},
+          {"[storage]", {"strip_size", "sync", "direct_io", "copies", "repair_delay", "scrub_interval"}},
           {"[namespace]", {"store"}},
-          {"[[server]]", {"name", "address", "data", "host"}},
+          {"[[server]]", {"name", "address", "data", "host", "threads"}},
           {"[network.hosts.\"PATTERN\"]", network_keys()}};
 }
 
@@ -167,10 +168,10 @@ class ConfigParser {
 
   /// The error does not say where.
   Result<void> set_storage(std::string_view key, const std::string& text) {
-    if (key == "sync") {
+    if (key == "sync" || key == "direct_io") {
       const auto on = base::parse_switch(text);
-      if (!on) return Error{Errc::invalid_argument, "sync is true or false"};
-      config_.sync = *on;
+      if (!on) return fail(Errc::invalid_argument, "{} is true or false", key);
+      (key == "sync" ? config_.sync : config_.direct_io) = *on;
     } else if (key == "copies") {
       config_.copies = base::whole_number<std::size_t>(text).value_or(0);
       if (config_.copies == 0 || config_.copies > max_copies) {
@@ -251,6 +252,13 @@ class ConfigParser {
       TRY(label);
       if (!is_server_name(*label)) return wrong(host->source(), "host is 1 to 63 letters, digits, '.', '_' or '-'");
       added.host = *label;
+    }
+    if (const toml::node* const threads = table.get("threads")) {
+      const auto typed = text_of(*threads, "threads");
+      TRY(typed);
+      const auto count = parse_threads(*typed);
+      if (!count) return wrong(threads->source(), count.error().message);
+      added.threads = *count;
     }
     return {};
   }

@@ -32,16 +32,27 @@ std::uint32_t checksum_of_reply(Op op, ConstBytes body) {
   return crc32c(op == Op::read ? body.first(std::min(body.size(), Read::Reply::slots_offset)) : body);
 }
 
+std::size_t attached_bytes(Op op, std::size_t body_bytes) {
+  if (body_bytes <= max_attached_bytes) return body_bytes;
+  return op == Op::write ? Write::slots_offset : 0;
+}
+
 Error damaged_in_transit(std::string_view what) { return fail(Errc::damaged, "{} was damaged in transit", what); }
 
 }  // namespace
 
-std::vector<std::byte> encode_request(Header header, ConstBytes body) {
-  header.body_bytes = static_cast<std::uint32_t>(body.size());
-  header.body_checksum = checksum_of_body(header.op, body);
+Body split_body(Op op, ConstBytes whole) {
+  const std::size_t attached = attached_bytes(op, whole.size());
+  return {whole.first(attached), whole.subspan(attached)};
+}
+
+std::vector<std::byte> encode_request(Header header, const Body& body) {
+  header.body_bytes = static_cast<std::uint32_t>(body.attached.size() + body.pulled.size());
+  header.body_checksum = checksum_of_body(header.op, body.attached.empty() ? body.pulled : body.attached);
   std::vector<std::byte> message = encode(std::tuple(magic, version, std::uint32_t{}, Header::fields(header)));
   close_header(message);
-  if (header.is_attached()) message.insert(message.end(), body.begin(), body.end());
+  message.insert(message.end(), body.attached.begin(), body.attached.end());
+  if (!header.is_attached()) message.resize(message.size() + sizeof(bmi::Token));
   return message;
 }
 
@@ -50,19 +61,28 @@ Result<Request> decode_request(ConstBytes message) {
   const auto checksum = open_preamble(decoder, "client", "server");
   TRY(checksum);
   Header header;
-  Tail attached;
-  if (!decoder.get(header) || !decoder.get(attached) ||
-      crc32c(message.first(message.size() - attached.bytes.size()).subspan(preamble_bytes)) != *checksum) {
+  Tail rest;
+  if (!decoder.get(header) || !decoder.get(rest) ||
+      crc32c(message.first(message.size() - rest.bytes.size()).subspan(preamble_bytes)) != *checksum) {
     return damaged_in_transit("a request");
   }
   if (!is_operation(header.op)) {
     return fail(Errc::version, "the server does not know request {}; upgrade it", static_cast<int>(header.op));
   }
-  if (header.body_bytes > buffer_bytes || attached.bytes.size() != (header.is_attached() ? header.body_bytes : 0) ||
+  const std::size_t attached = attached_bytes(header.op, header.body_bytes);
+  const std::size_t token_bytes = header.is_attached() ? 0 : sizeof(bmi::Token);
+  if (header.body_bytes > buffer_bytes || rest.bytes.size() != attached + token_bytes ||
       (!header.server.empty() && !is_server_name(header.server))) {
     return Error{Errc::protocol, "the request's header is malformed"};
   }
-  return Request{std::move(header), attached.bytes};
+  Request request{std::move(header), rest.bytes.first(attached), {}};
+  std::ranges::copy(rest.bytes.subspan(attached), request.token.bytes.begin());
+  return request;
+}
+
+// No checksum covers it: libbmi denies a token that is damaged, and the request is then repeated.
+void set_token(Bytes message, const bmi::Token& token) {
+  std::ranges::copy(token.bytes, message.last(sizeof token).begin());
 }
 
 void mark_as_repeat(Bytes message) {

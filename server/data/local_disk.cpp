@@ -1,8 +1,10 @@
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <base/descriptor.hpp>
@@ -10,67 +12,23 @@
 #include <protocol/fail.hpp>
 #include <thread>
 
-#include "disk.hpp"
+#include "direct_file.hpp"
 
 namespace pfs::server {
 namespace {
 
-class LocalFile final : public File {
- public:
-  LocalFile(base::Descriptor file, std::string path, bool sync)
-      : file_(std::move(file)), path_(std::move(path)), sync_(sync) {}
-
-  Result<void> write(std::uint64_t offset, ConstBytes data) override {
-    for (std::size_t done = 0; done < data.size();) {
-      const ssize_t count = pwrite(file_.get(), &data[done], data.size() - done, static_cast<off_t>(offset + done));
-      if (count < 0) return fail_errno(errno, "cannot write {}", path_);
-      done += static_cast<std::size_t>(count);
-    }
-    return {};
-  }
-
-  Result<void> read(std::uint64_t offset, Bytes room) override {
-    for (std::size_t done = 0; done < room.size();) {
-      const ssize_t count = pread(file_.get(), &room[done], room.size() - done, static_cast<off_t>(offset + done));
-      if (count < 0 && errno == EIO) return fail(Errc::damaged, "cannot read {}: Input/output error", path_);
-      if (count < 0) return fail_errno(errno, "cannot read {}", path_);
-      if (count == 0) return fail(Errc::damaged, "{} ends early", path_);
-      done += static_cast<std::size_t>(count);
-    }
-    return {};
-  }
-
-  Result<std::uint64_t> size() override {
-    struct stat status{};
-    if (fstat(file_.get(), &status) != 0) return fail_errno(errno, "cannot examine {}", path_);
-    return static_cast<std::uint64_t>(status.st_size);
-  }
-
-  void start_writeback() override {
-    if (sync_) (void)sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
-  }
-
-  Result<void> sync() override {
-    if (sync_ && fsync(file_.get()) != 0) return fail_errno(errno, "cannot sync {}", path_);
-    return {};
-  }
-
- private:
-  base::Descriptor file_;
-  std::string path_;
-  bool sync_;
-};
-
 class LocalDisk final : public Disk {
  public:
-  LocalDisk(base::Descriptor root, std::string folder, bool sync)
-      : root_(std::move(root)), folder_(std::move(folder)), sync_(sync) {}
+  LocalDisk(base::Descriptor root, std::string folder, DiskOptions options)
+      : root_(std::move(root)), folder_(std::move(folder)), options_(options) {}
 
-  Result<std::unique_ptr<File>> create(const std::string& path) override {
-    return open_with(path, O_WRONLY | O_CREAT | O_TRUNC);
+  Result<std::unique_ptr<File>> create(const std::string& path, Caching caching) override {
+    return open_with(path, O_WRONLY | O_CREAT | O_TRUNC, caching);
   }
 
-  Result<std::unique_ptr<File>> open(const std::string& path) override { return open_with(path, O_RDONLY); }
+  Result<std::unique_ptr<File>> open(const std::string& path, Caching caching) override {
+    return open_with(path, O_RDONLY, caching);
+  }
 
   Result<void> rename(const std::string& from, const std::string& to) override {
     return check(renameat(root_.get(), from.c_str(), root_.get(), to.c_str()) == 0, "rename", from);
@@ -85,8 +43,8 @@ class LocalDisk final : public Disk {
   }
 
   Result<void> sync_directory(const std::string& path) override {
-    if (!sync_) return {};
-    const auto directory = open(path);
+    if (!options_.sync) return {};
+    const auto directory = open(path, Caching::usual);
     TRY(directory);
     return (*directory)->sync();
   }
@@ -123,16 +81,25 @@ class LocalDisk final : public Disk {
     return {};
   }
 
-  Result<std::unique_ptr<File>> open_with(const std::string& path, int flags) {
+  Result<std::unique_ptr<File>> open_with(const std::string& path, int flags, Caching caching) {
     base::Descriptor file(openat(root_.get(), path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW, 0600));
     TRY(check(file.get() >= 0, "open", path));
-    return {std::make_unique<LocalFile>(std::move(file), full(path), sync_)};
+    if (caching == Caching::direct && options_.direct_io && fcntl(file.get(), F_SETFL, O_DIRECT) == 0) {
+      return {std::make_unique<DirectFile>(std::move(file), full(path))};
+    }
+    return {std::make_unique<LocalFile>(std::move(file), full(path), options_.sync)};
   }
 
   base::Descriptor root_;
   std::string folder_;
-  bool sync_;
+  DiskOptions options_;
 };
+
+/// These two take several direct writes to one file at once. Others copy the bytes anyway, or wait for a network.
+bool gains_by_direct_io(int folder) {
+  struct statfs status{};
+  return fstatfs(folder, &status) == 0 && (status.f_type == EXT4_SUPER_MAGIC || status.f_type == XFS_SUPER_MAGIC);
+}
 
 /// Makes `folder` and those above it, so that they outlast a loss of power.
 Result<void> make_durably(const std::filesystem::path& folder) {
@@ -155,7 +122,7 @@ bool lock_patiently(int folder) {
 
 }  // namespace
 
-Result<std::unique_ptr<Disk>> open_local_disk(const std::string& folder, bool sync) {
+Result<std::unique_ptr<Disk>> open_local_disk(const std::string& folder, DiskOptions options) {
   if (const auto made = make_durably(std::filesystem::absolute(folder)); !made) {
     return about("the data folder " + folder, made.error());
   }
@@ -168,7 +135,9 @@ Result<std::unique_ptr<Disk>> open_local_disk(const std::string& folder, bool sy
     if (errno != EWOULDBLOCK) return fail_errno(errno, "cannot lock the data folder {}", folder);
     return fail(Errc::exists, "the data folder {} is in use by another pfs-server; give each server its own", folder);
   }
-  return {std::make_unique<LocalDisk>(std::move(root), folder, sync)};
+  // Without syncs nothing has to wait for the disk, and a direct write would.
+  options.direct_io = options.direct_io && options.sync && gains_by_direct_io(root.get());
+  return {std::make_unique<LocalDisk>(std::move(root), folder, options)};
 }
 
 }  // namespace pfs::server

@@ -54,6 +54,23 @@ Result<protocol::Read::Reply> read_range(File& object, const ObjectRange& range,
   return reply;
 }
 
+bool suits_direct_read(const ObjectRange& range, ConstBytes room) {
+  return range.bytes >= protocol::chunk_bytes / 2 && range.offset % block_bytes == 0 &&
+         (range.bytes % block_bytes == 0 || range.end() == range.object_bytes) &&
+         room.size() >= protocol::with_checksums(protocol::chunk_bytes) + 3 * direct_page_bytes;
+}
+
+Result<protocol::Read::Reply> read_pages(File& object, const ObjectRange& range, Bytes room) {
+  const std::uint64_t start = range.first_block() * protocol::slot_bytes;
+  const std::size_t before = start % direct_page_bytes;
+  const std::size_t unaligned = -reinterpret_cast<std::uintptr_t>(room.data()) % direct_page_bytes;
+  const Bytes pages = room.subspan(unaligned, before + protocol::with_checksums(range.bytes));
+  TRY(object.read(start - before, pages));
+  protocol::Read::Reply reply;
+  reply.slots.bytes = pages.subspan(before);
+  return reply;
+}
+
 Result<void> check_range(File& object, const ObjectRange& range, const std::function<void(ConstBytes)>& use) {
   std::vector<std::byte> room(protocol::slot_bytes);
 

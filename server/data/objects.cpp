@@ -12,9 +12,6 @@ using protocol::block_bytes;
 using protocol::ObjectId;
 using protocol::slot_bytes;
 
-constexpr std::uint64_t writeback_bytes = std::uint64_t{8} << 20U;
-/// How many writes may wait for one that they overtook.
-constexpr std::size_t max_runs_ahead = 4096;
 /// Any more wait for the next start. They are empty.
 constexpr std::size_t max_strays = 1024;
 
@@ -32,8 +29,6 @@ std::size_t folder_of(ObjectId id) { return protocol::mix(static_cast<std::uint6
 std::string folder_path(std::size_t folder) { return fmt::format("objects/{:02x}", folder); }
 std::string sealed_path(ObjectId id) { return folder_path(folder_of(id)) + "/" + to_string(id); }
 std::string incoming_path(ObjectId id) { return "incoming/" + to_string(id); }
-
-Error upload_lost() { return {Errc::upload_lost, "it restarted or lost sight of this client during the upload"}; }
 
 Error unreadable_range() { return {Errc::protocol, "a read is empty, too long or past the end of its object"}; }
 
@@ -64,29 +59,6 @@ Result<std::uint64_t> stored_digest(File& object, std::uint64_t data_bytes) {
 
 }  // namespace
 
-struct Objects::Unsealed {
-  ConnectionId owner{};  // Guarded by the mutex. The rest belongs to the one request that is being served.
-  std::unique_ptr<File> file;
-  std::optional<Error> failure;
-  std::uint64_t next_block = 0;                       // Every block before it is written,
-  std::map<std::uint64_t, std::uint64_t> runs_ahead;  // and so are these, from first to end.
-  std::uint64_t blocks = 0;
-  std::uint64_t bytes = 0;
-  std::uint64_t end = 0;
-  std::uint64_t digest = 0;
-
-  [[nodiscard]] bool has_any_of(std::uint64_t first, std::uint64_t last) const {
-    const auto after = runs_ahead.lower_bound(last);
-    return first < next_block || (after != runs_ahead.begin() && std::prev(after)->second > first);
-  }
-
-  void add(std::uint64_t first, std::uint64_t last) {
-    blocks += last - first;
-    runs_ahead.emplace(first, last);
-    while (const auto run = runs_ahead.extract(next_block)) next_block = run.mapped();
-  }
-};
-
 Result<void> Objects::start() {
   TRY(disk_.make_directory("incoming"));
   TRY(disk_.make_directory("objects"));
@@ -99,8 +71,7 @@ Result<void> Objects::start() {
   return {};
 }
 
-Result<std::shared_ptr<Objects::Unsealed>> Objects::find_or_create(ConnectionId connection,
-                                                                   const protocol::Write& request) {
+Result<std::shared_ptr<Unsealed>> Objects::find_or_create(ConnectionId connection, const protocol::Write& request) {
   const ObjectId id = request.object;
   std::unique_lock lock(mutex_);
   if (const auto found = unsealed_.find(id); found != unsealed_.end()) {
@@ -117,9 +88,11 @@ Result<std::shared_ptr<Objects::Unsealed>> Objects::find_or_create(ConnectionId 
   }
   lock.unlock();
   if (disk_.open(sealed_path(id))) return fail(Errc::exists, "{} is sealed already", sealed_path(id));
-  auto file = disk_.create(incoming_path(id));
+  // A small object is likelier to be read soon, and has little to gain.
+  const bool is_large = blocks_of(request) == protocol::chunk_blocks;
+  auto file = disk_.create(incoming_path(id), is_large ? Caching::direct : Caching::usual);
   TRY(file);
-  auto object = std::make_shared<Unsealed>(Unsealed{connection, *std::move(file)});
+  auto object = std::make_shared<Unsealed>(connection, *std::move(file));
   lock.lock();
   if (!removals_.allows(id, request.permit)) {
     if (strays_.size() < max_strays) strays_.insert(id);
@@ -151,7 +124,7 @@ void Objects::disown(ConnectionId owner, ObjectId id) {
   if (held->second.empty()) by_owner_.erase(held);
 }
 
-std::shared_ptr<Objects::Unsealed> Objects::take(ObjectId id) {
+std::shared_ptr<Unsealed> Objects::take(ObjectId id) {
   const std::scoped_lock lock(mutex_);
   const auto node = unsealed_.extract(id);
   if (!node) return nullptr;
@@ -159,10 +132,17 @@ std::shared_ptr<Objects::Unsealed> Objects::take(ObjectId id) {
   return node.mapped();
 }
 
-Result<void> Objects::write(ConnectionId connection, const protocol::Write& request) {
+bool Objects::is_being_written(ObjectId id) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = unsealed_.find(id);
+  return found != unsealed_.end() && found->second->is_being_written();
+}
+
+Result<void> Objects::write(ConnectionId connection, const protocol::Write& request,
+                            const std::function<void()>& let_next_start) {
   const ConstBytes slots = request.slots.bytes;
   const std::uint64_t first = request.first_block;
-  const std::uint64_t blocks = (slots.size() + slot_bytes - 1) / slot_bytes;
+  const std::uint64_t blocks = blocks_of(request);
   if (blocks == 0 || blocks > protocol::chunk_blocks || first > protocol::max_object_blocks - blocks) {
     return Error{Errc::protocol, "a write is empty, too long or past the largest object"};
   }
@@ -170,33 +150,11 @@ Result<void> Objects::write(ConnectionId connection, const protocol::Write& requ
   TRY(digest);
   const auto found = find_or_create(connection, request);
   TRY(found);
-  Unsealed& object = **found;
-  if (object.failure) return *object.failure;
-  if (object.blocks < request.confirmed_blocks) return upload_lost();
-  // A repeat changes nothing. If it is not a true repeat, the seal finds the digest wrong.
-  if (object.has_any_of(first, first + blocks)) return {};
-  if (object.runs_ahead.size() >= max_runs_ahead) return Error{Errc::limit, "too many writes are out of order"};
-
-  if (auto written = object.file->write(first * slot_bytes, slots); !written) {
-    object.failure = written.error();
-    return written;
-  }
-  object.add(first, first + blocks);
-  object.digest += *digest;
-  object.end = std::max(object.end, first * slot_bytes + slots.size());
-  object.bytes += slots.size();
-  if (object.bytes % writeback_bytes < slots.size()) object.file->start_writeback();
-  return {};
+  return (*found)->write(request, *digest, let_next_start);
 }
 
 Result<void> Objects::publish(Unsealed& object, const protocol::Seal& request) {
-  if (object.failure) return *object.failure;
-  const std::uint64_t length = protocol::with_checksums(request.data_bytes);
-  if (object.bytes < length) return upload_lost();
-  if (object.bytes != length || object.end != length || object.digest != request.digest) {
-    return Error{Errc::damaged, "its object does not match the length and digest that the client sent"};
-  }
-  TRY(object.file->sync());
+  TRY(object.sync_whole(request));
   const std::size_t folder = folder_of(request.object);
   if (!folder_is_durable_.at(folder)) {
     TRY(disk_.make_directory(folder_path(folder)));
@@ -227,6 +185,7 @@ Result<void> Objects::seal(const protocol::Seal& request) {
   if (protocol::blocks_in(request.data_bytes) > protocol::max_object_blocks) {
     return Error{Errc::protocol, "a seal is past the largest object"};
   }
+  if (is_being_written(request.object)) return Error{Errc::again, "a write to its object is still under way"};
   const auto object = take(request.object);
   const auto earlier = open_sealed(request.object, request.data_bytes);
   Result<void> outcome;
@@ -248,8 +207,8 @@ Result<void> Objects::seal(const protocol::Seal& request) {
   return {};
 }
 
-Result<std::unique_ptr<File>> Objects::open_sealed(ObjectId id, std::uint64_t data_bytes) {
-  auto opened = disk_.open(sealed_path(id));
+Result<std::unique_ptr<File>> Objects::open_sealed(ObjectId id, std::uint64_t data_bytes, Caching caching) {
+  auto opened = disk_.open(sealed_path(id), caching);
   if (!opened && opened.error().code == Errc::not_found) return fail(Errc::not_found, "{} is missing", sealed_path(id));
   TRY(opened);
   const auto size = (*opened)->size();
@@ -259,11 +218,22 @@ Result<std::unique_ptr<File>> Objects::open_sealed(ObjectId id, std::uint64_t da
               protocol::with_checksums(data_bytes));
 }
 
+/// Whether its chunk has lately been read before.
+bool Objects::note_read(const protocol::ObjectRange& range) {
+  const std::uint64_t object =
+      protocol::mix(static_cast<std::uint64_t>(range.object.segment)) + range.object.generation;
+  const std::uint64_t hash = protocol::mix(protocol::mix(object) + range.first_block() / protocol::chunk_blocks);
+  const auto mark = static_cast<std::uint32_t>(hash >> 32U);
+  return recent_reads_[hash % recent_reads_.size()].exchange(mark, std::memory_order_relaxed) == mark;
+}
+
+// Most bytes are read once, and would only push others out of the page cache. Those that are read again go into it.
 Result<protocol::Read::Reply> Objects::read(const protocol::ObjectRange& range, Bytes room) {
   if (!is_readable(range, protocol::chunk_blocks)) return unreadable_range();
-  const auto file = open_sealed(range.object, range.object_bytes);
+  const bool is_direct = suits_direct_read(range, room) && !note_read(range);
+  const auto file = open_sealed(range.object, range.object_bytes, is_direct ? Caching::direct : Caching::usual);
   TRY(file);
-  return read_range(**file, range, room);
+  return is_direct ? read_pages(**file, range, room) : read_range(**file, range, room);
 }
 
 Result<void> Objects::check_blocks(const protocol::ObjectRange& range, const std::function<void(ConstBytes)>& use) {

@@ -9,11 +9,12 @@
 #include <server/connection_id.hpp>
 #include <server/data/disk.hpp>
 #include <server/data/removals.hpp>
+#include <server/data/unsealed.hpp>
 #include <set>
 
 namespace pfs::server {
 
-/// Safe from any thread, provided that the writes and seals of one object come one at a time.
+/// Safe from any thread, provided that the writes and seals of one object start one at a time.
 class Objects {
  public:
   static constexpr std::size_t max_unsealed_per_connection = 1024;
@@ -25,10 +26,12 @@ class Objects {
   /// Makes the folders, and clears away what an earlier process left unsealed.
   Result<void> start();
 
-  Result<void> write(ConnectionId connection, const protocol::Write& request);
+  /// It may call `let_next_start`, if that is set, before it ends.
+  Result<void> write(ConnectionId connection, const protocol::Write& request,
+                     const std::function<void()>& let_next_start);
   /// Success means that the object is whole and durable. A repeat for the same bytes succeeds again.
   Result<void> seal(const protocol::Seal& request);
-  /// Its slots lie at the front of `room`.
+  /// Its slots lie at the front of `room` or, if that is padded, anywhere in it.
   Result<protocol::Read::Reply> read(const protocol::ObjectRange& range, Bytes room);
   Result<protocol::Hash> hash(const protocol::ObjectRange& range);
   Result<void> verify(const protocol::ObjectRange& range);
@@ -44,7 +47,6 @@ class Objects {
 
  private:
   static constexpr std::size_t folders = 256;
-  struct Unsealed;
   struct RecentSeal {
     ObjectId id{};
     std::uint64_t digest = 0;
@@ -58,7 +60,9 @@ class Objects {
   Result<void> check_repeat(File& sealed, const protocol::Seal& request);
   Result<void> check_blocks(const protocol::ObjectRange& range, const std::function<void(ConstBytes)>& use);
   Result<void> publish(Unsealed& object, const protocol::Seal& request);
-  Result<std::unique_ptr<File>> open_sealed(ObjectId id, std::uint64_t data_bytes);
+  Result<std::unique_ptr<File>> open_sealed(ObjectId id, std::uint64_t data_bytes, Caching caching = Caching::usual);
+  bool is_being_written(ObjectId id);
+  bool note_read(const protocol::ObjectRange& range);
 
   Disk& disk_;
   std::array<std::atomic<bool>, folders> folder_is_durable_{};
@@ -68,6 +72,8 @@ class Objects {
   std::map<ConnectionId, std::set<ObjectId>> by_owner_;
   std::set<ObjectId> strays_;
   std::array<RecentSeal, 1024> recent_seals_{};  ///< So that a repeat seldom has to read the object.
+  /// A hash of each chunk that has lately been read past the page cache. They stand for 32 GiB.
+  std::vector<std::atomic<std::uint32_t>> recent_reads_ = decltype(recent_reads_)(std::size_t{1} << 16U);
 };
 
 }  // namespace pfs::server

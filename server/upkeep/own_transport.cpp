@@ -35,7 +35,15 @@ Result<rpc::Transport*> OwnTransport::remote() {
 Result<std::size_t> OwnTransport::serve(rpc::Call& call) {
   const auto request = protocol::decode_request(call.message);
   TRY(request);
-  Exchange exchange{ConnectionId::local, request->header, call.body.empty() ? request->attached : call.body, call.room};
+  Exchange exchange{ConnectionId::local, request->header, request->attached, call.room};
+  // A body that came in two parts is put together as a network loop would.
+  auto joined = call.pulled.empty() ? protocol::Pool::Lease() : pool_.take();
+  TRY(joined);
+  if (*joined) {
+    const Bytes body = place_body(*request, joined->padded());
+    std::ranges::copy(call.pulled, body.subspan(request->attached.size()).begin());
+    exchange.body = body;
+  }
   // A caller gives only as much room as the reply needs, and a read may need more on the way.
   const bool lacks_room = call.op == protocol::Op::read && call.room.size() < protocol::buffer_bytes;
   auto scratch = lacks_room ? pool_.take() : protocol::Pool::Lease();

@@ -62,7 +62,9 @@ class LoneServer {
   [[nodiscard]] pfs::protocol::Header stamp(pfs::protocol::Header header, bmi::ConstBytes body) const {
     header.file_system = identity.file_system;
     header.folder = identity.folder;
-    return must(pfs::protocol::decode_request(pfs::protocol::encode_request(header, body))).header;
+    return must(pfs::protocol::decode_request(
+                    pfs::protocol::encode_request(header, pfs::protocol::split_body(header.op, body))))
+        .header;
   }
 
   /// Lets the steward do all that is due.

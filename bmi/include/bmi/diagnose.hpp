@@ -21,6 +21,7 @@ struct RailSurvey {
   bool chosen = false;
   std::string reason;  ///< Why it is chosen or skipped, and what would mend it.
   std::vector<Fact> facts{};
+  double gigabits = 0;  ///< A second. 0 if unknown.
 };
 
 struct MethodSurvey {
@@ -28,6 +29,7 @@ struct MethodSurvey {
   std::optional<Error> error{};  ///< Why a context cannot use it.
   std::vector<RailSurvey> rails{};
   std::vector<Fact> facts{};
+  std::optional<std::size_t> pin_limit_bytes{};  ///< If it pins memory.
 };
 
 /// Describes each of `options.methods`, as a context opened with `options` would find it.

@@ -13,7 +13,8 @@
 namespace pfs {
 
 struct ClientOptions {
-  /// The most file data that is in flight. 0: 4 MiB or two strips for each server of a file, up to 48 MiB.
+  /// The most file data that is in flight. 0: 4 MiB or two strips for each server of a file, up to 48 MiB. Each
+  /// further thread that is at work adds as much, up to 16 MiB.
   std::size_t buffer_bytes = 0;
   /// Whether a wait for a silent server is logged as a warning, for a person who is watching.
   bool announce_waits = false;
@@ -22,6 +23,9 @@ struct ClientOptions {
   bool skips_lost_servers = false;
   /// Once a server has been silent for `timeout`, each call waits only 2 s for it, until it answers again.
   bool hurries_after_loss = false;
+  /// The most network threads, each with connections of its own. Transfers that run at once are spread over them, and
+  /// Writer::write_from() and Reader::read_in_parts() spread one. 0: what the host's cores and adapters call for.
+  std::size_t threads = 0;
 };
 
 struct Page {
@@ -101,7 +105,7 @@ struct Orphans {
   std::uint64_t uploading = 0;  ///< Objects that were passed over, because their uploads are live.
 };
 
-/// Safe from any thread. A thread of its own keeps transfers moving, and in a forked child it connects
+/// Safe from any thread. Threads of its own keep transfers moving, and in a forked child it connects
 /// anew. Calls wait for a server that is down or restarting, for up to `timeout`.
 ///
 /// A lack of memory is Errc::no_resources. Only a call that has no Result to say so in throws std::bad_alloc.
@@ -207,6 +211,8 @@ class PFS_EXPORT Client {
   /// the namespace is whole in one of the two places, and only that one is used.
   Result<void> move_namespace(std::string_view store);
 
+  /// ClientOptions::threads or, for 0, what that comes to.
+  [[nodiscard]] std::size_t threads() const;
   /// This client's own traffic.
   [[nodiscard]] std::vector<bmi::RailCounters> rails() const;
   /// Makes every call fail with Errc::cancelled from now on. Safe from a signal handler.

@@ -53,6 +53,9 @@ class PFS_EXPORT Writer {
   /// Writing without a copy: fill the front of room(), which is never empty, and pass that count to advance().
   Result<bmi::Bytes> room();
   Result<void> advance(std::size_t bytes);
+  /// Adds `bytes` that `source` gives, by their offset in this file. With many, it is called from several of the
+  /// client's threads at once, in any order, and again for those that a server has failed.
+  Result<void> write_from(std::uint64_t bytes, const Reread& source);
   /// Adds a hole, which reads as zeros and takes no space.
   Result<void> skip(std::uint64_t bytes);
   /// Makes every byte durable, then gives the file its name in one step. After Errc::unreachable or
@@ -86,6 +89,9 @@ class PFS_EXPORT Reader {
   /// Chooses the bytes that next() streams, reading ahead on all their servers. At first, that is the whole file.
   void select(std::uint64_t offset, std::uint64_t size);
   Result<Piece> next();
+  /// Takes what next() would give, on several threads if it is long. `use` is called for each part, from any of them.
+  /// It gets a Reader with that part selected, to call next() on until the end. The first error ends all.
+  Result<void> read_in_parts(const std::function<Result<void>(Reader& part)>& use);
   /// Selects and copies a range. The count is short only at the end of the file. Reads that follow one another
   /// move each byte once, and are read ahead.
   Result<std::size_t> read(std::uint64_t offset, bmi::Bytes room);

@@ -1,14 +1,16 @@
-// How requests and replies travel. A request is an unexpected message: a header, then the body if that
-// is small. A larger body follows as a send with the same tag, and the reply is a send with that tag.
+// How requests and replies travel. A request is an unexpected message: a header, then the body if that is small. For a
+// larger body it carries a token, with which the server pulls that once it has room. The reply is a send with the
+// request's tag.
 #pragma once
 
+#include <bmi/one_sided.hpp>
 #include <chrono>
 #include <protocol/fail.hpp>
 #include <protocol/replies.hpp>
 
 namespace pfs::protocol {
 
-inline constexpr std::uint16_t version = 4;
+inline constexpr std::uint16_t version = 5;
 
 /// What lists may add up to, leaving room for a message's other fields.
 inline constexpr std::size_t max_list_bytes = buffer_bytes - 1024;
@@ -42,16 +44,27 @@ struct Header {
   }
 };
 
-struct Request {
-  Header header;
-  ConstBytes attached;  ///< The body, if it came along.
+/// A body, in the two parts that it travels in.
+struct Body {
+  ConstBytes attached;  ///< All of a small one, the head of a large write, and nothing of any other.
+  ConstBytes pulled;
 };
 
+struct Request {
+  Header header;
+  ConstBytes attached;
+  bmi::Token token;  ///< For the rest of the body, if there is any.
+};
+
+[[nodiscard]] Body split_body(Op op, ConstBytes whole);
 /// The unexpected message for `body`. This fills in the header's size and checksum.
-[[nodiscard]] std::vector<std::byte> encode_request(Header header, ConstBytes body);
+[[nodiscard]] std::vector<std::byte> encode_request(Header header, const Body& body);
 Result<Request> decode_request(ConstBytes message);
-/// Sets `is_repeat` in what encode_request() has made.
+// These two change what encode_request() has made.
 void mark_as_repeat(Bytes message);
+/// Only if the body has a part to be pulled.
+void set_token(Bytes message, const bmi::Token& token);
+/// `body` is the whole.
 Result<void> check_body(const Header& header, ConstBytes body);
 
 /// These three write a reply to the front of `room`, and return its size.

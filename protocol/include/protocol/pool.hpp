@@ -12,11 +12,15 @@ namespace pfs::protocol {
 class Pool {
  public:
   static constexpr std::size_t slab_buffers = 12;
+  /// With the slack that it takes to put a chunk at any place in a page, and whole pages around it.
+  static constexpr std::size_t padded_bytes = buffer_bytes + (std::size_t{12} << 10U);
 
   class Lease {
    public:
     Lease() = default;
     [[nodiscard]] Bytes bytes() const { return {data_.get(), data_ ? buffer_bytes : 0}; }
+    /// As bytes(), with the slack after it. It starts on a page.
+    [[nodiscard]] Bytes padded() const { return {data_.get(), data_ ? padded_bytes : 0}; }
     explicit operator bool() const { return data_ != nullptr; }
 
    private:

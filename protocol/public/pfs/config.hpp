@@ -10,11 +10,15 @@
 
 namespace pfs {
 
+/// The most network threads of a client or a server.
+inline constexpr std::size_t max_threads = 64;
+
 struct ServerConfig {
   std::string name;
   std::string address;
   std::string data{};  ///< Its data folder. Clients do not need it.
   std::string host{};  ///< Servers that share it may be lost together. Empty: the name of the host that it runs on.
+  std::size_t threads = 0;  ///< For the network. 0: what its cores and adapters call for.
 };
 
 struct Config {
@@ -30,7 +34,8 @@ struct Config {
   std::chrono::milliseconds repair_delay = std::chrono::minutes(10);
   /// How often every copy is read, to find rot. 0: never.
   std::chrono::milliseconds scrub_interval = std::chrono::days(30);
-  std::string store{};  ///< The libpq URI of the namespace's database. Empty: LMDB, in the keeper's folder.
+  std::string store{};    ///< The libpq URI of the namespace's database. Empty: LMDB, in the keeper's folder.
+  bool direct_io = true;  ///< Whether large objects pass by the page cache, on the file systems where that is faster.
 };
 
 /// Reads `file` or, if that is empty, the first of $PFS_CONFIG, $XDG_CONFIG_HOME/pfs/pfs.toml and

@@ -42,12 +42,17 @@ void Dispatcher::join() {
   process_ = nullptr;
 }
 
-// Each thread costs the scheduler time, so one is started only when it is needed.
 void Dispatcher::submit(RequestPtr request) {
   if (!is_running()) return;
   const bool is_for_names = request->via && protocol::lane_of(request->header.op) == protocol::Lane::names;
   Lane& lane = is_for_names ? names_ : disk_;
   lane.requests.push_back(std::move(request));
+  wake_a_worker(lane);
+}
+
+// Each thread costs the scheduler time, so one is started only when it is needed.
+void Dispatcher::wake_a_worker(Lane& lane) {
+  if (!is_running()) return;
   if (const auto idle = std::ranges::find_if(lane.workers, &Worker::is_idle); idle != lane.workers.end()) {
     idle->is_idle = false;
     idle->has_work.set();
@@ -88,8 +93,12 @@ bool Dispatcher::serve_disk() {
   if (next == disk_.requests.end()) return false;
   const RequestPtr request = std::move(*next);
   disk_.requests.erase(next);
-  const auto object = object_of(request);
+  auto object = object_of(request);
   if (object) busy_objects_.insert(*object);
+  request->leave_strand = [&] {
+    busy_objects_.erase(*std::exchange(object, std::nullopt));
+    if (!disk_.requests.empty()) wake_a_worker(disk_);
+  };
   if (request->via) {
     serve({&request, 1});
   } else {

@@ -62,6 +62,7 @@ class Dispatcher {
     std::list<Worker> workers{};
   };
 
+  void wake_a_worker(Lane& lane);
   void work(Lane& lane, Worker& worker);
   // These are false if there was nothing to do.
   bool serve_names();

@@ -66,13 +66,13 @@ class Channel : public std::enable_shared_from_this<Channel> {
     const rpc::Call& call = *open.call;
     auto decoded = protocol::decode_request(call.message);
     require(static_cast<bool>(decoded), "{} has sent a malformed request", process_.name());
-    const ConstBytes body = call.body.empty() ? decoded->attached : call.body;
     open.attempt = ++attempts_;
     const auto request = std::make_shared<Request>();
     request->via = connection_;
     request->connection = connection_->id;
     request->header = std::move(decoded->header);
-    request->bytes.assign(body.begin(), body.end());
+    request->bytes.assign(decoded->attached.begin(), decoded->attached.end());
+    request->bytes.insert(request->bytes.end(), call.pulled.begin(), call.pulled.end());
     request->body = request->bytes;
     request->on_reply = [&network = network_, self = weak_from_this(), attempt = open.attempt](RequestPtr served) {
       const Connection& connection = *served->via;

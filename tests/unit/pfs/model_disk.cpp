@@ -33,6 +33,12 @@ class ModelDisk::OpenFile final : public pfs::server::File {
     return outcome;
   }
 
+  Result<void> write_overlapped(std::uint64_t offset, bmi::ConstBytes data,
+                                const std::function<void()>& on_started) override {
+    if (on_started) on_started();
+    return write(offset, data);
+  }
+
   Result<void> read(std::uint64_t offset, bmi::Bytes room) override {
     const std::scoped_lock lock(disk_.mutex_);
     if (offset + room.size() > node_->cached.size()) return Error{Errc::damaged, "it ends early"};
@@ -66,12 +72,12 @@ class ModelDisk::Files final : public pfs::server::Disk {
  public:
   explicit Files(ModelDisk& disk) : disk_(disk) {}
 
-  Result<std::unique_ptr<pfs::server::File>> create(const std::string& path) override {
+  Result<std::unique_ptr<pfs::server::File>> create(const std::string& path, pfs::server::Caching caching) override {
     TRY(change(path, [&](Names& names) { names[path] = std::make_shared<Node>(); }));
-    return open(path);
+    return open(path, caching);
   }
 
-  Result<std::unique_ptr<pfs::server::File>> open(const std::string& path) override {
+  Result<std::unique_ptr<pfs::server::File>> open(const std::string& path, pfs::server::Caching /*caching*/) override {
     const std::scoped_lock lock(disk_.mutex_);
     if (!disk_.names_.contains(path)) return Error{Errc::not_found, path + " is not there"};
     return {std::make_unique<OpenFile>(disk_, path, disk_.names_.at(path))};

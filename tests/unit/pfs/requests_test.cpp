@@ -338,7 +338,7 @@ TEST_CASE_METHOD(Caller, "mangled requests get a reply, and touch only the serve
 
 TEST_CASE("every bit of a request and of a reply is checked") {
   const auto body = encode(List{at_path("/some/where"), "after"});
-  auto request = encode_request({Op::list, {SessionId{1}, Serial{2}}, FileSystemId{3}, "s0"}, body);
+  auto request = encode_request({Op::list, {SessionId{1}, Serial{2}}, FileSystemId{3}, "s0"}, {body, {}});
   std::vector<std::byte> reply(1024);
   reply.resize(encode_reply<Classify>(Classify::Reply{{Fate::orphan}}, reply));
   const auto is_accepted = [&] {

@@ -42,7 +42,7 @@ struct HandPlayed {
   explicit HandPlayed(std::chrono::milliseconds timeout = patience) {
     bmi::Options network = over_tcp();
     network.timeout = timeout;
-    client.emplace(must(bmi::Context::open(network)), network, bmi::LogLevel::info);
+    client.emplace(must(bmi::Context::open(network)), network, bmi::LogLevel::info, lost);
   }
 
   CallPtr send(Op op, Call::Need need = Call::Need::awaited, bmi::ConstBytes body = {}) {
@@ -50,8 +50,8 @@ struct HandPlayed {
     call->route = route;
     call->op = op;
     call->need = need;
-    call->message = encode_request({op}, body);
-    call->body = body;
+    call->message = encode_request({op}, split_body(op, body));
+    call->pulled = split_body(op, body).pulled;
     call->small_room.resize(small_reply_bytes);
     call->room = call->small_room;
     client->send(call);
@@ -102,24 +102,31 @@ struct HandPlayed {
   std::vector<std::byte> taken = sent;
   bmi::Context server = must(bmi::Context::open(over_tcp("tcp://127.0.0.1:0")));
   pfs::rpc::RoutePtr route = route_to({bmi::to_string(server.addresses().front())});
+  pfs::rpc::LostServers lost;
   std::optional<pfs::rpc::RpcClient> client;
 };
 
 }  // namespace
 
-// A reply can overtake, on another rail, the word that frees the body. A caller that went on then would need more
-// buffers than its window has.
-TEST_CASE_METHOD(HandPlayed, "a call that has its reply lasts until its body is free, and then has succeeded") {
-  const CallPtr call = send(Op::write, Call::Need::awaited, sent);
-  must(serve(send(Op::write)));
-  const bmi::Arrival request = first.value();
-  CHECK_FALSE(call->is_settled());
+TEST_CASE_METHOD(HandPlayed, "a server can pull a body until it has replied, and no longer") {
+  const CallPtr call = send(Op::read, Call::Need::awaited, sent);
+  serve_until([&] { return first.has_value(); });
+  const bmi::Token token = must(decode_request(first->data)).token;
+  const auto pull = [&] {
+    const bmi::OpId get = must(server.post_get(first->peer, token, 0, taken));
+    std::array<bmi::Completion, 1> done;
+    wait_until("the body", [&] { return server.wait(done, 1ms) == 1 && done[0].op == get; });
+    return done[0].error;
+  };
+  sent.back() = std::byte{7};
+  CHECK_FALSE(pull());
+  CHECK((taken == sent));
 
-  SECTION("the server takes the body") { must(server.post_receive(request.peer, request.tag, taken)); }
-  SECTION("the server refuses the body") { must(server.post_receive(request.peer, request.tag, {})); }
-  SECTION("the server hangs up") { server.release(request.peer); }
-  SECTION("the caller is interrupted") { client->interrupt(); }
+  std::vector<std::byte>& reply = replies.emplace_back(small_reply_bytes);
+  reply.resize(close_reply(Op::read, 0, reply));
+  must(server.post_send(first->peer, first->tag, reply));
   CHECK(must(serve(call)).size() == reply_header_bytes);
+  CHECK(pull().value().code == bmi::Errc::denied);
 }
 
 TEST_CASE_METHOD(HandPlayed, "a request for a name does not wait behind a full window of stalled reads") {

@@ -4,7 +4,7 @@
 
 namespace test {
 
-Servers::Servers(std::vector<pfs::server::Backing> backings) {
+Servers::Servers(std::vector<pfs::server::Backing> backings, std::size_t threads) {
   config.file = "a test's configuration";
   config.network.methods = {"tcp"};
   config.network.timeout = patience;
@@ -12,10 +12,10 @@ Servers::Servers(std::vector<pfs::server::Backing> backings) {
   bmi::Options network = config.network;
   network.listen = "tcp://127.0.0.1:0";
   // Each service is told every address, so the ports come first.
-  std::vector<bmi::Context> contexts;
+  std::vector<std::vector<bmi::Context>> contexts;
   contexts.reserve(backings.size());
   for (std::size_t index = 0; index < backings.size(); ++index) {
-    const bmi::Context& context = contexts.emplace_back(must(bmi::Context::open(network)));
+    const bmi::Context& context = contexts.emplace_back(must(pfs::server::Server::listen(network, threads))).front();
     config.servers.push_back({"s" + std::to_string(index), bmi::to_string(context.addresses())});
   }
   for (std::size_t index = 0; index < backings.size(); ++index) {

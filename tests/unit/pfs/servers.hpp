@@ -32,12 +32,14 @@ class Calendar final : public pfs::rpc::Runtime {
 class Servers {
  public:
   /// One for each of `backings`, named s0, s1 and so on.
-  explicit Servers(std::vector<pfs::server::Backing> backings);
+  explicit Servers(std::vector<pfs::server::Backing> backings, std::size_t threads = 2);
   Servers(const Servers&) = delete;
   Servers& operator=(const Servers&) = delete;
   ~Servers();
 
-  [[nodiscard]] pfs::Client client() const { return must(pfs::Client::open(config)); }
+  [[nodiscard]] pfs::Client client(std::size_t threads = 2) const {
+    return must(pfs::Client::open(config, {.threads = threads}));
+  }
 
   pfs::Config config;
   Calendar calendar;

@@ -20,7 +20,7 @@ struct OneServer {
   }
 
   std::vector<std::byte> request(Op op, ConstBytes body) {
-    return encode_request({op, {}, FileSystemId{must(client.file_system_id())}}, body);
+    return encode_request({op, {}, FileSystemId{must(client.file_system_id())}}, split_body(op, body));
   }
 
   /// Opens a context that sends `message` `count` times. It sends no body, and takes no large reply.
