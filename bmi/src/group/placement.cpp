@@ -11,7 +11,7 @@ Placement::~Placement() {
 }
 
 Result<void> Placement::open() {
-  for (Member& member : members_) TRY(member.bell.open());
+  for (Member& member : members_) TRY(member.wakeup.open());
   return {};
 }
 
@@ -88,7 +88,7 @@ void Placement::deliver(method::DiallerId peer, std::string method, std::unique_
   delivery.since = now_;
   if (member.state == Member::State::gone || member.inbox.size() == max_inbox) return;
   member.inbox.push_back(std::move(delivery));
-  member.bell.ring();
+  member.wakeup.signal();
 }
 
 std::optional<Placement::Delivery> Placement::take_if_older(Member& member, Clock::time_point latest) {
@@ -96,7 +96,7 @@ std::optional<Placement::Delivery> Placement::take_if_older(Member& member, Cloc
   if (member.inbox.empty() || member.inbox.front().since > latest) return std::nullopt;
   std::optional<Delivery> oldest = std::move(member.inbox.front());
   member.inbox.pop_front();
-  if (member.inbox.empty()) member.bell.clear();
+  if (member.inbox.empty()) member.wakeup.clear();
   return oldest;
 }
 

@@ -3,12 +3,12 @@
 // It is safe from any thread. Its lock is taken only as links and peers come and go, and never for a message.
 #pragma once
 
+#include <base/wakeup.hpp>
 #include <bmi/method.hpp>
 #include <deque>
 #include <mutex>
 #include <unordered_map>
 
-#include "runtime/bell.hpp"
 #include "util/containers.hpp"
 
 namespace bmi::core {
@@ -66,7 +66,7 @@ class Placement {
   // ---- For a context ----
 
   /// Readable while take() may have something.
-  [[nodiscard]] int descriptor(MemberId member) const { return at(member).bell.descriptor(); }
+  [[nodiscard]] int descriptor(MemberId member) const { return at(member).wakeup.descriptor(); }
   [[nodiscard]] std::optional<Delivery> take(MemberId member);
   /// Makes `peer`, which the context has dialled, its own. Empty if that is another context's.
   [[nodiscard]] Assignment claim(MemberId member, method::DiallerId peer);
@@ -85,7 +85,7 @@ class Placement {
     State state = State::open;
     std::size_t peers = 0;  ///< That an Assignment holds.
     std::deque<Delivery> inbox;
-    Bell bell;
+    base::Wakeup wakeup;
   };
 
   struct Entry {

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <base/wakeup.hpp>
 #include <memory>
 #include <vector>
-
-#include "runtime/bell.hpp"
 
 namespace bmi::core {
 
@@ -18,7 +17,8 @@ using NameAnswer = Result<std::vector<std::string>>;
 /// It refers to nothing of the context that asks, which therefore never has to wait for it.
 class NameQuery {
  public:
-  NameQuery(std::string name, std::shared_ptr<const Bell> bell) : name_(std::move(name)), bell_(std::move(bell)) {}
+  NameQuery(std::string name, std::shared_ptr<const base::Wakeup> wakeup)
+      : name_(std::move(name)), wakeup_(std::move(wakeup)) {}
 
   [[nodiscard]] const std::string& name() const { return name_; }
 
@@ -26,14 +26,14 @@ class NameQuery {
   void finish(NameAnswer answer) {
     answer_.emplace(std::move(answer));
     is_finished_ = true;
-    bell_->ring();
+    wakeup_->signal();
   }
   /// Null until it is finished.
   [[nodiscard]] NameAnswer* answer() { return is_finished_ && answer_ ? &*answer_ : nullptr; }
 
  private:
   const std::string name_;
-  const std::shared_ptr<const Bell> bell_;
+  const std::shared_ptr<const base::Wakeup> wakeup_;
   std::optional<NameAnswer> answer_;
   std::atomic<bool> is_finished_ = false;
 };

@@ -35,8 +35,8 @@ Resolver::Resolver(Platform& platform, Clock::duration timeout)
       retry_interval_(std::clamp<Clock::duration>(timeout / 8, min_name_retry_interval, max_name_retry_interval)) {}
 
 Result<void> Resolver::open() {
-  bell_ = std::make_shared<Bell>();
-  return bell_->open();
+  wakeup_ = std::make_shared<base::Wakeup>();
+  return wakeup_->open();
 }
 
 // ---- Entries ----
@@ -114,7 +114,7 @@ void Resolver::start_queued() {
     Entry& entry = (is_retry ? retries_ : queue_).front();
     // If memory runs out, the entry stays queued for the next call.
     running_.reserve(max_queries);
-    auto query = std::make_shared<NameQuery>(entry.name, bell_);
+    auto query = std::make_shared<NameQuery>(entry.name, wakeup_);
     platform_.resolve(query);
     running_.push_back({&entry, std::move(query), platform_.now(), is_retry});
     entry.in_queue.unlink();
@@ -123,7 +123,7 @@ void Resolver::start_queued() {
 }
 
 void Resolver::collect() {
-  bell_->clear();
+  wakeup_->clear();
   for (auto next = running_.begin(); next != running_.end();) {
     NameAnswer* const answer = next->query->answer();
     if (answer == nullptr) {
@@ -141,8 +141,8 @@ void Resolver::await(Clock::duration limit, const std::function<bool()>& is_done
   constexpr int step_milliseconds = 100;
   const Clock::time_point deadline = platform_.now() + limit;
   while (!is_done() && platform_.now() < deadline) {
-    pollfd bell{descriptor(), POLLIN, 0};
-    poll(&bell, 1, step_milliseconds);
+    pollfd wakeup{descriptor(), POLLIN, 0};
+    poll(&wakeup, 1, step_milliseconds);
     collect();
   }
 }

@@ -56,7 +56,7 @@ class Resolver {
   [[nodiscard]] Clock::duration retry_interval() const { return retry_interval_; }
 
   /// Readable when collect() has something to do.
-  [[nodiscard]] int descriptor() const { return bell_->descriptor(); }
+  [[nodiscard]] int descriptor() const { return wakeup_->descriptor(); }
   /// Takes in the answers that have come, and starts the queries that were waiting for a thread.
   void collect();
   /// Sleeps and collects until `is_done()`, for at most `limit`.
@@ -101,7 +101,7 @@ class Resolver {
 
   Platform& platform_;
   const Clock::duration retry_interval_;
-  std::shared_ptr<Bell> bell_;
+  std::shared_ptr<base::Wakeup> wakeup_;
   std::map<std::string, Entry> entries_;
   Queue queue_;
   Queue retries_;  ///< Names whose last query failed.

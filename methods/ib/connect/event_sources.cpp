@@ -2,7 +2,6 @@
 
 #include <linux/rtnetlink.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #include <base/fail.hpp>
 
@@ -18,10 +17,12 @@ Error no_descriptors() {
 Result<EventSources> EventSources::open() {
   EventSources sources;
   sources.epoll = base::private_descriptor(epoll_create1(EPOLL_CLOEXEC));
-  sources.wakeup = std::make_shared<Wakeup>(base::private_descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)));
+  const auto wakeup = std::make_shared<Wakeup>();
+  const auto opened = wakeup->open();
+  sources.wakeup = wakeup;
   sources.netlink =
       base::private_descriptor(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
-  if (!sources.epoll || sources.wakeup->descriptor() < 0 || !sources.netlink) return no_descriptors();
+  if (!sources.epoll || !opened || !sources.netlink) return no_descriptors();
 
   const sockaddr_nl changes{.nl_family = AF_NETLINK,
                             .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
@@ -58,13 +59,6 @@ bool EventSources::read_netlink(const std::function<bool(unsigned)>& matters) co
     mattered = mattered || size != sizeof message || matters(message.body.ifa_index);
   }
   return mattered;
-}
-
-void Wakeup::signal() const { eventfd_write(descriptor_.get(), 1); }
-
-void Wakeup::clear() const {
-  eventfd_t count = 0;
-  eventfd_read(descriptor_.get(), &count);
 }
 
 }  // namespace bmi::ib

@@ -2,24 +2,15 @@
 #pragma once
 
 #include <base/descriptor.hpp>
+#include <base/wakeup.hpp>
 #include <bmi/result.hpp>
 #include <functional>
 #include <memory>
 
 namespace bmi::ib {
 
-/// Asks for a poll that looks at all that has no descriptor of its own. Safe from any thread.
-class Wakeup {
- public:
-  explicit Wakeup(base::Descriptor eventfd) : descriptor_(std::move(eventfd)) {}
-
-  void signal() const;
-  void clear() const;
-  [[nodiscard]] int descriptor() const { return descriptor_.get(); }
-
- private:
-  base::Descriptor descriptor_;
-};
+// A signal asks for a poll that looks at all that has no descriptor of its own.
+using base::Wakeup;
 
 struct EventSources {
   static Result<EventSources> open();

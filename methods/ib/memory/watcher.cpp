@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
@@ -99,8 +98,7 @@ Result<std::unique_ptr<Watcher>> Watcher::start() {
   TRY(faults);
   std::unique_ptr<Watcher> watcher(new Watcher);
   watcher->faults_ = std::move(*faults);
-  watcher->stop_ = base::private_descriptor(eventfd(0, EFD_CLOEXEC));
-  if (!watcher->stop_) return base::fail_errno(errno, "cannot make an eventfd");
+  TRY(watcher->stop_.open());
   watcher->pending_.list.reserve(max_pending_events);
   watcher->taken_.list.reserve(max_pending_events);
 
@@ -143,14 +141,14 @@ Watcher::~Watcher() {
     return true;
   });
   stopping_ = true;
-  eventfd_write(stop_.get(), 1);
+  stop_.signal();
   thread_.join();
 }
 
 // ---- The watcher's thread ----
 
 void Watcher::run() {
-  std::array<pollfd, 2> sources{{{faults_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
+  std::array<pollfd, 2> sources{{{faults_.get(), POLLIN, 0}, {stop_.descriptor(), POLLIN, 0}}};
   while (!stopping_) {
     if (::poll(sources.data(), sources.size(), -1) > 0) read_events();
   }

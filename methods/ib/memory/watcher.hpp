@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <base/descriptor.hpp>
+#include <base/wakeup.hpp>
 #include <bmi/result.hpp>
 #include <memory>
 #include <mutex>
@@ -69,7 +70,7 @@ class Watcher {
   void apply_taken();
 
   base::Descriptor faults_;
-  base::Descriptor stop_;
+  base::Wakeup stop_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
   /// Set before an event is read, and cleared once all have been applied. Changed under `mutex_`.
