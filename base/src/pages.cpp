@@ -1,5 +1,4 @@
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <base/fail.hpp>
 #include <base/pages.hpp>
@@ -20,8 +19,7 @@ bmi::Result<Pages> Pages::map_huge(std::size_t size) {
   // Where base pages are larger than 4 KiB, so are huge ones, and the kernel uses those that happen to fit.
   constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
   if (size < huge_page_bytes) return map(size);
-  const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const std::size_t mapped_bytes = (size + page_bytes - 1) / page_bytes * page_bytes;
+  const std::size_t mapped_bytes = (size + page_bytes() - 1) / page_bytes() * page_bytes();
   auto padded = map(mapped_bytes + huge_page_bytes);
   if (!padded) return map(size);
 

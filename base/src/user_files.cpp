@@ -5,6 +5,7 @@
 
 #include <array>
 #include <base/descriptor.hpp>
+#include <base/environment.hpp>
 #include <base/fail.hpp>
 #include <base/text.hpp>
 #include <base/user_files.hpp>
@@ -14,11 +15,6 @@
 
 namespace base {
 namespace {
-
-std::string variable_text(const char* name) {
-  const char* const value = secure_getenv(name);
-  return value != nullptr ? value : "";
-}
 
 bmi::Result<std::string> random_hex(std::size_t bytes) {
   std::vector<unsigned char> random(bytes);
@@ -73,7 +69,7 @@ int sync_folder(const std::filesystem::path& folder) {
 }  // namespace
 
 std::string home_folder() {
-  if (std::string home = variable_text("HOME"); !home.empty()) return home;
+  if (std::string home(environment_variable("HOME")); !home.empty()) return home;
   std::array<char, 4096> strings{};
   passwd account{};
   passwd* found = nullptr;
@@ -82,7 +78,7 @@ std::string home_folder() {
 }
 
 std::string xdg_folder(const char* variable) {
-  const std::string folder = variable_text(variable);
+  const std::string folder(environment_variable(variable));
   return folder.starts_with('/') ? folder : "";
 }
 

@@ -3,11 +3,11 @@
 #include <bmi-types.h>
 
 #include <algorithm>
+#include <base/environment.hpp>
 #include <base/fail.hpp>
 #include <base/text.hpp>
 #include <bmi/address.hpp>
 #include <cstdio>
-#include <cstdlib>
 
 namespace bmi::classic {
 namespace {
@@ -53,7 +53,7 @@ Result<Options> options_for(const char* method_list, const char* listen_addresse
 }
 
 Result<bool> lookup_connects_from_environment() {
-  const std::string_view text = base::trim(text_of(secure_getenv("BMI_LOOKUP_CONNECTS")));
+  const std::string_view text = base::trim(base::environment_variable("BMI_LOOKUP_CONNECTS"));
   if (text.empty()) return false;
   const auto on = base::parse_switch(text);
   if (!on) return base::fail(Errc::invalid_argument, "BMI_LOOKUP_CONNECTS: {}", on.error().message);
@@ -61,7 +61,7 @@ Result<bool> lookup_connects_from_environment() {
 }
 
 LogSink log_from_environment() {
-  const std::string wanted = base::lower_case(base::trim(text_of(secure_getenv("BMI_LOG"))));
+  const std::string wanted = base::lower_case(base::trim(base::environment_variable("BMI_LOG")));
   if (wanted.empty()) return {};
   const LogLevel least = wanted == "debug" ? LogLevel::debug : wanted == "info" ? LogLevel::info : LogLevel::warning;
   return [least](LogLevel level, std::string_view line) {

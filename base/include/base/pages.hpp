@@ -1,8 +1,15 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <bmi/memory.hpp>
 
 namespace base {
+
+[[nodiscard]] inline std::size_t page_bytes() {
+  static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  return size;
+}
 
 /// Owns a private mapping of zeros. Unlike the heap's memory, it goes back to the kernel when it ends.
 class Pages {

@@ -49,8 +49,7 @@ Dialler::~Dialler() {
 
 std::vector<Address> Dialler::known() const {
   std::vector<Address> all = given_;
-  std::ranges::copy_if(learned_, std::back_inserter(all),
-                       [&](const Address& address) { return std::ranges::count(given_, address) == 0; });
+  std::ranges::copy_if(learned_, std::back_inserter(all), [&](const Address& address) { return !is_given(address); });
   return all;
 }
 

@@ -1,6 +1,5 @@
 // The pool behind Buffer. It grows by arenas, which methods register once, and keeps them.
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <base/fail.hpp>
 #include <base/pages.hpp>
@@ -17,13 +16,11 @@ constexpr std::size_t cache_line_bytes = 64;
 constexpr std::size_t first_arena_bytes = std::size_t{2} << 20U;
 constexpr std::size_t largest_arena_bytes = std::size_t{16} << 20U;
 
-std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
-
 // A spare page follows each arena, so that no free range or merged list piece spans two of them.
 Result<Bytes> map_arena(std::size_t size) {
   // Huge pages are quicker to register and need fewer of an HCA's translations. The first arena does
   // without, so that a program with a few small buffers keeps only those resident.
-  const std::size_t mapped_bytes = size + page_bytes();
+  const std::size_t mapped_bytes = size + base::page_bytes();
   auto pages = size > first_arena_bytes ? base::Pages::map_huge(mapped_bytes) : base::Pages::map(mapped_bytes);
   TRY(pages);
   if (core::StableMemory::instance().add(pages->bytes().first(size))) return pages->release().first(size);
@@ -109,8 +106,8 @@ class Heap {
 
 Heap& heap_for(std::size_t size) {
   static auto* const small = new Heap(cache_line_bytes);  // Both outlive callers' static objects.
-  static auto* const paged = new Heap(page_bytes());
-  return size < page_bytes() ? *small : *paged;
+  static auto* const paged = new Heap(base::page_bytes());
+  return size < base::page_bytes() ? *small : *paged;
 }
 
 /// A buffer that would take over an arena gets one to itself, which goes back to the system with it.
@@ -139,7 +136,7 @@ Result<Buffer> Buffer::allocate(std::size_t size) try {
 void Buffer::Release::operator()(std::byte* data) const noexcept {
   if (has_own_arena(size)) {
     core::StableMemory::instance().remove(data);
-    munmap(data, size + page_bytes());
+    munmap(data, size + base::page_bytes());
   } else {
     heap_for(size).release(data);
   }

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <base/device_list.hpp>
+#include <base/environment.hpp>
 #include <base/fail.hpp>
 #include <base/text.hpp>
 #include <bmi/method.hpp>
-#include <cstdlib>
 
 namespace bmi {
 namespace {
@@ -125,8 +125,7 @@ Result<Options> with_environment(Options options) try {
   if (!options.use_environment) return options;
   // Job scripts export variables that they leave empty, so empty counts as unset.
   const auto lookup = [](const std::string& variable) {
-    const char* const value = secure_getenv(variable.c_str());
-    return base::trim(value != nullptr ? value : "");
+    return base::trim(base::environment_variable(variable.c_str()));
   };
   if (const auto path = lookup("BMI_SECRET_FILE"); !path.empty()) options.secret_file = path;
   if (const auto addresses = lookup("BMI_REACHABLE_AT"); !addresses.empty()) options.reachable_at = addresses;

@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 
 #include <base/clock.hpp>
+#include <base/environment.hpp>
 #include <base/fail.hpp>
 #include <base/text.hpp>
-#include <cstdlib>
 #include <filesystem>
 #include <sstream>
 
@@ -28,8 +28,8 @@ const fs::path method_folder = find_method_folder();
 
 Result<fs::path> find_method(const std::string& name) {
   const std::string file = "libbmi-" + name + ".so";
-  const char* const listed = secure_getenv("BMI_METHOD_PATH");
-  std::istringstream folders(listed != nullptr ? listed : "");
+  const std::string listed(base::environment_variable("BMI_METHOD_PATH"));
+  std::istringstream folders(listed);
   folders.exceptions(std::ios::badbit);  // Or a failed allocation would pass for the end of the list.
   std::error_code ignored;
   for (std::string folder; std::getline(folders, folder, ':');) {

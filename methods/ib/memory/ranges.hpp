@@ -1,9 +1,8 @@
 // Ranges of this process's addresses, and sets of them.
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <base/pages.hpp>
 #include <bmi/types.hpp>
 #include <map>
 
@@ -12,10 +11,7 @@ namespace bmi::ib {
 /// Data with this alignment shares no cache line. Processors fetch lines of 64 bytes in pairs, or have lines of 128.
 inline constexpr std::size_t unshared_bytes = 128;
 
-[[nodiscard]] inline std::size_t page_bytes() {
-  static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  return size;
-}
+using base::page_bytes;
 
 struct Range {
   std::uintptr_t begin = 0;
