@@ -42,7 +42,6 @@ class Dialler final : public Timer, private LinkWatcher {
   ~Dialler();
 
   [[nodiscard]] Peer& peer() const { return peer_; }
-  [[nodiscard]] const NamedAddresses& named() const { return named_; }
   /// The given addresses, then those that the peer has told of.
   [[nodiscard]] std::vector<Address> known() const;
   /// Whether the peer, on another host, was reached at an address that it does not have. Those that it tells of may

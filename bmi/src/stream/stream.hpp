@@ -21,7 +21,7 @@ class Stream {
   [[nodiscard]] bool has_overflowed() const { return replay_.size() > 2 * window_bytes; }
 
   /// Adds one of the core's own records.
-  void append(wire::RecordKind kind, std::uint64_t word, ConstBytes body = {});
+  void append(wire::RecordKind kind, std::uint64_t word, ConstBytes body);
   /// Adds a caller's message.
   void append_message(wire::RecordKind kind, Tag tag, const Scatter& message);
 
