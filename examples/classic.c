@@ -60,7 +60,11 @@ int main(int argc, char** argv) {
   must(is_client ? BMI_initialize(NULL, NULL, 0)
                  : BMI_initialize("bmi_tcp", "tcp://127.0.0.1", BMI_INIT_SERVER | BMI_TCP_BIND_SPECIFIC));
   must(BMI_open_context(&context));
-  is_client ? ask(argv[1], argv[2]) : answer();
+  if (is_client) {
+    ask(argv[1], argv[2]);
+  } else {
+    answer();
+  }
   BMI_close_context(context);
   return must(BMI_finalize());
 }

@@ -91,7 +91,12 @@ class UnixLink final : public method::Link {
   void on_ready(std::uint32_t ready, Bytes buffer) {
     if ((ready & EPOLLOUT) != 0) {
       watch(EPOLL_CTL_MOD, EPOLLIN);
-      std::exchange(opened_, true) ? events->on_room() : events->on_open();
+      if (opened_) {
+        events->on_room();
+      } else {
+        opened_ = true;
+        events->on_open();
+      }
     }
     for (int count = 0; opened_ && count < 16; ++count) {
       const ssize_t size = recv(socket_.number, buffer.data(), buffer.size(), 0);

@@ -63,7 +63,9 @@ bool Operations::may_have_called(PeerId peer) const {
 }
 
 void Operations::take_arrivals() {
-  while (!(state_.more_unexpected = state_.unexpected.size() == unexpected_read_ahead)) {
+  for (;;) {
+    state_.more_unexpected = state_.unexpected.size() == unexpected_read_ahead;
+    if (state_.more_unexpected) return;
     auto& arrival = state_.in_hand;
     if (!arrival) arrival = context_->take_arrival();
     if (!arrival) return;

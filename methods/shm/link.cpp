@@ -221,7 +221,11 @@ void Link::read_some() {
     const auto whole = next->into.empty() ? false
                                           : peer_memory_.read({next->into.data(), next->into.size()},
                                                               {next->from.data(), next->from.size()});
-    whole ? events_->on_done(next->request, *whole) : fail(whole.error());
+    if (whole) {
+      events_->on_done(next->request, *whole);
+    } else {
+      fail(whole.error());
+    }
     for (const auto& segment : next->from) bytes += segment.size;
   }
   reads_.erase(reads_.begin(), next);

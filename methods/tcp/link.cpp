@@ -74,10 +74,9 @@ void Link::watch(std::uint32_t events) {
   if (events == watched_ || (state_ == State::failed && events != 0)) return;
   const bool was_watched = std::exchange(watched_, events) != 0;
   if (events == 0) return hub_.sockets.remove(socket_.get());
-  if (!(was_watched ? hub_.sockets.change(socket_.get(), events, this)
-                    : hub_.sockets.add(socket_.get(), events, this))) {
-    fail(base::fail_errno(errno, "cannot watch a socket"));
-  }
+  const bool is_watched =
+      was_watched ? hub_.sockets.change(socket_.get(), events, this) : hub_.sockets.add(socket_.get(), events, this);
+  if (!is_watched) fail(base::fail_errno(errno, "cannot watch a socket"));
 }
 
 // ---- Events ----

@@ -266,7 +266,10 @@ bool Method::poll(method::Scan scan, method::Acceptor& acceptor) {
   // With one busy link, reading it outright saves a system call on each message.
   if (scan == method::Scan::busy && crowded_polls_ == 0 && hub_.hot != nullptr && hub_.hot->only_reads()) {
     happened = hub_.hot->receive();
-    if (happened && ++lone_reads_ == reads_before_unwatching) hub_.hot->unwatch();
+    if (happened) {
+      ++lone_reads_;
+      if (lone_reads_ == reads_before_unwatching) hub_.hot->unwatch();
+    }
   } else {
     rewatch_hot();
     if (crowded_polls_ > 0) --crowded_polls_;

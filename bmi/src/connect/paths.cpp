@@ -118,7 +118,9 @@ std::string Paths::explain(const OpenMethod* method) const {
   std::string text;
   std::size_t count = 0;
   const auto add = [&](const std::string& device, const Address& remote, std::string_view why) {
-    if ((method != nullptr && remote.method != method->name) || ++count > most_shown) return;
+    if (method != nullptr && remote.method != method->name) return;
+    ++count;
+    if (count > most_shown) return;
     text += fmt::format("{}{}{}: {}", text.empty() ? "" : "; ", to_string(remote),
                         device.empty() ? "" : " from " + device, why);
   };

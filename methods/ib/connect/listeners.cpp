@@ -169,7 +169,9 @@ void Listeners::tick(Clock::time_point now) {
   if (failure_.empty()) return warned_of_.clear();
   if (now < retry_at_) return;
   follow();
-  if (std::exchange(warned_of_, failure_) != failure_ && !failure_.empty()) ports_.log(LogLevel::warning, failure_);
+  const bool is_new = !failure_.empty() && failure_ != warned_of_;
+  warned_of_ = failure_;
+  if (is_new) ports_.log(LogLevel::warning, failure_);
 }
 
 std::optional<DeviceId> Listeners::drop(const rdma_cm_id* id) {

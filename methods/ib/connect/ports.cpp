@@ -42,10 +42,12 @@ Result<void> Ports::check_selection() {
   }
   for (const Port& port : ports_) {
     const bool named = selector_.names(port);
-    if (const auto adapter = named && port.fabric != Fabric::other ? open_adapter(port) : std::shared_ptr<Adapter>();
-        !adapter) {
-      const Errc code = adapter.error().code == Errc::no_resources ? Errc::no_resources : Errc::system;
-      return base::fail(code, "`devices` names {}, which cannot be used: {}", port.name, adapter.error().message);
+    if (named && port.fabric != Fabric::other) {
+      const auto adapter = open_adapter(port);
+      if (!adapter) {
+        const Errc code = adapter.error().code == Errc::no_resources ? Errc::no_resources : Errc::system;
+        return base::fail(code, "`devices` names {}, which cannot be used: {}", port.name, adapter.error().message);
+      }
     }
     if (const auto why = why_unusable(port); why && selector_.selects(port)) {
       log(named ? LogLevel::warning : LogLevel::info, fmt::format("not using {} for now: {}", port.name, *why));

@@ -258,7 +258,11 @@ void Watcher::collect() {
 void Watcher::apply_taken() {
   for (const auto& [range, kind] : taken_.list) {
     changed_.push_back(range);
-    kind == Event::Kind::discarded ? discarded_.add(range) : watched_.remove(range);
+    if (kind == Event::Kind::discarded) {
+      discarded_.add(range);
+    } else {
+      watched_.remove(range);
+    }
     if (kind == Event::Kind::unmapped) discarded_.remove(range);
   }
   taken_.list.clear();

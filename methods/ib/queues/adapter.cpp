@@ -69,7 +69,9 @@ Result<std::unique_ptr<QueueGroup>> Adapter::make_group(QueueGroup::Shape shape)
   for (bool may_evict = true;;) {
     auto group = QueueGroup::create(*device_, channel_.get(), pool_, shape);
     if (group || group.error().code != Errc::no_resources) return group;
-    if (std::exchange(may_evict, false) && device_->cache().evict_idle()) continue;
+    const bool has_evicted = may_evict && device_->cache().evict_idle();
+    may_evict = false;
+    if (has_evicted) continue;
     if (shape.links == 1) return group;
     shape.links /= 2;
   }
