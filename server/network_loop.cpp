@@ -65,7 +65,10 @@ void NetworkLoop::serve_here(Request& request) {
   shared_.workers.perform_here(request);
   const auto ended = bmi::Clock::now();
   slow_until = ended + std::min<bmi::Clock::duration>(pause_per_delay * (ended - began - quick_time), longest_pause);
-  if (baton_.try_take()) return stopping_ ? void() : take_done();
+  if (baton_.try_take()) {
+    if (!stopping_) take_done();
+    return;
+  }
   context_.wake();
   baton_.await();
 }

@@ -149,7 +149,8 @@ struct Writer::State {
     const bmi::Bytes lot = space->first(std::min<std::uint64_t>(space->size(), limit));
     TRY(source(size, lot));
     TRY(store(lot.size()));
-    return report(lot.size());
+    report(lot.size());
+ return {};
   }
 
   /// One thread's share of the parts goes through a stream of its own. Gives the number of its splices.
@@ -222,10 +223,9 @@ struct Writer::State {
     return {};
   }
 
-  Result<void> report(std::uint64_t bytes) {
+  void report(std::uint64_t bytes) {
     offered_bytes = 0;
     if (options.progress && bytes > 0) options.progress(bytes);
-    return {};
   }
 
   // ---- Committing ----
@@ -296,7 +296,8 @@ Writer::~Writer() { client::leak_if_inherited(state_); }
 Result<void> Writer::write(bmi::ConstBytes data) {
   return state_->guarded([&]() -> Result<void> {
     TRY(state_->store_copy(data));
-    return state_->report(data.size());
+    state_->report(data.size());
+ return {};
   });
 }
 
@@ -310,7 +311,8 @@ Result<void> Writer::advance(std::size_t bytes) {
   return state_->guarded([&]() -> Result<void> {
     if (bytes > state_->offered_bytes) return Error{Errc::invalid_argument, "advance() went past what room() gave"};
     TRY(state_->store(bytes));
-    return state_->report(bytes);
+    state_->report(bytes);
+ return {};
   });
 }
 
@@ -322,7 +324,8 @@ Result<void> Writer::skip(std::uint64_t bytes) {
   return state_->guarded([&]() -> Result<void> {
     if (bytes == 0) return {};
     TRY(state_->add_hole(bytes));
-    return state_->report(bytes);
+    state_->report(bytes);
+ return {};
   });
 }
 

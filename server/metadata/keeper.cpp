@@ -416,6 +416,7 @@ Result<protocol::Members::Reply> Keeper::handle(const Exchange& /*exchange*/, co
 
 Result<protocol::Space::Reply> Keeper::handle(const Exchange& /*exchange*/, const protocol::Capacity& /*request*/) {
   protocol::Space::Reply sum;
+  bool has_inode_limit = true;
   for (const auto& [name, member] : roster_.members()) {
     if (!member.answers() || !member.survey) continue;
     const protocol::Space::Reply& space = member.survey->space;
@@ -424,7 +425,9 @@ Result<protocol::Space::Reply> Keeper::handle(const Exchange& /*exchange*/, cons
     sum.available_bytes += space.available_bytes;
     sum.total_inodes += space.total_inodes;
     sum.available_inodes += space.available_inodes;
+    has_inode_limit = has_inode_limit && space.total_inodes > 0;
   }
+  if (!has_inode_limit) sum.total_inodes = sum.available_inodes = 0;
   return sum;
 }
 

@@ -1,4 +1,8 @@
 add_executable(floor floor.cpp)
+target_link_libraries(floor PRIVATE PkgConfig::isal)
+
+add_library(share-spy MODULE share_spy.cpp)
+target_link_libraries(share-spy PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(overhead overhead.cpp)
 target_link_libraries(overhead PRIVATE bmi)

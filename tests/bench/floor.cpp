@@ -1,9 +1,10 @@
 // What this machine can do with no library in the way: two pinned processes on loopback.
 //
-//   floor tcp-lat | tcp-rate | tcp-bw | shm-lat | cma-bw | copy SOURCE DESTINATION
+//   floor tcp-lat | tcp-rate | tcp-bw | shm-lat | cma-bw | copy SOURCE DESTINATION | checked-copy SOURCE DESTINATION
 //
 // Prints one number: one-way microseconds, messages a second, or MB/s (10^6).
 #include <fcntl.h>
+#include <isa-l/crc.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -115,6 +116,26 @@ class End {
     return per_second(size) / 1e6;
   }
 
+  /// Each end takes the CRC32C of every byte, so the sender must read them.
+  double checked_copy(const char* source, const char* destination) {
+    const int file = must(is_parent() ? open(source, O_RDONLY) : open(destination, O_WRONLY | O_CREAT | O_TRUNC, 0600));
+    unsigned crc = 0;
+    std::size_t size = 0;
+    while (const std::size_t count = moved(read(is_parent() ? file : socket_, buffer.data(), mib / 4))) {
+      crc = crc32_iscsi(reinterpret_cast<unsigned char*>(buffer.data()), static_cast<int>(count), crc);
+      if (moved(write(is_parent() ? socket_ : file, buffer.data(), count)) != count) std::exit(1);
+      size += count;
+    }
+    unsigned theirs = crc;
+    if (is_parent()) {
+      must(shutdown(socket_, SHUT_WR));
+      if (must(recv(socket_, &theirs, sizeof theirs, MSG_WAITALL)) != sizeof theirs || theirs != crc) std::exit(1);
+    } else {
+      must(send(socket_, &crc, sizeof crc, 0));
+    }
+    return per_second(size) / 1e6;
+  }
+
  private:
   void put(std::size_t size) const {
     for (std::size_t done = 0; done < size;) done += moved(send(socket_, &buffer[done], size - done, 0));
@@ -159,9 +180,10 @@ int main(int argc, char** argv) {
   if (mode == "shm-lat") figure = end.memory_latency();
   if (mode == "cma-bw") figure = end.cross_memory_bandwidth();
   if (mode == "copy" && argc == 4) figure = end.copy(argv[2], argv[3]);
+  if (mode == "checked-copy" && argc == 4) figure = end.checked_copy(argv[2], argv[3]);
   if (!end.is_parent()) return 0;
   wait(nullptr);
   if (figure >= 0) return std::printf("%.3f\n", figure) > 0 ? 0 : 1;
-  std::fputs("Usage: floor tcp-lat | tcp-rate | tcp-bw | shm-lat | cma-bw | copy SOURCE DESTINATION\n", stderr);
+  std::fputs("Usage: floor tcp-lat | tcp-rate | tcp-bw | shm-lat | cma-bw | [checked-]copy SOURCE DESTINATION\n", stderr);
   return 2;
 }

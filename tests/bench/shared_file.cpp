@@ -3,10 +3,13 @@
 //   shared_file write PATH BYTES RANK RANKS        every RANKS-th record, from record RANK on
 //   shared_file read PATH BYTES                    checks each record, and prints the count of extents
 //   shared_file overwrite PATH BYTES COUNT LOT     COUNT random pages, with a sync after each LOT; then checks all
+//   shared_file scatter PATH BYTES                 each page once, in an order that makes it an extent; then checks all
 //   shared_file pages PATH BYTES COUNT             reads COUNT random pages, and prints the bytes moved for each
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <pfs/client.hpp>
 #include <random>
 #include <support/pattern.hpp>
@@ -64,6 +67,17 @@ void overwrite(pfs::File& file, std::uint64_t bytes, std::uint64_t count, std::u
   }
 }
 
+void scatter(pfs::File& file, std::uint64_t bytes) {
+  const std::uint64_t pages = bytes / page_bytes;
+  std::vector<std::uint32_t> order(pages);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, std::mt19937_64(1));
+  for (const std::uint64_t page : order) need(file.write(page * page_bytes, sample(page, page_bytes)));
+  need(file.sync());
+  if (need(file.stat()).storage.extents < pages / 4) throw std::runtime_error("the file has too few extents");
+  for (std::uint64_t page = 0; page < pages; ++page) expect(file, page * page_bytes, sample(page, page_bytes));
+}
+
 std::uint64_t bytes_moved(const pfs::Client& client) {
   std::uint64_t bytes = 0;
   for (const bmi::RailCounters& rail : client.rails()) bytes += rail.bytes_sent + rail.bytes_received;
@@ -86,6 +100,8 @@ void run(std::span<const std::string> words) {
     fmt::print("{}\n", need(file.stat()).storage.extents);
   } else if (words[0] == "overwrite" && words.size() == 5) {
     overwrite(file, bytes, number(3), number(4));
+  } else if (words[0] == "scatter") {
+    scatter(file, bytes);
   } else if (words[0] == "pages" && words.size() == 4) {
     std::mt19937_64 random(1);
     std::vector<std::byte> room(page_bytes);

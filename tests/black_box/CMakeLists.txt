@@ -26,6 +26,7 @@ add_black_box_test(network_fs)
 add_black_box_test(recipes)
 add_black_box_test(resume)
 add_black_box_test(sync)
+add_black_box_test(threads)
 # Valgrind cannot run a sanitized program, and its memory and stack say little.
 if(NOT BMI_SANITIZE)
   add_black_box_test(growth)

@@ -121,7 +121,7 @@ class Cluster:
             text += f'[namespace]\nstore = "{self.store}"\n'
         for server in self.servers:
             text += f'[[server]]\nname = "{server.name}"\naddress = "{server.address}"\ndata = "{server.name}"\n'
-            text += f'host = "{server.host}"\n'
+            text += f'host = "{server.host}"\nthreads = 2\n'
         (self.folder / "pfs.toml").write_text(text)
 
     def __enter__(self):

@@ -3,7 +3,8 @@ if(NOT BMI_SANITIZE MATCHES address)
   return()
 endif()
 
-add_executable(bmi-fuzz core.cpp main.cpp pfs.cpp text.cpp)
+add_executable(bmi-fuzz core.cpp main.cpp pfs.cpp stored.cpp text.cpp words.cpp
+  ${PROJECT_SOURCE_DIR}/client/tool/host_list.cpp ${PROJECT_SOURCE_DIR}/mount/options.cpp)
 target_link_libraries(bmi-fuzz PRIVATE bmi_core bmi_ib_logic bmi_tcp pfs_server test_tools)
 set_target_properties(bmi-fuzz PROPERTIES UNITY_BUILD ON)
 

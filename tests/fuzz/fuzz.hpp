@@ -59,5 +59,7 @@ void selectors(Input input);
 void config(Input input);
 void requests(Input input);
 void replies(Input input);
+void stored(Input input);
+void words(Input input);
 
 }  // namespace fuzz

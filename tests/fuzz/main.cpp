@@ -24,7 +24,9 @@ constexpr auto targets = std::to_array<Target>({{"handshake", fuzz::handshake},
                                                 {"selectors", fuzz::selectors},
                                                 {"config", fuzz::config},
                                                 {"requests", fuzz::requests},
-                                                {"replies", fuzz::replies}});
+                                                {"replies", fuzz::replies},
+{"stored", fuzz::stored},
+{"words", fuzz::words}});
 
 }  // namespace
 

@@ -7,7 +7,7 @@ bmi_add_test_program(bmi-transport
     tcp_sender_test.cpp ${PROJECT_SOURCE_DIR}/methods/tcp/sender.cpp
     ${PROJECT_SOURCE_DIR}/bmi/src/wire/handshake.cpp ${PROJECT_SOURCE_DIR}/methods/tcp/capacity.cpp
     ${PROJECT_SOURCE_DIR}/methods/tcp/black_holes.cpp
-  LIBRARIES bmi_perf_runs conformance_harness PkgConfig::sodium Boost::json)
+  LIBRARIES bmi_ib_logic bmi_perf_runs conformance_harness PkgConfig::sodium Boost::json)
 target_include_directories(bmi-transport PRIVATE ${PROJECT_SOURCE_DIR}/bmi/src ${PROJECT_SOURCE_DIR}/methods)
 target_compile_definitions(bmi-transport PRIVATE TEST_LIBRARY_DIR="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
 add_dependencies(bmi-transport bmi-future bmi-info bmi-perf)

@@ -13,6 +13,7 @@ from trees import Kind, Node
 
 TIME_NS = 10**18
 SMALL, LARGE = 3000, 300_000
+DIRECT = 1_200_000  # A server writes this past the page cache.
 random = Random(1)
 
 
@@ -48,6 +49,7 @@ class Case:
 
 CASES = {
     "new-file": Case({}, {"f": file(LARGE)}),
+    "direct-file": Case({}, {"f": file(DIRECT)}),
     "replaced-file": Case({"f": file(SMALL)}, {"f": file(SMALL)}),
     "many-new-files": Case({}, many_files()),
     "many-replaced-files": Case(many_files(), many_files()),
@@ -60,7 +62,7 @@ CASES = {
     "many-skipped-files": Case(many := many_files(), many, is_sync=True, is_old_unsynced=True),
 }
 # A server does the same for all else: it seals objects, and commits to its namespace.
-SERVER_CASES = ["new-file", "many-replaced-files"]
+SERVER_CASES = ["new-file", "direct-file", "many-replaced-files"]
 
 
 def write(tree, top):

@@ -23,10 +23,10 @@ NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 _folders = itertools.count()
 
 
-def configure(host, address=IB, network='methods = ["ib"]'):
+def configure(host, address=IB, network='methods = ["ib"]', threads=1):
     host.ask("write", "/tmp/secret", "not much of one")
     host.ask("write", CONFIG, f'secret_file = "secret"\n[network]\n{network}\n'
-                              f'[[server]]\nname = "node2"\naddress = "{address}"\n')
+                              f'[[server]]\nname = "node2"\naddress = "{address}"\nthreads = {threads}\n')
 
 
 def spied(outcome):
@@ -88,9 +88,10 @@ class Scene(contextlib.ExitStack):
         self.callback(server.sh, f"rm -rf {folder}")
         return folder
 
-    def file_server(self, address=IB, network='methods = ["ib"]', settings="", options="", before="", data=None):
+    def file_server(self, address=IB, network='methods = ["ib"]', settings="", options="", before="", data=None,
+                    threads=1):
         for host in client, server:
-            configure(host, address, network)
+            configure(host, address, network, threads)
         return self.serve(f"{settings} pfs-server --config {CONFIG} --data {data or self.data_folder()} {options}", before)
 
     def shape(self, *mbits):

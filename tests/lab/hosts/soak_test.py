@@ -12,7 +12,7 @@ from scene import COPY, IB_AND_TCP, MIB, Case, perf, replace_ruined_adapters
 SECONDS = int(os.environ.get("SOAK_SECONDS", 16))
 LAPS = max(1, SECONDS // 60)
 TIMEOUT_S = 20
-SLAB_BYTES = 12 * 516 * 1024  # The file server keeps as many slabs of buffers as it once needed at a time.
+SLAB_BYTES = 12 * 528 * 1024  # The file server keeps as many slabs of buffers as it once needed at a time.
 PERF = f"ib://{server.ip(0)}:4000,tcp://{server.ip(TCP)}:4001"
 
 

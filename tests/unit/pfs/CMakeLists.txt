@@ -4,7 +4,7 @@ bmi_add_test_program(pfs-unit
           history_test.cpp leases_test.cpp library_test.cpp locks_test.cpp model_disk.cpp model_test.cpp names_test.cpp
           placement_test.cpp power_test.cpp reading_test.cpp requests_test.cpp resume_test.cpp rpc_client_test.cpp
           free_list_test.cpp model_database.cpp servers.cpp shrinker_test.cpp store_test.cpp
-          unruly_clients_test.cpp waiting_test.cpp
+          direct_test.cpp threads_test.cpp unruly_clients_test.cpp waiting_test.cpp
   LIBRARIES pfs_server PkgConfig::lmdb)
 target_compile_definitions(pfs-unit PRIVATE SAMPLE_CONFIGURATION="${PROJECT_SOURCE_DIR}/packaging/pfs.toml")
 add_test(NAME unit.pfs COMMAND pfs-unit ~[slow])

@@ -49,6 +49,11 @@ TEST_CASE("the settings of copies and of the store read the same however they we
   CHECK(config.scrub_interval == 48h);
   CHECK(config.store == "postgresql://pfs@a,b:5433/pfs");
   CHECK(config.servers.at(0).host == "rack1");
+  CHECK_FALSE(must(parse_toml("storage.direct_io = false")).direct_io);
+  for (const auto& [typed, count] : {std::pair("8", 8U), {"' 64'", 64U}, {"'Auto'", 0U}}) {
+    const std::string server = fmt::format("server = {{name = 'n', address = 'tcp://n', threads = {}}}", typed);
+    CHECK(must(parse_toml(server)).servers.at(0).threads == count);
+  }
   CHECK(must(parse_toml("storage.scrub_interval = 0")).scrub_interval == 0s);
   CHECK(must(parse_toml("namespace.store = 'LMDB'")).store.empty());
 }
@@ -129,6 +134,9 @@ TEST_CASE("a mistake in pfs.toml is given with its line and its cause") {
       {"[storage]\nstore = 'lmdb'", ":2: .*belongs in \\[namespace\\]"},
       {"[namespace]\nstore = 'postgresql'", ":2: .*postgresql://"},
       {"[[server]]\nname = 'a'\naddress = 'tcp://a'\nhost = 'rack 1'", ":4: host is"},
+      {"[[server]]\nname = 'a'\naddress = 'tcp://a'\nthreads = 65", ":4: threads is a whole number from 1 to 64"},
+      {"[network]\nthreads = 4", ":2: .*belongs in \\[\\[server\\]\\]"},
+      {"[storage]\ndirect_io = 'maybe'", ":2: direct_io is true or false"},
       {"[[server]]\nname = 'a'", ":1: .*no address"},
       {"[[server]]\nname = 'a/b'\naddress = 'tcp://a'", ":2: .*letters"},
       {"[[server]]\nname = 'a'\naddress = 'a:1'", ":3: address"},
