@@ -106,9 +106,14 @@ bool is_loopback(const std::string& host) {
   return address && address->is_loopback();
 }
 
+// These are the names that distributions put in /etc/hosts, in any domain, and those under .localhost (RFC 6761).
 bool means_loopback(const std::string& host) {
+  constexpr auto usual_names =
+      std::to_array<std::string_view>({"localhost", "localhost4", "localhost6", "ip6-localhost", "ip6-loopback"});
   const std::string name = lower_case(host);
-  return is_loopback(host) || name.find("localhost") != std::string::npos || name == "ip6-loopback";
+  const std::string_view first_label = std::string_view(name).substr(0, name.find('.'));
+  return is_loopback(host) || std::ranges::count(usual_names, first_label) > 0 || name.ends_with(".localhost") ||
+         name.ends_with(".localhost.");
 }
 
 bool is_own_host_name(const std::string& name) {

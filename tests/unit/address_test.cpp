@@ -46,3 +46,16 @@ TEST_CASE("subnets are compared bit by bit, within one family") {
   CHECK_FALSE(ip("10.1.2.3").same_subnet(ip("fd00::1"), 0));
   CHECK(ip("::ffff:10.1.2.3").same_host(ip("10.1.2.3")));
 }
+
+TEST_CASE("a name means loopback by a whole label, and not by a part of one") {
+  for (const char* const host : {"127.0.1.1", "::1", "localhost", "LocalHost.", "localhost.localdomain",
+                                 "localhost6.localdomain6", "ip6-localhost", "ip6-loopback", "node1.localhost"}) {
+    CAPTURE(host);
+    CHECK(base::means_loopback(host));
+  }
+  for (const char* const host : {"", "10.0.0.1", "notlocalhost.example.com", "localhost-gw", "node1.notlocalhost",
+                                 "node1.localhost.example.com"}) {
+    CAPTURE(host);
+    CHECK_FALSE(base::means_loopback(host));
+  }
+}
