@@ -27,12 +27,12 @@ add_executable(pfs-cp
   cp/local_sink.cpp cp/local_source.cpp cp/main.cpp cp/plan.cpp cp/progress_bar.cpp cp/publisher.cpp cp/read_ahead.cpp
   cp/remote.cpp cp/remote_path.cpp cp/rules.cpp cp/sides.cpp cp/sources.cpp cp/spellings.cpp cp/spool.cpp cp/syncer.cpp
   cp/local_parts.cpp cp/tally.cpp cp/tree_copier.cpp)
-target_link_libraries(pfs-cp PRIVATE pfs_cli Boost::json)
+target_link_libraries(pfs-cp PRIVATE pfs_cli)
 set_target_properties(pfs-cp PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # The library has the name `pfs` as a target.
 add_executable(pfs-tool
-  tool/check.cpp tool/command.cpp tool/exposure.cpp tool/health.cpp tool/host_list.cpp tool/init.cpp tool/json.cpp
+  tool/check.cpp tool/command.cpp tool/exposure.cpp tool/health.cpp tool/host_list.cpp tool/init.cpp
   tool/main.cpp tool/mend.cpp tool/names.cpp tool/ping.cpp tool/servers.cpp tool/show.cpp tool/status.cpp tool/walk.cpp)
 target_link_libraries(pfs-tool PRIVATE pfs_cli pfs_config)
 set_target_properties(pfs-tool PROPERTIES OUTPUT_NAME pfs UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

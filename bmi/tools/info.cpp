@@ -1,15 +1,15 @@
 // bmi-info: what this host can use, and whether each rail reaches a peer.
+#include <algorithm>
 #include <base/fail.hpp>
+#include <base/json.hpp>
 #include <base/program.hpp>
 #include <base/text.hpp>
 #include <bmi/diagnose.hpp>
-#include <boost/json/serialize.hpp>
-#include <boost/json/value.hpp>
 
 namespace {
 
-namespace json = boost::json;
 namespace po = boost::program_options;
+using base::JsonObject;
 using base::printable;
 
 std::string spaced(std::string name) {
@@ -48,42 +48,46 @@ void print_trials(const std::vector<bmi::Trial>& trials) {
   }
 }
 
-json::object with_facts(json::object object, const std::vector<bmi::Fact>& facts) {
-  for (const auto& [name, value] : facts) object.emplace(name, printable(value));
-  return object;
+void add_facts(JsonObject& object, const std::vector<bmi::Fact>& facts) {
+  for (const auto& [name, value] : facts) object.text(name, printable(value));
 }
 
-json::value message_or_null(const std::optional<bmi::Error>& error) {
-  return error ? json::value(printable(error->message)) : json::value();
+std::string message_or_null(const std::optional<bmi::Error>& error) {
+  return error ? base::json_string(printable(error->message)) : "null";
 }
 
-json::array to_json(const std::vector<bmi::MethodSurvey>& methods) {
-  json::array listed;
-  for (const auto& method : methods) {
-    json::array rails;
-    for (const auto& rail : method.rails) {
-      rails.push_back(
-          with_facts({{"device", printable(rail.device)}, {"chosen", rail.chosen}, {"reason", printable(rail.reason)}},
-                     rail.facts));
-    }
-    listed.push_back(with_facts({{"method", method.method}, {"error", message_or_null(method.error)}, {"rails", rails}},
-                                method.facts));
-  }
-  return listed;
+std::string to_json(const bmi::RailSurvey& rail) {
+  JsonObject object;
+  object.text("device", printable(rail.device)).raw("chosen", rail.chosen).text("reason", printable(rail.reason));
+  add_facts(object, rail.facts);
+  return object.str();
 }
 
-json::array to_json(const std::vector<bmi::Trial>& trials) {
-  json::array listed;
-  for (const auto& trial : trials) {
-    const double microseconds = std::chrono::duration<double, std::micro>(trial.round_trip).count();
-    listed.push_back(json::object{{"method", trial.remote.method},
-                                  {"device", printable(trial.device)},
-                                  {"remote", to_string(trial.remote)},
-                                  {"result", verdict(trial)},
-                                  {"error", message_or_null(trial.error)},
-                                  {"round_trip_us", trial.error ? json::value() : json::value(microseconds)}});
-  }
-  return listed;
+std::string to_json(const bmi::Trial& trial) {
+  const double microseconds = std::chrono::duration<double, std::micro>(trial.round_trip).count();
+  JsonObject object;
+  object.text("method", trial.remote.method).text("device", printable(trial.device));
+  object.text("remote", to_string(trial.remote)).text("result", verdict(trial));
+  object.raw("error", message_or_null(trial.error));
+  object.raw("round_trip_us", trial.error ? "null" : fmt::format("{:.3f}", microseconds));
+  return object.str();
+}
+
+std::string to_json(const bmi::MethodSurvey& method);
+
+template <class Item>
+std::string to_json(const std::vector<Item>& items) {
+  std::vector<std::string> listed;
+  listed.reserve(items.size());
+  for (const Item& item : items) listed.push_back(to_json(item));
+  return base::json_array(listed);
+}
+
+std::string to_json(const bmi::MethodSurvey& method) {
+  JsonObject object;
+  object.text("method", method.method).raw("error", message_or_null(method.error)).raw("rails", to_json(method.rails));
+  add_facts(object, method.facts);
+  return object.str();
 }
 
 base::Exit inform(const base::Program& program, bool as_json, const std::string& peer) {
@@ -94,9 +98,10 @@ base::Exit inform(const base::Program& program, bool as_json, const std::string&
   if (!as_json) print_survey(*methods);
   const auto trials = peer.empty() ? std::vector<bmi::Trial>{} : bmi::try_peer(options, peer);
   if (as_json) {
-    json::object all{{"methods", to_json(*methods)}};
-    if (!peer.empty() && trials) all["trials"] = to_json(*trials);
-    fmt::print("{}\n", json::serialize(all));
+    JsonObject all;
+    all.raw("methods", to_json(*methods));
+    if (!peer.empty() && trials) all.raw("trials", to_json(*trials));
+    fmt::print("{}\n", all.str());
   } else if (!peer.empty() && trials) {
     print_trials(*trials);
   }

@@ -1,7 +1,7 @@
 #include <array>
 #include <base/fail.hpp>
+#include <base/json.hpp>
 #include <base/text.hpp>
-#include <boost/json/serialize.hpp>
 #include <ctime>
 
 #include "perf.hpp"
@@ -108,7 +108,16 @@ class Client {
   std::uint64_t runs_ = 0;
 };
 
-std::string json_string(const std::string& text) { return boost::json::serialize(boost::json::string_view(text)); }
+std::string rails_as_json(const Figures& figures) {
+  std::vector<std::string> rails;
+  rails.reserve(figures.rails.size());
+  for (const auto& rail : figures.rails) {
+    base::JsonObject object;
+    object.text("method", rail.method).text("device", rail.device).raw("bytes", rail.bytes_sent + rail.bytes_received);
+    rails.push_back(object.str());
+  }
+  return base::json_array(rails);
+}
 
 void print_figures(const Plan& plan, std::uint64_t size, const Figures& figures) {
   const double trips = plan.request.is_ping_pong() ? 2 : 1;
@@ -119,23 +128,20 @@ void print_figures(const Plan& plan, std::uint64_t size, const Figures& figures)
     return fmt::format("{:.3f}",
                        Seconds(figures.round_trips[figures.round_trips.size() * percent / 100]).count() * 1e6 / 2);
   };
-  std::string rails;
-  for (const auto& rail : figures.rails) {
-    if (!rails.empty()) rails += plan.json ? "," : ", ";
-    if (plan.json) {
-      rails += fmt::format(R"({{"method":{},"device":{},"bytes":{}}})", json_string(rail.method),
-                           json_string(rail.device), rail.bytes_sent + rail.bytes_received);
-    } else {
-      rails += rail.method + " " + base::printable(rail.device);
-    }
-  }
   if (plan.json) {
-    fmt::print(R"({{"test":"{}","size":{},"iterations":{},"bytes":{},"latency_us":{:.4f},"p50_us":{},"p99_us":{},)"
-               R"("mb_per_s":{:.4f},"messages_per_s":{:.2f},"cpu_s":{:.6f},"rails":[{}]}})"
-               "\n",
-               plan.test, size, figures.messages, figures.bytes, 1e6 / messages_per_s, percentile(50, "null"),
-               percentile(99, "null"), mb_per_s, messages_per_s, figures.cpu_seconds, rails);
+    base::JsonObject object;
+    object.text("test", plan.test).raw("size", size).raw("iterations", figures.messages).raw("bytes", figures.bytes);
+    object.raw("latency_us", fmt::format("{:.4f}", 1e6 / messages_per_s));
+    object.raw("p50_us", percentile(50, "null")).raw("p99_us", percentile(99, "null"));
+    object.raw("mb_per_s", fmt::format("{:.4f}", mb_per_s));
+    object.raw("messages_per_s", fmt::format("{:.2f}", messages_per_s));
+    object.raw("cpu_s", fmt::format("{:.6f}", figures.cpu_seconds)).raw("rails", rails_as_json(figures));
+    fmt::print("{}\n", object.str());
   } else {
+    std::string rails;
+    for (const auto& rail : figures.rails) {
+      rails += (rails.empty() ? "" : ", ") + rail.method + " " + base::printable(rail.device);
+    }
     fmt::print("{:>10} {:>12.3f} {:>10} {:>10} {:>11.2f} {:>13.0f} {:>7.3f}  {}\n", base::format_size(size),
                1e6 / messages_per_s, percentile(50, "-"), percentile(99, "-"), mb_per_s, messages_per_s,
                figures.cpu_seconds, rails);

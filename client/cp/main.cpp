@@ -3,9 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <base/json.hpp>
 #include <base/text.hpp>
-#include <boost/json/serialize.hpp>
-#include <boost/json/value.hpp>
 #include <csignal>
 
 #include "arguments.hpp"
@@ -58,11 +57,12 @@ std::uint32_t current_umask() {
 
 void print_totals(const Arguments& arguments, const Tally& tally, std::chrono::duration<double> took, std::FILE* out) {
   if (!arguments.timed && !arguments.json) return;
-  boost::json::array rails;
+  std::vector<std::string> rails;
   std::string names;
   for (const bmi::RailCounters& rail : tally.rails()) {
     const std::string device = base::printable(rail.device);
-    rails.push_back(boost::json::object{{"method", rail.method}, {"device", device}, {"bytes", rail.bytes_sent}});
+    base::JsonObject object;
+    rails.push_back(object.text("method", rail.method).text("device", device).raw("bytes", rail.bytes_sent).str());
     names += (names.empty() ? " over " : ", ") + rail.method + (device == rail.method ? "" : " " + device);
   }
   const std::uint64_t files = tally.files;
@@ -72,8 +72,9 @@ void print_totals(const Arguments& arguments, const Tally& tally, std::chrono::d
                base::format_size(bytes), took.count(), static_cast<double>(bytes) / 1e6 / took.count(), names);
   }
   if (arguments.json) {
-    fmt::print(out, "{{\"files\":{},\"bytes\":{},\"seconds\":{:.6f},\"rails\":{}}}\n", files, bytes, took.count(),
-               boost::json::serialize(rails));
+    base::JsonObject object;
+    object.raw("files", files).raw("bytes", bytes).raw("seconds", fmt::format("{:.6f}", took.count()));
+    fmt::print(out, "{}\n", object.raw("rails", base::json_array(rails)).str());
   }
 }
 

@@ -4,7 +4,6 @@
 #include <protocol/fail.hpp>
 
 #include "health.hpp"
-#include "json.hpp"
 #include "walk.hpp"
 
 namespace pfs::tool {

@@ -1,11 +1,17 @@
 // What each command of pfs is given.
 #pragma once
 
+#include <base/json.hpp>
 #include <cli/glob.hpp>
 #include <cli/operand.hpp>
 #include <protocol/program.hpp>
 
 namespace pfs::tool {
+
+using base::json_array;
+using base::json_string;
+using base::JsonObject;
+using base::JsonStream;
 
 struct Flags {
   std::string config;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "command.hpp"
-#include "json.hpp"
 
 namespace pfs::tool {
 

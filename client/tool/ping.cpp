@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "health.hpp"
-#include "json.hpp"
 
 namespace pfs::tool {
 namespace {

@@ -3,7 +3,6 @@
 #include <protocol/fail.hpp>
 
 #include "health.hpp"
-#include "json.hpp"
 
 namespace pfs::tool {
 namespace {

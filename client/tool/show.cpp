@@ -5,7 +5,6 @@
 #include <protocol/rules.hpp>
 
 #include "command.hpp"
-#include "json.hpp"
 #include "walk.hpp"
 
 namespace pfs::tool {

@@ -4,7 +4,6 @@
 
 #include "exposure.hpp"
 #include "health.hpp"
-#include "json.hpp"
 
 namespace pfs::tool {
 namespace {

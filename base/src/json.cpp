@@ -1,8 +1,7 @@
-#include "json.hpp"
-
+#include <base/json.hpp>
 #include <boost/locale/utf.hpp>
 
-namespace pfs::tool {
+namespace base {
 namespace {
 
 /// Takes one character off the front of `text`.
@@ -40,4 +39,4 @@ std::string json_array(std::span<const std::string> items) {
   return "[" + joined + "]";
 }
 
-}  // namespace pfs::tool
+}  // namespace base

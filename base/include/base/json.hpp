@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-namespace pfs::tool {
+namespace base {
 
 /// In ASCII alone. A byte that is not UTF-8 becomes U+DC00 plus its value, as Python's file names have it.
 [[nodiscard]] std::string json_string(std::string_view text);
@@ -21,7 +21,7 @@ class JsonObject {
   /// A number, a boolean, or what is JSON already.
   template <class Value>
   JsonObject& raw(std::string_view key, const Value& value) {
-    members_ += fmt::format("{}\"{}\":{}", members_.empty() ? "" : ",", key, value);
+    members_ += fmt::format("{}{}:{}", members_.empty() ? "" : ",", json_string(key), value);
     return *this;
   }
   [[nodiscard]] std::string str() const { return "{" + members_ + "}"; }
@@ -44,4 +44,4 @@ class JsonStream {
   std::string_view separator_;
 };
 
-}  // namespace pfs::tool
+}  // namespace base
