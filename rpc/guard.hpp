@@ -1,9 +1,7 @@
 // Keeping a lack of memory or of threads from harming the program.
 #pragma once
 
-#include <pthread.h>
-
-#include <csignal>
+#include <base/blocked_signals.hpp>
 #include <protocol/fail.hpp>
 
 namespace pfs::rpc {
@@ -29,11 +27,6 @@ void attempt(const Step& step) noexcept try {
   return;
 }
 
-/// Signals are for the program's own threads.
-inline void block_signals() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-}
+using base::block_signals;
 
 }  // namespace pfs::rpc

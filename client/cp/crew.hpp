@@ -1,23 +1,14 @@
 // A few threads, so that one file's round trips and syncs overlap with another's.
 #pragma once
 
-#include <pthread.h>
-
+#include <base/blocked_signals.hpp>
 #include <condition_variable>
-#include <csignal>
 #include <functional>
 #include <thread>
 #include <utility>
 #include <vector>
 
 namespace pfs::cp {
-
-/// Leaves signals to the main thread, whose waits they are meant to end.
-inline void block_signals() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-}
 
 class Crew {
  public:
@@ -47,7 +38,7 @@ class Crew {
 
  private:
   void serve() {
-    block_signals();
+    base::block_signals();  // They are meant to end the main thread's waits.
     while (const std::function<void()> work = take()) work();
   }
 

@@ -1,12 +1,10 @@
 #include "deleter.hpp"
 
 #include <protocol/fail.hpp>
+#include <protocol/rules.hpp>
 
 namespace pfs::cp {
 namespace {
-
-/// As many as Linux follows.
-constexpr int max_links_on_a_way = 40;
 
 /// Each listing of a directory that is being emptied shows at least half of what is left.
 constexpr int max_listings = 64;
@@ -83,7 +81,7 @@ void Deleter::protect_way_to(Folder& from, const Item& source) {
   protected_.insert(source.identity());
   std::string path = source.name;
   std::size_t start = 0;  // No name before this is a link.
-  for (int links = 0; start < path.size() && links <= max_links_on_a_way;) {
+  for (int links = 0; start < path.size() && links <= protocol::max_links_followed;) {
     const std::size_t end = std::min(path.find('/', start), path.size());
     const auto item = end > start ? from.find(path.substr(0, end), false) : Item();
     if (!item) return tally_.fail(item.error());

@@ -99,7 +99,7 @@ void FileCopier::start(Job job) {
     try {
       tally_.note(carry_out(job));
     } catch (const std::bad_alloc&) {
-      tally_.fail({Errc::no_resources, "out of memory"});
+      tally_.fail(out_of_memory());
     }
   });
 }

@@ -13,9 +13,6 @@ namespace {
 
 using cli::Operand;
 
-/// As many as Linux follows.
-constexpr int max_links_followed = 40;
-
 /// The descriptor that a destination stands for. It is written to, even if it is open on a regular file.
 std::optional<int> descriptor_of(const Operand& operand) {
   const std::string& path = operand.path;
@@ -28,7 +25,7 @@ std::optional<int> descriptor_of(const Operand& operand) {
 
 /// A path whose last name is no link. It stays relative, as a directory above may be closed to this user.
 Result<std::string> follow_last_name(Folder& root, std::string path) {
-  for (int links = 0; links <= max_links_followed; ++links) {
+  for (int links = 0; links <= protocol::max_links_followed; ++links) {
     const auto item = root.find(path, false);
     TRY(item);
     if (item->kind != Kind::link) return path;

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
+#include <base/blocked_signals.hpp>
 #include <base/text.hpp>
 #include <cli/progress.hpp>
+#include <condition_variable>
 #include <deque>
-
-#include "crew.hpp"
 
 namespace pfs::cp {
 namespace {
@@ -36,7 +36,7 @@ ProgressBar::ProgressBar(const Plan& plan, const Rules& rules, Tally& tally)
     : rules_(rules),
       tally_(tally),
       adder_([this, &plan](const std::stop_token& stop) {
-        block_signals();
+        base::block_signals();
         try {
           is_total_known_ = add_up(plan, stop);
         } catch (const std::bad_alloc&) {
@@ -103,7 +103,7 @@ bool ProgressBar::add_up(Task source, const std::stop_token& stop) {
 }
 
 void ProgressBar::draw(const Sample& start, const std::stop_token& stop) {
-  block_signals();
+  base::block_signals();
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any never;

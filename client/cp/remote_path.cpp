@@ -1,11 +1,11 @@
 #include "remote_path.hpp"
 
 #include <protocol/fail.hpp>
+#include <protocol/rules.hpp>
 
 namespace pfs::cp {
 namespace {
 
-constexpr int max_remote_links = 40;
 /// A request asks for each step by its whole path, so that costs their count squared.
 constexpr std::size_t most_steps_per_request = 16;
 
@@ -73,7 +73,9 @@ class PathWalk {
         at_ = at_.with({at_.last().directory.child(*entry), *entry});
       } else if (entry->kind == Kind::link && (follows_last_ || !names_.empty())) {
         ++links_;
-        if (links_ > max_remote_links) return fail(Errc::loop, "pfs:{}: too many levels of symbolic links", shown_);
+        if (links_ > protocol::max_links_followed) {
+          return fail(Errc::loop, "pfs:{}: too many levels of symbolic links", shown_);
+        }
         push(entry->link_target);
         break;
       } else if (names_.empty()) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <base/environment.hpp>
 #include <cstdlib>
 #include <protocol/fail.hpp>
 
@@ -13,8 +14,8 @@ constexpr std::size_t most_unspilled_bytes = std::size_t{1} << 20U;
 constexpr std::size_t spool_read_bytes = std::size_t{64} << 10U;
 
 base::Descriptor make_temporary_file() {
-  const char* const folder = std::getenv("TMPDIR");
-  std::string path = fmt::format("{}/pfs-cp.XXXXXX", folder != nullptr && *folder != '\0' ? folder : "/tmp");
+  const std::string_view folder = base::environment_variable("TMPDIR");
+  std::string path = fmt::format("{}/pfs-cp.XXXXXX", folder.empty() ? "/tmp" : folder);
   base::Descriptor file(mkostemp(path.data(), O_CLOEXEC));
   if (file) unlink(path.c_str());
   return file;

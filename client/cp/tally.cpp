@@ -1,6 +1,7 @@
 #include "tally.hpp"
 
 #include <cli/operand.hpp>
+#include <protocol/rails.hpp>
 
 namespace pfs::cp {
 namespace {
@@ -73,17 +74,9 @@ void Tally::clear_line() {
 
 std::vector<bmi::RailCounters> Tally::rails() const {
   std::vector<bmi::RailCounters> used;
-  for (const Client* const client : watched_) {
-    for (const bmi::RailCounters& rail : client->rails()) {
-      if (rail.bytes_sent + rail.bytes_received == 0) continue;
-      const auto is_same = [&](const auto& other) {
-        return other.method == rail.method && other.device == rail.device;
-      };
-      auto sum = std::ranges::find_if(used, is_same);
-      if (sum == used.end()) sum = used.insert(sum, {rail.method, rail.device});
-      sum->bytes_sent += rail.bytes_sent + rail.bytes_received;
-    }
-  }
+  for (const Client* const client : watched_) protocol::add_rails(used, client->rails());
+  for (bmi::RailCounters& rail : used) rail.bytes_sent += std::exchange(rail.bytes_received, 0);
+  std::erase_if(used, [](const bmi::RailCounters& rail) { return rail.bytes_sent == 0; });
   return used;
 }
 

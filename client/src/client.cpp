@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <protocol/config.hpp>
+#include <protocol/rules.hpp>
 #include <set>
 
 #include "batch.hpp"
@@ -13,8 +14,6 @@ namespace {
 using client::about_path;
 using client::Connection;
 using protocol::normalise;
-
-constexpr int max_links_followed = 40;
 
 bool lacks_default_secret(const Config& config) {
   const std::string& secret = config.network.secret_file;
@@ -119,7 +118,10 @@ Result<std::string> resolve_links(Client& client, std::string_view path) {
       done = *next;
       continue;
     }
-    if (++links > max_links_followed) return fail(Errc::loop, "pfs:{}: too many levels of symbolic links", *clean);
+    ++links;
+    if (links > protocol::max_links_followed) {
+      return fail(Errc::loop, "pfs:{}: too many levels of symbolic links", *clean);
+    }
     if (entry->link_target.starts_with('/')) done = "/";
     rest.insert(0, entry->link_target + "/");
   }

@@ -1,6 +1,7 @@
 // init: a first pfs.toml, and its secret.
 #include <unistd.h>
 
+#include <base/environment.hpp>
 #include <base/ip.hpp>
 #include <base/text.hpp>
 #include <bmi/address.hpp>
@@ -118,7 +119,7 @@ Result<std::string> config_text(const Command& command, std::span<const std::str
 
 Result<void> init(Command& command) {
   std::string file = command.flags.config;
-  if (const char* const named = secure_getenv("PFS_CONFIG"); file.empty() && named != nullptr) file = named;
+  if (file.empty()) file = base::environment_variable("PFS_CONFIG");
   if (file.empty()) file = protocol::user_config_folder() + "/pfs.toml";
   const auto hosts = expand_hosts(command.operands);
   TRY(hosts);

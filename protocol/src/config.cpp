@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <base/environment.hpp>
 #include <base/user_files.hpp>
 #include <cstdio>
 #include <memory>
@@ -12,11 +13,6 @@ namespace pfs {
 namespace protocol {
 namespace {
 
-std::string variable(const char* name) {
-  const char* const value = secure_getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string user_folder(const char* name, std::string_view below_home) {
   if (const std::string folder = base::xdg_folder(name); !folder.empty()) return folder + "/pfs";
   return fmt::format("{}/{}/pfs", base::home_folder(), below_home);
@@ -24,7 +20,7 @@ std::string user_folder(const char* name, std::string_view below_home) {
 
 std::string find_config(const std::string& given) {
   if (!given.empty()) return given;
-  if (std::string named = variable("PFS_CONFIG"); !named.empty()) return named;
+  if (std::string named(base::environment_variable("PFS_CONFIG")); !named.empty()) return named;
   for (const std::string& path : {user_config_folder() + "/pfs.toml", std::string("/etc/pfs/pfs.toml")}) {
     if (access(path.c_str(), F_OK) == 0) return path;
   }

@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <base/descriptor.hpp>
+#include <base/pages.hpp>
 #include <csignal>
 #include <protocol/fail.hpp>
 #include <rpc/guard.hpp>
@@ -209,8 +210,8 @@ class LmdbStore final : public Store {
     recent_regions_ = {};
     const auto [used, mapped] = extent();
     if (mapped < 2 * used) return;
-    const auto page_bytes = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
-    (void)madvise(lowest_seen_ - reinterpret_cast<std::uintptr_t>(lowest_seen_) % page_bytes, used, MADV_DONTNEED);
+    (void)madvise(lowest_seen_ - reinterpret_cast<std::uintptr_t>(lowest_seen_) % base::page_bytes(), used,
+                  MADV_DONTNEED);
   }
 
   void touch(const MDB_val& value) {

@@ -4,6 +4,13 @@
 
 namespace base {
 
+/// Leaves signals to the program's other threads, for as long as the calling one lives.
+inline void block_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+}
+
 /// Threads that start while it lives never take the program's signals.
 class BlockedSignals {
  public:

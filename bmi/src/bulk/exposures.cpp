@@ -1,9 +1,8 @@
 #include "bulk/exposures.hpp"
 
 #include <base/check.hpp>
+#include <base/mix.hpp>
 #include <bit>
-
-#include "util/mix.hpp"
 
 namespace bmi {
 
@@ -25,7 +24,7 @@ namespace {
 
 /// No two ids have the same key, so a token that is damaged in either names nothing.
 std::uint64_t key_of(const Runtime& runtime, OpId exposure) {
-  return mix(runtime.token_salt ^ static_cast<std::uint64_t>(exposure));
+  return base::mix(runtime.token_salt ^ static_cast<std::uint64_t>(exposure));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "connect/backoff.hpp"
 
-#include "util/mix.hpp"
+#include <base/mix.hpp>
 
 namespace bmi::core {
 namespace {
@@ -34,7 +34,7 @@ constexpr int attempts_per_timeout = 4;
 /// same nanosecond of their own clocks.
 Clock::duration with_jitter(Clock::duration pause, std::uint64_t seed) {
   constexpr int steps = 1024;
-  const auto step = static_cast<int>(mix(seed) % steps);
+  const auto step = static_cast<int>(base::mix(seed) % steps);
   return pause * 3 / 4 + pause / 2 * step / steps;
 }
 

@@ -2,6 +2,7 @@
 // Only the last block may be short.
 #pragma once
 
+#include <base/mix.hpp>
 #include <bmi/types.hpp>
 #include <optional>
 #include <protocol/ids.hpp>
@@ -49,11 +50,6 @@ std::uint64_t close_slot(const BlockAddress& address, bmi::Bytes slot);
 /// As its file is named.
 [[nodiscard]] std::string to_string(const ObjectId& object);
 
-/// Spreads the bits of `value`: the finaliser of SplitMix64.
-[[nodiscard]] constexpr std::uint64_t mix(std::uint64_t value) {
-  value = (value ^ (value >> 30U)) * 0xbf58476d1ce4e5b9;
-  value = (value ^ (value >> 27U)) * 0x94d049bb133111eb;
-  return value ^ (value >> 31U);
-}
+using base::mix;
 
 }  // namespace pfs::protocol

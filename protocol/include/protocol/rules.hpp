@@ -11,6 +11,8 @@ namespace pfs::protocol {
 inline constexpr std::size_t max_server_name_bytes = 63;
 inline constexpr std::size_t max_servers = 4096;
 inline constexpr std::size_t max_store_bytes = 1024;
+/// Symbolic links in one path: as many as Linux follows.
+inline constexpr int max_links_followed = 40;
 
 /// Not empty, "." or "..", within the limit, and with no slash or NUL.
 [[nodiscard]] bool is_name(std::string_view name);
