@@ -28,14 +28,6 @@ Result<std::uint64_t> number_option(std::string_view name, const std::string& te
 
 }  // namespace
 
-bool uses_since(std::span<const char* const> typed) {
-  for (const std::string_view word : typed) {
-    if (word == "--") return false;
-    if (word == "--since" || word.starts_with("--since=")) return true;
-  }
-  return false;
-}
-
 void Arguments::declare(base::Program& program) {
   namespace po = boost::program_options;
   auto add = program.add_options();

@@ -7,9 +7,6 @@
 
 namespace pfs::cp {
 
-/// Whether the command has the option that --resume replaced.
-[[nodiscard]] bool uses_since(std::span<const char* const> typed);
-
 struct Arguments {
   /// Binds the options to this object. After they are parsed, call interpret().
   void declare(base::Program& program);

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <base/json.hpp>
 #include <base/text.hpp>
 #include <csignal>
@@ -156,7 +157,10 @@ int main(int argc, char** argv) {
   std::string unsaid;
   const int status = program.run([&] {
     const std::span<const char* const> typed(argv, static_cast<std::size_t>(argc));
-    if (pfs::cp::uses_since(typed)) return program.misuse("--since is gone: use --resume in place of -u --since STAMP");
+    const auto is_since = [](std::string_view word) { return word.substr(0, word.find('=')) == "--since"; };
+    if (std::any_of(typed.begin(), std::ranges::find(typed, std::string_view("--")), is_since)) {
+      return program.misuse("--since is gone: use --resume in place of -u --since STAMP");
+    }
     pfs::cp::Arguments arguments;
     arguments.declare(program);
     if (const auto done = program.parse(argc, argv)) return *done;
