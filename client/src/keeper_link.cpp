@@ -167,7 +167,8 @@ Result<void> KeeperLink::follow(KeeperCall& call, const std::atomic<bool>* is_ab
     const bool expects_keeper = news.may_elect || (miss && miss->code == Errc::not_keeper);
     const bool has_time = waited.read() <= (expects_keeper ? patience_of(*call.call_) : shortest_canvass);
     const bool is_back = miss && expects_keeper && has_time && news.confirmed_at >= missed_at;
-    if ((news.keeper != call.call_->route->name || is_back) && ++resends <= max_resends) {
+    if ((news.keeper != call.call_->route->name || is_back) && resends < max_resends) {
+      ++resends;
       TRY(resend(call));
       missed_at = rpc::Instant::max();
     } else if (miss && !has_time) {

@@ -123,8 +123,8 @@ Result<void> NewSegment::judge(const SegmentUpload::Failure& failure) {
   if (++failures_ > max_failures) return failure.error;
   if (failure.is_final && code != Errc::no_space) {
     // It was chosen as the last resort, but one that was full may have room by now.
-    if (connection_.servers().with(Trouble::full).empty() || std::exchange(has_retried_full_, true))
-      return failure.error;
+    if (has_retried_full_ || connection_.servers().with(Trouble::full).empty()) return failure.error;
+    has_retried_full_ = true;
     forget_fullness(connection_.servers());
   }
   if (code == Errc::no_space) {

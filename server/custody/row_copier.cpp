@@ -76,7 +76,10 @@ Result<bool> RowCopier::step() {
   TRY(batch);
   TRY(write(*batch));
   const Keeper::Access keeper = keeper_.access();
-  return !next_key_ && (changed_.size() < rows_per_batch || ++steps_since_end_ > max_catch_up_steps);
+  if (next_key_) return false;
+  if (changed_.size() < rows_per_batch) return true;
+  ++steps_since_end_;
+  return steps_since_end_ > max_catch_up_steps;
 }
 
 // A commit that is in doubt is settled first, or the two stores could each keep another outcome.

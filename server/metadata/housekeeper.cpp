@@ -90,7 +90,8 @@ void Housekeeper::reap_orphans(Round& round, Pass& pass) const {
 
 // A row that fails alone is passed over until the next pass, so that it holds up no other.
 void Housekeeper::note_failure(const Pass& tried) {
-  if (tried.tried.empty() || ++failures_ > max_failures) {
+  if (!tried.tried.empty()) ++failures_;
+  if (tried.tried.empty() || failures_ > max_failures) {
     pass_ = {};  // Nobody is to wait for work that cannot be done.
   } else if (is_wary_) {
     pass_.cursor = tried.tried + '\0';

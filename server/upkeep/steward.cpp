@@ -141,7 +141,8 @@ std::optional<Steward::Request> Steward::choose_request(Keeper::Access& keeper, 
     has_work_->set();
   }
   if (dealing.call) return std::nullopt;
-  if (may_change(keeper) && member.answers() && std::exchange(dealing.needs_admission, false)) {
+  if (dealing.needs_admission && may_change(keeper) && member.answers()) {
+    dealing.needs_admission = false;
     const auto join = keeper.roster.admit(name, member);
     if (join && now_ >= dealing.join_at) return *join;
   }
@@ -151,8 +152,8 @@ std::optional<Steward::Request> Steward::choose_request(Keeper::Access& keeper, 
   const bool has_yet_to_hear = may_tell && last != nullptr && last->reached.epoch != reached.epoch;
   const TaskBoard& board = keeper.repairer.board();
   if (!board.awaits(name)) dealing.has_heard_of_tasks = false;
-  const bool has_new_tasks =
-      may_change(keeper) && board.awaits(name) && !std::exchange(dealing.has_heard_of_tasks, true);
+  const bool has_new_tasks = may_change(keeper) && board.awaits(name) && !dealing.has_heard_of_tasks;
+  if (has_new_tasks) dealing.has_heard_of_tasks = true;
   if (now_ < dealing.survey_at && !has_yet_to_hear && !has_new_tasks) {
     if (garbage.empty()) return std::nullopt;
     if (knows_only(member, reached.epoch)) return Discard{std::move(garbage), reached};
