@@ -1,7 +1,6 @@
 // Keeping a lack of memory or of threads from harming the program.
 #pragma once
 
-#include <base/blocked_signals.hpp>
 #include <protocol/fail.hpp>
 
 namespace pfs::rpc {
@@ -26,7 +25,5 @@ void attempt(const Step& step) noexcept try {
 } catch (...) {
   return;
 }
-
-using base::block_signals;
 
 }  // namespace pfs::rpc

@@ -1,5 +1,6 @@
 #include "rpc_client.hpp"
 
+#include <base/blocked_signals.hpp>
 #include <base/text.hpp>
 
 #include "guard.hpp"
@@ -127,7 +128,7 @@ std::vector<bmi::RailCounters> RpcClient::rails() {
 }
 
 void RpcClient::run() {
-  block_signals();
+  base::block_signals();
   while (!stopping_) {
     if (open_calls_ > 0 || !is_baton_wanted_.exchange(false)) {
       turn(open_calls_ > 0 ? Age(watch_interval) : 1h);

@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 
+#include <base/blocked_signals.hpp>
 #include <protocol/rules.hpp>
 #include <thread>
 
@@ -34,7 +35,7 @@ class SystemRuntime final : public Runtime {
   std::unique_ptr<Thread> start(std::function<void()> work) override {
     auto started = std::make_unique<SystemThread>();
     started->thread = std::jthread([work = std::move(work)] {
-      block_signals();
+      base::block_signals();
       work();
     });
     return started;

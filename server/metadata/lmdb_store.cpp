@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <base/blocked_signals.hpp>
 #include <base/descriptor.hpp>
 #include <base/pages.hpp>
 #include <csignal>
@@ -403,7 +404,7 @@ void LmdbStore::tidy() {
   (void)sync_name();
   rpc::attempt([&] {
     closer_ = std::jthread([file = std::move(old_file)]() mutable {
-      rpc::block_signals();
+      base::block_signals();
       file = base::Descriptor();
     });
   });

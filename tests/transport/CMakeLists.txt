@@ -1,4 +1,6 @@
 # What the conformance suite cannot ask of every method: misbehaving peers, real processes, real networks.
+find_package(Boost 1.81 REQUIRED COMPONENTS json)
+
 add_library(bmi-future MODULE future_method.cpp)
 target_link_libraries(bmi-future PRIVATE bmi_headers)
 

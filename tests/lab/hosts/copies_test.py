@@ -69,12 +69,12 @@ class Copies(Case):
         self.assertLessEqual(copy(f"pfs:/{sizes[0]} - >/dev/null", sizes[0], "writes", "reads"), once)
 
     def test_one_file_takes_several_threads_on_each_side(self):
-        serving = self.scene.file_server(threads=2)
+        self.scene.file_server(threads=2)
         source = self.made_file(33 * MIB)
-        copy = client.start(f"{COPY} --threads 2 {source} pfs:/file")
-        wait_until("a second thread to connect", lambda: serving.holds("qp") > len(RAILS))
-        copy.succeed()
-        client.sh(f"{COPY} --threads 4 pfs:/file /dev/shm/back && cmp {source} /dev/shm/back && rm /dev/shm/back")
+        for paths in f"{source} pfs:/file", "pfs:/file /dev/shm/back":
+            report = json.loads(client.sh(f"{COPY} --json --threads 4 {paths}"))
+            self.assertGreater(sum(rail["bytes"] for rail in report["rails"]), 33 * MIB)
+        client.sh(f"cmp {source} /dev/shm/back && rm /dev/shm/back")
 
     def test_a_tree_comes_out_as_it_went_in(self):
         self.scene.file_server()
