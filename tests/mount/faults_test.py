@@ -4,10 +4,11 @@ import fcntl
 import os
 import shutil
 import signal
+import threading
 import time
 import unittest
 
-from harness import succeed, wait_until
+from harness import PATIENCE_S, succeed, wait_until
 from mount_case import MIB, Child, Mount, errno_of, opened, running_cluster
 
 
@@ -91,6 +92,27 @@ class Faults(unittest.TestCase):
             child.kill()
         self.cluster.keeper.process.send_signal(signal.SIGCONT)
         (self.a / "later").write_text("works")
+
+    def test_a_program_with_threads_ends_only_after_its_commit(self):
+        def write_and_exit():
+            os.write(os.open(self.a / "f", os.O_WRONLY | os.O_CREAT), b"data")
+            for _ in range(4):
+                threading.Thread(target=time.sleep, args=[999]).start()
+            os.kill(os.getpid(), signal.SIGSTOP)
+            os._exit(0)
+
+        self.start(timeout="1000s")
+        writer = Child(write_and_exit)
+        self.addCleanup(os.close, writer.pipe)
+        os.waitpid(writer.pid, os.WUNTRACED)
+        self.freeze(self.cluster.keeper.process)
+        os.kill(writer.pid, signal.SIGCONT)
+        time.sleep(1)  # The mount would have let a killed program go by now.
+        self.assertEqual(os.waitpid(writer.pid, os.WNOHANG), (0, 0))
+        self.cluster.keeper.process.send_signal(signal.SIGCONT)
+        self.assertTrue(writer.is_done(PATIENCE_S))
+        self.assertEqual(os.waitpid(writer.pid, 0), (writer.pid, 0))
+        self.assertEqual((self.b / "f").read_text(), "data")
 
     def test_umount_ends_a_mount_whose_server_is_silent(self):
         self.start(timeout="1000s")
