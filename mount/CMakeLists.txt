@@ -1,6 +1,6 @@
-pkg_check_modules(fuse IMPORTED_TARGET fuse3>=3.12)
+pkg_check_modules(fuse IMPORTED_TARGET fuse3>=3.13)
 if(NOT fuse_FOUND)
-  message(STATUS "pfs-mount is not built: it needs libfuse 3.12 or later")
+  message(STATUS "pfs-mount is not built: it needs libfuse 3.13 or later")
   return()
 endif()
 

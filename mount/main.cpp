@@ -123,6 +123,7 @@ Result<void> run(const base::Program& program, const Arguments& arguments) {
     return fail(Errc::system, "cannot mount on {}; that takes /dev/fuse and, for a user, fusermount3",
                 arguments.directory);
   }
+  TRY(allow_parallel_lookups(**session));
   if (!arguments.stays_in_foreground) config->network.log = system_log(program.verbosity());
   if (fuse_daemonize(arguments.stays_in_foreground ? 1 : 0) != 0) {
     return fail_errno(errno, "cannot go into the background");

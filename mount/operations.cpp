@@ -1,5 +1,11 @@
 #include "operations.hpp"
 
+#include <linux/fuse.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <protocol/fail.hpp>
+
 #include "calls.hpp"
 
 namespace pfs::mount {
@@ -13,6 +19,9 @@ constexpr Errnos on_extended{ESTALE, ENOSPC};
 constexpr Errnos on_lock{ESTALE, ENOLCK};
 /// The most requests that the kernel sends with nobody waiting: pages written back, and the ends of open files.
 constexpr unsigned max_background_requests = 32;
+
+/// The next answer that this thread writes is the one to the kernel's INIT, and is to have FUSE_PARALLEL_DIROPS.
+thread_local bool owes_parallel_lookups = false;
 
 template <auto Step, Effect Does, Errnos Means, class... Args>
 void serve(fuse_req_t raw, fuse_ino_t inode, Args... args) {
@@ -36,9 +45,26 @@ void negotiate(void* /*mount*/, fuse_conn_info* connection) {
   constexpr unsigned wanted = FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_CACHE_SYMLINKS;
   connection->want = (connection->want & ~unwanted) | (connection->capable & wanted);
   connection->max_background = max_background_requests;
+  owes_parallel_lookups = (connection->want & FUSE_CAP_PARALLEL_DIROPS) != 0;
+}
+
+// The first part is the header, and a refusal has no other.
+ssize_t write_answer(int device, iovec* parts, int count, void* /*mount*/) {
+  if (owes_parallel_lookups && count > 1) static_cast<fuse_init_out*>(parts[1].iov_base)->flags |= FUSE_PARALLEL_DIROPS;
+  owes_parallel_lookups = false;
+  return writev(device, parts, count);
 }
 
 }  // namespace
+
+// Before 3.17, libfuse accepts FUSE_CAP_PARALLEL_DIROPS and does not pass it on, so we add it to libfuse's answer.
+Result<void> allow_parallel_lookups(fuse_session& session) {
+  fuse_custom_io io{};
+  io.read = [](int device, void* room, std::size_t size, void* /*mount*/) { return read(device, room, size); };
+  io.writev = write_answer;
+  const int outcome = fuse_session_custom_io(&session, &io, fuse_session_fd(&session));
+  return outcome == 0 ? Result<void>() : fail_errno(-outcome, "cannot set libfuse up");
+}
 
 // Each change of a directory is durable when it is answered, so there is nothing for its fsync to do.
 fuse_lowlevel_ops operations() {

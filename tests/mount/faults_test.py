@@ -93,6 +93,18 @@ class Faults(unittest.TestCase):
         self.cluster.keeper.process.send_signal(signal.SIGCONT)
         (self.a / "later").write_text("works")
 
+    def test_a_lookup_does_not_wait_behind_another_in_its_directory(self):
+        self.start(timeout="1000s")
+        self.a.path.stat()
+        self.freeze(self.cluster.keeper.process)
+        first = Child(errno_of, os.stat, self.a / "first")
+        self.assertFalse(first.is_done(within_s=0.1))
+        second = Child(errno_of, os.stat, self.a / "second")
+        self.assertFalse(second.is_done(within_s=0.1))
+        second.kill()
+        self.cluster.keeper.process.send_signal(signal.SIGCONT)
+        self.assertEqual(first.result(), "ENOENT")
+
     def test_a_program_with_threads_ends_only_after_its_commit(self):
         def write_and_exit():
             os.write(os.open(self.a / "f", os.O_WRONLY | os.O_CREAT), b"data")
