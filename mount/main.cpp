@@ -3,13 +3,12 @@
 
 #include <base/blocked_signals.hpp>
 #include <base/text.hpp>
-#include <boost/algorithm/string/join.hpp>
 #include <filesystem>
 #include <protocol/fail.hpp>
 #include <protocol/program.hpp>
 
-#include "operations.hpp"
 #include "options.hpp"
+#include "session.hpp"
 #include "stopper.hpp"
 
 namespace pfs::mount {
@@ -34,31 +33,6 @@ bmi::LogSink system_log(int verbosity) {
     if (verbosity >= needed)
       syslog(LOG_DAEMON | (needed > 0 ? LOG_INFO : LOG_WARNING), "%s", base::printable(line).c_str());
   };
-}
-
-/// libfuse splits its options at commas.
-std::string escaped(std::string_view value) {
-  std::string text;
-  for (const char letter : value) text.append(letter == ',' || letter == '\\' ? "\\" : "").push_back(letter);
-  return text;
-}
-
-using Session = std::unique_ptr<fuse_session, void (*)(fuse_session*)>;
-
-Result<Session> new_session(const Config& config, MountOptions options, std::optional<Mount>& mount) {
-  options.for_kernel.emplace_back("subtype=pfs");
-  options.for_kernel.push_back("fsname=" + escaped(config.file.empty() ? "pfs" : config.file));
-  std::array<std::string, 2> words{"pfs-mount", "-o" + boost::join(options.for_kernel, ",")};
-  std::array<char*, 2> pointers{words[0].data(), words[1].data()};
-  fuse_args arguments{pointers.size(), pointers.data(), 0};
-  const fuse_lowlevel_ops table = operations();
-  Session session(fuse_session_new(&arguments, &table, sizeof table, &mount), [](fuse_session* ended) {
-    fuse_session_unmount(ended);
-    fuse_session_destroy(ended);
-  });
-  fuse_opt_free_args(&arguments);
-  if (!session) return Error{Errc::invalid_argument, "libfuse refuses the options"};
-  return session;
 }
 
 Result<void> check_reachable(const Config& config) {
@@ -117,18 +91,14 @@ Result<void> run(const base::Program& program, const Arguments& arguments) {
   if (arguments.is_pretence) return {};
 
   std::optional<Mount> mount;
-  const auto session = new_session(*config, *options, mount);
+  const auto session = Session::create(*config, *options, mount);
   TRY(session);
-  if (fuse_session_mount(session->get(), directory.c_str()) != 0) {
-    return fail(Errc::system, "cannot mount on {}; that takes /dev/fuse and, for a user, fusermount3",
-                arguments.directory);
-  }
-  TRY(allow_parallel_lookups(**session));
+  TRY((*session)->mount_on(directory));
   if (!arguments.stays_in_foreground) config->network.log = system_log(program.verbosity());
   if (fuse_daemonize(arguments.stays_in_foreground ? 1 : 0) != 0) {
     return fail_errno(errno, "cannot go into the background");
   }
-  auto served = serve_until_unmounted(**session, mount, *config, arguments, options->threads);
+  auto served = serve_until_unmounted((*session)->get(), mount, *config, arguments, options->threads);
   if (!served && !arguments.stays_in_foreground) config->network.log(bmi::LogLevel::warning, served.error().message);
   return served;
 }

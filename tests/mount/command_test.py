@@ -6,8 +6,8 @@ import shutil
 import signal
 import unittest
 
-from harness import run, succeed, wait_until
-from mount_case import errno_of, outwait_cache, running_cluster
+from harness import PATIENCE_S, run, succeed, wait_until
+from mount_case import Mount, errno_of, outwait_cache, running_cluster
 
 
 def options_at(path):
@@ -57,6 +57,16 @@ class Command(unittest.TestCase):
         outwait_cache()
         self.assertEqual(os.listdir(self.path), ["f"])
         self.unmount()
+
+    def test_a_daemon_that_was_lazily_unmounted_leaves_its_successor_alone(self):
+        with Mount(self.cluster.folder, "a") as old:
+            held = os.open(old.path, os.O_PATH)
+            self.addCleanup(os.close, held)
+            succeed("umount", "--lazy", old.path)
+            with Mount(self.cluster.folder, "a") as new:
+                old.process.terminate()
+                self.assertEqual(old.process.wait(PATIENCE_S), 0)
+                self.assertTrue(os.path.ismount(new.path))
 
     def test_mount_takes_it_from_fstab(self):
         shutil.copytree("/usr/sbin", "sbin", symlinks=True, ignore=lambda _, names: set(names) - {"ip"})
