@@ -7,6 +7,7 @@
 #include <protocol/fail.hpp>
 #include <protocol/program.hpp>
 
+#include "daemon.hpp"
 #include "options.hpp"
 #include "session.hpp"
 #include "stopper.hpp"
@@ -17,7 +18,6 @@ namespace {
 /// Each holds a buffer for the longest request, and one for the longest answer. A killed program needs one to end.
 constexpr unsigned max_workers = 1024;
 constexpr unsigned max_idle_workers = 16;
-constexpr ClientOptions client_options{.announce_waits = true, .hurries_after_loss = true};
 
 struct Arguments {
   std::string config;
@@ -27,27 +27,21 @@ struct Arguments {
   bool is_pretence = false;
 };
 
-bmi::LogSink system_log(int verbosity) {
-  return [verbosity](bmi::LogLevel level, std::string_view line) {
+/// Writes to stderr, and to syslog from when `is_detached` is set. Borrows that.
+bmi::LogSink daemon_log(const base::Program& program, const std::atomic<bool>& is_detached) {
+  return [&is_detached, to_stderr = program.log_sink(), verbosity = program.verbosity()](bmi::LogLevel level,
+                                                                                         std::string_view line) {
     const int needed = static_cast<int>(bmi::LogLevel::warning) - static_cast<int>(level);
-    if (verbosity >= needed)
+    if (!is_detached) {
+      to_stderr(level, line);
+    } else if (verbosity >= needed) {
       syslog(LOG_DAEMON | (needed > 0 ? LOG_INFO : LOG_WARNING), "%s", base::printable(line).c_str());
+    }
   };
 }
 
-Result<void> check_reachable(const Config& config) {
-  auto client = Client::open(config, client_options);
-  TRY(client);
-  TRY(client->stat("/"));
-  return {};
-}
-
-Result<void> serve_until_unmounted(fuse_session& session, std::optional<Mount>& mount, const Config& config,
-                                   const Arguments& arguments, std::size_t threads) {
-  ClientOptions options = client_options;
-  options.threads = threads;
-  auto client = Client::open(config, options);
-  TRY(client);
+Result<void> serve_until_unmounted(fuse_session& session, std::optional<Mount>& mount, Client client,
+                                   const std::function<void()>& on_ready) {
   const std::unique_ptr<fuse_loop_config, void (*)(fuse_loop_config*)> loop(fuse_loop_cfg_create(),
                                                                             fuse_loop_cfg_destroy);
   if (!loop) return out_of_memory();
@@ -55,13 +49,10 @@ Result<void> serve_until_unmounted(fuse_session& session, std::optional<Mount>& 
   fuse_loop_cfg_set_idle_threads(loop.get(), max_idle_workers);
   {
     const base::BlockedSignals blocked;
-    mount.emplace(*client, session);
+    mount.emplace(client, session);
   }
   std::optional<Stopper> stopper(std::in_place, session, [&] { mount->lock_waits.stop(); });
-  if (arguments.stays_in_foreground) {
-    fmt::print("ready {}\n", base::printable(arguments.directory));
-    (void)std::fflush(stdout);
-  }
+  on_ready();
   const int outcome = fuse_session_loop_mt(&session, loop.get());
   stopper.reset();
   mount->files.commit_all();
@@ -86,20 +77,37 @@ Result<void> run(const base::Program& program, const Arguments& arguments) {
     config = load_config(std::filesystem::absolute(config->file));
   }
   TRY(config);
-  config->network.log = program.log_sink();
-  TRY(check_reachable(*config));  // That client's threads have ended by the time of the fork.
+  std::optional<Daemon> daemon;
+  if (!arguments.stays_in_foreground && !arguments.is_pretence) {
+    auto started = Daemon::start();
+    TRY(started);
+    daemon.emplace(*std::move(started));
+  }
+  std::atomic<bool> is_detached = false;
+  config->network.log = daemon_log(program, is_detached);
+  // The client comes before the mount, which may hide the files that it reads, such as the secret.
+  ClientOptions client_options{.announce_waits = true, .hurries_after_loss = true};
+  client_options.threads = options->threads;
+  auto client = Client::open(*config, client_options);
+  TRY(client);
+  TRY(client->stat("/"));
   if (arguments.is_pretence) return {};
 
   std::optional<Mount> mount;
   const auto session = Session::create(*config, *options, mount);
   TRY(session);
+  if (chdir("/") != 0) return fail_errno(errno, "cannot leave the working directory");
   TRY((*session)->mount_on(directory));
-  if (!arguments.stays_in_foreground) config->network.log = system_log(program.verbosity());
-  if (fuse_daemonize(arguments.stays_in_foreground ? 1 : 0) != 0) {
-    return fail_errno(errno, "cannot go into the background");
-  }
-  auto served = serve_until_unmounted((*session)->get(), mount, *config, arguments, options->threads);
-  if (!served && !arguments.stays_in_foreground) config->network.log(bmi::LogLevel::warning, served.error().message);
+  auto served = serve_until_unmounted((*session)->get(), mount, *std::move(client), [&] {
+    if (daemon) {
+      is_detached = true;
+      daemon->detach();
+    } else {
+      fmt::print("ready {}\n", base::printable(arguments.directory));
+      (void)std::fflush(stdout);
+    }
+  });
+  if (!served && is_detached) config->network.log(bmi::LogLevel::warning, served.error().message);
   return served;
 }
 

@@ -7,7 +7,7 @@ import signal
 import unittest
 
 from harness import PATIENCE_S, run, succeed, wait_until
-from mount_case import Mount, errno_of, outwait_cache, running_cluster
+from mount_case import Child, Mount, errno_of, outwait_cache, running_cluster
 
 
 def options_at(path):
@@ -49,6 +49,14 @@ class Command(unittest.TestCase):
         self.assertLessEqual({"rw", "nosuid", "nodev", "allow_other", "default_permissions"}, options_at(self.path))
         self.unmount()
         self.assertEqual(succeed("pfs-cp", "pfs:/f", "-"), "there")
+
+    def test_it_may_cover_its_own_configuration_and_secret(self):
+        for name in "pfs.toml", "secret":
+            shutil.copy(name, self.path)
+        succeed("pfs", "mkdir", "/d")
+        succeed("pfs-mount", "--config", self.path / "pfs.toml", self.path)
+        self.assertEqual(Child(os.listdir, self.path).result(), ["d"])
+        self.unmount()
 
     def test_nohup_is_heeded(self):
         succeed("nohup", "pfs-mount", self.path)
