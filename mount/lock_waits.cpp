@@ -82,7 +82,10 @@ bool LockWaits::attend(Wait& wait) {
     return true;
   }
   if (!wait.has_lock) {
-    if (wait.request->is_interrupted()) return static_cast<bool>(wait.request->end(EINTR));
+    // A caller that has asked not to wait expects no EINTR, and its brief wait ends soon anyway.
+    const bool is_brief = wait.ends - Clock::now() < 1s;
+    const bool is_unwanted = is_brief ? wait.request->is_answered() : wait.request->is_interrupted();
+    if (is_unwanted) return static_cast<bool>(wait.request->end(EINTR));
     const auto obstacle = file.find_obstacle(wait.wanted.owner, wait.wanted.lock);
     Result<void> taken = obstacle ? bare_refusal(Errc::locked) : obstacle.error();
     if (obstacle && !*obstacle) taken = file.lock(wait.wanted);

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import mmap
 import os
@@ -329,6 +330,20 @@ class Locks(MountCase):
             self.assertFalse(any(waiter.is_done() for waiter in waiters))
         for waiter in waiters:
             waiter.result()
+
+    def test_a_signal_does_not_interrupt_a_lock_that_is_not_to_wait(self):
+        def try_among_signals():
+            libc = ctypes.CDLL(None, use_errno=True)  # Python's own flock would try again after EINTR.
+            with opened(self.b / "f") as file:
+                signal.signal(signal.SIGALRM, lambda *_: None)
+                signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+                outcome = libc.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB), ctypes.get_errno()
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            return outcome
+
+        with opened(self.a / "f") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            self.assertEqual(Child(try_among_signals).result(), (-1, errno.EWOULDBLOCK))
 
     def test_sqlite_from_two_mounts_loses_no_update(self):
         def update(path, rank):
