@@ -33,11 +33,18 @@ class Request : public boost::intrusive::list_base_hook<> {
   /// Whether the caller has had a signal, or its answer.
   [[nodiscard]] bool is_interrupted();
 
-  /// Gives the request to a function that answers it, unless it has been answered. False if the caller hears nothing.
+  /// Gives the request to a function that answers it, unless it has been answered. False if that answer is not heard.
   template <class Answer, class... Args>
   bool reply(const Answer& answer, const Args&... args) {
     fuse_req* const request = take();
-    return request != nullptr && answer(request, args...) == 0;
+    if (request == nullptr) return false;
+    try {
+      return answer(request, args...) == 0;
+    } catch (const std::bad_alloc&) {
+      // Nobody else has the request now, and its caller would wait for ever.
+      (void)fuse_reply_err(request, ENOMEM);
+      return false;
+    }
   }
 
   /// Answers with an errno value, or 0. The result is that of a call which has nothing left to report.

@@ -76,6 +76,13 @@ class Command(unittest.TestCase):
                 self.assertEqual(old.process.wait(PATIENCE_S), 0)
                 self.assertTrue(os.path.ismount(new.path))
 
+    def test_a_listing_that_runs_out_of_memory_is_answered(self):
+        build = pathlib.Path(shutil.which("pfs-mount")).parents[1]
+        preload = build / "tests/lib/liblisting-without-memory.so"
+        succeed("pfs-mount", self.path, env={**os.environ, "LD_PRELOAD": str(preload)})
+        self.assertEqual(Child(errno_of, os.listdir, self.path).result(), "ENOMEM")
+        self.unmount()
+
     def test_mount_takes_it_from_fstab(self):
         shutil.copytree("/usr/sbin", "sbin", symlinks=True, ignore=lambda _, names: set(names) - {"ip"})
         os.symlink(shutil.which("pfs-mount"), "sbin/mount.pfs")
