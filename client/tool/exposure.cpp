@@ -34,8 +34,9 @@ std::string cost_to_namespace(const Status& status, const ServerStatus& keeper) 
     return "with the database's host, the namespace and the small files are lost, and so every file is, since it has "
            "no standby";
   if (status.needed_standbys == 0) {
-    return "with the database's host, the latest changes to the namespace and the small files are lost, since no "
-           "standby is synchronous";
+    return "with the database's host, the latest changes to the namespace and the small files may be lost, since no "
+           "standby is synchronous, or a backup tool can confirm commits in its place; name only standbys in "
+           "synchronous_standby_names, with no *";
   }
   const std::string safe = "the namespace and the small files lose nothing, once a standby of the database is promoted";
   return *status.standbys > status.needed_standbys

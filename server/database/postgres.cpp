@@ -36,14 +36,20 @@ constexpr const char* insert_header_sql = R"(
 constexpr const char* swap_sql = R"(
   update pfs_header set file_system = $1, stage = $2, tenure = $3, beats = 0, missed_at = -1
   where file_system = $4 and stage = $5 and tenure = $6 and $7::bigint in (beats, -1) returning 1)";
-// A base backup is listed among the standbys too. Their state is null to a role that may not see it.
+// Backup tools that stream the log are listed among the standbys, but replay nothing. One that is named as synchronous
+// can confirm a commit in a standby's place, and * names any that may come, so that no commit is sure to wait for a
+// standby. The state is null to a role that may not see it.
 constexpr const char* beat_sql = R"sql(
-  update pfs_header set beats = beats + 1 from current_setting('synchronous_standby_names') as names
+  update pfs_header set beats = beats + 1 from current_setting('synchronous_standby_names') as names, lateral (
+    select count(replay_lsn) filter (where state = 'streaming' and (names = '' or sync_state <> 'async')) as standbys,
+      count(*) filter (where replay_lsn is null and sync_state <> 'async') as tools,
+      count(*) filter (where state is null) as hidden
+    from pg_stat_replication) as followers
   where tenure = $1 and beats >= $2
   returning beats, (missed_at >= greatest(beats - 2, 0))::int::bigint,
-    case when names = '' then 0 else coalesce(substring(lower(names) from '^ *(?:any|first)? *([0-9]+) *[(]')::bigint, 1) end,
-    (select count(*) from pg_stat_replication where state = 'streaming' and (names = '' or sync_state <> 'async')),
-    (select count(*) from pg_stat_replication where state is null))sql";
+    case when names = '' or names ~ '[*]' then 0
+      else greatest(coalesce(substring(lower(names) from '^ *(?:any|first)? *([0-9]+) *[(]')::bigint, 1) - tools, 0) end,
+    standbys, hidden)sql";
 constexpr const char* touch_sql =
     "update pfs_header set missed_at = case when $1::bigint = 1 then beats else missed_at end";
 // Those of servers that were cut off or frozen in the middle of a write. None of them hears of a success.

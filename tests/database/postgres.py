@@ -38,7 +38,8 @@ class Postgres:
         return self.start()
 
     def start(self):
-        settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
+        settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "",
+                    "cluster_name": "pfs_standby"}  # The name that it gives to a primary.
         with open(self.data / "postgresql.conf", "a") as file:
             file.writelines(f"{key} = '{value}'\n" for key, value in settings.items())
         with open(self.data.with_suffix(".log"), "a") as log:

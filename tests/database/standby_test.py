@@ -5,7 +5,7 @@ import unittest
 
 from database_case import DatabaseCase
 from harness import PATIENCE_S, succeed, wait_until
-from postgres import Postgres
+from postgres import PROGRAMS, Postgres
 from redundant_case import status
 
 STORE = "postgresql://pfs@127.0.0.1:5432,127.0.0.1:5433,127.0.0.1:5434/postgres"
@@ -24,10 +24,10 @@ class Standby(DatabaseCase):
         self.start_on_database(3, STORE)
         self.await_words("no standby is synchronous")
         for each in self.database, *standbys:
-            each.set("synchronous_standby_names", "ANY 1 (*)")
-        self.database.set("synchronous_standby_names", "any 2 (*)")
+            each.set("synchronous_standby_names", "ANY 1 (pfs_standby)")
+        self.database.set("synchronous_standby_names", "any 2 (pfs_standby)")
         self.await_words("none is spare")
-        self.database.set("synchronous_standby_names", "ANY 1 (*)")
+        self.database.set("synchronous_standby_names", "ANY 1 (pfs_standby)")
         wait_until("a spare", lambda: status()["if_a_host_is_lost"][1].endswith("is promoted"))
         with self.under_load() as load:
             self.database.destroy()
@@ -39,10 +39,25 @@ class Standby(DatabaseCase):
         self.assert_files()
         self.assert_healthy()
 
+    def test_a_backup_tool_is_not_taken_for_a_standby(self):
+        self.start(1, store=self.database.uri)
+        succeed("pfs", "mkdir", "/d")
+        self.add_standby(5433)
+        (self.folder / "wal").mkdir()
+        tool = self.enterContext(subprocess.Popen([PROGRAMS / "pg_receivewal", "-d", self.database.uri, "-D", "wal",
+                                                   "--synchronous"]))
+        self.addCleanup(tool.kill)
+        for names, words in (("pfs_standby", "none is spare"),
+                             ("FIRST 1 (pfs_standby, *)", "a backup tool can confirm"),
+                             ("pg_receivewal", "it has no standby"),
+                             ("ANY 1 (pfs_standby, pg_receivewal)", "a backup tool can confirm")):
+            self.database.set("synchronous_standby_names", names)
+            self.await_words(words)
+
     def test_a_commit_that_no_standby_has_is_never_confirmed(self):
         standby = self.add_standby(5433)
         self.database.set("synchronous_commit", "local")
-        self.database.set("synchronous_standby_names", "ANY 1 (*)")
+        self.database.set("synchronous_standby_names", "ANY 1 (pfs_standby)")
         self.start_on_database(2, STORE)
         mount = self.mount()
         standby.kill()
