@@ -17,6 +17,9 @@ Result<Libpq> open_libpq() {
     function = reinterpret_cast<Function>(dlsym(library, name));
     if (function == nullptr) missing = name;
   };
+  find(pq.parse_options, "PQconninfoParse");
+  find(pq.free_options, "PQconninfoFree");
+  find(pq.free_memory, "PQfreemem");
   find(pq.connect, "PQconnectdbParams");
   find(pq.status, "PQstatus");
   find(pq.finish, "PQfinish");

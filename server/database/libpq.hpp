@@ -8,6 +8,9 @@
 namespace pfs::server {
 
 struct Libpq {
+  decltype(&PQconninfoParse) parse_options;
+  decltype(&PQconninfoFree) free_options;
+  decltype(&PQfreemem) free_memory;
   decltype(&PQconnectdbParams) connect;
   decltype(&PQstatus) status;
   decltype(&PQfinish) finish;

@@ -178,8 +178,9 @@ class Postgres final : public Database {
 
 }  // namespace
 
-Result<std::unique_ptr<Database>> connect_to_postgres(const std::string& uri, std::function<bool()> is_abandoned) {
-  auto connection = PqConnection::open(uri, std::move(is_abandoned));
+Result<std::unique_ptr<Database>> connect_to_postgres(const std::string& uri,
+                                                      const std::function<bool()>& is_abandoned) {
+  auto connection = PqConnection::open(uri, is_abandoned);
   TRY(connection);
   TRY((*connection)->run(set_up_sql, {}, header_time_limit));
   return {std::make_unique<Postgres>(*std::move(connection))};

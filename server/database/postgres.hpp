@@ -6,6 +6,7 @@
 namespace pfs::server {
 
 /// A Connect.
-Result<std::unique_ptr<Database>> connect_to_postgres(const std::string& uri, std::function<bool()> is_abandoned);
+Result<std::unique_ptr<Database>> connect_to_postgres(const std::string& uri,
+                                                      const std::function<bool()>& is_abandoned);
 
 }  // namespace pfs::server

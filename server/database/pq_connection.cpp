@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <base/text.hpp>
+#include <boost/algorithm/string/split.hpp>
 #include <protocol/fail.hpp>
 #include <server/metadata/records.hpp>
 
@@ -21,6 +22,49 @@ std::string as_one_line(std::string_view text) {
     if (!is_blank || !line.ends_with(' ')) line += is_blank ? ' ' : letter;
   }
   return line;
+}
+
+/// By libpq's keywords. An empty value stands for libpq's default.
+using PqSettings = std::map<std::string, std::string>;
+
+Result<PqSettings> settings_for(const Libpq& pq, const std::string& uri) {
+  char* message = nullptr;
+  const std::unique_ptr<PQconninfoOption, void (*)(PQconninfoOption*)> options(pq.parse_options(uri.c_str(), &message),
+                                                                               pq.free_options);
+  const std::unique_ptr<char, void (*)(void*)> why(message, pq.free_memory);
+  if (!options) return fail(Errc::unreachable, "the database: {}", why ? as_one_line(why.get()) : "out of memory");
+  PqSettings settings{{"connect_timeout", "2"}};
+  for (const PQconninfoOption* option = options.get(); option->keyword != nullptr; ++option) {
+    if (option->val != nullptr) settings[option->keyword] = option->val;
+  }
+  settings["target_session_attrs"] = "read-write";
+  settings["application_name"] = "pfs-server";
+  return settings;
+}
+
+/// A list of another length than that of the hosts stays whole: one port serves all, and libpq refuses the rest.
+std::vector<PqSettings> split_by_host(PqSettings settings) {
+  std::map<std::string, std::vector<std::string>> lists;
+  for (const char* const key : {"host", "hostaddr", "port"})
+    boost::split(lists[key], settings[key], [](char letter) { return letter == ','; });
+  std::vector<PqSettings> hosts(std::max(lists["host"].size(), lists["hostaddr"].size()), settings);
+  for (const auto& [key, items] : lists) {
+    if (items.size() != hosts.size()) continue;
+    for (std::size_t index = 0; index < hosts.size(); ++index) hosts[index][key] = items[index];
+  }
+  return hosts;
+}
+
+PGconn* connect_with(const Libpq& pq, const PqSettings& settings) {
+  std::vector<const char*> keys;
+  std::vector<const char*> values;
+  for (const auto& [key, value] : settings) {
+    keys.push_back(key.c_str());
+    values.push_back(value.c_str());
+  }
+  keys.push_back(nullptr);
+  values.push_back(nullptr);
+  return pq.connect(keys.data(), values.data(), 0);
 }
 
 }  // namespace
@@ -60,20 +104,23 @@ PqConnection::PqConnection(const Libpq& pq, PGconn* connection, std::function<bo
   pq_.set_notice_receiver(connection, on_notice, this);
 }
 
-// The URI overrides what stands before it, and is overridden by what follows.
-Result<std::unique_ptr<PqConnection>> PqConnection::open(const std::string& uri, std::function<bool()> is_abandoned) {
-  const auto pq = load_libpq();
-  TRY(pq);
-  constexpr std::array<const char*, 5> keys{"connect_timeout", "dbname", "target_session_attrs", "application_name",
-                                            nullptr};
-  const std::array<const char*, 5> values{"2", uri.c_str(), "read-write", "pfs-server", nullptr};
-  auto opened =
-      std::make_unique<PqConnection>(**pq, (*pq)->connect(keys.data(), values.data(), 1), std::move(is_abandoned));
-  PGconn* const connection = opened->connection_.get();
-  if ((*pq)->status(connection) != CONNECTION_OK || (*pq)->set_nonblocking(connection, 1) != 0) {
-    return opened->close((*pq)->error_message(connection));
+// libpq would go through the hosts itself, but it stops at one that refuses the login, though a later one may be the
+// primary.
+Result<std::unique_ptr<PqConnection>> PqConnection::open(const std::string& uri,
+                                                         const std::function<bool()>& is_abandoned) {
+  const auto loaded = load_libpq();
+  TRY(loaded);
+  const Libpq& pq = **loaded;
+  const auto settings = settings_for(pq, uri);
+  TRY(settings);
+  std::string refusals;
+  for (const PqSettings& host : split_by_host(*settings)) {
+    auto opened = std::make_unique<PqConnection>(pq, connect_with(pq, host), is_abandoned);
+    PGconn* const connection = opened->connection_.get();
+    if (pq.status(connection) == CONNECTION_OK && pq.set_nonblocking(connection, 1) == 0) return opened;
+    refusals += pq.error_message(connection);
   }
-  return opened;
+  return fail(Errc::unreachable, "the database: {}", as_one_line(refusals));
 }
 
 Error PqConnection::close(std::string_view why) {

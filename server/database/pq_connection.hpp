@@ -29,7 +29,7 @@ class PqConnection {
   };
 
   /// It only ever leads to a server that takes writes.
-  static Result<std::unique_ptr<PqConnection>> open(const std::string& uri, std::function<bool()> is_abandoned);
+  static Result<std::unique_ptr<PqConnection>> open(const std::string& uri, const std::function<bool()>& is_abandoned);
   PqConnection(const Libpq& pq, PGconn* connection, std::function<bool()> is_abandoned);
   PqConnection(const PqConnection&) = delete;
   PqConnection& operator=(const PqConnection&) = delete;

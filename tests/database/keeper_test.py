@@ -10,6 +10,7 @@ import unittest.mock
 from database_case import DatabaseCase
 from harness import PATIENCE_S, run, succeed, wait_until
 from mount_case import Mount, errno_of, opened
+from postgres import Postgres
 from redundant_case import MIB, status, wipe
 
 
@@ -99,6 +100,12 @@ class Starting(DatabaseCase):
             other.start()
         wait_until("its try", lambda: f"{other.name} could not take over" in run("pfs", "status").stdout)
         self.assertIn("none on another host can take over", status()["if_a_host_is_lost"][2])
+
+    def test_a_host_that_refuses_the_login_does_not_hide_the_primary(self):
+        self.enterContext(Postgres(self.folder, 5433)).create()
+        self.database.sql("create role keeper login superuser")
+        self.start(1, store="postgresql://keeper@127.0.0.1:5433,127.0.0.1/postgres")
+        succeed("pfs", "mkdir", "/d")
 
     def test_a_missing_database_is_named_and_a_used_one_is_kept(self):
         self.start(1, store=self.database.uri.removesuffix("postgres") + "absent")
