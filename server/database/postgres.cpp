@@ -13,12 +13,15 @@ constexpr rpc::Duration header_time_limit = takeover_time;
 constexpr rpc::Duration rows_time_limit = std::chrono::seconds(15);
 
 // Whatever the site's defaults are, a commit waits for the standby and is not cancelled, and its warning is heard. A
-// plan that was made for an empty table must still suit a full one.
+// plan that was made for an empty table must still suit a full one. A connection may idle while the cache serves, but a
+// transaction whose host has died must give up its locks. A setting that an older server lacks is passed over.
 constexpr const char* set_up_sql = R"(
   select set_config(name, value, false) from (values
     ('synchronous_commit', 'on'), ('statement_timeout', '0'), ('lock_timeout', '2s'), ('client_min_messages', 'warning'),
     ('default_transaction_isolation', 'read committed'), ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'),
-    ('jit', 'off'), ('plan_cache_mode', 'force_generic_plan')) as settings (name, value))";
+    ('jit', 'off'), ('plan_cache_mode', 'force_generic_plan'), ('idle_session_timeout', '0'),
+    ('idle_in_transaction_session_timeout', '15s')) as settings (name, value)
+  where current_setting(name, true) is not null)";
 
 // A write of rows holds `tenure` for key share. A change of a unique column waits for that, and a beat does not.
 constexpr const char* create_header_sql = R"(

@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 import subprocess
+import time
 import unittest
 import unittest.mock
 
@@ -106,6 +107,21 @@ class Starting(DatabaseCase):
         self.database.sql("create role keeper login superuser")
         self.start(1, store="postgresql://keeper@127.0.0.1:5433,127.0.0.1/postgres")
         succeed("pfs", "mkdir", "/d")
+
+    def test_the_limits_on_idle_sessions_are_not_the_sites(self):
+        self.start(1, store=self.database.uri)
+        succeed("pfs", "mkdir", "/first")
+        self.database.sql("""alter table pfs_rows add column writers_limit text;
+            alter table pfs_rows alter writers_limit
+                set default current_setting('idle_in_transaction_session_timeout')""")
+        succeed("pfs", "mkdir", "/second")
+        limit = self.database.sql("select max(writers_limit) from pfs_rows")
+        self.database.set("idle_session_timeout", "1s")
+        succeed("pfs", "mkdir", "/before")
+        time.sleep(1.5)
+        succeed("pfs", "mkdir", "/after")
+        self.assertNotIn("it is the keeper no more", self.servers[0].said())
+        self.assertEqual(limit, "15s")
 
     def test_a_missing_database_is_named_and_a_used_one_is_kept(self):
         self.start(1, store=self.database.uri.removesuffix("postgres") + "absent")
