@@ -85,7 +85,7 @@ class Faults(unittest.TestCase):
         for child in children:
             os.kill(child.pid, signal.SIGCONT)
         children += [Child(os.listdir, self.a.path), Child(os.statvfs, self.a.path), Child(os.mkdir, self.a / "d")]
-        self.assertFalse(children[0].is_done(within_s=0.5))
+        self.assertFalse(children[-1].is_done(within_s=0.5))
         for child in children:
             os.kill(child.pid, signal.SIGKILL)
         for child in children:
