@@ -7,7 +7,7 @@ import signal
 import unittest
 
 from harness import PATIENCE_S, run, succeed, wait_until
-from mount_case import Child, Mount, errno_of, outwait_cache, running_cluster
+from mount_case import MIB, Child, Mount, errno_of, opened, outwait_cache, running_cluster
 
 
 def options_at(path):
@@ -57,6 +57,20 @@ class Command(unittest.TestCase):
         succeed("pfs-mount", "--config", self.path / "pfs.toml", self.path)
         self.assertEqual(Child(os.listdir, self.path).result(), ["d"])
         self.unmount()
+
+    def test_a_later_network_thread_finds_a_secret_that_is_covered(self):
+        def write_two_at_once():
+            with opened(mount / "f") as one, opened(mount / "g") as other:
+                for file in one, other:
+                    os.write(file, bytes(4 * MIB))
+
+        mount = Mount(self.cluster.folder, "covered")
+        for name in "pfs.toml", "secret":
+            shutil.copy(name, mount.path)
+        mount.start("-v", "--config", mount / "pfs.toml", "-o", "threads=2")
+        Child(write_two_at_once).result()
+        mount.unmount()
+        self.assertNotIn("cannot add a network thread", mount.said())
 
     def test_nohup_is_heeded(self):
         succeed("nohup", "pfs-mount", self.path)
