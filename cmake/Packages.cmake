@@ -28,8 +28,11 @@ set(CPACK_DEBIAN_CLIENT_PACKAGE_DEPENDS "${libbmi} ${same_version}")
 set(CPACK_DEBIAN_CLIENT_DESCRIPTION "The client library of the pfs parallel file system.")
 
 set(CPACK_DEBIAN_PFS_PACKAGE_NAME pfs)
-set(CPACK_DEBIAN_PFS_PACKAGE_DEPENDS "${libbmi} ${same_version}, ${libpfs} ${same_version}")
+set(CPACK_DEBIAN_PFS_PACKAGE_DEPENDS "${libbmi} ${same_version}, ${libpfs} ${same_version}, adduser, init-system-helpers")
 set(CPACK_DEBIAN_PFS_PACKAGE_RECOMMENDS "bmi-tools, libpq5")
+set(CPACK_DEBIAN_PFS_PACKAGE_CONTROL_EXTRA postinst prerm postrm)
+list(TRANSFORM CPACK_DEBIAN_PFS_PACKAGE_CONTROL_EXTRA PREPEND ${PROJECT_SOURCE_DIR}/packaging/debian/)
+set(CPACK_DEBIAN_PFS_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PFS_DESCRIPTION "The parallel file system: pfs-server, pfs-cp and pfs.")
 
 set(CPACK_DEBIAN_MOUNT_PACKAGE_NAME pfs-mount)
