@@ -14,7 +14,6 @@ from harness import PATIENCE_S, run, scratch_folder, wait_until
 
 HERE = pathlib.Path(__file__).resolve().parent
 MANUAL = (HERE / "../../docs/cluster.md").read_text()
-NODES = "127.0.0.2,127.0.0.3"
 RESULT = os.urandom(3 << 20)
 
 
@@ -28,24 +27,26 @@ def write_program(path, text):
     path.chmod(0o755)
 
 
-def catches(process, signal_number):
-    mask = re.search(r"SigCgt:\s*(\w+)", pathlib.Path(f"/proc/{process.pid}/status").read_text())[1]
-    return int(mask, 16) >> (signal_number - 1) & 1
-
-
 class SlurmJob(unittest.TestCase):
+    NODES = ["127.0.0.2", "127.0.0.3"]
+    MOUNT = ""
+    WORK = "pfs mkdir -p /output; pfs-cp pfs:/input/data pfs:/output/result"
+
     def setUp(self):
         self.home = self.enterContext(scratch_folder())
         self.disks = self.home / "disks"
         self.disks.mkdir()
         self.script = recipe("#SBATCH")
         self.assertEqual(self.script.count("data=/tmp/"), 1)
-        write_program(self.home / "job.sh", self.script.replace("data=/tmp/", f"data={self.disks}/"))
+        script = self.script.replace("data=/tmp/", f"data={self.disks}/")
+        write_program(self.home / "job.sh", script.replace("mount=$data-mount", f"mount={self.MOUNT}"))
         (self.home / "input").mkdir()
         (self.home / "input/data").write_bytes(RESULT)
 
     def submit(self, number, *arguments):
-        slurm = {"SLURM_JOB_ID": str(number), "SLURM_JOB_NODELIST": NODES, "PATH": f"{HERE}/slurm:{os.environ['PATH']}"}
+        slurm = {"SLURM_JOB_ID": str(number), "SLURM_JOB_NODELIST": ",".join(self.NODES),
+                 "SLURM_JOB_NUM_NODES": str(len(self.NODES)), "SLURM_NTASKS": "4",
+                 "PATH": f"{self.home}:{HERE}/slurm:{os.environ['PATH']}"}
         with open(f"slurm-{number}.out", "w") as log:
             job = subprocess.Popen(["./job.sh", *arguments], env=os.environ | slurm, stdin=subprocess.DEVNULL,
                                    stdout=log, stderr=log, start_new_session=True)
@@ -54,8 +55,8 @@ class SlurmJob(unittest.TestCase):
 
     def simulate(self, then):
         """Submits job 7, whose program writes its result and goes on with `then`."""
-        write_program(self.home / "simulate", "#!/bin/sh -e\npfs mkdir -p /output\n"
-                      f"pfs-cp pfs:/input/data pfs:/output/result\ntouch written\n{then}\n")
+        write_program(self.home / "simulate", "#!/bin/sh -e\n[ $SLURM_PROCID = 0 ] || exit 0\n"
+                      f"{self.WORK}\ntouch written\n{then}\n")
         job = self.submit(7)
         wait_until("the job's result", lambda: os.path.exists("written") or job.poll() is not None)
         return job
@@ -77,18 +78,27 @@ class SlurmJob(unittest.TestCase):
         """Does what the log of job 7 says."""
         advice = re.search(r"sbatch .*", self.log())
         self.assertTrue(advice, self.log())
-        _, nodes, _, *arguments = shlex.split(advice[0])
-        self.assertEqual(nodes, f"--nodelist={NODES}")
-        return self.finish(self.submit(8, *arguments))
+        _, *options, _, job = shlex.split(advice[0])
+        self.assertEqual(options, [f"--nodes={len(self.NODES)}", f"--nodelist={','.join(self.NODES)}"])
+        return self.finish(self.submit(8, job))
+
+    def warning(self):
+        asked = re.search(r"^#SBATCH --signal=B:(\w+)@", self.script, re.MULTILINE)
+        self.assertTrue(asked, "the job asks for no warning")
+        return signal.Signals["SIG" + asked[1]]
 
     def assert_saved_and_tidy(self):
         copies = [path.read_bytes() == RESULT for path in self.home.glob("**/output/result")]
         self.assertEqual(copies.count(True), 1, self.log())
+        self.assert_tidy()
+
+    def assert_tidy(self):
         self.assertEqual(list(self.disks.iterdir()), [])
         self.assertEqual(list(self.home.glob(".pfs-jobs/*")), [])
 
     def test_a_job_that_succeeds(self):
         self.assertEqual(self.finish(self.simulate("")), 0, self.log())
+        self.assertNotIn("srun: Warning", self.log())
         self.assert_saved_and_tidy()
 
     def test_a_job_that_fails_saves_its_output_and_fails(self):
@@ -103,13 +113,15 @@ class SlurmJob(unittest.TestCase):
 
     def test_a_job_near_its_time_limit_saves_its_output_and_fails(self):
         job = self.simulate("exec sleep 600")
-        warning = re.search(r"^#SBATCH --signal=B:(\w+)@", self.script, re.MULTILINE)
-        self.assertTrue(warning, "the job asks for no warning")
-        number = signal.Signals["SIG" + warning[1]]
-        wait_until("the job to catch the warning", lambda: catches(job, number))
-        job.send_signal(number)
+        job.send_signal(self.warning())
         self.assertNotEqual(self.finish(job), 0)
         self.assert_saved_and_tidy()
+
+    def test_a_warning_during_the_copy_in_is_not_lost(self):
+        write_program(self.home / "pfs-cp", f"#!/bin/sh\n[ $1 != -r ] || kill -{self.warning():d} $PPID\n"
+                      f'exec {shutil.which("pfs-cp")} "$@"\n')
+        self.assertNotEqual(self.finish(self.simulate("exec sleep 600")), 0)
+        self.assert_tidy()
 
     def test_a_failed_copy_out_can_be_made_good(self):
         in_the_way = [self.home / "output", self.home / "results-7"]
@@ -133,8 +145,15 @@ class SlurmJob(unittest.TestCase):
 
     def test_a_rescue_from_wiped_disks_fails(self):
         self.finish(self.simulate("exec sleep 600"), signal.SIGKILL)
-        shutil.rmtree(self.disks)
+        shutil.rmtree(self.disks / "pfs-7")
         self.assertNotEqual(self.rescue(), 0)
+
+
+@unittest.skipUnless(os.access("/dev/fuse", os.W_OK) or os.environ.get("CI"), "this host has no FUSE")
+class SlurmJobWithAMount(SlurmJob):
+    NODES = ["127.0.0.2"]  # Two would share the mount point.
+    MOUNT = "$data-mount"
+    WORK = 'mkdir "$1/output"; cp "$1/input/data" "$1/output/result"'
 
 
 class HandingOutTheSecret(unittest.TestCase):
