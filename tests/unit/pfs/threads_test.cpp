@@ -175,5 +175,7 @@ TEST_CASE_METHOD(FourThreads, "parts that a server fails are read again, and go 
 }
 
 TEST_CASE("a client refuses more threads than the limit") {
-  CHECK_THAT(error_of(pfs::Client::open({}, {.threads = pfs::max_threads + 1})).message, Catch::Contains("at most 64"));
+  const pfs::Config config{.servers = {{"s0", "tcp://127.0.0.1:1"}}};
+  CHECK_THAT(error_of(pfs::Client::open(config, {.threads = pfs::max_threads + 1})).message,
+             Catch::Contains("at most 64"));
 }
