@@ -86,8 +86,8 @@ Result<void> run(const base::Program& program, const Arguments& arguments) {
   TRY(options);
   std::error_code trouble;
   const std::filesystem::path directory = std::filesystem::canonical(arguments.directory, trouble);
-  if (!trouble && !std::filesystem::is_directory(directory, trouble))
-    trouble = std::make_error_code(std::errc::not_a_directory);
+  const bool is_directory = !trouble && std::filesystem::is_directory(directory, trouble);
+  if (!trouble && !is_directory) trouble = std::make_error_code(std::errc::not_a_directory);
   if (trouble) {
     const char* const advice = trouble.value() == ENOTCONN ? "; a mount there has died, so unmount it first" : "";
     return fail(Errc::system, "cannot mount on {}: {}{}", arguments.directory, trouble.message(), advice);

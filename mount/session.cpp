@@ -55,7 +55,8 @@ Session::~Session() {
 Result<void> Session::mount_on(const std::filesystem::path& directory) {
   directory_ = directory;
   if (fuse_session_mount(session_, directory.c_str()) != 0) {
-    return fail(Errc::system, "cannot mount on {}; that takes /dev/fuse and, for a user, fusermount3",
+    return fail(Errc::system,
+                "cannot mount on {}, for the reason above; a user needs fusermount3 and the use of /dev/fuse",
                 directory.native());
   }
   device_ = device_at(directory);

@@ -148,6 +148,7 @@ unsigned SocketAddress::set_bits() const {
 
 std::optional<SocketAddress> source_for(const SocketAddress& remote) {
   const Descriptor probe(socket(remote.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!probe) return std::nullopt;
   sockaddr_storage source{};
   socklen_t length = sizeof source;
   auto* const any = reinterpret_cast<sockaddr*>(&source);

@@ -158,7 +158,7 @@ void Client::interrupt() const { state_->interrupt(); }
 
 std::size_t Client::threads() const {
   Connection& connection = state_->last_connection();
-  return connection.is_inherited() ? 1 : connection.caller().transport().threads();
+  return connection.is_inherited() ? 1 : connection.transfers().threads();
 }
 
 std::vector<bmi::RailCounters> Client::rails() const {

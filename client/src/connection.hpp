@@ -72,7 +72,7 @@ class Connection {
   bool has_found_keeper_ = false;
   ServerList servers_;
   Caller caller_;
-  Transfers transfers_{caller_.transport(), options_.buffer_bytes};
+  Transfers transfers_{caller_.transport(), servers_, options_.buffer_bytes};
   KeeperLink link_;
   std::mutex refreshing_;
   CallPtr roster_call_;

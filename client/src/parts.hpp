@@ -21,7 +21,8 @@ class Parts {
   Parts& operator=(const Parts&) = delete;
   ~Parts() { connection_.transfers().return_helpers(helpers_); }
 
-  [[nodiscard]] bool has_helpers() const { return helpers_ > 0; }
+  /// With the caller's.
+  [[nodiscard]] std::size_t threads() const { return helpers_ + 1; }
   /// Returns when every thread has ended, with the first error. It passes on the first exception likewise.
   Result<void> run(const Work& work);
 

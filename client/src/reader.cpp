@@ -179,7 +179,7 @@ Result<void> Reader::read_in_parts(const std::function<Result<void>(Reader& part
   const std::uint64_t bytes = state.entry.known_damaged || state.on_piece ? 0 : state.end - state.position;
   return state.client.run([&](client::Connection& connection) {
     client::Parts parts(connection, {state.position, bytes}, state.progress);
-    return parts.has_helpers() ? state.read_in_parts(parts, use) : use(*this);
+    return parts.threads() > 1 ? state.read_in_parts(parts, use) : use(*this);
   });
 }
 

@@ -1,16 +1,27 @@
 #include "transfers.hpp"
 
+#include <sys/resource.h>
+
 namespace pfs::client {
+
+std::size_t Transfers::threads() const {
+  constexpr std::size_t per_context = 6;
+  constexpr std::size_t per_server = 2;
+  rlimit descriptors{};
+  (void)getrlimit(RLIMIT_NOFILE, &descriptors);
+  const std::size_t affordable = descriptors.rlim_cur / 4 / (per_context + per_server * servers_.size());
+  return std::clamp<std::size_t>(affordable, 1, transport_.threads());
+}
 
 Transfers::Ticket Transfers::begin() {
   std::unique_lock lock(mutex_);
-  std::size_t threads = 1;
+  std::size_t choices = 1;
   if (on_thread_.front() > 0) {  // A client that does one thing at a time never has to find out how many it has.
     lock.unlock();
-    threads = transport_.threads();
+    choices = threads();
     lock.lock();
   }
-  const auto loads = std::span(on_thread_).first(threads);
+  const auto loads = std::span(on_thread_).first(choices);
   const auto least = std::ranges::min_element(loads, {}, [](const auto& load) { return load.load(); });
   if (*least == 0) ++busy_threads_;
   ++*least;
@@ -40,9 +51,9 @@ std::size_t Transfers::window(rpc::ThreadIndex thread, std::size_t columns, std:
 }
 
 std::size_t Transfers::take_helpers(std::size_t wanted) {
-  const std::size_t most = transport_.threads() - 1;
+  const std::size_t most = threads() - 1;
   const std::scoped_lock lock(mutex_);
-  const std::size_t taken = std::min(wanted, most - helpers_);
+  const std::size_t taken = std::min(wanted, most - std::min(most, helpers_));
   helpers_ += taken;
   return taken;
 }

@@ -4,6 +4,8 @@
 #include <pfs/config.hpp>
 #include <rpc/transport.hpp>
 
+#include "server_list.hpp"
+
 namespace pfs::client {
 
 /// Safe from any thread.
@@ -23,9 +25,12 @@ class Transfers {
     std::unique_ptr<Transfers, End> transfers_;
   };
 
-  /// Borrows `transport`. `buffer_bytes` is as in ClientOptions.
-  Transfers(rpc::Transport& transport, std::size_t buffer_bytes) : transport_(transport), buffer_bytes_(buffer_bytes) {}
+  /// Borrows the first two. `buffer_bytes` is as in ClientOptions.
+  Transfers(rpc::Transport& transport, const ServerList& servers, std::size_t buffer_bytes)
+      : transport_(transport), servers_(servers), buffer_bytes_(buffer_bytes) {}
 
+  /// The transport's, or fewer if their connections would take too many of the process's descriptors.
+  [[nodiscard]] std::size_t threads() const;
   /// On the thread that has the fewest, and of those the first.
   [[nodiscard]] Ticket begin();
   /// At least 1.
@@ -41,6 +46,7 @@ class Transfers {
   void end(rpc::ThreadIndex thread);
 
   rpc::Transport& transport_;
+  const ServerList& servers_;
   std::size_t buffer_bytes_;
   std::mutex mutex_;  // For changes. A window may go by counts that are a moment old.
   std::atomic<std::size_t> count_ = 0;

@@ -150,7 +150,7 @@ struct Writer::State {
     TRY(source(size, lot));
     TRY(store(lot.size()));
     report(lot.size());
- return {};
+    return {};
   }
 
   /// One thread's share of the parts goes through a stream of its own. Gives the number of its splices.
@@ -195,7 +195,18 @@ struct Writer::State {
     return {};
   }
 
+  // Threads that meet a server's full disk together each abandon the segments that they have in hand. That garbage must
+  // not be what fills the other disks.
+  Result<bool> has_room_for_threads(std::uint64_t bytes, std::size_t threads) const {
+    const auto space = connection.ask_keeper(protocol::Capacity{});
+    TRY(space);
+    const std::uint64_t room =
+        space->available_bytes / std::max<std::size_t>({striping.copies, connection.config().copies, 1});
+    return room >= bytes && room - bytes >= std::min(2 * bytes, threads * 3 * client::max_segment_bytes);
+  }
+
   Result<void> store_from(std::uint64_t bytes, const Reread& source) {
+    offered_bytes = 0;
     TRY(check_growth(bytes));
     const std::uint64_t end = size + bytes;
     // What an earlier writer has left is compared in order.
@@ -205,7 +216,9 @@ struct Writer::State {
       TRY(prepare());
     }
     client::Parts parts(connection, {size, end - size}, options.progress);
-    if (parts.has_helpers()) {
+    const auto is_parallel = parts.threads() > 1 ? has_room_for_threads(end - size, parts.threads()) : false;
+    TRY(is_parallel);
+    if (*is_parallel) {
       TRY(store_in_parts(parts, source));
       size = end;
     }
@@ -297,7 +310,7 @@ Result<void> Writer::write(bmi::ConstBytes data) {
   return state_->guarded([&]() -> Result<void> {
     TRY(state_->store_copy(data));
     state_->report(data.size());
- return {};
+    return {};
   });
 }
 
@@ -312,7 +325,7 @@ Result<void> Writer::advance(std::size_t bytes) {
     if (bytes > state_->offered_bytes) return Error{Errc::invalid_argument, "advance() went past what room() gave"};
     TRY(state_->store(bytes));
     state_->report(bytes);
- return {};
+    return {};
   });
 }
 
@@ -325,7 +338,7 @@ Result<void> Writer::skip(std::uint64_t bytes) {
     if (bytes == 0) return {};
     TRY(state_->add_hole(bytes));
     state_->report(bytes);
- return {};
+    return {};
   });
 }
 

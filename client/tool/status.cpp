@@ -11,9 +11,8 @@ namespace {
 std::string advice_on(const ServerStatus& server, const Status& status) {
   const bool is_silent = !server.statistics && server.trouble->code == Errc::unreachable;
   if (is_silent && !status.keeper.empty()) {
-    return fmt::format(
-        "; what only it holds cannot be read until it is back. If it is lost for good, run `pfs forget {}`",
-        server.name);
+    return fmt::format("; what only it holds cannot be read until it is back. If it is lost for good, run `pfs {} {}`",
+                       status.copies > 1 ? "drain" : "forget", server.name);
   }
   if (server.state == ServerState::down && server.statistics) return "; open its port to the keeper's host";
   if (server.state == ServerState::failing && server.trouble->code == Errc::system) return "; see its kernel log";
@@ -73,6 +72,11 @@ std::vector<std::string> notes_on(const Status& status, const Config& config) {
                       " has been drained; remove it from pfs.toml, or start it with --replace on an empty folder");
   }
   for (const std::string& name : status.unconfirmed) {
+    // One that answers is unconfirmed only while the namespace is stale, which is a problem of its own.
+    const auto is_up = [&](const ServerStatus& server) {
+      return server.name == name && server.state == ServerState::up;
+    };
+    if (std::ranges::any_of(status.servers, is_up)) continue;
     notes.push_back(fmt::format(
         "the space of files from before the keeper's start does not return until {} is back, or forgotten", name));
   }

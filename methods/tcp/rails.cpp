@@ -180,7 +180,9 @@ method::RoutePlan Rails::plan(std::span<const Address> remote) {
     const auto target = SocketAddress::parse(address.host, *address.port);
     const std::vector<Source> sources = target ? sources_for(*target) : std::vector<Source>{};
     if (sources.empty()) {
-      plan.ruled_out.push_back({"", address, "this host has no route to it"});
+      const bool lacks_descriptor = target && !base::source_for(*target) && (errno == EMFILE || errno == ENFILE);
+      plan.ruled_out.push_back(
+          {"", address, lacks_descriptor ? "too many files are open (ulimit -n)" : "this host has no route to it"});
       continue;
     }
     for (const Source& source : sources) {

@@ -11,10 +11,9 @@
 namespace pfs::server {
 namespace {
 
-/// Each allocation waits for the writes in flight, so there are few: a small one first, since most objects of a wide
-/// stripe need no more, and then one for the rest of a whole segment.
-constexpr std::uint64_t first_allocation_bytes = std::uint64_t{4} << 20U;
-constexpr std::uint64_t further_allocation_bytes = std::uint64_t{64} << 20U;
+/// Each allocation waits for the writes in flight, so there are few. They lead to 4, 16 and 64 MiB of blocks.
+constexpr std::uint64_t first_allocation_bytes = 64 * protocol::slot_bytes;
+constexpr std::uint64_t largest_allocation_bytes = 12 * first_allocation_bytes;
 /// What is allocated ahead may never be used, and must not be what fills the disk.
 constexpr std::uint64_t free_bytes_per_allocated_byte = 64;
 
@@ -38,14 +37,17 @@ std::unique_ptr<DirectFile::Page> DirectFile::add_to_page(std::uint64_t offset, 
 
 bool DirectFile::allocate(std::uint64_t end) {
   if (end <= allocated_bytes_) return true;
-  const std::uint64_t step = allocated_bytes_ == 0 ? first_allocation_bytes : further_allocation_bytes;
+  const std::uint64_t step = std::clamp(3 * allocated_bytes_, first_allocation_bytes, largest_allocation_bytes);
   struct statvfs space{};
-  if (end > allocated_bytes_ + step || fstatvfs(descriptor(), &space) != 0 ||
-      space.f_bavail * space.f_frsize < step * free_bytes_per_allocated_byte) {
+  may_allocate_ = may_allocate_ && end <= allocated_bytes_ + step && fstatvfs(folder_, &space) == 0 &&
+                  space.f_bavail * space.f_frsize >= step * free_bytes_per_allocated_byte;
+  if (!may_allocate_) return false;
+  if (fallocate(descriptor(), 0, static_cast<off_t>(allocated_bytes_), static_cast<off_t>(step)) != 0) {
+    // It keeps what it got before it met a quota, say, and other objects need that.
+    std::ignore = ftruncate(descriptor(), static_cast<off_t>(end_));
+    may_allocate_ = false;
     return false;
   }
-  // After a failure a part may have been allocated, and sync() cuts that off too.
-  if (fallocate(descriptor(), 0, static_cast<off_t>(allocated_bytes_), static_cast<off_t>(step)) != 0) return false;
   allocated_bytes_ += step;
   return true;
 }

@@ -17,7 +17,9 @@ class DirectFile final : public LocalFile {
   /// A client's writes leave two for each gap between them, and it has at most 64 open.
   static constexpr std::size_t max_waiting_pages = 256;
 
-  DirectFile(base::Descriptor file, std::string path) : LocalFile(std::move(file), std::move(path), true) {}
+  /// Borrows `folder`, a directory above it. Only that shows a project's quota.
+  DirectFile(base::Descriptor file, std::string path, int folder)
+      : LocalFile(std::move(file), std::move(path), true), folder_(folder) {}
 
   Result<void> write(std::uint64_t offset, ConstBytes data) override { return write_overlapped(offset, data, {}); }
   Result<void> write_overlapped(std::uint64_t offset, ConstBytes data,
@@ -42,10 +44,13 @@ class DirectFile final : public LocalFile {
   Result<void> write_pages(std::uint64_t offset, std::array<ConstBytes, 3> runs);
   [[nodiscard]] bool stop_being_direct() const;
 
+  int folder_;
+
   // These belong to the write that has yet to call its `on_started`.
   std::map<std::uint64_t, WaitingPage> waiting_;  ///< By offset.
   std::uint64_t end_ = 0;
   std::uint64_t allocated_bytes_ = 0;
+  bool may_allocate_ = true;
 };
 
 }  // namespace pfs::server

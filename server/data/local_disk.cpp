@@ -85,7 +85,7 @@ class LocalDisk final : public Disk {
     base::Descriptor file(openat(root_.get(), path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW, 0600));
     TRY(check(file.get() >= 0, "open", path));
     if (caching == Caching::direct && options_.direct_io && fcntl(file.get(), F_SETFL, O_DIRECT) == 0) {
-      return {std::make_unique<DirectFile>(std::move(file), full(path))};
+      return {std::make_unique<DirectFile>(std::move(file), full(path), root_.get())};
     }
     return {std::make_unique<LocalFile>(std::move(file), full(path), options_.sync)};
   }

@@ -102,11 +102,12 @@ Result<void> migrate_keeper(const Config& config, const ServerConfig& self, Back
   if (!*is_old) return {};
   const auto file = locate_namespace(self.data);
   TRY(file);
-  if (config.network.log) {
-    config.network.log(bmi::LogLevel::warning,
-                       fmt::format("upgrading the namespace in {} to stored format {}", self.data, stored_format));
-  }
   auto replaced = replace_namespace(config, *backing.disk, self.data, *file, identity);
+  if (replaced && config.network.log) {
+    config.network.log(bmi::LogLevel::warning,
+                       fmt::format("the namespace in {} now has stored format {}, which release 1 cannot read",
+                                   self.data, stored_format));
+  }
   if (replaced) return {};
   (void)backing.disk->remove(converted_name(*file));
   if (replaced.error().code != Errc::no_space) return replaced;

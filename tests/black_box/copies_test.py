@@ -9,7 +9,7 @@ import subprocess
 import time
 import unittest
 
-from harness import PATIENCE_S, run, succeed, wait_until
+from harness import PATIENCE_S, freeze, run, succeed, wait_until
 from redundant_case import MIB, SLOT_BYTES, RedundantCase, flip_bit, state_of, status, stored_bytes, wipe
 
 
@@ -250,7 +250,7 @@ class Loss(RedundantCase):
         os.environ["BMI_TIMEOUT"] = f"{2 * PATIENCE_S}s"
         self.start(3, copies=2)
         self.put_some()
-        self.servers[1].process.send_signal(signal.SIGSTOP)
+        freeze(self.servers[1].process)
         self.assert_files()
         wait_until("the keeper to miss it", lambda: status()["short_bytes"] > 0)
         succeed("pfs", "repair")
@@ -309,6 +309,7 @@ class Moving(RedundantCase):
         self.start(3, copies=2)
         self.put_some()
         wipe(self.servers[2])
+        wait_until("the advice", lambda: "`pfs drain s2`" in " ".join(status()["problems"]))
         succeed("pfs", "drain", "s2")
         self.assert_fails("add one first", "pfs", "drain", "s1")
         self.assert_healthy()

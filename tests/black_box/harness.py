@@ -7,6 +7,7 @@ import contextlib
 import os
 import pathlib
 import select
+import signal
 import subprocess
 import tempfile
 import time
@@ -35,6 +36,12 @@ def succeed(*words, **how):
     if outcome.returncode != 0:
         raise AssertionError(f"{words}: status {outcome.returncode}: {outcome.stderr}")
     return outcome.stdout
+
+
+def freeze(process):
+    """Returns once every thread has stopped. Some run on for a while after the signal has been sent."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 @contextlib.contextmanager

@@ -54,6 +54,11 @@ class Threads(unittest.TestCase):
         self.assertEqual((outcome.returncode, os.path.exists("back")), (1, False))
         self.assertIn("checksum mismatch", outcome.stderr)
 
+    def test_a_low_limit_on_descriptors_means_fewer_threads(self):
+        for paths in ("large", "pfs:/f"), ("pfs:/f", "back"):
+            succeed("prlimit", "--nofile=28", "pfs-cp", "--threads=8", *paths, env=os.environ | {"BMI_TIMEOUT": "5s"})
+        self.assertTrue(filecmp.cmp("large", "back", shallow=False))
+
     def test_a_wrong_number_is_refused(self):
         for count in "0", "65", "-1", "many", "":
             outcome = run("pfs-cp", "--threads", count, "large", "pfs:/f")

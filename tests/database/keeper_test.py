@@ -9,7 +9,7 @@ import unittest
 import unittest.mock
 
 from database_case import DatabaseCase
-from harness import PATIENCE_S, run, succeed, wait_until
+from harness import PATIENCE_S, freeze, run, succeed, wait_until
 from mount_case import Mount, errno_of, opened
 from postgres import Postgres
 from redundant_case import MIB, status, wipe
@@ -53,8 +53,8 @@ class Takeover(DatabaseCase):
         frozen = self.keeper()
         sleeper = self.mount()
         (sleeper / "note").write_text("old")
-        sleeper.process.send_signal(signal.SIGSTOP)  # So that it still takes that one for the keeper.
-        frozen.process.send_signal(signal.SIGSTOP)
+        freeze(sleeper.process)  # So that it still takes that one for the keeper.
+        freeze(frozen.process)
         self.put("note", 10)
         self.database.signal(signal.SIGSTOP)  # So that it cannot learn what has happened.
         for process in frozen.process, sleeper.process:
@@ -75,7 +75,7 @@ class Takeover(DatabaseCase):
         keeper = self.keeper()
         disk = Mount(keeper.data, "history").start()  # Any mount whose daemon is stopped will do.
         self.addCleanup(disk.kill)
-        disk.process.send_signal(signal.SIGSTOP)
+        freeze(disk.process)
         succeed("pfs", "mkdir", "/d")
         keeper.process.kill()
         self.assertIsNot(self.keeper(), keeper)

@@ -6,7 +6,7 @@ import subprocess
 import unittest
 
 from database_case import DatabaseCase
-from harness import PATIENCE_S, run, succeed, wait_until
+from harness import PATIENCE_S, freeze, run, succeed, wait_until
 from redundant_case import MIB, state_of, status, wipe
 
 
@@ -16,7 +16,7 @@ class Move(DatabaseCase):
         self.put_some(3)
         sleeper = self.mount("sleeper")
         with self.under_load() as load:
-            sleeper.process.send_signal(signal.SIGSTOP)
+            freeze(sleeper.process)
             self.assertIn(f'store = "{self.database.uri}"', succeed("pfs", "move-namespace", self.database.uri))
             self.assertFalse((self.servers[0].data / "namespace.mdb").exists())
             self.assert_fails("move it to lmdb first", "pfs", "move-namespace", "postgresql://127.0.0.1/other")

@@ -72,6 +72,15 @@ class Command(unittest.TestCase):
         mount.unmount()
         self.assertNotIn("cannot add a network thread", mount.said())
 
+    def test_a_mount_that_has_just_died_is_named(self):
+        with Mount(self.cluster.folder, "dying") as mount:
+            mount.path.stat()
+            mount.process.kill()
+            mount.process.wait()
+            outcome = run("pfs-mount", mount.path)
+            mount.kill()
+        self.assertIn("a mount there has died", outcome.stderr)
+
     def test_nohup_is_heeded(self):
         succeed("nohup", "pfs-mount", self.path)
         (self.path / "f").touch()

@@ -8,7 +8,7 @@ import threading
 import time
 import unittest
 
-from harness import PATIENCE_S, succeed, wait_until
+from harness import PATIENCE_S, freeze, succeed, wait_until
 from mount_case import MIB, Child, Mount, errno_of, opened, running_cluster
 
 
@@ -18,7 +18,7 @@ class Faults(unittest.TestCase):
         self.a, self.b = (self.enterContext(Mount(self.cluster.folder, name)) for name in "ab")
 
     def freeze(self, process):
-        process.send_signal(signal.SIGSTOP)
+        freeze(process)
         self.addCleanup(process.send_signal, signal.SIGCONT)
 
     def test_a_restart_is_a_pause_that_open_files_and_locks_outlast(self):

@@ -115,7 +115,11 @@ std::string Process::ready() {
 }
 
 void Process::signal(int number) const {
-  if (!status_) kill(pid_, number);
+  if (status_) return;
+  kill(pid_, number);
+  // Some of its threads run on for a while after the signal has been sent.
+  siginfo_t change{};
+  if (number == SIGSTOP) waitid(P_PID, static_cast<id_t>(pid_), &change, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 bool Process::is_running() {

@@ -66,6 +66,7 @@ struct InterfaceAddress {
 [[nodiscard]] std::vector<InterfaceAddress> interface_addresses();
 
 /// The local address that the routing table picks for `remote`, if it has a route. Sends nothing.
+/// If there is none, errno tells why.
 [[nodiscard]] std::optional<SocketAddress> source_for(const SocketAddress& remote);
 
 }  // namespace base

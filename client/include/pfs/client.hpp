@@ -211,7 +211,7 @@ class PFS_EXPORT Client {
   /// the namespace is whole in one of the two places, and only that one is used.
   Result<void> move_namespace(std::string_view store);
 
-  /// ClientOptions::threads or, for 0, what that comes to.
+  /// What ClientOptions::threads comes to now. Their connections take at most a quarter of `ulimit -n`.
   [[nodiscard]] std::size_t threads() const;
   /// This client's own traffic.
   [[nodiscard]] std::vector<bmi::RailCounters> rails() const;

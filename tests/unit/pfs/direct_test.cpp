@@ -1,5 +1,6 @@
 // Objects that pass by the page cache, and writes to one object that overlap.
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <base/pages.hpp>
 #include <random>
@@ -21,7 +22,8 @@ DirectFile open_direct(const std::string& path) {
   base::Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   REQUIRE(file);
   (void)fcntl(file.get(), F_SETFL, O_DIRECT);
-  return {std::move(file), path};
+  const int stand_in_for_folder = file.get();
+  return {std::move(file), path, stand_in_for_folder};
 }
 
 }  // namespace
@@ -58,6 +60,20 @@ TEST_CASE("a direct file holds its writes, whatever their order, sizes and place
     CHECK((text_of(room) == text.substr(start)));
   }
   CHECK(error_of(open_direct(folder / "f").read(0, memory.bytes().first(text.size() + 1))).code == pfs::Errc::damaged);
+}
+
+TEST_CASE("a direct file takes at most four times the room of its data, and after its sync no more than that needs") {
+  const Folder folder;
+  DirectFile file = open_direct(folder / "f");
+  const std::string text = seeded_text(5 << 20, 1);
+  const ConstBytes first = bytes_of(text).first(1 << 20);
+  must(file.write(0, first));
+  must(file.write(first.size(), bytes_of(text).subspan(first.size())));
+  CHECK(must(file.size()) <= 4 * text.size());
+  must(file.sync());
+  struct stat status{};
+  REQUIRE(stat((folder / "f").c_str(), &status) == 0);
+  CHECK(std::cmp_less(status.st_blocks * 512, text.size() + first.size()));
 }
 
 TEST_CASE("a direct file keeps only so many pages waiting") {

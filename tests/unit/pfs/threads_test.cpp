@@ -2,6 +2,7 @@
 #include <protocol/threads.hpp>
 #include <set>
 
+#include "model_disk.hpp"
 #include "servers.hpp"
 
 using namespace test;
@@ -172,6 +173,26 @@ TEST_CASE_METHOD(FourThreads, "parts that a server fails are read again, and go 
   CHECK(given > text().size());
   CHECK(reported == text().size());
   CHECK((must(get(client, "/f")) == text()));
+}
+
+TEST_CASE_METHOD(FourThreads, "room that was offered before write_from() is gone after it") {
+  pfs::Writer writer = must(client.create("/f"));
+  must(writer.room());
+  must(writer.write_from(32 * one_mib, source));
+  CHECK(error_of(writer.advance(1)).code == pfs::Errc::invalid_argument);
+}
+
+TEST_CASE_METHOD(FourThreads, "a file that only just fits is written by one thread") {
+  ModelDisk disk;
+  disk.capacity_bytes = 60 * one_mib;
+  std::vector<pfs::server::Backing> backings;
+  backings.push_back(disk.backing());
+  const Servers small(std::move(backings));
+  pfs::Client own = small.client(4);
+  pfs::Writer writer = must(own.create("/f"));
+  must(writer.write_from(32 * one_mib, source));
+  must(writer.commit());
+  CHECK(callers.size() == 1);
 }
 
 TEST_CASE("a client refuses more threads than the limit") {
