@@ -1,5 +1,6 @@
 // pfs-mount: mounts the file system. As mount.pfs, it is what `mount -t pfs` runs.
 #include <fcntl.h>
+#include <sys/statvfs.h>
 #include <syslog.h>
 
 #include <base/blocked_signals.hpp>
@@ -86,6 +87,10 @@ Result<void> run(const base::Program& program, const Arguments& arguments) {
   TRY(options);
   std::error_code trouble;
   const std::filesystem::path directory = std::filesystem::canonical(arguments.directory, trouble);
+  // The kernel answers a stat from its cache for a while, but never this.
+  struct statvfs space{};
+  if (!trouble && statvfs(directory.c_str(), &space) != 0 && errno == ENOTCONN)
+    trouble.assign(errno, std::generic_category());
   const bool is_directory = !trouble && std::filesystem::is_directory(directory, trouble);
   if (!trouble && !is_directory) trouble = std::make_error_code(std::errc::not_a_directory);
   if (trouble) {

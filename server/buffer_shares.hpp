@@ -21,7 +21,7 @@ class BufferShares {
 
   static constexpr std::size_t max_buffers = 11 * protocol::Pool::slab_buffers;
   static constexpr std::size_t reserved_per_use = 2 * protocol::Pool::slab_buffers;
-  static constexpr std::size_t max_share = 8;
+  static constexpr std::size_t max_share = 16;
   /// A client that is waiting for us sends a hello twice in this time.
   static constexpr std::chrono::milliseconds min_patience{1000};
 
@@ -91,7 +91,7 @@ class BufferShares {
     }
   }
 
-  /// Until then, each client can have its full share of either use.
+  /// Until then, each client can have most of its share of either use.
   [[nodiscard]] bool is_scarce() const { return held() > max_buffers / 2; }
   [[nodiscard]] std::size_t held() const { return lines_[0].held + lines_[1].held; }
   [[nodiscard]] std::size_t waiting() const { return waiting_; }

@@ -12,6 +12,9 @@ constexpr std::size_t page_extents = 72;
 /// Where many writers interleave, each has an extent on both sides of any cut. Such a page stays whole, in rows of this
 /// many, and holds up to four extents for each writer.
 constexpr std::size_t row_extents = 4 * page_extents;
+/// An extent of so few pieces does not keep a page whole. Random writes make many such by chance, each of which spans
+/// much of the file, and cuts can turn it into no more extents than it has pieces.
+constexpr std::uint32_t few_pieces = 8;
 constexpr std::size_t max_page_extents = std::size_t{1} << 18U;
 
 std::optional<Extents> extents_in(const Record& record) {
@@ -171,9 +174,12 @@ std::size_t ExtentMap::write(std::uint64_t end, Extents extents, std::size_t sto
   tidy(sorted);
   if (sorted.size() > page_extents) {
     const std::uint64_t middle = sorted[sorted.size() / 2].offset;
-    Extents before = clipped(sorted, 0, middle);
-    Extents after = clipped(sorted, middle, last_end);
-    if (before.size() + after.size() <= sorted.size() + sorted.size() / 4) {
+    const auto is_costly_to_cut = [&](const Extent& one) {
+      return one.count > few_pieces && one.offset < middle && one.end() > middle;
+    };
+    if (std::cmp_less_equal(std::ranges::count_if(sorted, is_costly_to_cut), sorted.size() / 4)) {
+      Extents before = clipped(sorted, 0, middle);
+      Extents after = clipped(sorted, middle, last_end);
       extents = sorted = Extents();
       return write(middle, std::move(before), 0) + write(end, std::move(after), stored_rows);
     }

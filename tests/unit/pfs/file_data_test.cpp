@@ -226,6 +226,19 @@ TEST_CASE_METHOD(MappedFile, "thousands of interleaved writers take an extent ea
   remove_and_check_nothing_is_left();
 }
 
+TEST_CASE_METHOD(MappedFile, "random writes that have paired by chance do not gather in one page") {
+  constexpr std::uint64_t pairs = 1000;
+  Extents extents;
+  for (std::uint64_t index = 0; index < pairs; ++index) {
+    extents.push_back({.offset = 2 * index, .length = 1, .count = 2, .stride = 2 * (pairs + index)});
+  }
+  splice(extents);
+  verify();
+  const Map::Reply first = must(ask(Map{file, 0, pfs::max_file_bytes}));
+  CHECK(first.end < model.size());
+  CHECK(std::cmp_greater_equal(rows(Table::map_pages), 2 * pairs / 72));
+}
+
 TEST_CASE_METHOD(MappedFile, "a cut through many segments leaves their freeing to the housekeeper") {
   constexpr std::uint64_t segments = 200;
   for (std::uint64_t index = 0; index < segments; ++index) splice({Extent{index * 10, 10}});
