@@ -14,7 +14,7 @@ constexpr std::size_t page_extents = 72;
 constexpr std::size_t row_extents = 4 * page_extents;
 /// An extent of so few pieces does not keep a page whole. Random writes make many such by chance, each of which spans
 /// much of the file, and cuts can turn it into no more extents than it has pieces.
-constexpr std::uint32_t few_pieces = 8;
+constexpr std::uint32_t few_pieces = 3;
 constexpr std::size_t max_page_extents = std::size_t{1} << 18U;
 
 std::optional<Extents> extents_in(const Record& record) {

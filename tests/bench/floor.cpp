@@ -184,6 +184,7 @@ int main(int argc, char** argv) {
   if (!end.is_parent()) return 0;
   wait(nullptr);
   if (figure >= 0) return std::printf("%.3f\n", figure) > 0 ? 0 : 1;
-  std::fputs("Usage: floor tcp-lat | tcp-rate | tcp-bw | shm-lat | cma-bw | [checked-]copy SOURCE DESTINATION\n", stderr);
+  std::fputs("Usage: floor tcp-lat | tcp-rate | tcp-bw | shm-lat | cma-bw | [checked-]copy SOURCE DESTINATION\n",
+             stderr);
   return 2;
 }

@@ -25,8 +25,8 @@ constexpr auto targets = std::to_array<Target>({{"handshake", fuzz::handshake},
                                                 {"config", fuzz::config},
                                                 {"requests", fuzz::requests},
                                                 {"replies", fuzz::replies},
-{"stored", fuzz::stored},
-{"words", fuzz::words}});
+                                                {"stored", fuzz::stored},
+                                                {"words", fuzz::words}});
 
 }  // namespace
 

@@ -67,7 +67,8 @@ void try_pages(Input input) {
   const std::string_view first = as_text(input.bytes(input.below(3)));
   for (lmdb::Word page = lmdb::meta_pages; page < page_count; ++page) {
     std::memcpy(&file[page * small_page_bytes], &page, sizeof page);
-    as_text(input.bytes(small_page_bytes - sizeof page)).copy(&file[page * small_page_bytes + sizeof page], small_page_bytes);
+    as_text(input.bytes(small_page_bytes - sizeof page))
+        .copy(&file[page * small_page_bytes + sizeof page], small_page_bytes);
   }
   const base::Descriptor memory(memfd_create("namespace", MFD_CLOEXEC));
   require(write(memory.get(), file.data(), file.size()) == std::ssize(file));

@@ -1,7 +1,7 @@
 """Mounts and copies at work for $SOAK_SECONDS, 1,200 by default, while servers are killed, wiped and repaired.
 
-No call may fail and no byte may be wrong. The keeper is killed only in the first quarter. From half time on, it, another
-server and both mounts must keep the memory and the descriptors that they have.
+No call may fail and no byte may be wrong. The keeper is killed only in the first quarter. From half time on, it,
+another server and both mounts must keep the memory and the descriptors that they have.
 """
 
 import concurrent.futures
