@@ -12,7 +12,7 @@ constexpr std::size_t max_remembered_bytes = std::size_t{8} << 20U;
 constexpr std::size_t max_listing_bytes = std::size_t{32} << 20U;
 constexpr std::size_t names_per_skip = 4096;
 
-std::size_t cost_of(const std::string& name) { return sizeof name + name.size(); }
+std::size_t cost_of(const std::string& name) { return sizeof(std::string) + name.size(); }
 
 }  // namespace
 
@@ -25,7 +25,7 @@ void DirectoryReader::rewind() {
 std::optional<Instant> DirectoryReader::asked() const { return page_.empty() ? std::nullopt : std::optional(asked_); }
 
 // A name that has come since its neighbours got their places is left out, as POSIX allows.
-Result<void> DirectoryReader::fetch(Inodes& inodes, std::string after, std::size_t most) {
+Result<void> DirectoryReader::fetch(Inodes& inodes, const std::string& after, std::size_t most) {
   page_.clear();
   asked_ = Clock::now();
   auto page = inodes.list(directory_, after, most);

@@ -38,7 +38,7 @@ class DirectoryReader {
   };
 
   [[nodiscard]] std::uint64_t end_place() const { return first_place_ + names_.size(); }
-  Result<void> fetch(Inodes& inodes, std::string after, std::size_t most);
+  Result<void> fetch(Inodes& inodes, const std::string& after, std::size_t most);
   void trim();
 
   FileId directory_;

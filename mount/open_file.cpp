@@ -208,8 +208,9 @@ std::invoke_result_t<Step, File&> OpenFile::with_reader(HandleId handle, std::ui
       reader->is_streaming = reader->next_offset == offset && offset > 0;
       reader->next_offset = end;
       put_back(*std::move(reader));
+      return outcome;
     }
-    if (outcome || outcome.error().code != Errc::lock_lost || tries == max_read_tries) return outcome;
+    if (outcome.error().code != Errc::lock_lost || tries == max_read_tries) return outcome;
     const Turn turn(turn_);
     std::unique_lock lock(mutex_);
     const bool is_current = reader->generation == generation_;

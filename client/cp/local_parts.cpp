@@ -92,14 +92,12 @@ Result<std::uint64_t> write_in_parts(const PartsTarget& target, Reader& source, 
   const bool is_mapped =
       type == TMPFS_MAGIC && threads >= least_mapping_threads && madvise(nullptr, 0, MADV_POPULATE_WRITE) == 0;
   const bool is_direct = (type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC) && threads > 1;
-  if (is_mapped) {
-    if (ftruncate(target.file, static_cast<off_t>(bytes)) != 0) return local_error("write", target.shown);
-  } else if (!is_direct) {
-    return 0;
-  } else if (fallocate(target.file, 0, 0, static_cast<off_t>(bytes)) != 0) {  // Writes that extend a file take turns.
+  if (!is_mapped && !is_direct) return 0;
+  if (is_mapped && ftruncate(target.file, static_cast<off_t>(bytes)) != 0) return local_error("write", target.shown);
+  // Direct writes that extend a file would take turns.
+  if (is_direct &&
+      (fallocate(target.file, 0, 0, static_cast<off_t>(bytes)) != 0 || fcntl(target.file, F_SETFL, O_DIRECT) != 0)) {
     return is_refusal() ? Result<std::uint64_t>(0) : local_error("write", target.shown);
-  } else if (fcntl(target.file, F_SETFL, O_DIRECT) != 0) {
-    return 0;
   }
   source.select(0, bytes);
   TRY(source.read_in_parts(

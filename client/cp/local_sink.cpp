@@ -69,8 +69,7 @@ class LocalSink final : public StreamSink {
   // A draft that a later run may take over is written in order, so that its length tells how far it has come.
   Result<std::uint64_t> write_parts_of(Reader& source, std::size_t threads, const Step& progress) override {
     if (is_resumable_ || !file_.draft.is_unnamed()) return 0;
-    const auto written =
-        write_in_parts({descriptor(), file_.directory->file_system(), shown()}, source, threads, progress);
+    auto written = write_in_parts({descriptor(), file_.directory->file_system(), shown()}, source, threads, progress);
     TRY(written);
     TRY(skip(*written));
     return written;

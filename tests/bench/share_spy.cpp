@@ -61,7 +61,9 @@ void on_locked() {
 }
 
 void on_unlocked() {
-  if (mutexes_held > 0 && --mutexes_held == 0) totals.under_mutexes += read_clock() - held_since;
+  if (mutexes_held == 0) return;
+  --mutexes_held;
+  if (mutexes_held == 0) totals.under_mutexes += read_clock() - held_since;
 }
 
 template <auto Function, class... Args>

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t one_mib = 1 << 20;
 
-bmi::MethodSurvey method_with(std::string name, std::vector<double> gigabits) {
+bmi::MethodSurvey method_with(std::string name, const std::vector<double>& gigabits) {
   bmi::MethodSurvey survey{.method = std::move(name)};
   for (const double speed : gigabits) survey.rails.push_back({.chosen = speed >= 0, .gigabits = std::abs(speed)});
   return survey;
