@@ -39,6 +39,7 @@ class Postgres:
 
     def start(self):
         settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "",
+                    "dynamic_shared_memory_type": "mmap",  # One that is killed would leave files in /dev/shm.
                     "cluster_name": "pfs_standby"}  # The name that it gives to a primary.
         with open(self.data / "postgresql.conf", "a") as file:
             file.writelines(f"{key} = '{value}'\n" for key, value in settings.items())
