@@ -104,7 +104,7 @@ Result<void> migrate_keeper(const Config& config, const ServerConfig& self, Back
   TRY(file);
   auto replaced = replace_namespace(config, *backing.disk, self.data, *file, identity);
   if (replaced && config.network.log) {
-    config.network.log(bmi::LogLevel::warning,
+    config.network.log(bmi::LogLevel::info,
                        fmt::format("the namespace in {} now has stored format {}, which release 1 cannot read",
                                    self.data, stored_format));
   }
