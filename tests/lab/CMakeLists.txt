@@ -32,7 +32,7 @@ if(NOT BMI_SANITIZE)
   add_lab_test(disks 1 disks rxe)
   add_lab_test(two-hosts.rxe 2 two-hosts rxe)
   add_lab_test(two-hosts.siw 2 two-hosts siw only_the_adapter outlives_every_rail each_pair)
-  # CI has no time for these. It runs the same cases on another adapter.
+  # CI has no time for these.
   set_property(TEST lab.allocation.rxe lab.adapter.siw lab.two-hosts.siw APPEND PROPERTY LABELS extended)
 elseif(BMI_SANITIZE MATCHES address)
   add_lab_test(one-host.rxe 1 one-host rxe conformance [lab]~[loses-ids] loses-ids)
