@@ -140,6 +140,7 @@ TEST_CASE_METHOD(OneServer, "stopped clients give up their buffers, and are told
 
 TEST_CASE_METHOD(OneServer, "a change passes the same client's stalled writes") {
   constexpr std::size_t writes = 32;
+  must(put(client, "/first", ""));  // A new keeper asks for changes to be repeated, which a staller does not do.
   const bmi::PeerId peer = add_staller(writes, write_request);
   const auto change = request(Op::change, encode(Change{{directory_at("/d")}}), {SessionId{1}, Serial{1}});
   must(stallers.front().post_unexpected(peer, bmi::Tag{writes}, change));
