@@ -39,7 +39,7 @@ void Transfers::end(rpc::ThreadIndex thread) {
 
 std::size_t Transfers::window(rpc::ThreadIndex thread, std::size_t columns, std::uint32_t strip_bytes) const {
   constexpr std::size_t least = 2;
-  constexpr std::size_t per_server = 16;
+  constexpr std::size_t per_server = 32;  // More than a server works on at once, since replies come out of order.
   constexpr std::size_t for_first_thread = 96;
   constexpr std::size_t per_further_thread = 32;
   if (buffer_bytes_ > 0) return std::max(buffer_bytes_ / protocol::chunk_bytes / count(), least);

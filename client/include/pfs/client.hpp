@@ -13,7 +13,7 @@
 namespace pfs {
 
 struct ClientOptions {
-  /// The most file data that is in flight. 0: 8 MiB or two strips for each server of a file, up to 48 MiB. Each
+  /// The most file data that is in flight. 0: 16 MiB or two strips for each server of a file, up to 48 MiB. Each
   /// further thread that is at work adds as much, up to 16 MiB.
   std::size_t buffer_bytes = 0;
   /// Whether a wait for a silent server is logged as a warning, for a person who is watching.
