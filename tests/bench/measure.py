@@ -5,8 +5,27 @@ import os
 import statistics
 import subprocess
 import tempfile
+import time
 
 LIMIT_S = 300
+
+
+class Theft:
+    """The processor time that a hypervisor gives to others, which slows a program with threads several times over."""
+
+    def restart(self) -> None:
+        self.began, self.before = time.monotonic(), self.seconds()
+
+    @staticmethod
+    def seconds() -> float:
+        with open("/proc/stat") as counters:
+            return int(counters.readline().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+    def share(self) -> float:
+        return (self.seconds() - self.before) / (time.monotonic() - self.began) / (os.cpu_count() or 1)
+
+
+THEFT = Theft()
 
 
 def _start(command, cpu, environment):
@@ -40,6 +59,7 @@ def warm():
         block = bytes(8 << 20)
         for _ in range(192):
             file.write(block)
+    THEFT.restart()
 
 
 def ready(process):
@@ -50,12 +70,22 @@ def ready(process):
     return line.split()[1]
 
 
+def undisturbed(contender):
+    """The figure of the first of four runs that loses under 4% to theft after warm(), or else of the least robbed."""
+    tries = []
+    while len(tries) < 4 and all(share >= 0.04 for share, _ in tries):
+        THEFT.restart()
+        figure = contender()
+        tries.append((THEFT.share(), figure))
+    return min(tries, key=lambda each: each[0])[1]
+
+
 def rounds(count, **contenders):
     """Runs each contender in turn, `count` times over, and gives each one's figures by name."""
     figures = {name: [] for name in contenders}
     for _ in range(count):
         for name, contender in contenders.items():
-            figures[name].append(contender())
+            figures[name].append(undisturbed(contender))
     return figures
 
 
