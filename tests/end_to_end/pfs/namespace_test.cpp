@@ -133,6 +133,8 @@ TEST_CASE("an old copy of the keeper is refused though its first client came bef
   cluster.start(1);
   wait_until("the keeper to hear from it", [&] { return cluster.pfs({"ls"}).status != 0; });
   fails(cluster.pfs({"ls"}), 1, {"older than the servers remember"});
+  // Both servers are up, so neither is to be waited for or forgotten.
+  CHECK_THAT(cluster.pfs({"status"}).out, Contains("older than the servers remember") && !Contains("is back"));
 }
 
 TEST_CASE("a client that outlives the keeper goes on with the right namespace, and not with an old copy") {

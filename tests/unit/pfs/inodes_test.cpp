@@ -1,6 +1,7 @@
 // What pfs::Inodes refuses. A kernel stops most of these calls before they reach a mount.
 #include <pfs/inodes.hpp>
 
+#include "model_disk.hpp"
 #include "servers.hpp"
 
 using namespace test;
@@ -76,4 +77,20 @@ TEST_CASE_METHOD(ByInodes, "a page has as many names as were asked for, and at l
   CHECK(must(inodes.list(directory, "", 0)).entries.size() == 1);
   CHECK(must(inodes.list(directory, "", 2)).entries.size() == 2);
   CHECK(must(inodes.list(directory, "", SIZE_MAX)).entries.size() == 3);
+}
+
+TEST_CASE("the servers' inodes add up, and have no limit if those of one have none") {
+  std::array<ModelDisk, 2> disks;
+  disks[0].inodes = 1000;
+  disks[1].inodes = GENERATE(0U, 500U);
+  std::vector<pfs::server::Backing> backings;
+  backings.reserve(disks.size());
+  for (ModelDisk& disk : disks) backings.push_back(disk.backing());
+  const Servers servers(std::move(backings));
+  pfs::Client client = servers.client();
+  pfs::Inodes inodes(client);
+  wait_until("both to count", [&] { return must(inodes.space()).total_bytes > disks[0].capacity_bytes; });
+  const pfs::Space space = must(inodes.space());
+  CHECK(space.total_inodes == (disks[1].inodes == 0 ? 0 : 1500));
+  CHECK(space.available_inodes == space.total_inodes);
 }

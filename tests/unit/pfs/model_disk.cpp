@@ -120,7 +120,7 @@ class ModelDisk::Files final : public pfs::server::Disk {
   Result<pfs::protocol::Space::Reply> space() override {
     const std::uint64_t total = disk_.capacity_bytes;
     const std::uint64_t used = std::min(disk_.used_bytes(), total);
-    return pfs::protocol::Space::Reply{total, used, total - used};
+    return pfs::protocol::Space::Reply{total, used, total - used, disk_.inodes, disk_.inodes};
   }
 
  private:

@@ -55,6 +55,8 @@ class ModelDisk {
 
   // Set these before backing().
 
+  /// As many are reported free. 0: there is no limit, as on btrfs.
+  std::uint64_t inodes = 0;
   /// Called just before Fault, with the path concerned. That of a commit is empty.
   std::function<void(std::string_view path)> before_step;
   /// True has a transaction's function run once in vain.
