@@ -1,5 +1,4 @@
 // pfs-mount: mounts the file system. As mount.pfs, it is what `mount -t pfs` runs.
-#include <fcntl.h>
 #include <sys/statvfs.h>
 #include <syslog.h>
 
@@ -8,7 +7,6 @@
 #include <filesystem>
 #include <protocol/fail.hpp>
 #include <protocol/program.hpp>
-#include <protocol/rules.hpp>
 
 #include "daemon.hpp"
 #include "options.hpp"
@@ -41,25 +39,6 @@ bmi::LogSink daemon_log(const base::Program& program, const std::atomic<bool>& i
       syslog(LOG_DAEMON | (needed > 0 ? LOG_INFO : LOG_WARNING), "%s", base::printable(line).c_str());
     }
   };
-}
-
-bool passes_through(const std::filesystem::path& path, const std::filesystem::path& directory) {
-  std::filesystem::path prefix;
-  for (const std::filesystem::path& name : path) {
-    prefix /= name;
-    std::error_code ignored;
-    if (protocol::is_within(std::filesystem::canonical(prefix, ignored).native(), directory.native())) return true;
-  }
-  return false;
-}
-
-/// The client reads the secret again for each network thread that it adds. If the mount is going to hide that file,
-/// `secret_file` is changed to lead through the result, which must stay open.
-base::Descriptor keep_secret_in_reach(std::string& secret_file, const std::filesystem::path& directory) {
-  if (!passes_through(secret_file, directory)) return {};
-  base::Descriptor secret(open(secret_file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  if (secret) secret_file = fmt::format("/proc/self/fd/{}", secret.get());
-  return secret;
 }
 
 Result<void> serve_until_unmounted(fuse_session& session, std::optional<Mount>& mount, Client client,
@@ -111,7 +90,7 @@ Result<void> run(const base::Program& program, const Arguments& arguments) {
   }
   std::atomic<bool> is_detached = false;
   config->network.log = daemon_log(program, is_detached);
-  const base::Descriptor secret = keep_secret_in_reach(config->network.secret_file, directory);
+  // The client comes before the mount, which may hide the files that it reads, such as the secret.
   ClientOptions client_options{.announce_waits = true, .hurries_after_loss = true};
   client_options.threads = options->threads;
   auto client = Client::open(*config, client_options);

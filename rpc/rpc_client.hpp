@@ -37,6 +37,9 @@ class RpcClient final : public Transport, private Attended {
   std::vector<bmi::RailCounters> rails() override;
   /// Has the calls that are under way follow `route`, as a call with that route would.
   void reroute(RoutePtr route);
+  [[nodiscard]] bmi::Result<bmi::Context> open_sibling(bmi::LogSink log) const {
+    return context_.open_sibling(std::move(log));
+  }
 
  private:
   /// Time as this thread has lived it. A stopped process must not wake to find its servers overdue.

@@ -56,7 +56,8 @@ std::size_t RpcGroup::threads() {
 Result<RpcClient*> RpcGroup::open_client(ThreadIndex thread) {
   bmi::Options network = network_;
   network.log = log_.sink_for(thread);
-  auto context = bmi::Context::open(network);
+  const RpcClient* const first = chosen_.front();
+  auto context = first != nullptr ? first->open_sibling(network.log) : bmi::Context::open(network);
   if (!context) return from_network(context.error());
   auto client = std::make_unique<RpcClient>(*std::move(context), network, waits_, lost_);
   const std::scoped_lock lock(mutex_);

@@ -53,7 +53,7 @@ struct PendingOperation {
   std::string waiting_for;  ///< In words, for a person.
 };
 
-/// One thread's door to the network. One thread at a time may use it; only wake() is safe from
+/// One thread's door to the network. One thread at a time may use it; only wake() and open_sibling() are safe from
 /// others. Nothing moves between calls. In a forked child posts fail and waits return at once; the
 /// parent's traffic is not disturbed.
 ///
@@ -67,6 +67,9 @@ class BMI_EXPORT Context {
   /// has the fewest, and so do all its later links. So poll each, or close it. A thread of the group's own
   /// listens until the last is closed.
   static Result<std::vector<Context>> open_group(Options options, std::size_t count);
+  /// Opens a context for another thread, with the options and the secret that this one got, whatever has since become
+  /// of the environment and the secret's file. It listens nowhere, and has a `log` of its own.
+  [[nodiscard]] Result<Context> open_sibling(LogSink log = {}) const;
 
   Context(Context&& other) noexcept;
   Context& operator=(Context&& other) noexcept;

@@ -96,6 +96,16 @@ Result<Context> Context::open(Options options) try {
   return base::out_of_memory();
 }
 
+Result<Context> Context::open_sibling(LogSink log) const try {
+  if (usable(engine_) == nullptr) return unusable();
+  auto engine = engine_->open_sibling(std::move(log), core::real_platform());
+  TRY(engine);
+  (*engine)->forks = forks;
+  return Context(std::move(*engine));
+} catch (const std::bad_alloc&) {
+  return base::out_of_memory();
+}
+
 Result<std::vector<Context>> Context::open_group(Options options, std::size_t count) try {
   if (count == 0) return Error{Errc::invalid_argument, "a group needs at least one context"};
   if (count > max_group_contexts) {

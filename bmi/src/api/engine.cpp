@@ -63,6 +63,16 @@ Result<std::vector<std::unique_ptr<Engine>>> Engine::open_group(Options options,
   return engines;
 }
 
+Result<std::unique_ptr<Engine>> Engine::open_sibling(LogSink log, Platform& platform) const {
+  Options options = runtime_.options;
+  options.listen.clear();
+  options.reachable_at.clear();
+  options.log = std::move(log);
+  auto engine = std::make_unique<Engine>(std::move(options), credentials_.with_new_identity(), platform, Membership{});
+  TRY(engine->start(platform));
+  return engine;
+}
+
 Engine::Engine(Options options, Credentials credentials, Platform& platform, Membership membership)
     : runtime_(std::move(options), platform),
       credentials_(std::move(credentials)),

@@ -13,6 +13,8 @@ class Engine final {
   /// The same for a group. If it listens, the caller must start its thread, or poll its listener.
   static Result<std::vector<std::unique_ptr<Engine>>> open_group(Options options, std::size_t count,
                                                                  Platform& platform);
+  /// Reads only what never changes, so any thread may call it.
+  [[nodiscard]] Result<std::unique_ptr<Engine>> open_sibling(LogSink log, Platform& platform) const;
   Engine(Options options, Credentials credentials, Platform& platform, Membership membership);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;

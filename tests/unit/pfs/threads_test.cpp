@@ -1,4 +1,8 @@
 // Several network threads on each side, and one file on several of them.
+#include <unistd.h>
+
+#include <base/user_files.hpp>
+#include <fstream>
 #include <protocol/threads.hpp>
 #include <set>
 
@@ -173,6 +177,17 @@ TEST_CASE_METHOD(FourThreads, "parts that a server fails are read again, and go 
   CHECK(given > text().size());
   CHECK(reported == text().size());
   CHECK((must(get(client, "/f")) == text()));
+}
+
+TEST_CASE_METHOD(FourThreads, "threads that start after the secret was replaced have the one that their client read") {
+  pfs::Config config = servers.config;
+  config.network.secret_file = folder / "secret";
+  const std::string home = access("/etc/bmi/secret", R_OK) == 0 ? "/etc" : base::xdg_folder("XDG_CONFIG_HOME");
+  std::filesystem::copy_file(home + "/bmi/secret", config.network.secret_file);
+  client = must(pfs::Client::open(config, {.threads = 4}));
+  std::ofstream(config.network.secret_file) << std::string(64, 'x');
+  must(put_in_parts());
+  CHECK(client.rails().front().links > 2);
 }
 
 TEST_CASE_METHOD(FourThreads, "room that was offered before write_from() is gone after it") {
