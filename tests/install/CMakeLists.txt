@@ -14,6 +14,6 @@ foreach(way tree packages fetched)
   set_tests_properties(install.${way} PROPERTIES LABELS slow SKIP_RETURN_CODE 77 ENVIRONMENT CMAKE_BUILD_PARALLEL_LEVEL=1)
 endforeach()
 # It would otherwise be left to the end, with nothing to run beside it.
-set_tests_properties(install.fetched PROPERTIES COST 200)
+set_tests_properties(install.fetched PROPERTIES COST 200 LABELS "slow;extended")
 # Installing writes into the build folder.
 set_tests_properties(install.tree install.packages PROPERTIES RESOURCE_LOCK build_folder)

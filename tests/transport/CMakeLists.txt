@@ -32,3 +32,4 @@ set_tests_properties(transport.two-interfaces transport.two-speeds transport.iso
 
 add_test(NAME transport.soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak ${PROJECT_BINARY_DIR}/bin 20)
 set_tests_properties(transport.two-cables transport.soak PROPERTIES LABELS slow SKIP_RETURN_CODE 77)
+set_property(TEST transport.soak APPEND PROPERTY LABELS extended)
