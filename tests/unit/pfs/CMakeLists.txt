@@ -7,6 +7,11 @@ bmi_add_test_program(pfs-unit
           direct_test.cpp threads_test.cpp unruly_clients_test.cpp waiting_test.cpp
   LIBRARIES pfs_server PkgConfig::lmdb)
 target_compile_definitions(pfs-unit PRIVATE SAMPLE_CONFIGURATION="${PROJECT_SOURCE_DIR}/packaging/pfs.toml")
-add_test(NAME unit.pfs COMMAND pfs-unit ~[slow])
+set(threaded baton direct rpc_client threads unruly_clients waiting)
+list(TRANSFORM threaded REPLACE ".+" "[#\\0_test]")
+list(JOIN threaded "~" none_of_them)
+list(JOIN threaded "~[slow]," any_of_them)
+add_test(NAME unit.pfs COMMAND pfs-unit --filenames-as-tags "~[slow]~${none_of_them}")
+add_test(NAME unit.pfs.threads COMMAND pfs-unit --filenames-as-tags "${any_of_them}~[slow]")
 add_test(NAME unit.pfs.power COMMAND pfs-unit [slow])
 set_tests_properties(unit.pfs.power PROPERTIES LABELS slow)
