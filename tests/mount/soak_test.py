@@ -10,12 +10,13 @@ import os
 import pathlib
 import shutil
 import tempfile
+import threading
 import time
 import unittest
 from random import Random
 
 from harness import succeed, wait_until
-from mount_case import MIB, Mount, opened
+from mount_case import MIB, Child, Mount, opened
 from redundant_case import RedundantCase, state_of, status
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", 1200))
@@ -51,17 +52,26 @@ class Soak(RedundantCase):
     def edit_a_file(self, draw):
         name = draw.choice(list(self.models))
         model, (writer, reader) = self.models[name], draw.sample(self.mounts, 2)
-        with opened(writer / name) as file:
-            for _ in range(draw.randrange(1, 20)):
-                offset, data = draw.randrange(8 * MIB), noise(draw, 2 << draw.randrange(20))
-                if draw.random() < 0.05:
-                    os.ftruncate(file, offset)
-                    model[:] = model[:offset].ljust(offset, b"\0")
-                elif data:
-                    self.assertEqual(os.pwrite(file, data, offset), len(data))
-                    model[:] = model.ljust(offset, b"\0")
-                    model[offset:offset + len(data)] = data
-        self.assertTrue((reader / name).read_bytes() == model, name)
+        edits = [(draw.randrange(8 * MIB), noise(draw, 2 << draw.randrange(20)) if draw.random() > 0.05 else None)
+                 for _ in range(draw.randrange(1, 20))]
+        for offset, data in edits:
+            if data is None:
+                model[:] = model[:offset].ljust(offset, b"\0")
+            elif data:
+                model[:] = model.ljust(offset, b"\0")
+                model[offset:offset + len(data)] = data
+
+        def edit_and_compare():
+            with opened(writer / name) as file:
+                for offset, data in edits:
+                    if data is None:
+                        os.ftruncate(file, offset)
+                    else:
+                        self.assertEqual(os.pwrite(file, data, offset), len(data))
+            return (reader / name).read_bytes() == model
+
+        # A keeper that this process started would inherit the file, and to close it would wait for a keeper.
+        self.assertTrue(Child(edit_and_compare).result(), name)
 
     def copy_a_tree(self, draw):
         for top in "tree", "back":
@@ -89,12 +99,17 @@ class Soak(RedundantCase):
         time.sleep(draw.uniform(0, 2))
 
     def run_lap(self, lap):
-        until = time.monotonic() + SECONDS / LAPS
+        until, has_failed = time.monotonic() + SECONDS / LAPS, threading.Event()
 
         def repeat(action):
             draw, count = Random(f"{lap} {action.__name__}"), 0
-            while time.monotonic() < until:
-                action(draw)
+            while time.monotonic() < until and not has_failed.is_set():
+                try:
+                    action(draw)
+                except Exception:
+                    has_failed.set()
+                    print(*(mount.said()[-3000:] for mount in self.mounts), sep="\n", flush=True)
+                    raise
                 count += 1
             return count
 
