@@ -28,7 +28,9 @@ void try_entry(Input input) {
   const auto sealed = pfs::protocol::encode(std::tuple(checksum, pfs::protocol::Tail{record}));
   (void)format1::claimed_id({key, as_text(record)});
   (void)format1::parse_entry({key, as_text(record)});
-  if (const auto entry = format1::parse_entry({key, as_text(sealed)})) require(entry->data_bytes() <= entry->size);
+  const auto entry = format1::parse_entry({key, as_text(sealed)});
+  // The count of holes means nothing for another kind, and is never read.
+  if (entry && entry->kind == pfs::Kind::file) require(entry->data_bytes() <= entry->size);
 }
 
 void try_holes(Input input) {
