@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import background, ready, run, warm
+from measure import LIMIT_S, background, ready, run, warm
 
 MIB = 1 << 20
 
@@ -44,7 +44,7 @@ class Cluster:
         run([*self.program("pfs"), "init", "--data", folder / "data", *hosts])
         config = folder / "pfs.toml"
         config.write_text(config.read_text().replace("[[server]]\n", f'[[server]]\nthreads = "{threads}"\n'))
-        self.stack, self.hosts, self.out = stack, hosts, bench.scratch / "out"
+        self.stack, self.hosts, self.folder, self.out = stack, hosts, folder, bench.scratch / "out"
         self.start(prefixes)
 
     def start(self, prefixes=None):
@@ -57,6 +57,14 @@ class Cluster:
         for server in self.servers:
             server.terminate()
             server.wait()
+
+    def await_removals(self) -> None:
+        """A server frees the objects of removed files later, which would slow the next run."""
+        deadline = time.monotonic() + LIMIT_S
+        while any(self.folder.glob("data/**/objects/*/*")):
+            if time.monotonic() > deadline:
+                raise RuntimeError("the server keeps the objects of removed files")
+            time.sleep(0.05)
 
     def copy_in(self, source, *options):
         run([*self.program("pfs"), "rm", "-r", "-f", "/copy"])
