@@ -101,6 +101,7 @@ class Cluster {
   ~Cluster();
 
   Node& add(bmi::Options options) { return nodes_.emplace_back(std::move(options)); }
+  Node& add_sibling(Node& node) { return nodes_.emplace_back(must(node->open_sibling())); }
   std::vector<Node*> add_group(bmi::Options options, std::size_t count);
   /// Memory that outlives every context, however the test ends.
   Data& keep(Data data) { return kept_.emplace_back(std::move(data)); }

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <future>
 
 #include "conformance/harness.hpp"
@@ -14,6 +15,21 @@ TEST_CASE("peers that hold one secret talk, however it was saved") {
   Cluster cluster;
   Node& listener = cluster.add(with_secret(listener_options(), plain));
   cluster.exchange(cluster.connect(cluster.add(with_secret(dialler_options(), edited)), listener), 100 * kib);
+}
+
+TEST_CASE("a sibling keeps a secret whose file has changed, listens nowhere, and is a peer of its own") {
+  const SecretFile secret("open sesame");
+  Cluster cluster;
+  Node& listener = cluster.add(with_secret(listener_options(), secret));
+  Node& first = cluster.add(with_secret(listener_options(), secret));
+  std::filesystem::resize_file(secret.path, 4);
+  Node& sibling = cluster.add_sibling(first);
+  CHECK(sibling->addresses().empty());
+  cluster.exchange(cluster.connect(first, listener), 100 * kib);
+  const Ends ends = cluster.connect(sibling, listener);
+  CHECK(listener->counters().peers == 2);
+  must(cluster.close(first));
+  cluster.exchange(ends, 100 * kib);
 }
 
 TEST_CASE("a wrong or missing secret fails at once, and the listener hears no message") {
