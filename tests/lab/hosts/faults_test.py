@@ -19,6 +19,15 @@ class Faults(Case):
         wait_until("the stream to begin", lambda: sum(traffic()) > 3 * MIB)
         return job
 
+    def assert_the_later_ports_carry_all(self) -> None:
+        address = f"{IB},ib://{server.ip(1)}"
+        self.assertIn(rails_of(perf(BULK, address=address)), ([f"{DRIVER}1"], [f"{DRIVER}2"], [f"{DRIVER}1", f"{DRIVER}2"]))
+        # A further rail is dialled only once data flows, so a short stream may end before it opens.
+        traffic = Traffic()
+        self.endless(address=address)
+        for rail in 1, 2:
+            traffic.await_bytes(rail, MIB)
+
     def test_one_copy_outlives_every_rail_and_uses_one_that_returns(self):
         _, log = lose_every_rail(self.scene)
         self.assert_says(log, *(f"{DRIVER}{rail} is down" for rail in RAILS), "from ib to tcp", f"{DRIVER}0 is up")
@@ -64,13 +73,13 @@ class Faults(Case):
     def test_a_first_port_that_is_down_is_passed_over(self):
         self.scene.perf_listener()
         with client.unplugged(0):
-            self.assertEqual(rails_of(perf(BULK, address=f"{IB},ib://{server.ip(1)}")), [f"{DRIVER}1", f"{DRIVER}2"])
+            self.assert_the_later_ports_carry_all()
             self.assertIn(f"{DRIVER}0: skipped: the port is down", client.sh("bmi-info"))
 
     def test_a_first_port_that_is_up_and_reaches_nothing_is_passed_over(self):
         self.scene.perf_listener()
         with client.silenced(0):
-            self.assertEqual(rails_of(perf(BULK, address=f"{IB},ib://{server.ip(1)}")), [f"{DRIVER}1", f"{DRIVER}2"])
+            self.assert_the_later_ports_carry_all()
 
     def test_a_named_port_that_is_down_is_never_passed_over_in_silence(self):
         self.scene.perf_listener(f"ib://*:3335,tcp://{server.ip(TCP)}")
