@@ -20,8 +20,8 @@ class Faults(Case):
         return job
 
     def assert_the_later_ports_carry_all(self) -> None:
-        address = f"{IB},ib://{server.ip(1)}"
-        self.assertIn(rails_of(perf(BULK, address=address)), ([f"{DRIVER}1"], [f"{DRIVER}2"], [f"{DRIVER}1", f"{DRIVER}2"]))
+        address, later = f"{IB},ib://{server.ip(1)}", [f"{DRIVER}1", f"{DRIVER}2"]
+        self.assertIn(rails_of(perf(BULK, address=address)), (later, later[:1], later[1:]))
         # A further rail is dialled only once data flows, so a short stream may end before it opens.
         traffic = Traffic()
         self.endless(address=address)
