@@ -49,14 +49,11 @@ write_config() {
   } >"$PFS_CONFIG"
 }
 
-# start_cluster COUNT: servers on free ports of loopback.
+# start_cluster COUNT: servers call each other, so their addresses are settled first. They are loopback's, drawn at
+# random, with a port that a file system in use on this host would not have.
 start_cluster() {
-  local number found=()
-  for ((number = 1; number <= $1; number++)); do found+=("tcp://127.0.0.1:$number"); done
-  write_config "${found[@]}"
-  for ((number = 1; number <= $1; number++)); do
-    start_server pfs-server --name "s$number" --listen tcp://127.0.0.1:0
-    found[number - 1]=$addresses
-  done
-  write_config "${found[@]}"
+  local number chosen=() network=127.$((2 + RANDOM % 250)).$((RANDOM % 256))
+  for ((number = 1; number <= $1; number++)); do chosen+=("tcp://$network.$number:23334"); done
+  write_config "${chosen[@]}"
+  for ((number = 1; number <= $1; number++)); do start_server pfs-server --name "s$number"; done
 }
