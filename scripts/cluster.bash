@@ -32,6 +32,7 @@ start_server() {
   said=$(mktemp -p "$work")
   "$@" >"$said" <&0 &
   wait_until "$1 to start" has_spoken "$!" "$said"
+  # shellcheck disable=SC2034 # The caller reads it.
   read -r _ addresses <"$said" || fail "$1 did not start"
 }
 has_spoken() { [[ -s $2 ]] || ! kill -0 "$1" 2>/dev/null; }
