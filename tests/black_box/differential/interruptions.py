@@ -115,5 +115,6 @@ class Interrupter:
             os.chmod(f"source/{path}", node.mode)
 
     def _limit_size(self, command):
-        # Not over shm, whose rings are files too.
-        return run("prlimit", "--fsize=65536", *command, env=os.environ | {"BMI_METHODS": "tcp"})
+        # Not over shm, whose rings are files too. Nor may gcov rewrite half of its counts.
+        settings = {"BMI_METHODS": "tcp", "GCOV_PREFIX": os.devnull}
+        return run("prlimit", "--fsize=65536", *command, env=os.environ | settings)

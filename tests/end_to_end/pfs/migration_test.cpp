@@ -29,8 +29,8 @@ struct OldCluster {
     cluster.start(0);
   }
 
-  [[nodiscard]] Outcome try_keeper(std::function<void()> before = nullptr) const {
-    Setup how = cluster.setup();
+  [[nodiscard]] Outcome try_keeper(std::function<void()> before = nullptr, const Words& environment = {}) const {
+    Setup how = cluster.setup(environment);
     how.before = std::move(before);
     return cluster.launch("pfs-server", {"--name", "s0"}, how)->wait();
   }
@@ -203,7 +203,8 @@ TEST_CASE("a migration that is killed, or whose disk fills, at each step in turn
 TEST_CASE_METHOD(OldCluster, "a migration that cannot finish leaves format 1 as it was") {
   SECTION("the draft cannot be written") {
     const rlimit small{8192, 8192};
-    fails(try_keeper([&] { setrlimit(RLIMIT_FSIZE, &small); }), 1, {"namespace.new"});
+    // Under this limit gcov would rewrite only the start of its counts.
+    fails(try_keeper([&] { setrlimit(RLIMIT_FSIZE, &small); }, {"GCOV_PREFIX=/dev/null"}), 1, {"namespace.new"});
   }
   SECTION("it cannot be synced") {
     fails(try_keeper([] { refuse_call(SYS_fsync, ENOSPC); }), 1, {"room for a second copy", "lost nothing"});
