@@ -115,6 +115,6 @@ class Interrupter:
             os.chmod(f"source/{path}", node.mode)
 
     def _limit_size(self, command):
-        # Not over shm, whose rings are files too. Nor may gcov rewrite half of its counts.
-        settings = {"BMI_METHODS": "tcp", "GCOV_PREFIX": os.devnull}
+        # Not over shm, whose rings are files too. And gcov would tear the counts that all tests share.
+        settings = {"BMI_METHODS": "tcp", "GCOV_PREFIX": "counts"}
         return run("prlimit", "--fsize=65536", *command, env=os.environ | settings)

@@ -203,8 +203,8 @@ TEST_CASE("a migration that is killed, or whose disk fills, at each step in turn
 TEST_CASE_METHOD(OldCluster, "a migration that cannot finish leaves format 1 as it was") {
   SECTION("the draft cannot be written") {
     const rlimit small{8192, 8192};
-    // Under this limit gcov would rewrite only the start of its counts.
-    fails(try_keeper([&] { setrlimit(RLIMIT_FSIZE, &small); }, {"GCOV_PREFIX=/dev/null"}), 1, {"namespace.new"});
+    // Under this limit gcov would tear the counts that all tests share.
+    fails(try_keeper([&] { setrlimit(RLIMIT_FSIZE, &small); }, {"GCOV_PREFIX=counts"}), 1, {"namespace.new"});
   }
   SECTION("it cannot be synced") {
     fails(try_keeper([] { refuse_call(SYS_fsync, ENOSPC); }), 1, {"room for a second copy", "lost nothing"});
